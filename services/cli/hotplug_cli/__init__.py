@@ -1,0 +1,1 @@
+"""The `hotplug` command."""

@@ -1,0 +1,1 @@
+"""The gateway service: HTTP, SSE, WebSocket and the console."""

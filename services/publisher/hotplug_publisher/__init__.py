@@ -1,0 +1,1 @@
+"""The publisher service: feeds each `event_publishers` entry."""

@@ -1,0 +1,1 @@
+"""The registry service: validates changes and commits revisions."""

@@ -1,0 +1,1 @@
+"""The runtime service: takes invokes from the queue and runs them."""

@@ -1,0 +1,1 @@
+"""Ids, messages, events, errors and specs: records with no I/O."""

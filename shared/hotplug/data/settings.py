@@ -1,0 +1,61 @@
+"""Every `HOTPLUG_*` environment variable."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from hotplug.data.errors import InvalidRequest
+from hotplug.data.forms import findings
+from hotplug.data.policy import RuntimePolicy
+
+
+class Settings(RuntimePolicy, BaseSettings):
+    """A process's settings. Each field of `RuntimePolicy` is one too."""
+
+    model_config = SettingsConfigDict(env_prefix="HOTPLUG_", env_ignore_empty=True, use_attribute_docstrings=True)
+
+    nats_url: Annotated[str, Field(repr=False)] = "nats://127.0.0.1:4222"
+    """One or several, comma-separated."""
+    nats_credentials: Path | None = None
+    """A `.creds` file."""
+    nats_tls_ca: Path | None = None
+    nats_tls_cert: Path | None = None
+    nats_tls_key: Path | None = None
+    redis_url: Annotated[str, Field(repr=False)] = "redis://127.0.0.1:6379"
+    namespace: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")] = "hotplug"
+    """The first token of every subject, and the prefix of every stream and key."""
+    queue: bool = True
+    """Whether `event_publishers` exists."""
+    health_port: int | None = None
+    health_host: str = "127.0.0.1"
+    slots: PositiveInt = 5000
+    """How many runs one runtime works on at once."""
+    ack_wait: Annotated[float, Field(ge=0.5)] = 4
+    """Seconds of a replica's silence after which its runs are taken over."""
+    grace: NonNegativeFloat = 25
+    """Seconds that a stopping runtime gives its runs to reach the end of a step."""
+    sweep_interval: Annotated[float, Field(gt=0)] = 30
+    prepare_timeout: Annotated[float, Field(gt=0)] = 60
+    """Seconds that a replica has to build and check a change."""
+    max_queued: PositiveInt = 1_000_000
+    """Invokes past this many are refused."""
+    max_components: PositiveInt = 10_000
+    max_bundle_bytes: PositiveInt = 32 * 2**20
+    stream_replicas: PositiveInt | None = None
+    """Copies of each JetStream stream. Unset, three where the cluster allows."""
+    log_level: str = "info"
+
+    @classmethod
+    def load(cls, **given: Any) -> "Settings":
+        """The environment's settings, overridden by those given that are not None."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            faults = (f"HOTPLUG_{str(path[0]).upper()}: {text}" for path, text in findings(cls, error))
+            raise InvalidRequest(" ".join(faults)) from None
+
+    @property
+    def policy(self) -> RuntimePolicy:
+        return RuntimePolicy(**{name: getattr(self, name) for name in RuntimePolicy.model_fields})

@@ -1,0 +1,1 @@
+"""Runs: durable steps, the agent loop and the graph executor."""

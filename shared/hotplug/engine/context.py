@@ -1,0 +1,135 @@
+"""The `Context` that tools and context adapters are given."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hotplug.data.base import Json, decode
+from hotplug.data.errors import InvalidRequest, NotFound
+from hotplug.data.events import RunRef
+from hotplug.engine.scope import Scope
+from hotplug.events.redaction import masked
+
+_OWN_KIND = re.compile(
+    r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
+)
+
+
+class RunContext:
+    def __init__(self, scope: Scope, call_id: str | None = None) -> None:
+        self.scope = scope
+        self._call_id = call_id
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    @property
+    def context(self) -> Json:
+        invoke = self.scope.tree.record.invoke
+        return invoke.context if invoke else {}
+
+    @property
+    def run(self) -> RunRef:
+        return self.scope.run
+
+    @property
+    def idempotency_key(self) -> str:
+        return f"{self.run.root_run_id}-{self.run.span_id}"
+
+    @property
+    def resources(self) -> "_Resources":
+        return _Resources(self.scope)
+
+    @property
+    def session(self) -> "_SessionData":
+        return _SessionData(self.scope)
+
+    @property
+    def artifacts(self) -> "_Artifacts":
+        return _Artifacts(self.scope)
+
+    def component(self, component_id: str) -> Any:
+        return self.scope.lookup(component_id)
+
+    def progress(self, message: str = "", **data: Json) -> None:
+        self._emit("tool.progress", {**data, "call_id": self._call_id, "message": message})
+
+    def emit(self, kind: str, payload: Mapping[str, Json] | None = None) -> None:
+        if not _OWN_KIND.fullmatch(kind):
+            raise InvalidRequest(
+                f"{kind[:80]!r} cannot be an event's kind. Use words joined by dots, such as 'order.shipped', "
+                "and do not start with one of Hotplug's own, such as 'run' or 'tool'."
+            )
+        self._emit(kind, dict(payload or {}))
+
+    def _emit(self, kind: str, payload: dict[str, Json]) -> None:
+        payload = masked(decode(self.scope.policy.checked(payload, f"The payload of {kind}")))
+        if threading.get_ident() == self._thread:
+            self._emit_if_open(kind, payload)
+        else:
+            self._loop.call_soon_threadsafe(self._emit_if_open, kind, payload)
+
+    def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
+        """A thread outlives its tool's timeout, and must add nothing after `tool.failed`."""
+        if self.scope.key not in self.scope.tree.journal.steps:
+            self.scope.emit(kind, payload)
+
+
+@dataclass(frozen=True)
+class _Resources(Mapping[str, Any]):
+    scope: Scope
+
+    def __getitem__(self, name: str) -> Any:
+        return self.scope.tree.extensions.get(f"resource:{name}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.scope.tree.extensions.resources.names())
+
+    def __len__(self) -> int:
+        return len(self.scope.tree.extensions.resources)
+
+
+@dataclass(frozen=True)
+class _SessionData:
+    scope: Scope
+
+    async def get(self, key: str, default: Json = None) -> Json:
+        tree = self.scope.tree
+        data = await tree.stores.session_data.get(tree.record.owner, key)
+        return default if data is None else decode(data)
+
+    async def set(self, key: str, value: Json) -> None:
+        await self._put(key, self.scope.policy.checked(value, f"The session value {key[:80]!r}"))
+
+    async def delete(self, key: str) -> None:
+        await self._put(key, None)
+
+    async def _put(self, key: str, data: bytes | None) -> None:
+        await self.scope.confirm_ownership()
+        await self.scope.tree.stores.session_data.put(self.scope.tree.record.owner, key, data)
+
+
+@dataclass(frozen=True)
+class _Artifacts:
+    scope: Scope
+
+    async def put(self, name: str, data: bytes | str) -> None:
+        if not 0 < len(name) <= 256:
+            raise InvalidRequest("An artifact's name has 1 to 256 characters.")
+        data = data.encode() if isinstance(data, str) else data
+        self.scope.policy.check_size(len(data), f"The artifact {name!r}")
+        await self.scope.confirm_ownership()
+        await self.scope.tree.stores.artifact.put(self.scope.tree.record.owner, name, data)
+
+    async def get(self, name: str) -> bytes:
+        if (data := await self.scope.tree.stores.artifact.get(self.scope.tree.record.owner, name)) is None:
+            raise NotFound(f"There is no artifact {name[:256]!r} here.")
+        return data
+
+    async def names(self) -> list[str]:
+        return await self.scope.tree.stores.artifact.names(self.scope.tree.record.owner)

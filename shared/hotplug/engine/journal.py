@@ -1,0 +1,113 @@
+"""What one attempt knows of its run tree: the steps taken, the events emitted, and the questions still open."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from hotplug.data.base import Json
+from hotplug.data.events import Event, Level, RunRef
+from hotplug.data.messages import NO_USAGE, Message, Usage
+from hotplug.data.runs import Interrupt, Lease, Step
+from hotplug.engine.stores import Stores
+from hotplug.engine.writer import Outlet, Writer
+from hotplug.events.pipeline import Emit, Pipeline
+from hotplug.extensions.facade import Extensions
+
+
+class Suspended(BaseException):
+    """The run cannot go on in this attempt: it waits for an answer, or its host is stopping.
+
+    Not an `Exception`, so that an agent's own `except Exception` lets it pass.
+    """
+
+
+class Journal:
+    def __init__(
+        self, lease: Lease, pinned: Extensions, stores: Stores, outlet: Outlet, now: Callable[[], datetime], emit: Emit
+    ) -> None:
+        self.lease = lease
+        self.now = now
+        self.pipeline = Pipeline(pinned, emit)
+        self.writer = Writer(lease, stores, outlet, self.pipeline.deliver)
+        self.steps: dict[str, Step] = {}
+        self.messages: list[Message] = []
+        """What the run adds to its thread."""
+        self.interrupts: dict[str, Interrupt] = {}
+        self.halted = False
+        """No further step may start."""
+        self.sealed = False
+        """The attempt's work is over. What a stray task or thread still does is dropped."""
+        self._revision = pinned.revision
+        self._usage: dict[str, Usage] = {}
+        self._active = 0
+        self._quiet = asyncio.Event()
+
+    def restore(self, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            self._note(Step.model_validate_json(line))
+            self.writer.steps_stored += 1
+
+    def record(self, step: Step, line: bytes) -> None:
+        if not self.sealed:
+            self._note(step)
+            self.writer.add_step(step, line)
+
+    def _note(self, step: Step) -> None:
+        self.steps[step.key] = step
+        if step.message:
+            self.messages.append(step.message)
+        key = step.key
+        while step.usage and key:
+            key = key.rpartition("/")[0]
+            self._usage[key] = self.usage(key) + step.usage
+
+    def usage(self, key: str) -> Usage:
+        """The tokens that all the steps below `key` have used."""
+        return self._usage.get(key, NO_USAGE)
+
+    def emit(
+        self,
+        kind: str,
+        payload: dict[str, Json],
+        level: Level,
+        component: str | None,
+        run: RunRef,
+        tags: tuple[str, ...],
+        metadata: dict[str, Json],
+    ) -> None:
+        if self.sealed:
+            return
+        attempt, seq = self.lease.attempt, self.writer.seq + 1
+        event = Event(
+            id=f"{self.lease.run_id}.{attempt}.{seq}",
+            attempt=attempt,
+            seq=seq,
+            time=self.now(),
+            kind=kind,
+            level=level,
+            component=component,
+            revision=self._revision,
+            run=run,
+            tags=tags,
+            metadata=metadata,
+            payload=payload,
+        )
+        self.writer.add_event(self.pipeline.redact(event))
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._active += 1
+        try:
+            yield
+        finally:
+            self._active -= 1
+            self._quiet.set()
+
+    async def quiet(self) -> None:
+        """Returns once no step is in progress, even in a task that its parent no longer waits for."""
+        while self._active:
+            self._quiet.clear()
+            await self._quiet.wait()
+            for _ in range(5):  # Time for a branch whose step has ended to start its next.
+                await asyncio.sleep(0)

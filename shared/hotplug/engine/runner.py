@@ -1,0 +1,118 @@
+"""The engine as its hosts see it. A host decides when a run goes on; the runner does the rest."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Protocol
+
+from hotplug.data.base import Json, utc_now
+from hotplug.data.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.data.policy import RuntimePolicy
+from hotplug.data.runs import Invoke, RunRecord
+from hotplug.engine.archive import Archive
+from hotplug.engine.attempt import Attempt
+from hotplug.engine.ledger import Ledger
+from hotplug.engine.stores import Stores
+from hotplug.engine.writer import Outlet
+from hotplug.extensions.facade import Extensions
+
+CANCELLED = Cancelled("The run was cancelled.").info
+
+
+def busy_error(run_id: str) -> ErrorInfo:
+    return ThreadBusy(f"Run {run_id} is in progress on this thread. Wait for it, or set if_busy to 'wait'.").info
+
+
+class RunHost(Outlet, Protocol):
+    async def enqueue(self, record: RunRecord) -> None:
+        """Sees to it that a queued run is carried on."""
+
+    async def stop(self, record: RunRecord) -> None:
+        """Sees to it that a run whose record says `abort` ends now, wherever it is."""
+
+
+class Runner:
+    def __init__(
+        self,
+        extensions: Extensions,
+        policy: RuntimePolicy,
+        host: RunHost,
+        replica: str,
+        now: Callable[[], datetime] = utc_now,
+    ) -> None:
+        self.extensions = extensions
+        self.policy = policy
+        self.replica = replica
+        self.now = now
+        self.attempts: dict[str, Attempt] = {}
+        """Those in progress here, by run id."""
+        self._host = host
+        self._fallback = Stores()
+
+    def archive_of(self, pinned: Extensions) -> Archive:
+        stores = self._fallback.overlaid(pinned)
+        return Archive(stores, Ledger(stores.run, self.policy, self.now))
+
+    @contextmanager
+    def archive(self) -> Iterator[Archive]:
+        """The present stores, held for the block."""
+        with self.extensions.pin() as pinned:
+            yield self.archive_of(pinned)
+
+    def new_record(self, run_id: str, component: str | None, invoke: Invoke | None, **fields: Json) -> RunRecord:
+        now = self.now()
+        if invoke:
+            fields = {"invoke": invoke, "thread_id": invoke.thread_id, "tags": invoke.tags, **fields}
+        return RunRecord(run_id=run_id, root_run_id=run_id, component=component, created=now, updated=now, **fields)
+
+    async def attempt(
+        self, claimed: RunRecord, pinned: Extensions, *, prepare: Callable[[Attempt], None] | None = None
+    ) -> RunRecord:
+        """Carries a claimed run until it ends, pauses or is handed over. Raises `Fenced` if it is lost."""
+        attempt = Attempt(claimed, pinned, self._fallback.overlaid(pinned), self.policy, self._host, self.now)
+        self.attempts[claimed.run_id] = attempt
+        if prepare:
+            prepare(attempt)
+        try:
+            return await attempt.run()
+        finally:
+            if self.attempts.get(claimed.run_id) is attempt:
+                del self.attempts[claimed.run_id]
+
+    async def cancel(self, run_id: str) -> RunRecord:
+        """Cancels a run's whole tree. For an id not yet seen, it leaves a marker that the invoke will find."""
+        with self.archive() as archive:
+            try:
+                record = await archive.ledger.get(run_id)
+            except NotFound:
+                record, _ = await archive.ledger.create(self.new_record(run_id, None, None, abort=CANCELLED))
+            if record.parent_run_id:
+                record = await archive.ledger.get(record.root_run_id)
+            record = await archive.ledger.abort(record, CANCELLED)
+            if not record.finished and not record.is_marker:
+                await self._host.stop(record)
+            return await archive.get(run_id)
+
+    async def cancel_revision(self, revision: int) -> list[str]:
+        """Cancels every unfinished run that is pinned to a revision. Returns their ids."""
+        with self.archive() as archive:
+            labels = ("status:interrupted", "status:queued", "status:running")
+            found = {
+                each.run_id: None for label in labels async for each in archive.each(label) if each.revision == revision
+            }
+        for run_id in found:
+            with suppress(NotFound):
+                await self.cancel(run_id)
+        return list(found)
+
+    async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunRecord:
+        """Stores the answers, then enqueues. Sending them again is harmless."""
+        self.policy.checked(answers, "The answers")
+        with self.archive() as archive:
+            record = await archive.ledger.get(run_id)
+            if record.parent_run_id:
+                record = await archive.ledger.get(record.root_run_id)
+            record = await archive.ledger.answer(record, answers)
+            if record.status == "queued" and record.queue_seq is None:
+                await self._host.enqueue(record)
+            return record

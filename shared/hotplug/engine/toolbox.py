@@ -1,0 +1,89 @@
+"""What an agent offers its model: tools, and other agents as tools."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from hotplug.data.base import Json
+from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments
+from hotplug.data.messages import Message, ToolCall, ToolDescriptor
+from hotplug.data.specs import Agent
+from hotplug.engine.children import run_child
+from hotplug.engine.scope import Scope
+from hotplug.engine.tools import call_tool, refuse_call, report, result_message, tools_at
+from hotplug.events.pipeline import wants_debug
+from hotplug.extensions.protocols import Tool
+
+_AGENT_PARAMETERS = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The task, with all that the agent needs to know."}},
+    "required": ["input"],
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    component: str
+    descriptor: ToolDescriptor
+    call: Callable[[Scope, ToolCall], Awaitable[Json]]
+
+    @classmethod
+    def of_tool(cls, component: str, name: str, tool: Tool) -> "Offer":
+        descriptor = tool.descriptor.model_copy(update={"name": name})
+        return cls(component, descriptor, lambda scope, call: call_tool(scope, tool, call))
+
+
+class Toolbox:
+    def __init__(self, offers: list[Offer]) -> None:
+        self.descriptors = tuple(offer.descriptor for offer in offers)
+        self.offers = {offer.descriptor.name: offer for offer in offers}
+        if len(self.offers) < len(offers):
+            names = [descriptor.name for descriptor in self.descriptors]
+            twice = next(name for name in names if names.count(name) > 1)
+            raise DuplicateComponent(f"Two tools or agents are offered as {twice!r}. Rename one of them.")
+
+    @classmethod
+    def of(cls, scope: Scope, agent: Agent) -> "Toolbox":
+        """Built once for each revision, unless someone wants to see its lookups."""
+        extensions, build = scope.tree.extensions, partial(cls._build, scope, agent)
+        return build() if wants_debug(extensions) else extensions.derived((cls, agent.tools, agent.agents), build)
+
+    @classmethod
+    def _build(cls, scope: Scope, agent: Agent) -> "Toolbox":
+        resolve = scope.tree.extensions.resolve
+        offers = [
+            Offer.of_tool(resolve(f"tool:{entry}"), name, tool)
+            for entry in agent.tools
+            for name, tool in tools_at(scope, f"tool:{entry}").items()
+        ]
+        for name in agent.agents:
+            other = scope.lookup(f"agent:{name}")
+            description = (
+                other.description if isinstance(other, Agent) else other.__doc__
+            ) or f"Asks the {name} agent."
+            descriptor = ToolDescriptor(name=name, description=description, parameters=_AGENT_PARAMETERS)
+            offers.append(Offer(resolve(f"agent:{name}"), descriptor, partial(_call_agent, descriptor)))
+        return cls(offers)
+
+    async def answer(self, scope: Scope, name: str, call: ToolCall) -> Message:
+        """Makes a call in a scope of that name, and returns what the model is told. An error is such an answer too."""
+        offer = self.offers.get(call.name)
+        inner = scope.enter(name, offer.component if offer else None)
+        try:
+            result = await (offer.call(inner, call) if offer else refuse_call(inner, call, self.offers))
+        except HotplugError as error:
+            result = error
+        message = await result_message(inner, call, result)
+        scope.remember(name, message)
+        return message
+
+
+async def _call_agent(descriptor: ToolDescriptor, scope: Scope, call: ToolCall) -> Json:
+    async def work() -> Json:
+        if not isinstance(call.arguments, dict) or "input" not in call.arguments:
+            raise InvalidArguments('Invalid arguments. They must be {"input": "the task"}.')
+        if scope.first_time("started"):
+            scope.emit("tool.started", {"call_id": call.id, "name": call.name, "arguments": call.arguments})
+        return await run_child(scope.enter("run"), call.arguments["input"])
+
+    return await scope.step(work, partial(report, scope, call, descriptor))

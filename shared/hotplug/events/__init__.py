@@ -1,0 +1,1 @@
+"""What happens to an event between the component that emits it and whoever reads it."""

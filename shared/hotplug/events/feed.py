@@ -1,0 +1,37 @@
+"""A run's live events, as they wait for one reader."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from hotplug.data.events import Event
+
+CAPACITY = 4096
+
+
+class Feed:
+    """Bounded: when the reader is slow the oldest events go, and it fills that gap from the log."""
+
+    def __init__(self, close: Callable[[], object]) -> None:
+        self.events: deque[Event | None] = deque(maxlen=CAPACITY)
+        self.close = close
+        self._arrival: asyncio.Future[None] | None = None
+
+    def put(self, event: Event | None) -> None:
+        """None sends the reader to the log: for an event too large for the wire, or after a reconnect."""
+        self.events.append(event)
+        self._wake()
+
+    async def wait(self, timeout: float) -> None:
+        """Returns when there is an event, or after `timeout` seconds without one."""
+        loop = asyncio.get_running_loop()
+        self._arrival = loop.create_future()
+        timer = loop.call_later(timeout, self._wake)
+        try:
+            await self._arrival
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)

@@ -1,0 +1,68 @@
+"""Events that belong to no run, such as the registry's."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from itertools import count
+from secrets import randbelow
+
+from hotplug.data.base import Json, utc_now
+from hotplug.data.errors import Problem
+from hotplug.data.events import Event, Level, RunRef
+from hotplug.data.ids import NO_RUN
+from hotplug.data.revisions import RevisionInfo
+from hotplug.events.pipeline import Pipeline
+from hotplug.events.redaction import masked
+from hotplug.extensions.facade import Extensions
+
+_ACTIONS = {"added": "registered", "replaced": "replaced", "removed": "removed"}
+
+
+class Outside:
+    """A source of such events. Its number stands where a run's events have their attempt, and makes ids unique."""
+
+    def __init__(self, now: Callable[[], datetime] = utc_now, number: int = 1) -> None:
+        self._now = now
+        self._number = number
+        self._seq = count(1)
+
+    @classmethod
+    def of_replica(cls) -> "Outside":
+        return cls(number=randbelow(2**48))
+
+    def event(
+        self, kind: str, component: str | None, revision: int, payload: dict[str, Json], level: Level = "info"
+    ) -> Event:
+        seq = next(self._seq)
+        return Event(
+            id=f"{NO_RUN}.{self._number}.{seq}",
+            attempt=self._number,
+            seq=seq,
+            time=self._now(),
+            kind=kind,
+            level=level,
+            component=component,
+            revision=revision,
+            run=RunRef(run_id=NO_RUN, root_run_id=NO_RUN),
+            tags=(),
+            metadata={},
+            payload=masked(payload),
+        )
+
+    def committed(self, revision: RevisionInfo) -> list[Event]:
+        return [
+            self.event(
+                f"registry.component_{_ACTIONS[each.action]}", each.component, revision.number, {"keys": each.keys}
+            )
+            for each in revision.differences
+        ]
+
+    def refused(self, revision: int, problems: Sequence[Problem]) -> Event:
+        listed = [problem.model_dump(mode="json", exclude_none=True) for problem in problems[:100]]
+        return self.event("registry.validation_failed", None, revision, {"problems": listed}, "warning")
+
+
+async def announce(pinned: Extensions, events: Sequence[Event]) -> None:
+    """Gives such events to this process's listeners."""
+    pipeline = Pipeline(pinned, lambda *args, **named: None)
+    await pipeline.deliver(events)
+    await pipeline.aclose()

@@ -1,0 +1,163 @@
+"""A caller's handle on a run: the same in process and against a fleet."""
+
+import weakref
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, closing
+from typing import Protocol
+
+from hotplug.data.base import Json
+from hotplug.data.errors import ErrorInfo, Interrupted, NotFound, Unavailable
+from hotplug.data.events import ENDINGS, Event, EventFilter
+from hotplug.data.ids import Position
+from hotplug.data.runs import ACTIVE, EventPage, RunInfo, Status
+from hotplug.events.feed import Feed
+
+SILENCE = 2.0
+"""Seconds without a live event after which a reader asks what it may have missed."""
+
+
+class RunSource(Protocol):
+    async def watch(self, run_id: str) -> Feed: ...
+    async def get_run(self, run_id: str) -> RunInfo: ...
+    async def read_events(self, run_id: str, after: str | None = None) -> EventPage: ...
+    async def cancel(self, run_id: str) -> RunInfo: ...
+    async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo: ...
+
+
+class Run:
+    def __init__(self, source: RunSource, run_id: str, feed: Feed | None = None, *, queued: bool = False) -> None:
+        """`feed` was opened before a new run was started. A `queued` run may have no record yet."""
+        self.run_id = run_id
+        self.status: Status = "queued"
+        """As last seen."""
+        self._source = source
+        self._feed = feed
+        self._queued = queued
+        self._ending: Event | None = None
+        if feed:
+            weakref.finalize(self, feed.close).atexit = False
+
+    async def events(self, after: str | None = None, filter: EventFilter | None = None) -> AsyncGenerator[Event, None]:
+        """The run's events from the start, or after an event id: in order, with no gap and no repeat.
+
+        It ends when the run has ended or paused; `status` then says which.
+        """
+        at = Position.of(after)
+        behind = self._feed is None
+        with closing(await self._open_feed()) as feed:
+            while True:
+                if behind:
+                    async with aclosing(self._stored(after)) as stored:
+                        async for event in stored:
+                            after, at = event.id, event.position
+                            if filter is None or filter.matches(event):
+                                yield event
+                    if self.status not in ACTIVE:
+                        return
+                if not feed.events:
+                    await feed.wait(SILENCE)
+                behind = not feed.events
+                while feed.events and not behind:
+                    live = feed.events.popleft()
+                    if live and (live.attempt, live.seq) <= at:
+                        continue
+                    if live is None or (live.attempt, live.seq) != (at.attempt or 1, at.seq + 1):
+                        behind = True
+                        break
+                    after, at = live.id, Position(live.attempt, live.seq)
+                    finished = live.kind in ENDINGS and self._ends(live)
+                    behind = live.kind == "run.interrupted"  # It may have been answered already.
+                    if filter is None or filter.matches(live):
+                        yield live
+                    if finished:
+                        return
+
+    async def _open_feed(self) -> Feed:
+        feed, self._feed = self._feed, None
+        return feed or await self._source.watch(self.run_id)
+
+    async def _stored(self, after: str | None) -> AsyncGenerator[Event, None]:
+        """What the log has now. The status stays active if it could not be read to its end."""
+        self.status = "queued" if self._queued else "running"
+        while True:
+            try:
+                page = await self._source.read_events(self.run_id, after)
+            except (NotFound, Unavailable) as error:
+                self._wait_through(error)
+                return
+            self._queued = False
+            for event in page.events:
+                after = event.id
+                yield event
+            if not page.more:
+                self.status = page.status
+                return
+
+    def _wait_through(self, error: NotFound | Unavailable) -> None:
+        if isinstance(error, NotFound) and not self._queued:
+            raise error
+
+    def _ends(self, event: Event) -> bool:
+        match event.kind:
+            case "run.completed":
+                self.status = "completed"
+            case "run.failed":
+                self.status = "failed"
+            case "run.cancelled":
+                self.status = "cancelled"
+            case _:
+                return False
+        self._ending, self._queued = event, False
+        return True
+
+    async def wait(self) -> RunInfo:
+        """The run's record, once it has ended or paused."""
+        return await self._settled(record=True) or await self.info()
+
+    async def result(self) -> Json:
+        """The run's output. Raises the error that it failed with, `Cancelled`, or `Interrupted` if it is paused."""
+        info = None if self._ending else await self._settled(record=False)
+        if self._ending and "redacted" not in (payload := self._ending.payload):
+            if self.status == "completed":
+                return payload["output"]
+            raise ErrorInfo.model_validate(payload["error"]).exception()
+        info = info or await self.wait()
+        if info.status == "interrupted":
+            waiting = ", ".join(interrupt.id for interrupt in info.interrupts)
+            raise Interrupted(f"Run {self.run_id} waits for answers to {waiting}. Give them with resume().")
+        if info.error:
+            raise info.error.exception()
+        return info.output
+
+    async def _settled(self, *, record: bool) -> RunInfo | None:
+        """Waits for the run to end or pause. Unless the `record` is wanted, its last event is enough."""
+        ask = self._feed is None
+        with closing(await self._open_feed()) as feed:
+            while True:
+                try:
+                    if ask and (info := await self.info()).status not in ACTIVE:
+                        return info
+                except (NotFound, Unavailable) as error:
+                    self._wait_through(error)
+                if not feed.events:
+                    await feed.wait(SILENCE)
+                ask = not feed.events
+                while feed.events:
+                    live = feed.events.popleft()
+                    ask = ask or live is None or live.kind in ENDINGS
+                    if live and self._ends(live) and not record:
+                        return None
+
+    async def info(self) -> RunInfo:
+        info = await self._source.get_run(self.run_id)
+        self.status, self._queued = info.status, False
+        return info
+
+    async def cancel(self) -> RunInfo:
+        return await self._source.cancel(self.run_id)
+
+    async def resume(self, answers: Mapping[str, Json]) -> RunInfo:
+        """Answers interrupts by id. An approval's answer is a bool, or `{"approved", "by", "reason"}`."""
+        if self._feed:
+            (await self._open_feed()).close()
+        return await self._source.resume(self.run_id, answers)

@@ -1,0 +1,78 @@
+"""What a run offers to the code that it calls."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from hotplug.data.base import Json
+from hotplug.data.events import RunRef
+from hotplug.data.messages import Message
+
+
+class SessionData(Protocol):
+    """JSON values that last as long as the thread, or as the run if it has no thread."""
+
+    async def get(self, key: str, default: Json = None) -> Json: ...
+    async def set(self, key: str, value: Json) -> None: ...
+    async def delete(self, key: str) -> None: ...
+
+
+class Artifacts(Protocol):
+    """Files that last as long as the thread, or as the run if it has no thread."""
+
+    async def put(self, name: str, data: bytes | str) -> None: ...
+    async def get(self, name: str) -> bytes: ...
+    async def names(self) -> list[str]: ...
+
+
+class Context(Protocol):
+    """Annotate a tool's parameter with this to be given one. The model never sees that parameter."""
+
+    @property
+    def context(self) -> Json:
+        """The invoke's `context`: who is calling, say."""
+
+    @property
+    def run(self) -> RunRef: ...
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique to this call, and the same when the call is made again after a crash."""
+
+    @property
+    def resources(self) -> Mapping[str, Any]: ...
+
+    @property
+    def session(self) -> SessionData: ...
+
+    @property
+    def artifacts(self) -> Artifacts: ...
+
+    def component(self, component_id: str) -> Any:
+        """The instance that the run's revision has under an id, such as `embedding_store:default`."""
+
+    def progress(self, message: str = "", **data: Json) -> None:
+        """Emits `tool.progress`. Like `emit`, it may be called from a sync tool's thread."""
+
+    def emit(self, kind: str, payload: Mapping[str, Json] | None = None) -> None:
+        """Adds an event of your own to the run's log."""
+
+
+class AgentContext(Context, Protocol):
+    """Given to an agent written in code. Each call is a step: after a crash or a pause, it returns what it recorded."""
+
+    async def model(
+        self,
+        input: str | Sequence[Message],
+        *,
+        model: str = "default",
+        instructions: str = "",
+        output_schema: dict[str, Json] | None = None,
+    ) -> Json: ...
+
+    async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json: ...
+    async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json: ...
+    async def graph(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json: ...
+    async def step(
+        self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False
+    ) -> Json: ...
+    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json: ...

@@ -1,0 +1,154 @@
+"""Every extension point, in one place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar, cast
+
+from hotplug.data.errors import ComponentNotFound, Unsupported
+from hotplug.data.ids import KIND_OF, POINTS, kind_of, name_of
+from hotplug.data.specs import Agent, Alias, Spec
+from hotplug.extensions import protocols as p
+from hotplug.extensions import stores as s
+from hotplug.extensions.point import ExtensionPoint, Holds
+
+T = TypeVar("T")
+
+QUEUE_GATE = (
+    "event_publishers needs the queue, which is off. "
+    "Use Extensions(queue=True) in process, or unset HOTPLUG_QUEUE=false in a fleet."
+)
+
+
+@dataclass
+class _Shared:
+    """What copies of a facade have in common, beside its points."""
+
+    holds: Holds = field(default_factory=Holds)
+    closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+    revision: int | None = None
+    debug: bool = False
+    derived: dict[object, Any] = field(default_factory=dict)
+    snapshot: "tuple[int, Extensions, frozenset[int]] | None" = None
+
+
+class Extensions:
+    """The facade that the runtime reads from. A copy shares its entries, and dropping one closes nothing."""
+
+    def __init__(self, *, queue: bool = False) -> None:
+        self.queue = queue
+        self._shared = _Shared()
+        self._points: dict[str, ExtensionPoint[Any]] = {}
+        point = self._add_point
+        self.chat_providers: ExtensionPoint[p.ChatProvider] = point("chat_providers")
+        self.embedding_providers: ExtensionPoint[p.EmbeddingProvider] = point("embedding_providers")
+        self.tools: ExtensionPoint[p.Tool | p.Toolset | Callable[..., Any]] = point("tools")
+        self.context_adapters: ExtensionPoint[p.ContextAdapter] = point("context_adapters")
+        self.session_stores: ExtensionPoint[s.SessionStore] = point("session_stores")
+        self.execution_stores: ExtensionPoint[s.ExecutionStore] = point("execution_stores")
+        self.embedding_stores: ExtensionPoint[s.EmbeddingStore] = point("embedding_stores")
+        self.artifact_stores: ExtensionPoint[s.ArtifactStore] = point("artifact_stores")
+        self.run_stores: ExtensionPoint[s.RunStore] = point("run_stores")
+        self.session_data_stores: ExtensionPoint[s.SessionDataStore] = point("session_data_stores")
+        self.runtime_event_stores: ExtensionPoint[s.RuntimeEventStore] = point("runtime_event_stores")
+        self.snapshot_stores: ExtensionPoint[s.SnapshotStore] = point("snapshot_stores")
+        self.agents: ExtensionPoint[Agent | p.AgentFunction] = point("agents")
+        self.graphs: ExtensionPoint[Spec] = point("graphs")
+        self.middleware: ExtensionPoint[p.Middleware] = point("middleware")
+        self.resolvers: ExtensionPoint[p.Resolver] = point("resolvers")
+        self.listeners: ExtensionPoint[p.Listener] = point("listeners")
+        self.transformers: ExtensionPoint[p.Transformer] = point("transformers")
+        self.redactors: ExtensionPoint[p.Redactor] = point("redactors")
+        self.resources: ExtensionPoint[Any] = point("resources")
+        self.aliases: ExtensionPoint[Alias] = point("aliases")
+        if queue:
+            point("event_publishers")
+
+    def _add_point(self, section: str) -> ExtensionPoint[Any]:
+        kind = KIND_OF[section]
+        return self._points.setdefault(kind, ExtensionPoint(kind, self._shared.holds))
+
+    @property
+    def event_publishers(self) -> ExtensionPoint[p.EventPublisher]:
+        return self.point("event_publisher")
+
+    def point(self, kind: str) -> ExtensionPoint[Any]:
+        if kind == "event_publisher" and not self.queue:
+            raise Unsupported(QUEUE_GATE)
+        return self._points[kind]
+
+    def populated_categories(self) -> int:
+        """How many of the 13 points have an entry."""
+        return sum(bool(self._points.get(KIND_OF[section])) for section in POINTS)
+
+    def resolve(self, component: str) -> str:
+        """The id of the component that `component` stands for: itself, unless it is an alias."""
+        kind, name = kind_of(component), name_of(component)
+        if name in self.aliases and name not in self.point(kind):
+            target = self.aliases.get(name).target
+            return target if kind_of(target) == kind else component
+        return component
+
+    def get(self, component: str) -> Any:
+        """The instance under an id such as `tool:search`, through an alias if need be."""
+        return self.point(kind_of(component)).get(name_of(self.resolve(component)))
+
+    def default(self, kind: str) -> Any | None:
+        """The component named `default`, or else the only one; None if there is none."""
+        point = self.point(kind)
+        if len(point) < 2:
+            return next((instance for _, instance in point.items()), None)
+        if (name := name_of(self.resolve(f"{kind}:default"))) not in point:
+            raise ComponentNotFound(f"There are several {kind}s ({', '.join(point.names())}). Name one 'default'.")
+        return point.get(name)
+
+    @property
+    def revision(self) -> int:
+        """The registry's revision where there is one; otherwise the number of changes so far."""
+        return self._shared.holds.version if self._shared.revision is None else self._shared.revision
+
+    @property
+    def debug(self) -> bool:
+        """Whether something outside this process asks for debug events."""
+        return self._shared.debug
+
+    def stamp(self, revision: int, *, debug: bool = False) -> None:
+        """Marks the present entries as those of a revision."""
+        self._shared.revision, self._shared.debug = revision, debug
+        self._shared.holds.version += 1
+
+    @contextmanager
+    def pin(self) -> Iterator["Extensions"]:
+        """The entries as they are now: later swaps do not reach them, and all count as held until the block ends."""
+        shared = self._shared
+        if shared.snapshot is None or shared.snapshot[0] != shared.holds.version:
+            shared.snapshot = (shared.holds.version, *self._snapshot())
+        _, snapshot, view = shared.snapshot
+        with shared.holds.holding(view):
+            yield snapshot
+
+    def _snapshot(self) -> tuple["Extensions", frozenset[int]]:
+        snapshot = Extensions(queue=self.queue)
+        snapshot.stamp(self.revision, debug=self.debug)
+        for kind, point in self._points.items():
+            snapshot._points[kind]._entries.update(point._entries)
+        return snapshot, frozenset(id(item) for point in self._points.values() for item in point._entries.values())
+
+    def derived(self, key: object, compute: Callable[[], T]) -> T:
+        """Something computed from a pinned snapshot, once for all the runs that share it."""
+        if key not in self._shared.derived:
+            self._shared.derived[key] = compute()
+        return cast("T", self._shared.derived[key])
+
+    def on_close(self, close: Callable[[], Any]) -> None:
+        self._shared.closing.push_async_callback(close)
+
+    async def aclose(self) -> None:
+        """Closes what `into_extensions` started. What you registered yourself is yours to close."""
+        await self._shared.closing.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()

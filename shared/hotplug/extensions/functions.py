@@ -1,0 +1,115 @@
+"""Plain functions as components: a tool's signature is its schema, and its docstring its description."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Annotated, Any, get_args, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from hotplug.data.base import Json
+from hotplug.data.errors import InvalidArguments, InvalidSchema, describe
+from hotplug.data.forms import summary
+from hotplug.data.messages import ToolDescriptor
+from hotplug.extensions.context import AgentContext, Context
+
+_THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync")
+"""Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it."""
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Awaits an async function, and runs any other in a thread."""
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+        return await function(*args, **kwargs)
+    work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
+    result = await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _in_thread(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except StopIteration as error:  # A future cannot carry this one, and its waiter would hang.
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, at a cost in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class FunctionTool:
+    """`options` are fields of `ToolDescriptor`, such as `idempotent=True`."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Json) -> None:
+        self._function = function
+        self._fixed = function.keywords if isinstance(function, partial) else {}
+        """Set by the entry's `options`, and so out of the model's reach."""
+        self._context_parameters: list[str] = []
+        name = name or function.__name__
+        try:
+            hints = _hints(function)
+            self._arguments = self._arguments_model(hints)
+            parameters = self._arguments.model_json_schema(schema_generator=_Untitled)
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+            cause = describe(error).splitlines()[0]
+            raise InvalidSchema(
+                f"The signature of {name} gives no JSON Schema ({cause}). "
+                "Annotate its parameters with JSON types, dataclasses or pydantic models."
+            ) from None
+        del parameters["title"]
+        described = {
+            "description": inspect.getdoc(getattr(function, "func", function)) or "",
+            "returns": _schema_of(hints.get("return")),
+        }
+        self.descriptor = ToolDescriptor.model_validate({"name": name, "parameters": parameters} | described | options)
+
+    def _arguments_model(self, hints: dict[str, Any]) -> type[BaseModel]:
+        fields: dict[str, Any] = {}
+        open_ended = False
+        for name, parameter in inspect.signature(self._function).parameters.items():
+            hint = hints.get(name, Any)
+            if name in self._fixed:
+                continue
+            if any(option in (Context, AgentContext) for option in (hint, *get_args(hint))):
+                self._context_parameters.append(name)
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                open_ended = True
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise TypeError(f"{name} cannot be passed by name")
+            else:
+                # Aliased, since a parameter may have a name that pydantic keeps for itself, such as `schema`.
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"argument_{name}"] = (Annotated[hint, Field(alias=name)], default)
+        return create_model("Arguments", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
+
+    def parse(self, arguments: Json) -> dict[str, Any]:
+        try:
+            parsed = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            raise InvalidArguments(f"Invalid arguments. {summary(self._arguments, error)}") from None
+        values = {name.removeprefix("argument_"): value for name, value in parsed.__dict__.items()}
+        extra = {name: value for name, value in (parsed.model_extra or {}).items() if name not in self._fixed}
+        return extra | values
+
+    async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
+        return await call(self._function, **(self.parse(arguments) | dict.fromkeys(self._context_parameters, ctx)))
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    while isinstance(function, partial):
+        function = function.func
+    return get_type_hints(function if inspect.isroutine(function) else type(function).__call__, include_extras=True)
+
+
+def _schema_of(hint: Any) -> dict[str, Json] | None:
+    try:
+        return TypeAdapter(hint).json_schema(schema_generator=_Untitled, mode="serialization") if hint else None
+    except PydanticUserError:
+        return None

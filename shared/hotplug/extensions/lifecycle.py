@@ -1,0 +1,71 @@
+"""Starts instances, shares them between revisions, and closes each when its last user lets go."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+
+from hotplug.data.errors import ChangeRefused, describe
+
+log = logging.getLogger(__name__)
+
+Start = Callable[[AsyncExitStack], Awaitable[object]]
+
+
+class Started:
+    """One running instance. It is entered and left in a task of its own, as anyio-based clients require."""
+
+    def __init__(self, component: str, fingerprint: bytes, start: Start) -> None:
+        self.component = component
+        self.fingerprint = fingerprint
+        self.users = 0
+        self._stop = asyncio.Event()
+        self.ready: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live(start), name=component)
+
+    @property
+    def instance(self) -> object:
+        return self.ready.result()
+
+    async def _live(self, start: Start) -> None:
+        try:
+            async with AsyncExitStack() as closing:
+                self.ready.set_result(await start(closing))
+                await self._stop.wait()
+        except (Exception, SystemExit) as error:  # User code may call sys.exit() as it is imported.
+            if self.ready.done():
+                log.exception("%s failed to close", self.component)
+            else:
+                self.ready.set_exception(error if isinstance(error, Exception) else ChangeRefused(describe(error)))
+        finally:
+            self.ready.cancel()
+
+    async def stop(self) -> None:
+        self._stop.set()
+        if not self.ready.done():
+            self._life.cancel()
+        await asyncio.wait([self._life])
+
+
+class Pool:
+    """Entries with the same fingerprint get the same instance, so a change rebuilds only what it touches."""
+
+    def __init__(self) -> None:
+        self._started: dict[bytes, Started] = {}
+
+    async def acquire(self, component: str, fingerprint: bytes, start: Start) -> Started:
+        if (started := self._started.get(fingerprint)) is None:
+            started = self._started[fingerprint] = Started(component, fingerprint, start)
+        started.users += 1
+        try:
+            await asyncio.shield(started.ready)
+        except BaseException:
+            await self.release(started)
+            raise
+        return started
+
+    async def release(self, started: Started) -> None:
+        started.users -= 1
+        if not started.users:
+            del self._started[started.fingerprint]
+            await started.stop()

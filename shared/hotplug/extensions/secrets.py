@@ -1,0 +1,99 @@
+"""References such as `${API_KEY}`: resolving them, and keeping what they resolve to out of sight."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from hotplug.data.base import Json, encode
+from hotplug.data.errors import ChangeRefused
+from hotplug.data.forms import Path as KeyPath
+
+MASK = "[redacted]"
+SHORTEST_SECRET = 6
+"""Anything shorter would mask ordinary words and numbers."""
+
+_REFERENCE = re.compile(r"\$(\$?)\{(file:[^}]+|[A-Za-z_][A-Za-z0-9_]*)\}")
+_URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
+_SECRET_KEY = re.compile(
+    r"(api|access|secret|private|signing)key$|password$|passwd$|passphrase$|secret$|authorization$|credentials?$"
+    r"|cookie$|^token$|(access|refresh|auth|bearer|session|api|id|bot|security|github|slack)token$"
+)
+
+
+@lru_cache(maxsize=4096)
+def is_secret_key(key: str) -> bool:
+    """True for `api_key`, `X-Api-Key` or `dbPassword`; false for `max_tokens`."""
+    return bool(_SECRET_KEY.search(re.sub(r"[^a-z]", "", key.lower())))
+
+
+class Vault:
+    """The secret values that this process has seen, so that they can be masked wherever they turn up."""
+
+    def __init__(self) -> None:
+        self.values: list[str] = []
+        """Longest first, so that a secret that contains another is masked whole."""
+
+    def add(self, secret: str | None) -> None:
+        if secret and len(secret) >= SHORTEST_SECRET:
+            spellings = {secret, quote(secret, safe=""), encode(secret).decode()[1:-1], repr(secret)[1:-1]}
+            self.values = sorted({*self.values, *spellings}, key=len, reverse=True)
+
+    def add_url(self, url: str) -> None:
+        for password in _URL_PASSWORD.findall(url):
+            self.add(password)
+            self.add(unquote(password))
+
+    def mask(self, text: str) -> str:
+        for secret in self.values:
+            if secret in text:
+                text = text.replace(secret, MASK)
+        return text
+
+
+VAULT = Vault()
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", url)
+
+
+def resolve(value: Json, *, secret: bool) -> Json:
+    """`value` with each reference replaced by what it names here. `$${…}` stands for a literal `${…}`."""
+    if isinstance(value, dict):
+        return {key: resolve(item, secret=secret) for key, item in value.items()}
+    if isinstance(value, list):
+        return [resolve(item, secret=secret) for item in value]
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    resolved = _REFERENCE.sub(lambda match: match[0][1:] if match[1] else _look_up(match[2], secret), value)
+    VAULT.add_url(resolved)
+    return resolved
+
+
+def _look_up(reference: str, secret: bool) -> str:
+    if reference.startswith("file:"):
+        path = Path(reference.removeprefix("file:"))
+        try:
+            value = path.read_text(encoding="utf-8-sig").strip()
+        except OSError as error:
+            raise ChangeRefused(f"Cannot read the secret file {path}: {error.strerror}. Mount it there.") from None
+    elif not (value := os.environ.get(reference, "")):
+        raise ChangeRefused(f"The environment variable {reference} is not set. Set it where the service starts.")
+    if secret:
+        VAULT.add(value)
+    return value
+
+
+def literal_secrets(value: Json, path: KeyPath) -> Iterator[KeyPath]:
+    """The paths to secrets that are written out: text under a secret's key, or a password in a URL."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from literal_secrets(item, (*path, key))
+    elif isinstance(value, str):
+        key = next(str(part) for part in reversed(path) if isinstance(part, str))
+        secrets = [value] if is_secret_key(key) and value else _URL_PASSWORD.findall(value)
+        if any(not _REFERENCE.search(secret) for secret in secrets):
+            yield path

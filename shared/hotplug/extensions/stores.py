@@ -1,0 +1,142 @@
+"""What each kind of store must offer. `hotplug.testkit.contracts` checks an implementation.
+
+Every write may be repeated, so that a caller who is unsure can send it again. A write that takes a `Lease` raises
+`Fenced` once the store has seen a later attempt of that run.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+from hotplug.data.base import Json, Record
+from hotplug.data.events import Batch
+from hotplug.data.ids import Position
+from hotplug.data.messages import Turn
+from hotplug.data.runs import Execution, Lease, RunRecord
+
+
+@runtime_checkable
+class Store(Protocol):
+    async def identity(self) -> str:
+        """A UUID kept inside the data: the same for two entries exactly when they reach the same data."""
+
+
+@runtime_checkable
+class RunStore(Store, Protocol):
+    async def get(self, run_id: str) -> RunRecord | None: ...
+
+    async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
+        """Stores `new` if the stored record has the version of `old`, or is absent where `old` is None."""
+
+    async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
+        """Records with the label, beyond the cursor `after`, without their `invoke` and `output`."""
+
+    async def delete(self, record: RunRecord) -> None: ...
+
+
+@runtime_checkable
+class SnapshotStore(Store, Protocol):
+    """A run's steps, each a line of JSON."""
+
+    async def open(self, lease: Lease) -> tuple[list[bytes], Batch | None]:
+        """Fences earlier attempts. Returns every step, and the last `unlogged`."""
+
+    async def append(self, lease: Lease, position: int, steps: Sequence[bytes], unlogged: Batch) -> None:
+        """Adds steps after the first `position`, and with them the events that the log may still lack."""
+
+    async def delete(self, run_id: str) -> None: ...
+
+
+@runtime_checkable
+class RuntimeEventStore(Store, Protocol):
+    """One log for each root run."""
+
+    async def open(self, lease: Lease) -> Position:
+        """Fences earlier attempts. Returns the position of the last event."""
+
+    async def append(self, lease: Lease, batch: Batch) -> None:
+        """Raises `Conflict` if the batch would leave a gap."""
+
+    async def read(self, run_id: str, after: Position, limit: int) -> list[Batch]:
+        """The next events: none only at the log's end, and never more than `limit`."""
+
+    async def cursor(self, run_id: str, reader: str) -> Position: ...
+
+    async def advance(self, run_id: str, reader: str, position: Position) -> None:
+        """Moves a reader's cursor, and only forward."""
+
+    async def delete(self, run_id: str) -> None: ...
+
+
+@runtime_checkable
+class SessionStore(Store, Protocol):
+    """Each thread's turns, in the order in which they began."""
+
+    async def open(self, thread_id: str, lease: Lease) -> None:
+        """Fences earlier attempts."""
+
+    async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
+        """Appends the run's turn, or replaces it where it stands."""
+
+    async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]: ...
+
+    async def delete(self, thread_id: str) -> None: ...
+
+
+@runtime_checkable
+class ExecutionStore(Store, Protocol):
+    """The tool calls of each root run."""
+
+    async def put(self, lease: Lease, executions: Sequence[Execution]) -> None:
+        """Stores each under its key. With none, it only fences earlier attempts."""
+
+    async def executions(self, run_id: str) -> list[Execution]:
+        """In the order in which they started."""
+
+    async def delete(self, run_id: str) -> None: ...
+
+
+@runtime_checkable
+class SessionDataStore(Store, Protocol):
+    async def get(self, owner: str, key: str) -> bytes | None: ...
+
+    async def put(self, owner: str, key: str, value: bytes | None) -> None:
+        """None removes the key."""
+
+    async def delete(self, owner: str) -> None: ...
+
+
+@runtime_checkable
+class ArtifactStore(Store, Protocol):
+    async def get(self, owner: str, name: str) -> bytes | None: ...
+    async def put(self, owner: str, name: str, data: bytes) -> None: ...
+    async def names(self, owner: str) -> list[str]: ...
+    async def delete(self, owner: str) -> None: ...
+
+
+class Passage(Record):
+    text: str
+    source: str
+    metadata: dict[str, Json] = {}
+    score: float = 0
+    """Cosine similarity to the query, in a search's results."""
+
+
+@runtime_checkable
+class EmbeddingStore(Store, Protocol):
+    """Passages with their vectors. Each embedding model has a space of its own."""
+
+    async def put(
+        self, model: str, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]
+    ) -> None:
+        """Replaces all that came from `source`, at once. With no passages, it removes the source."""
+
+    async def digests(self, model: str) -> dict[str, str]:
+        """By source."""
+
+    async def search(
+        self, model: str, vector: Sequence[float], limit: int, where: Mapping[str, Json] | None = None
+    ) -> list[Passage]:
+        """The nearest passages whose metadata has every value in `where`."""
+
+    async def models(self) -> list[str]:
+        """The models that have vectors here."""

@@ -1,0 +1,62 @@
+"""Tools of every shape, seen as one."""
+
+from collections.abc import Mapping, Sequence
+
+from hotplug.data.base import Json
+from hotplug.data.errors import InvalidArguments, TypeMismatch
+from hotplug.data.schemas import violation
+from hotplug.extensions.context import Context
+from hotplug.extensions.functions import FunctionTool
+from hotplug.extensions.protocols import Checkable, Tool, Toolset
+
+
+class _Wrapper:
+    inner: object
+
+    async def check(self) -> None:
+        if isinstance(self.inner, Checkable):
+            await self.inner.check()
+
+
+class Described(_Wrapper):
+    """A tool with some fields of its descriptor set by its entry."""
+
+    def __init__(self, tool: Tool, fields: Mapping[str, Json]) -> None:
+        self.inner: Tool = tool
+        self.descriptor = tool.descriptor.model_copy(update=fields)
+
+    async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
+        return await self.inner.call(arguments, ctx)
+
+
+class DescribedSet(_Wrapper):
+    """Likewise for each tool of a set, but for the description, which is the set's own."""
+
+    def __init__(self, toolset: Toolset, fields: Mapping[str, Json]) -> None:
+        self.inner: Toolset = toolset
+        self._fields = {name: value for name, value in fields.items() if name != "description"}
+
+    def tools(self) -> Sequence[Tool]:
+        return [Described(tool, self._fields) for tool in self.inner.tools()]
+
+
+def check_arguments(tool: Tool, arguments: Json) -> None:
+    """Raises `InvalidArguments`, in words meant for the model, unless the tool can be called with these."""
+    if not isinstance(arguments, dict):
+        raise InvalidArguments("Invalid arguments. They must be one valid JSON object.")
+    tool = tool.inner if isinstance(tool, Described) else tool
+    if isinstance(tool, FunctionTool):
+        tool.parse(arguments)
+    elif fault := violation(tool.descriptor.parameters, arguments):
+        raise InvalidArguments(f"Invalid arguments. {fault}")
+
+
+def tools_of(name: str, instance: object) -> dict[str, Tool]:
+    """What an entry in `tools` offers, by the names that the model sees."""
+    if isinstance(instance, Tool):
+        return {name: instance}
+    if isinstance(instance, Toolset):
+        return {tool.descriptor.name: tool for tool in instance.tools()}
+    if callable(instance):
+        return {name: FunctionTool(instance, name)}
+    raise TypeMismatch(f"tool:{name} is a {type(instance).__name__}. Register a function, a Tool or a Toolset.")

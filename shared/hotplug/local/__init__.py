@@ -1,0 +1,1 @@
+"""A registry and its runtime in one process."""

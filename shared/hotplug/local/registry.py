@@ -1,0 +1,174 @@
+"""The registry in one process: the fleet's validation, aliases and discovery, around an `AgentRuntime`."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from hotplug.data.base import Json, utc_now
+from hotplug.data.errors import HotplugError
+from hotplug.data.events import Event
+from hotplug.data.ids import kind_of, new_run_id
+from hotplug.data.policy import RuntimePolicy
+from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo
+from hotplug.data.runs import InvokeOptions
+from hotplug.data.settings import Settings
+from hotplug.data.specs import Descriptor, Spec
+from hotplug.engine.runtime import AgentRuntime
+from hotplug.events import outside
+from hotplug.events.pipeline import wants_debug
+from hotplug.events.run import Run
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.factories import FactoryRegistry, Host
+from hotplug.extensions.protocols import Tool
+from hotplug.plugins.python import Given
+from hotplug.registry import discovery
+from hotplug.registry.assembly import Assembly, Workshop
+from hotplug.registry.bundles import Bundle
+from hotplug.registry.changes import propose, starting_point
+from hotplug.registry.commands import Commands
+from hotplug.registry.importer import Importer
+from hotplug.registry.validation import Validator
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A registered agent or graph."""
+
+    runtime: AgentRuntime
+    id: str
+
+    async def invoke(self, input: Json, **options: Unpack[InvokeOptions]) -> Json:
+        """Runs it to its end, and returns its output."""
+        return await (await self.start(input, **options)).result()
+
+    async def start(self, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+        return await self.runtime.invoke(self.id, input, **options)
+
+    def stream(self, input: Json, **options: Unpack[InvokeOptions]) -> AsyncGenerator[Event, None]:
+        return self.runtime.stream(self.id, input, **options)
+
+
+class Registry(Commands):
+    """Each `register_*` takes an object of your own, a spec such as `Agent(…)`, or a manifest entry as a dict.
+
+    `options` are further keys of the entry, such as `idempotent=True`.
+    """
+
+    def __init__(
+        self,
+        policy: RuntimePolicy | None = None,
+        *,
+        queue: bool = False,
+        factories: FactoryRegistry | None = None,
+        now: Callable[[], datetime] = utc_now,
+        new_id: Callable[[], str] = new_run_id,
+    ) -> None:
+        settings = Settings.load(queue=queue)
+        self.extensions = Extensions(queue=queue)
+        self.runtime = AgentRuntime(self.extensions, policy, now=now, new_id=new_id)
+        self._outside = outside.Outside(now)
+        self._bundles: dict[str, Bundle] = {}
+        self._validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
+        workshop = Workshop(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
+        self._assembly = Assembly(workshop, self.extensions)
+        self._revisions = [Revision()]
+        self._changing = asyncio.Lock()
+
+    async def register_tool(self, tool: Any, name: str | None = None, **options: Json) -> Applied:
+        name = name or (tool.descriptor.name if isinstance(tool, Tool) else getattr(tool, "__name__", ""))
+        return await self.register(f"tool:{name}", tool, **options)
+
+    async def register_model(self, name: str, provider: Any, **options: Json) -> Applied:
+        return await self.register(f"chat_provider:{name}", provider, **options)
+
+    async def register_agent(self, name: str, agent: Any, **options: Json) -> Applied:
+        return await self.register(f"agent:{name}", agent, **options)
+
+    async def register_graph(self, name: str, graph: Any, **options: Json) -> Applied:
+        return await self.register(f"graph:{name}", graph, **options)
+
+    async def register_listener(self, listener: Any, name: str | None = None, **options: Json) -> Applied:
+        return await self.register(f"listener:{name or f'listener-{len(self._revisions)}'}", listener, **options)
+
+    def _entry(self, component: str, given: Any) -> Any:
+        if isinstance(given, Mapping | str):
+            return given
+        if isinstance(given, Spec) and (
+            type_name := self._validator.factories.type_of(kind_of(component), type(given))
+        ):
+            return {"type": type_name, **given.model_dump(mode="json", by_alias=True, exclude_unset=True)}
+        return {"type": "python", "target": Given(given)}
+
+    async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
+        async with self._changing:
+            self._bundles |= bundles
+            try:
+                return await self._change(change)
+            except HotplugError as error:
+                if error.problems:
+                    await self._announce([self._outside.refused(self._revisions[-1].number, error.problems)])
+                raise
+
+    async def _change(self, change: Change) -> Applied:
+        base = self._revisions[-1]
+        proposal = propose(self._validator, base, change, await starting_point(base, change, {}, self._revision))
+        if proposal.is_empty:
+            return Applied(revision=base.number, committed=False)
+        staged = await self._assembly.stage(proposal.entries)
+        try:
+            revision = proposal.revision(self._validator, *await self._assembly.examine(staged, proposal.undescribed))
+            if change.dry_run:
+                return Applied(revision=base.number, committed=False, differences=revision.differences)
+            self._assembly.commit(staged)
+        finally:
+            await self._assembly.discard(staged)
+        self._revisions.append(revision)
+        self.extensions.stamp(revision.number)
+        await self._announce(self._outside.committed(revision))
+        return Applied(revision=revision.number, committed=True, differences=revision.differences)
+
+    async def _revision(self, number: int) -> Revision:
+        return self._revisions[number]
+
+    async def _bundle(self, digest: str) -> Bundle:
+        return self._bundles[digest]
+
+    async def _instantiating(self, kind: str, component: str) -> None:
+        with self.extensions.pin() as pinned:
+            if wants_debug(pinned):
+                await self._announce([self._outside.event(kind, component, pinned.revision, {}, "debug")])
+
+    async def _announce(self, events: list[Event]) -> None:
+        with self.extensions.pin() as pinned:
+            await outside.announce(pinned, events)
+
+    def agent(self, name: str) -> Handle:
+        return Handle(self.runtime, self._found(f"agent:{name}"))
+
+    def graph(self, name: str) -> Handle:
+        return Handle(self.runtime, self._found(f"graph:{name}"))
+
+    def _found(self, component: str) -> str:
+        self.extensions.get(component)
+        return component
+
+    async def components(self, kind: str | None = None) -> list[Descriptor]:
+        return [await self.component(each) for each in discovery.listed(self._revisions[-1], kind)]
+
+    async def component(self, component: str) -> Descriptor:
+        return discovery.find(self._revisions[-1], component)
+
+    async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
+        return [revision.info() for revision in self._revisions[1:before][::-1][:limit]]
+
+    async def aclose(self) -> None:
+        await self.runtime.aclose()
+        await self._assembly.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()

@@ -1,0 +1,43 @@
+"""Every built-in type. Each module is imported only when an entry names one of its types."""
+
+from hotplug.data.ids import KIND_OF
+from hotplug.extensions.factories import Types
+
+
+def _in(module: str, **specs: str) -> dict[str, str]:
+    return {type: f"hotplug.{module}:{spec}" for type, spec in specs.items()}
+
+
+_MEMORY = _in("plugins.stores.memory", memory="MemorySpec")
+_STORE = _MEMORY | _in("plugins.stores.redis.spec", redis="RedisSpec")
+
+_TYPES = {
+    "chat_providers": _in("plugins.providers.scripted", scripted="Scripted")
+    | _in("plugins.providers.openai", openai="OpenAISpec")
+    | _in("plugins.providers.anthropic", anthropic="AnthropicSpec")
+    | _in("plugins.providers.pydantic_ai", pydantic_ai="PydanticAISpec"),
+    "embedding_providers": _in("plugins.providers.embeddings", openai="OpenAIEmbeddingsSpec"),
+    "tools": _in("plugins.python", python="PythonTool")
+    | _in("plugins.tools.mcp", mcp="McpSpec")
+    | _in("plugins.tools.http", http="HttpSpec")
+    | _in("plugins.tools.nats", nats="NatsSpec"),
+    "context_adapters": _in("plugins.context.static", static="StaticSpec") | _in("plugins.context.rag", rag="RagSpec"),
+    "session_stores": _STORE,
+    "execution_stores": _STORE,
+    "embedding_stores": _STORE,
+    "artifact_stores": _MEMORY | _in("plugins.stores.jetstream", jetstream="JetStreamArtifactsSpec"),
+    "run_stores": _STORE,
+    "session_data_stores": _STORE,
+    "runtime_event_stores": _STORE,
+    "snapshot_stores": _STORE,
+    "event_publishers": _in("plugins.publishers.jetstream", jetstream="JetStreamSpec"),
+    "agents": _in("data.specs", agent="Agent"),
+    "graphs": _in("data.graphs", graph="Graph"),
+    "listeners": {},
+    "transformers": {},
+    "redactors": {},
+    "resolvers": {},
+    "aliases": _in("data.specs", alias="Alias"),
+}
+
+TYPES: Types = {section: _in("plugins.python", python="Python") | _TYPES.get(section, {}) for section in KIND_OF}

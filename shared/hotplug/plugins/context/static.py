@@ -1,0 +1,17 @@
+"""The same text for every run."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from hotplug.data.messages import Message
+from hotplug.data.specs import VERBATIM, Spec
+from hotplug.extensions.context import Context
+
+
+class StaticSpec(Spec):
+    """Adds fixed text to the instructions of each agent that lists it."""
+
+    text: Annotated[str, VERBATIM]
+
+    async def __call__(self, messages: Sequence[Message], ctx: Context) -> str:
+        return self.text

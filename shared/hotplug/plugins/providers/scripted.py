@@ -1,0 +1,64 @@
+"""A chat provider with no model behind it, for tests, demos and benchmarks."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from hotplug.data.base import Form, Json
+from hotplug.data.errors import ProviderError
+from hotplug.data.messages import ChatRequest, Chunk, Completion, ToolCall, Usage
+from hotplug.data.specs import VERBATIM, Spec
+
+_WORD = re.compile(r"\s*\S+\s*|\s+")
+RESULT = "{{result}}"
+
+
+class ScriptedCall(Form):
+    name: str
+    arguments: Json = {}
+    id: str = ""
+
+
+class ScriptedReply(Form):
+    text: str = ""
+    """`{{result}}` in it stands for the last message that the model was sent, such as a tool's result."""
+    tool_calls: tuple[ScriptedCall, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, reply: Json) -> Json:
+        return {"text": reply} if isinstance(reply, str) else reply
+
+    @cached_property
+    def words(self) -> list[str]:
+        return _WORD.findall(self.text)
+
+
+class Scripted(Spec):
+    """An agent's n-th model call in a run gets the n-th reply, streamed word by word. A word counts as a token."""
+
+    replies: Annotated[tuple[ScriptedReply, ...], Field(min_length=1), VERBATIM]
+    delay: NonNegativeFloat = 0
+    """Seconds before each word."""
+
+    async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        if request.index >= len(self.replies):
+            raise ProviderError(f"The script has no reply for model call {request.index + 1}. Add one to `replies`.")
+        reply = self.replies[request.index]
+        words = (
+            _WORD.findall(reply.text.replace(RESULT, request.messages[-1].text))
+            if RESULT in reply.text
+            else reply.words
+        )
+        for word in words:
+            if self.delay:
+                await asyncio.sleep(self.delay)
+            yield word
+        for call in reply.tool_calls:
+            yield ToolCall(id=call.id, name=call.name, arguments=call.arguments)
+        read = sum(message.text.count(" ") + 1 for message in request.messages)
+        yield Completion(usage=Usage(input_tokens=read, output_tokens=len(words)), model="scripted")

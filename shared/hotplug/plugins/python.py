@@ -1,0 +1,129 @@
+"""`type: python`: a component from the user's own code."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from hotplug.data.base import Json
+from hotplug.data.errors import InvalidManifest, TypeMismatch
+from hotplug.data.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
+from hotplug.extensions import protocols, stores
+from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.functions import FunctionTool
+from hotplug.extensions.tools import Described, DescribedSet
+from hotplug.registry.bundles import is_file_target, split_target
+
+PROTOCOLS: dict[str, Any] = {
+    "chat_provider": protocols.ChatProvider,
+    "embedding_provider": protocols.EmbeddingProvider,
+    "tool": protocols.Tool | protocols.Toolset,
+    "context_adapter": protocols.ContextAdapter,
+    "session_store": stores.SessionStore,
+    "execution_store": stores.ExecutionStore,
+    "embedding_store": stores.EmbeddingStore,
+    "artifact_store": stores.ArtifactStore,
+    "run_store": stores.RunStore,
+    "event_publisher": protocols.EventPublisher,
+    "session_data_store": stores.SessionDataStore,
+    "runtime_event_store": stores.RuntimeEventStore,
+    "snapshot_store": stores.SnapshotStore,
+    "agent": Agent | protocols.AgentFunction,
+    "graph": Spec | protocols.AgentFunction,
+    "middleware": protocols.Middleware,
+    "resolver": protocols.Resolver,
+    "listener": protocols.Listener,
+    "transformer": protocols.Transformer,
+    "redactor": protocols.Redactor,
+    "resource": object,
+    "alias": Alias,
+}
+
+
+class Given:
+    """A target that is an object of this process already."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Given) and other.value is self.value
+
+    def __repr__(self) -> str:
+        return f"<{type(self.value).__name__} at {id(self.value):#x}>"
+
+
+def _target(target: object) -> str | Given:
+    if isinstance(target, Given):
+        return target
+    try:
+        split_target(str(target))
+    except InvalidManifest as error:
+        raise ValueError(error.message) from None
+    return str(target)
+
+
+class Python(Factory):
+    """A class is instantiated, and a function is called unless this kind of component is itself a function."""
+
+    target: Annotated[Any, PlainValidator(_target), WithJsonSchema({"type": "string"}), VERBATIM]
+    """`file.py:name`, relative to the manifest; or `package.module:name` for installed code."""
+    options: dict[str, Json] = {}
+    """Keyword arguments for the target."""
+    resources: tuple[str, ...] = ()
+    """The resources that it uses."""
+    uses: tuple[ComponentId, ...] = ()
+    """Other components that it calls, which then cannot be removed from under it."""
+
+    def needs(self) -> Iterator[Need]:
+        yield from self._listed("resources", "resource")
+        yield from (Need(component, ("uses", index)) for index, component in enumerate(self.uses))
+
+    async def build(self, site: Site) -> object:
+        protocol = PROTOCOLS[site.kind]
+        instance = await self.load(site, as_is=site.kind != "resource" and isinstance(len, protocol))
+        if not isinstance(instance, protocol):
+            raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
+        return instance
+
+    async def load(self, site: Site, *, as_is: bool) -> Any:
+        """The started instance. With `as_is`, a function is the instance; otherwise it is called to make one."""
+        found = await self._find(site)
+        if inspect.isroutine(found) and as_is:
+            return partial(found, **self.options) if self.options else found
+        if inspect.isclass(found) or inspect.isroutine(found):
+            found = found(**self.options)
+            if inspect.isawaitable(found) and not isinstance(found, AbstractAsyncContextManager):
+                found = await found
+        return await site.start(found)
+
+    async def _find(self, site: Site) -> Any:
+        if isinstance(self.target, Given):
+            return self.target.value
+        if is_file_target(self.target) and site.code is None:
+            raise InvalidManifest(f"The code of {self.target} did not come with the entry. Use `hotplug apply`.")
+        return await site.closing.enter_async_context(site.host.import_code(site.code, self.target))
+
+
+class PythonTool(Python, ToolOptions):
+    """A function, whose signature is the schema and whose docstring the description; or a `Tool` or `Toolset`."""
+
+    async def build(self, site: Site) -> object:
+        tool = await self.load(site, as_is=True)
+        fields = self.descriptor_fields()
+        if isinstance(tool, protocols.Tool):
+            return Described(tool, fields) if fields else tool
+        if isinstance(tool, protocols.Toolset):
+            return DescribedSet(tool, fields) if fields else tool
+        if not callable(tool):
+            raise TypeMismatch(f"The target gives a {type(tool).__name__}, not a function, a Tool or a Toolset.")
+        return FunctionTool(tool, site.name, **fields)
+
+
+def _lack(instance: object, protocol: Any, kind: str) -> str:
+    members = [name for name in dir(protocol) if not name.startswith("_")] if inspect.isclass(protocol) else []
+    missing = ", ".join(name for name in members if not hasattr(instance, name))
+    return f"which is no {kind}: it lacks {missing}." if missing else f"which is no {kind}."

@@ -1,0 +1,73 @@
+"""Vectors kept in Redis, and searched in a copy that each replica refreshes when they change."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from hotplug.data.base import Json, decode, encode
+from hotplug.extensions.stores import Passage
+from hotplug.plugins.stores.redis.base import RedisStore
+from hotplug.plugins.stores.redis.keys import Keys
+from hotplug.plugins.stores.redis.link import Link
+from hotplug.plugins.stores.vectors import Document, Index
+
+_PASSAGES = TypeAdapter(list[Passage])
+
+
+@dataclass
+class _Copy:
+    version: bytes | None = None
+    documents: dict[str, Document] = field(default_factory=dict)
+    index: Index = field(default_factory=lambda: Index(()))
+    refreshing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class RedisEmbeddingStore(RedisStore):
+    def __init__(self, link: Link, keys: Keys, kind: str) -> None:
+        super().__init__(link, keys, kind)
+        self._copies: dict[str, _Copy] = {}
+
+    async def put(
+        self, model: str, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]
+    ) -> None:
+        document = Document.of(digest, passages, vectors)
+        data = b"\n".join([encode(digest), encode(passages), document.vectors]) if passages else b""
+        keys = (self._keys.embedding_models(), *self._keys.embeddings(model))
+        await self._link.run("put_vectors", keys, model, source, digest, data, uuid4().hex)
+
+    async def digests(self, model: str) -> dict[str, str]:
+        found = await self._link.call("HGETALL", self._keys.embeddings(model)[0])
+        return {source.decode(): digest.decode() for source, digest in found.items()}
+
+    async def search(
+        self, model: str, vector: Sequence[float], limit: int, where: Mapping[str, Json] | None = None
+    ) -> list[Passage]:
+        copy = self._copies.setdefault(model, _Copy())
+        version = await self._link.call("HGET", self._keys.embedding_models(), model)
+        async with copy.refreshing:
+            if version != copy.version:
+                await self._refresh(model, copy)
+                copy.version = version
+        return await copy.index.search(vector, limit, where)
+
+    async def _refresh(self, model: str, copy: _Copy) -> None:
+        """Reads only the sources that changed, a few at a time, so that other commands get their turn."""
+        digests = await self.digests(model)
+        documents = {source: kept for source, kept in copy.documents.items() if digests.get(source) == kept.digest}
+        stale = [source for source in digests if source not in documents]
+        for start in range(0, len(stale), 32):
+            sources = stale[start : start + 32]
+            found = await self._link.call("HMGET", self._keys.embeddings(model)[1], *sources)
+            documents |= {source: _document(data) for source, data in zip(sources, found, strict=True) if data}
+        copy.documents, copy.index = documents, Index(documents.values())
+
+    async def models(self) -> list[str]:
+        return sorted(model.decode() for model in await self._link.call("HKEYS", self._keys.embedding_models()))
+
+
+def _document(data: bytes) -> Document:
+    digest, passages, vectors = data.split(b"\n", 2)
+    return Document(decode(digest), _PASSAGES.validate_json(passages), vectors)

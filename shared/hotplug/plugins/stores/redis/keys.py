@@ -1,0 +1,62 @@
+"""Every Redis key. The keys that one script touches share a hash tag, so all of this works on Redis Cluster."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+from zlib import crc32
+
+FORMAT = "v1"
+SHARDS = 16
+"""Run records are spread over this many hash tags. Each has its own lists, which change together with its records."""
+
+
+def _text(value: str) -> str:
+    """Users' text cannot close a hash tag or reach another key."""
+    return quote(value, safe="")
+
+
+@dataclass(frozen=True)
+class Keys:
+    prefix: str
+
+    def _key(self, rest: str) -> str:
+        return f"{self.prefix}:{FORMAT}:{rest}"
+
+    def identity(self, kind: str) -> str:
+        return self._key(f"identity:{{{kind}}}")
+
+    @staticmethod
+    def shard(run_id: str) -> int:
+        return crc32(run_id.encode()) % SHARDS
+
+    def run(self, run_id: str) -> str:
+        return self._key(f"run:{{runs{self.shard(run_id)}}}:{run_id}")
+
+    def run_list(self, shard: int, label: str) -> str:
+        kind, _, value = label.partition(":")
+        return self._key(f"runs:{{runs{shard}}}:{kind}:{_text(value)}")
+
+    def steps(self, run_id: str) -> str:
+        return self._key(f"steps:{{{run_id}}}")
+
+    def events(self, run_id: str) -> tuple[str, str]:
+        """The log, and a hash of its fence and its readers' cursors."""
+        return self._key(f"events:{{{run_id}}}"), self._key(f"log:{{{run_id}}}")
+
+    def executions(self, run_id: str) -> str:
+        return self._key(f"executions:{{{run_id}}}")
+
+    def thread(self, thread_id: str) -> tuple[str, str]:
+        """The turns, and a hash of each run's fence and place among them."""
+        tag = _text(thread_id)
+        return self._key(f"turns:{{{tag}}}"), self._key(f"thread:{{{tag}}}")
+
+    def session_data(self, owner: str) -> str:
+        return self._key(f"data:{{{_text(owner)}}}")
+
+    def embedding_models(self) -> str:
+        """A hash of each model's version, which changes with every write."""
+        return self._key("embeddings:{embeddings}")
+
+    def embeddings(self, model: str) -> tuple[str, str]:
+        """Hashes by source: of digests, and of passages with their vectors."""
+        return self._key(f"digests:{{embeddings}}:{_text(model)}"), self._key(f"vectors:{{embeddings}}:{_text(model)}")

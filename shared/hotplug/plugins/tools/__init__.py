@@ -1,0 +1,1 @@
+"""Tools that live outside the process."""

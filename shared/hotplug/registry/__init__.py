@@ -1,0 +1,1 @@
+"""Manifests, their validation, and what a change does to a set of components."""

@@ -1,0 +1,76 @@
+"""The ways to change a registry: the same in process and through a `Client`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hotplug.data.base import Json
+from hotplug.data.revisions import Applied, Change
+from hotplug.registry.bundles import Bundle
+from hotplug.registry.manifest import Manifest
+
+
+class Commands(ABC):
+    @abstractmethod
+    async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
+        """Makes one change, whole or not at all. `bundles` is the code that its entries name."""
+
+    def _entry(self, component: str, given: Any) -> Any:
+        return given
+
+    async def apply(
+        self,
+        manifest: Manifest | Mapping[str, Any] | str | PathLike[str],
+        *,
+        prune: bool = False,
+        dry_run: bool = False,
+        abandon_data: bool = False,
+        force: bool = False,
+    ) -> Applied:
+        """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`."""
+        if not isinstance(manifest, Manifest):
+            manifest = Manifest(manifest) if isinstance(manifest, Mapping) else Manifest.load(Path(manifest))
+        return await self._send(manifest, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force)
+
+    async def register(self, component: str, entry: Any, **options: Json) -> Applied:
+        """Adds a component, such as `tool:search`. A duplicate is an error."""
+        return await self._send(self._one(component, entry, options), expect="absent")
+
+    async def replace(self, component: str, entry: Any, *, abandon_data: bool = False, **options: Json) -> Applied:
+        """Swaps a component. A missing one is an error."""
+        return await self._send(self._one(component, entry, options), expect="present", abandon_data=abandon_data)
+
+    async def remove(self, *components: str, abandon_data: bool = False, force: bool = False) -> Applied:
+        return await self.change(Change(remove=components, abandon_data=abandon_data, force=force))
+
+    async def reload(self, *components: str, abandon_data: bool = False, force: bool = False) -> Applied:
+        """Builds components again from the same entries, to pick up a rotated secret file."""
+        return await self.change(Change(reload=components, abandon_data=abandon_data, force=force))
+
+    async def rollback(
+        self, revision: int | None = None, *, abandon_data: bool = False, force: bool = False
+    ) -> Applied:
+        """Commits the entries of an earlier revision as a new one; by default those from before the last change."""
+        target = -1 if revision is None else revision
+        return await self.change(Change(rollback=target, abandon_data=abandon_data, force=force))
+
+    async def lock(self) -> Applied:
+        return await self.change(Change(locked=True))
+
+    async def unlock(self) -> Applied:
+        return await self.change(Change(locked=False))
+
+    def _one(self, component: str, entry: Any, options: Mapping[str, Json]) -> Manifest:
+        manifest = Manifest()
+        manifest.add(component, self._entry(component, entry), **options)
+        return manifest
+
+    async def _send(self, manifest: Manifest, **fields: Json) -> Applied:
+        """A manifest that could not be read whole is only validated, so that all of its problems show at once."""
+        with manifest.located():
+            change = Change(put=manifest.entries, validate_only=bool(manifest.problems), **fields)
+            applied = await self.change(change, manifest.bundles)
+        manifest.check_read()
+        return applied

@@ -1,0 +1,78 @@
+"""What a built component says of itself."""
+
+import inspect
+from collections.abc import Iterable
+
+from hotplug.data.base import Json
+from hotplug.data.errors import ComponentNotFound, suggest
+from hotplug.data.ids import SECTION_OF, kind_of, name_of
+from hotplug.data.revisions import Revision
+from hotplug.data.schemas import check_schema
+from hotplug.data.specs import Descriptor, Spec
+from hotplug.events.redaction import masked_values
+from hotplug.extensions.functions import FunctionTool
+from hotplug.extensions.protocols import EmbeddingProvider, Tool
+from hotplug.extensions.stores import Store
+from hotplug.extensions.tools import tools_of
+from hotplug.registry.validation import resolve
+
+_GRAPH = ("started", "node_started", "node_completed", "route_selected", "checkpoint_saved", "completed", "failed")
+_EVENTS = {
+    "agent": ("agent.started", "agent.completed", "agent.failed"),
+    "graph": tuple(f"graph.{what}" for what in _GRAPH),
+    "tool": ("tool.started", "tool.progress", "tool.completed", "tool.failed"),
+    "chat_provider": ("model.started", "model.delta", "model.reasoning", "model.completed", "model.failed"),
+    "listener": ("listener.failed",),
+}
+_RUN_MODES = {
+    "agent": ("invoke", "stream", "child"),
+    "graph": ("invoke", "stream", "child"),
+    "tool": ("call",),
+    "chat_provider": ("stream",),
+}
+
+
+async def describe(component: str, type: str, spec: Spec, instance: object) -> Descriptor:
+    kind, name = kind_of(component), name_of(component)
+    fields: dict[str, Json] = {
+        "display_name": spec.display_name or name.replace("_", " ").replace("-", " ").capitalize(),
+        "description": inspect.getdoc(instance) or "" if inspect.isroutine(instance) else "",
+        "dependencies": tuple(dict.fromkeys(need.component for need in spec.needs())),
+        "events": (f"view.{name}",) if kind == "transformer" else _EVENTS.get(kind, ()),
+        "run_modes": _RUN_MODES.get(kind, ()),
+    }
+    if kind == "tool":
+        fields |= masked_values(_tool_fields(name, instance))
+    elif kind == "embedding_provider" and isinstance(instance, EmbeddingProvider):
+        fields["identity"] = instance.model
+    elif kind.endswith("_store") and isinstance(instance, Store):
+        fields["identity"] = await instance.identity()
+    fields |= spec.details() | ({"description": spec.description} if spec.description else {})
+    return Descriptor(id=component, kind=kind, name=name, type=type, tags=spec.tags, **fields)
+
+
+def _tool_fields(name: str, instance: object) -> dict[str, Json]:
+    tools = tools_of(name, instance)
+    for tool in tools.values():
+        if not isinstance(tool, FunctionTool):
+            check_schema(tool.descriptor.parameters)
+    fields: dict[str, Json] = {"tools": [tool.descriptor.model_dump(mode="json") for tool in tools.values()]}
+    if isinstance(instance, Tool):
+        one = instance.descriptor
+        fields |= {"description": one.description, "input_schema": one.parameters, "output_schema": one.returns}
+    return fields
+
+
+def find(revision: Revision, component: str) -> Descriptor:
+    """The descriptor under an id, or under the id that an alias of that name points at."""
+    if found := revision.descriptors.get(resolve(revision.entries, component) or ""):
+        return Descriptor.model_validate(found)
+    raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, revision.descriptors)}")
+
+
+def listed(revision: Revision, kind: str | None = None) -> Iterable[str]:
+    """Component ids, sorted. `kind` may be a kind or its section."""
+    kind = next((each for each, section in SECTION_OF.items() if section == kind), kind)
+    if kind is not None and kind not in SECTION_OF:
+        raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, SECTION_OF)}")
+    return sorted(each for each in revision.descriptors if kind in (None, kind_of(each)))

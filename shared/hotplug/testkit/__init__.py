@@ -1,0 +1,1 @@
+"""Fakes, a recorder and contract suites, for testing agents and stores."""

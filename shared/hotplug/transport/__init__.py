@@ -1,0 +1,1 @@
+"""The fleet's wire: subjects, streams and the client."""
