@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 
-from pydantic import AfterValidator, PositiveFloat
+from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from hotplug.data.base import Form, Json, Record
 from hotplug.data.errors import DuplicateComponent, InvalidName, InvalidSchema, Problem
@@ -85,6 +85,27 @@ class ToolOptions(Spec):
         return self.model_dump(
             include={"idempotent", "approval", "timeout", "sensitive", "description"}, exclude_unset=True
         )
+
+
+class Prices(Form):
+    """US dollars for a million tokens."""
+
+    input: NonNegativeFloat = 0
+    output: NonNegativeFloat = 0
+    cached: NonNegativeFloat | None = None
+    """For input that was read from the provider's cache, where that is cheaper."""
+
+
+class ProviderOptions(Spec):
+    """What every type of chat provider accepts. One written in Python may have attributes of the same names."""
+
+    max_concurrency: PositiveInt | None = None
+    """How many calls each replica makes at once. The rest wait their turn."""
+    retries: NonNegativeInt = 2
+    """How often a call is tried again after a failure that may pass."""
+    context_window: PositiveInt | None = None
+    """In tokens. Without it, history is summarised only once the provider has refused a request as too long."""
+    prices: Prices | None = None
 
 
 class Agent(Spec):

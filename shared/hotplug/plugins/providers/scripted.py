@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from hotplug.data.base import Form, Json
 from hotplug.data.errors import ProviderError
 from hotplug.data.messages import ChatRequest, Chunk, Completion, ToolCall, Usage
-from hotplug.data.specs import VERBATIM, Spec
+from hotplug.data.specs import VERBATIM, ProviderOptions
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 RESULT = "{{result}}"
@@ -38,7 +38,7 @@ class ScriptedReply(Form):
         return _WORD.findall(self.text)
 
 
-class Scripted(Spec):
+class Scripted(ProviderOptions):
     """An agent's n-th model call in a run gets the n-th reply, streamed word by word. A word counts as a token."""
 
     replies: Annotated[tuple[ScriptedReply, ...], Field(min_length=1), VERBATIM]

@@ -1,0 +1,19 @@
+"""Whether to try a provider again, and when."""
+
+from random import uniform
+
+from hotplug.data.errors import HotplugError, ProviderUnavailable
+
+FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 8
+LONGEST_RETRY_AFTER = 120
+"""A provider that asks for more patience than this is given up on."""
+
+
+def pause_before_retry(error: HotplugError, retried: int, retries: int) -> float | None:
+    """Seconds to wait, never fewer than the provider asked for; or None to give up."""
+    if not isinstance(error, ProviderUnavailable) or retried >= retries:
+        return None
+    if (asked := error.retry_after) is not None:
+        return asked * uniform(1, 1.25) if asked <= LONGEST_RETRY_AFTER else None
+    return min(FIRST_PAUSE * 2.0 ** min(retried, 16), LONGEST_PAUSE) * uniform(0.5, 1)

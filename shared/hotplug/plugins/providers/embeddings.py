@@ -1,0 +1,56 @@
+"""Embeddings, from OpenAI or any compatible server."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import count
+from typing import Annotated
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from hotplug.data.errors import ProviderError, ProviderUnavailable
+from hotplug.data.specs import PUBLIC
+from hotplug.engine.backoff import pause_before_retry
+from hotplug.plugins.providers.http import Endpoint, parsed
+from hotplug.plugins.providers.openai import OPENAI
+
+
+class OpenAIEmbeddingsSpec(Endpoint):
+    """The embeddings API of OpenAI or any compatible server."""
+
+    base_url: Annotated[str, PUBLIC] = OPENAI
+    batch_size: PositiveInt = 32
+    """How many texts go in one request."""
+    timeout: PositiveFloat = 60
+    """Seconds for one request."""
+    retries: NonNegativeInt = 4
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        vectors = []
+        for start in range(0, len(texts), self.batch_size):
+            vectors += await self._persistently(texts[start : start + self.batch_size])
+        return vectors
+
+    async def _persistently(self, texts: Sequence[str]) -> list[list[float]]:
+        failures = count()
+        while True:
+            try:
+                return await self._request(texts)
+            except ProviderUnavailable as error:
+                if (pause := pause_before_retry(error, next(failures), self.retries)) is None:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def _request(self, texts: Sequence[str]) -> list[list[float]]:
+        body = {"model": self.model, "input": [text or " " for text in texts], "encoding_format": "float"}
+        try:
+            async with asyncio.timeout(self.timeout), self.post("embeddings", body) as response:
+                answer = parsed(await response.read())
+        except TimeoutError:
+            raise ProviderUnavailable(f"The provider gave no embeddings within {self.timeout:g} s.") from None
+        try:
+            vectors = [item["embedding"] for item in sorted(answer["data"], key=lambda item: item.get("index") or 0)]
+        except (AttributeError, KeyError, TypeError):
+            vectors = []
+        if len(vectors) != len(texts) or not all(vector and isinstance(vector, list) for vector in vectors):
+            raise ProviderError("The provider did not give one vector for each text. Check base_url and model.")
+        return vectors

@@ -1,0 +1,131 @@
+"""A model server on HTTP: its entry, its connections and its health."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cached_property
+from typing import Annotated, Self
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from pydantic import Field
+from yarl import URL
+
+from hotplug.data.base import Json, decode, encode
+from hotplug.data.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
+from hotplug.data.specs import PUBLIC
+from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.secrets import VAULT, is_secret_key
+from hotplug.plugins.providers.failures import failure
+
+CONNECT_TIMEOUT = 10
+LONGEST_ERROR = 64 * 1024
+
+
+class Endpoint(Factory):
+    """An entry that is its own instance. Built directly in Python, it is closed by `async with`."""
+
+    model: Annotated[str, Field(min_length=1), PUBLIC]
+    base_url: Annotated[str, PUBLIC]
+    api_key: str | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    options: dict[str, Json] = {}
+    """Further fields for the body of each request. A null removes one that would be sent."""
+
+    def model_post_init(self, context: object) -> None:
+        for secret in (self.api_key, *(value for name, value in self.headers.items() if is_secret_key(name))):
+            if secret and "${" not in secret:
+                VAULT.add(secret)
+                VAULT.add(secret.removeprefix("Bearer "))
+        if "${" not in self.base_url:
+            VAULT.add_url(self.base_url)
+
+    def problems(self) -> Iterator[Problem]:
+        if not self.base_url.startswith(("http://", "https://", "${")):
+            yield InvalidManifest.problem("It must start with http:// or https://.", path=("base_url",))
+
+    async def build(self, site: Site) -> object:
+        return await site.start(self.model_copy())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if session := self.__dict__.pop("_session", None):
+            await session.close()
+
+    def credentials(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        url = URL(self.base_url)
+        own = {name.lower(): value for name, value in self.headers.items()}
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"content-type": "application/json", "user-agent": "hotplug"} | self.credentials() | own,
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Read once: `trust_env` would read it in a thread for each request.
+            proxy=None if proxy_bypass(url.host or "") else getproxies().get(url.scheme),
+        )
+
+    def route(self, path: str) -> str:
+        return path
+
+    def _url(self, path: str) -> URL:
+        return (base := URL(self.base_url)).joinpath(self.route(path)).with_query(base.query)
+
+    async def check(self) -> None:
+        """Spends no tokens. A server with no list of models passes; a rejected key does not."""
+        with self.connected():
+            async with self._session.get(self._url("models"), allow_redirects=False) as response:
+                # A key may be allowed to call a model, yet not to list them: that is a 403, or a missing scope.
+                if response.status in (401, 502, 503, 504):
+                    error = await _refusal(response)
+                    if "Missing scopes" not in error.message:
+                        raise error
+
+    @asynccontextmanager
+    async def post(self, path: str, body: dict[str, Json]) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response. Redirects are not followed, as they would take the key elsewhere."""
+        data = encode({name: value for name, value in (body | self.options).items() if value is not None})
+        del body
+        with self.connected():
+            async with self._session.post(self._url(path), data=data, allow_redirects=False) as response:
+                if response.status >= 300:
+                    raise await _refusal(response)
+                yield response
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
+            raise ProviderError(f"Cannot use the provider's address ({describe(error)}). Check base_url.") from error
+        except (aiohttp.ClientError, OSError) as error:
+            place = URL(self.base_url).origin()
+            raise ProviderUnavailable(f"The connection to {place} failed ({describe(error)}).") from error
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ProviderError:
+    data = b""
+    with suppress(aiohttp.ClientError):
+        while piece := await response.content.read(LONGEST_ERROR - len(data)):
+            data += piece
+    body: Json = data.decode(errors="replace")
+    with suppress(ValueError):
+        body = decode(body)
+    return failure(response.status, body, response.headers)
+
+
+def parsed(data: bytes, *, is_error: bool = False) -> dict[str, Json]:
+    """The JSON object that a successful response or one of its events holds, unless that reports an error."""
+    try:
+        payload = decode(data)
+    except ValueError:
+        payload = data.decode(errors="replace")
+    if is_error or (isinstance(payload, dict) and (payload.get("error") or payload.get("object") == "error")):
+        raise failure(None, payload)
+    if not isinstance(payload, dict):
+        raise ProviderUnavailable(f"The provider sent no JSON object, but {VAULT.mask(str(payload))[:200]!r}.")
+    return payload
