@@ -150,6 +150,8 @@ class ChatRequest:
     output_schema: dict[str, Json] | None = None
     index: int = 0
     """How many model calls the agent has finished in this run."""
+    purpose: Literal["summary"] | None = None
+    """Set on a call that the engine makes for itself. No event holds its answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,11 +159,14 @@ class Reasoning:
     text: str
 
 
+Finish: TypeAlias = Literal["stop", "length", "content_filter"]
+
+
 @dataclass(frozen=True, slots=True)
 class Completion:
     """How an answer ended."""
 
-    finish: Literal["stop", "length", "content_filter"] = "stop"
+    finish: Finish = "stop"
     usage: Usage = NO_USAGE
     model: str | None = None
     opaque: Json = None

@@ -20,6 +20,8 @@ VERBATIM = "verbatim"
 PUBLIC = "public"
 """Annotates a field whose references resolve to something that is no secret, such as a model's name."""
 
+RETRIES = 2
+
 
 class Need(NamedTuple):
     """A dependency, and the path to the place in the entry that names it."""
@@ -101,7 +103,7 @@ class ProviderOptions(Spec):
 
     max_concurrency: PositiveInt | None = None
     """How many calls each replica makes at once. The rest wait their turn."""
-    retries: NonNegativeInt = 2
+    retries: NonNegativeInt = RETRIES
     """How often a call is tried again after a failure that may pass."""
     context_window: PositiveInt | None = None
     """In tokens. Without it, history is summarised only once the provider has refused a request as too long."""

@@ -1,37 +1,76 @@
 """The agent loop: call the model, run the tools that it asks for, and go on until it answers."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import count
 
-from hotplug.data.base import Json
+from hotplug.data.base import Json, decode
 from hotplug.data.errors import LimitExceeded
-from hotplug.data.messages import ChatRequest, Message, input_messages
+from hotplug.data.ids import name_of
+from hotplug.data.messages import Message, input_messages
 from hotplug.data.specs import Agent
+from hotplug.engine.budget import budgeted
 from hotplug.engine.context import RunContext
+from hotplug.engine.conversation import Conversation
 from hotplug.engine.history import earlier_turns, whole
-from hotplug.engine.model import call_model
+from hotplug.engine.middleware import through
+from hotplug.engine.output import Output
 from hotplug.engine.parallel import parallel
+from hotplug.engine.repeats import Repeats
 from hotplug.engine.scope import Scope
 from hotplug.engine.toolbox import Toolbox
+from hotplug.engine.window import Window
 from hotplug.extensions import functions
+from hotplug.extensions.protocols import Call, Middleware
 
 
 async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
-    scope.policy = scope.tree.policy.replaced(agent.limits).tightened(scope.tree.config)
+    config = scope.tree.config
+    policy = scope.tree.policy.replaced(agent.limits).tightened(config)
+    asked_for = config.tools if config and not scope.depth else ()
+    middleware = [scope.lookup(f"middleware:{name}") for name in agent.middleware]
+    passes = count()
+
+    async def proceed(call: Call) -> Json:
+        again = next(passes)  # Middleware may try again, and each pass needs steps of its own.
+        inner = replace(scope, key=f"{scope.key}/again.{again}") if again else scope
+        return await _loop(inner, agent, call.input, call.tools, middleware)
+
+    with budgeted(scope, policy.max_tokens):
+        scope.policy = policy
+        if not middleware:
+            return await _loop(scope, agent, input, asked_for, ())
+        call = Call("agent", name_of(scope.component or ""), input, RunContext(scope), asked_for)
+        return decode(policy.checked(await through(middleware, call, proceed), "The agent's output"))
+
+
+async def _loop(
+    scope: Scope, agent: Agent, input: Json, run_time_tools: Sequence[str], middleware: Sequence[Middleware]
+) -> Json:
     turn = whole(input_messages(input))
     for index, message in enumerate(turn):
         scope.remember(f"input.{index}", message)
-    toolbox = Toolbox.of(scope, agent)
-    messages = [*await _instructions(scope, agent, turn), *await earlier_turns(scope), *turn]
-    provider = scope.tree.extensions.resolve(f"chat_provider:{agent.model}")
+    toolbox = await Toolbox.of(scope, agent).extended(scope, run_time_tools)
+    window = Window(await _instructions(scope, agent, turn), *await earlier_turns(scope), turn)
+    conversation = Conversation(scope, agent, window, toolbox.descriptors, middleware)
+    output, repeats = Output(agent.output_schema), Repeats(getattr(scope.policy, "max_repeats", 3))
 
     for index in range(scope.policy.max_model_calls):
-        request = ChatRequest(tuple(messages), toolbox.descriptors, agent.output_schema, index)
-        answer = (await call_model(scope.enter(f"model.{index}", provider), request)).message
+        answer = await conversation.next_answer(index)
+        if not answer.tool_calls and (objection := output.objection(answer)):
+            window.own += [answer, objection]
+            continue
         scope.remember(f"model.{index}", answer)
         if not answer.tool_calls:
-            return answer.text
-        calls = [partial(toolbox.answer, scope, f"call.{index}.{n}", call) for n, call in enumerate(answer.tool_calls)]
-        messages += [answer, *await parallel(calls, scope.policy.max_parallel_tools)]
+            return output.value
+        calls = [
+            partial(toolbox.answer, scope, f"call.{index}.{n}", call, middleware)
+            for n, call in enumerate(answer.tool_calls)
+        ]
+        results = await parallel(calls, scope.policy.max_parallel_tools)
+        repeats.check(answer.tool_calls, results)
+        window.own += [answer, *results]
 
     raise LimitExceeded(
         f"{scope.component} made max_model_calls ({scope.policy.max_model_calls}) model calls without an answer. "

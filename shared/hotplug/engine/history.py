@@ -1,34 +1,64 @@
 """A thread's history, in a shape that every provider accepts."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
-from hotplug.data.messages import Message
+from hotplug.data.base import Record
+from hotplug.data.messages import Message, Turn
 from hotplug.engine.scope import Scope
 
 PENDING = "Pending: this call waits for a person's answer, and has not finished."
 UNFINISHED = "Error: the run ended before this call did. It may or may not have taken effect."
+SUMMARY_KEY = "hotplug.summary"
+"""In the thread's session data."""
+
+
+class Summary(Record):
+    """What the model is shown in place of a thread's first turns."""
+
+    text: str = ""
+    turns: int = 0
+    """How many it covers."""
+    paused: tuple[int, ...] = ()
+    """The places of those that were paused. Each is shown again once it has gone on."""
+
+
+NO_SUMMARY = Summary()
 
 
 def whole(messages: Sequence[Message], *, paused: bool = False) -> list[Message]:
     """Each tool call is followed by exactly one result: its own, or one that says why there is none."""
-    results = {message.tool_call_id: message for message in messages if message.role == "tool"}
-    ordered = []
-    for message in messages:
-        if message.role != "tool":
-            ordered.append(message)
-        for call in message.tool_calls:
-            ordered.append(
-                results.get(call.id)
-                or Message(
-                    role="tool", tool_call_id=call.id, content=PENDING if paused else UNFINISHED, is_error=not paused
-                )
-            )
-    return ordered
+    results: dict[str | None, Message] = {}
+    backwards = []
+    for message in reversed(messages):  # Where ids are reused, a call's result is the first after it.
+        if message.role == "tool":
+            results[message.tool_call_id] = message
+            continue
+        backwards += [results.pop(call.id, _missing(call.id, paused)) for call in reversed(message.tool_calls)]
+        backwards.append(message)
+    return backwards[::-1]
 
 
-async def earlier_turns(scope: Scope) -> list[Message]:
-    """The thread's messages, without this run's own. A child run sees none."""
-    if scope.depth or scope.run.thread_id is None:
-        return []
-    turns = await scope.tree.stores.session.turns(scope.run.thread_id)
-    return [message for turn in turns if turn.run_id != scope.run.run_id for message in turn.messages]
+def _missing(call_id: str, paused: bool) -> Message:
+    return Message(role="tool", tool_call_id=call_id, content=PENDING if paused else UNFINISHED, is_error=not paused)
+
+
+def is_paused(turn: Turn) -> bool:
+    return any(message.role == "tool" and message.content == PENDING for message in turn.messages)
+
+
+async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
+    """The thread's summary, and by their places the turns between it and this run's own. A child run sees none."""
+    stores, thread = scope.tree.stores, scope.run.thread_id
+    if scope.depth or thread is None or not await stores.session.turns(thread, 0, 1):
+        return NO_SUMMARY, {}
+    stored = await stores.session_data.get(scope.tree.record.owner, SUMMARY_KEY)
+    summary = Summary.model_validate_json(stored) if stored else NO_SUMMARY
+    found = [
+        (place, turn)
+        for place in summary.paused
+        for turn in await stores.session.turns(thread, place, 1)
+        if not is_paused(turn)
+    ]
+    found += enumerate(await stores.session.turns(thread, summary.turns), summary.turns)
+    return summary, dict(takewhile(lambda placed: placed[1].run_id != scope.run.run_id, found))

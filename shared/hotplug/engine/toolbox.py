@@ -1,19 +1,23 @@
 """What an agent offers its model: tools, and other agents as tools."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 from hotplug.data.base import Json
-from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments
+from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded
 from hotplug.data.messages import Message, ToolCall, ToolDescriptor
 from hotplug.data.specs import Agent
 from hotplug.engine.children import run_child
+from hotplug.engine.resolvers import resolve_tool, temporary_id
 from hotplug.engine.scope import Scope
-from hotplug.engine.tools import call_tool, refuse_call, report, result_message, tools_at
+from hotplug.engine.tools import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
 from hotplug.events.pipeline import wants_debug
-from hotplug.extensions.protocols import Tool
+from hotplug.extensions.protocols import Middleware, Tool
 
+MOST_RUN_TIME_TOOLS = 128
+LONGEST_NAME = 128
 _AGENT_PARAMETERS = {
     "type": "object",
     "properties": {"input": {"type": "string", "description": "The task, with all that the agent needs to know."}},
@@ -25,12 +29,12 @@ _AGENT_PARAMETERS = {
 class Offer:
     component: str
     descriptor: ToolDescriptor
-    call: Callable[[Scope, ToolCall], Awaitable[Json]]
+    call: Callable[[Scope, ToolCall, Sequence[Middleware]], Awaitable[Json]]
 
     @classmethod
     def of_tool(cls, component: str, name: str, tool: Tool) -> "Offer":
         descriptor = tool.descriptor.model_copy(update={"name": name})
-        return cls(component, descriptor, lambda scope, call: call_tool(scope, tool, call))
+        return cls(component, descriptor, lambda scope, call, middleware: call_tool(scope, tool, call, middleware))
 
 
 class Toolbox:
@@ -65,12 +69,28 @@ class Toolbox:
             offers.append(Offer(resolve(f"agent:{name}"), descriptor, partial(_call_agent, descriptor)))
         return cls(offers)
 
-    async def answer(self, scope: Scope, name: str, call: ToolCall) -> Message:
+    async def extended(self, scope: Scope, names: Sequence[str]) -> "Toolbox":
+        """With the run-time tools that a resolver accepts. None takes the place of one that the agent has."""
+        if not names:
+            return self
+        if isinstance(names, str) or len(names) > MOST_RUN_TIME_TOOLS or max(map(len, names)) > LONGEST_NAME:
+            raise LimitExceeded(
+                f"Run-time tools are a list of up to {MOST_RUN_TIME_TOOLS} names, "
+                f"each of up to {LONGEST_NAME} characters."
+            )
+        added = [
+            Offer.of_tool(temporary_id(scope, name), name, tool)
+            for name in dict.fromkeys(names)
+            if name not in self.offers and (tool := await resolve_tool(scope, name)) is not None
+        ]
+        return Toolbox([*self.offers.values(), *added])
+
+    async def answer(self, scope: Scope, name: str, call: ToolCall, middleware: Sequence[Middleware]) -> Message:
         """Makes a call in a scope of that name, and returns what the model is told. An error is such an answer too."""
         offer = self.offers.get(call.name)
         inner = scope.enter(name, offer.component if offer else None)
         try:
-            result = await (offer.call(inner, call) if offer else refuse_call(inner, call, self.offers))
+            result = await (offer.call(inner, call, middleware) if offer else refuse_call(inner, call, self.offers))
         except HotplugError as error:
             result = error
         message = await result_message(inner, call, result)
@@ -78,12 +98,17 @@ class Toolbox:
         return message
 
 
-async def _call_agent(descriptor: ToolDescriptor, scope: Scope, call: ToolCall) -> Json:
-    async def work() -> Json:
+async def _call_agent(
+    descriptor: ToolDescriptor, scope: Scope, call: ToolCall, middleware: Sequence[Middleware]
+) -> Json:
+    passes = count()
+
+    async def run(call: ToolCall) -> Json:
         if not isinstance(call.arguments, dict) or "input" not in call.arguments:
             raise InvalidArguments('Invalid arguments. They must be {"input": "the task"}.')
         if scope.first_time("started"):
-            scope.emit("tool.started", {"call_id": call.id, "name": call.name, "arguments": call.arguments})
-        return await run_child(scope.enter("run"), call.arguments["input"])
+            announce(scope, call, descriptor)
+        return await run_child(scope.enter(f"run.{n}" if (n := next(passes)) else "run"), call.arguments["input"])
 
+    work = partial(wrapped, scope, call, descriptor, middleware, run)
     return await scope.step(work, partial(report, scope, call, descriptor))

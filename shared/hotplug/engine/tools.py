@@ -2,7 +2,10 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from hashlib import blake2b
 from time import perf_counter
 
 from pydantic_core import PydanticSerializationError
@@ -13,9 +16,11 @@ from hotplug.data.ids import name_of
 from hotplug.data.messages import Message, ToolCall, ToolDescriptor
 from hotplug.data.runs import Approval, Execution
 from hotplug.engine.context import RunContext
+from hotplug.engine.middleware import through
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
-from hotplug.extensions.protocols import Tool
+from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import check_arguments, tools_of
 
 APPROVAL = {
@@ -30,24 +35,26 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
     return scope.tree.extensions.derived((tools_of, component), lambda: tools_of(name_of(component), instance))
 
 
-async def call_tool(scope: Scope, tool: Tool, call: ToolCall) -> Json:
+async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = ()) -> Json:
     """The tool's output as JSON. `scope` is the call's own."""
-    descriptor = tool.descriptor
-    shown_arguments = concealed("arguments", call.arguments, descriptor.sensitive)
+    descriptor, intended = tool.descriptor, False
 
-    def announce() -> None:
-        scope.emit("tool.started", {"call_id": call.id, "name": call.name, "arguments": shown_arguments})
+    async def run(call: ToolCall) -> Json:
+        nonlocal intended
+        check_arguments(tool, call.arguments)
+        if descriptor.approval:
+            _approve(scope, call, shown_arguments(call, descriptor.sensitive))
+        if intended:  # Middleware tries again, knowing how the last try went.
+            await scope.confirm_ownership()
+        else:
+            await scope.intend(idempotent=descriptor.idempotent, announce=partial(announce, scope, call, descriptor))
+            intended = True
+        return await _run(scope, tool, call)
 
     async def work() -> Json:
-        started, clock = scope.tree.journal.now(), perf_counter()
-        failure = None
+        started, clock, failure = scope.tree.journal.now(), perf_counter(), None
         try:
-            check_arguments(tool, call.arguments)
-            if descriptor.approval:
-                _approve(scope, call, shown_arguments)
-            await scope.intend(idempotent=descriptor.idempotent, announce=announce)
-            clock = perf_counter()
-            return await _run(scope, tool, call)
+            return await wrapped(scope, call, descriptor, middleware, run)
         except HotplugError as error:
             failure = as_failure(error).info
             raise
@@ -62,7 +69,39 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall) -> Json:
                 error=failure,
             )
 
-    return await scope.step(work, lambda output, error: report(scope, call, descriptor, output, error))
+    return await scope.step(work, partial(report, scope, call, descriptor))
+
+
+async def wrapped(
+    scope: Scope,
+    call: ToolCall,
+    descriptor: ToolDescriptor,
+    middleware: Sequence[Middleware],
+    run: Callable[[ToolCall], Awaitable[Json]],
+) -> Json:
+    """Runs a call through middleware, which gets only arguments that are an object."""
+    if not middleware or not isinstance(call.arguments, dict):
+        return await run(call)
+    reached = False
+
+    async def proceed(changed: Call) -> Json:
+        nonlocal reached
+        reached = True
+        return await run(call.model_copy(update={"arguments": changed.input}))
+
+    try:
+        outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id))
+        output = await through(middleware, outermost, proceed)
+    except Exception as error:
+        raise as_failure(error, ToolError) from error.__cause__ if isinstance(error, HotplugError) else error
+    if not reached:
+        announce(scope, call, descriptor)
+    return _as_json(scope, call, output)
+
+
+def announce(scope: Scope, call: ToolCall, descriptor: ToolDescriptor) -> None:
+    arguments = shown_arguments(call, descriptor.sensitive)
+    scope.emit("tool.started", {"call_id": call.id, "name": call.name, "arguments": arguments})
 
 
 async def refuse_call(scope: Scope, call: ToolCall, offered: Mapping[str, object]) -> Json:
@@ -77,7 +116,7 @@ async def refuse_call(scope: Scope, call: ToolCall, offered: Mapping[str, object
 def report(scope: Scope, call: ToolCall, descriptor: ToolDescriptor, output: Json, error: ErrorInfo | None) -> None:
     named = {"call_id": call.id, "name": call.name}
     if error:
-        scope.emit("tool.failed", named | {"error": error.brief()}, "error")
+        scope.emit("tool.failed", named | {"error": shown_error(error, descriptor.sensitive)}, "error")
     else:
         scope.emit("tool.completed", named | {"output": concealed("output", output, descriptor.sensitive)})
 
@@ -109,11 +148,14 @@ async def _run(scope: Scope, tool: Tool, call: ToolCall) -> Json:
                 f"{call.name} did not finish within {seconds:g} s. It may still have taken effect."
             ) from None
         raise as_failure(error, ToolError) from error.__cause__ if isinstance(error, HotplugError) else error
+    return _as_json(scope, call, output)
+
+
+def _as_json(scope: Scope, call: ToolCall, output: object) -> Json:
     try:
-        output = decode(scope.policy.checked(output, f"The result of {call.name}"))
+        return decode(scope.policy.checked(output, f"The result of {call.name}"))
     except PydanticSerializationError as error:
         raise ToolError(f"{call.name} ran, but its result is not JSON: {error}") from None
-    return output
 
 
 async def result_message(scope: Scope, call: ToolCall, result: Json | HotplugError) -> Message:
@@ -121,7 +163,7 @@ async def result_message(scope: Scope, call: ToolCall, result: Json | HotplugErr
     failed = isinstance(result, HotplugError)
     text = f"Error ({result.code}): {result.message}" if failed else as_text(result)
     if len(data := text.encode()) > (most := scope.policy.max_tool_result_bytes):
-        name = f"result-{scope.run.span_id}.txt"
+        name = f"result-{blake2b(data, digest_size=8).hexdigest()}.txt"
         await scope.enter("artifact").step(
             lambda: RunContext(scope).artifacts.put(name, data[: scope.policy.max_value_bytes])
         )

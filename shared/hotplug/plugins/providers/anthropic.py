@@ -13,6 +13,7 @@ from hotplug.data.messages import (
     ChatRequest,
     Chunk,
     Completion,
+    Finish,
     ImagePart,
     Message,
     Reasoning,
@@ -26,7 +27,7 @@ from hotplug.plugins.providers.chat import ChatEndpoint, Reader
 
 VERSION = "2026-10-21"
 
-_CUT: dict[str | None, Literal["length", "content_filter"]] = {
+_CUT: dict[str | None, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "length",

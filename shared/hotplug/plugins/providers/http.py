@@ -1,6 +1,6 @@
 """A model server on HTTP: its entry, its connections and its health."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
 from typing import Annotated, Self
@@ -21,6 +21,15 @@ CONNECT_TIMEOUT = 10
 LONGEST_ERROR = 64 * 1024
 
 
+def guard(fields: Mapping[str, Json]) -> None:
+    """Keeps the secrets that were written out in Python out of sight, as those behind references are."""
+    for name, value in fields.items():
+        if isinstance(value, str) and "${" not in value:
+            VAULT.add_url(value)
+            if is_secret_key(name):
+                VAULT.add(value.removeprefix("Bearer "))
+
+
 class Endpoint(Factory):
     """An entry that is its own instance. Built directly in Python, it is closed by `async with`."""
 
@@ -32,12 +41,7 @@ class Endpoint(Factory):
     """Further fields for the body of each request. A null removes one that would be sent."""
 
     def model_post_init(self, context: object) -> None:
-        for secret in (self.api_key, *(value for name, value in self.headers.items() if is_secret_key(name))):
-            if secret and "${" not in secret:
-                VAULT.add(secret)
-                VAULT.add(secret.removeprefix("Bearer "))
-        if "${" not in self.base_url:
-            VAULT.add_url(self.base_url)
+        guard(self.headers | {"api_key": self.api_key, "base_url": self.base_url})
 
     def problems(self) -> Iterator[Problem]:
         if not self.base_url.startswith(("http://", "https://", "${")):

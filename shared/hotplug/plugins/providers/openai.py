@@ -3,13 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import NonNegativeFloat, PositiveInt
 
 from hotplug.data.base import Json, as_text
 from hotplug.data.errors import ProviderUnavailable
-from hotplug.data.messages import ChatRequest, Chunk, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
+from hotplug.data.messages import (
+    ChatRequest,
+    Chunk,
+    Completion,
+    Finish,
+    Message,
+    Reasoning,
+    ToolCall,
+    ToolDescriptor,
+    Usage,
+)
 from hotplug.data.specs import PUBLIC
 from hotplug.plugins.providers.calls import received_call, sendable, wire_name
 from hotplug.plugins.providers.chat import ChatEndpoint, Reader
@@ -18,7 +28,7 @@ from hotplug.plugins.providers.fragments import Fragments
 OPENAI = "https://api.openai.com/v1"
 
 _VALID_ID = re.compile(r".{1,40}")
-_CUT: dict[str | None, Literal["length", "content_filter"]] = {
+_CUT: dict[str | None, Finish] = {
     "length": "length",
     "model_length": "length",
     "max_tokens": "length",

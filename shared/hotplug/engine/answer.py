@@ -1,0 +1,119 @@
+"""One try of a model call: its events, and its answer as that arrives."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import cast
+
+from hotplug.data.base import Json
+from hotplug.data.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
+from hotplug.data.messages import ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
+from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.sensitive import shown_arguments
+from hotplug.events.redaction import Holdback
+from hotplug.extensions.protocols import ChatProvider
+
+BREATH = 128
+"""How many chunks a provider that never waits may yield before other runs get a turn."""
+
+
+class Answer:
+    """It starts with `model.started`, and `close` ends it."""
+
+    def __init__(self, scope: Scope, request: ChatRequest) -> None:
+        self.call_id = f"m{scope.run.span_id}-{scope.tree.journal.lease.attempt}"
+        self.completion = Completion()
+        self._scope = scope
+        self._request = request
+        self._text: list[str] = []
+        self._calls: list[ToolCall] = []
+        self._holdbacks = {"model.reasoning": Holdback(), "model.delta": Holdback()}
+        self._named = {"call_id": self.call_id} | ({"purpose": request.purpose} if request.purpose else {})
+        scope.emit("model.started", self._named)
+
+    async def read(self, provider: ChatProvider) -> Reply:
+        silence = self._scope.policy.provider_silence
+        clock, count, size = asyncio.get_running_loop().time, 0, 0
+        renewed = clock()
+        try:
+            stream = cast("AsyncGenerator[Chunk, None]", provider.stream(self._request))
+            async with asyncio.timeout(silence) as quiet, aclosing(stream):
+                async for chunk in stream:
+                    size += self.add(chunk)
+                    if (now := clock()) > renewed + silence / 100:  # Moving a timer costs more than a delta does.
+                        quiet.reschedule((renewed := now) + silence)
+                    if not (count := count + 1) % BREATH:
+                        self._scope.policy.check_size(size, "The model's answer")
+                        await self._scope.tree.journal.writer.breathe()
+        except TimeoutError as error:
+            raise ProviderUnavailable(f"{self._scope.component} sent nothing for {silence:g} s.") from error
+        except Exception as error:
+            failure = as_failure(error, ProviderError)
+            if isinstance(failure, ProviderUnavailable):
+                failure.retry_after = getattr(error, "retry_after", None)
+            raise failure from error.__cause__ if failure is error else error
+        return self.reply()
+
+    def add(self, chunk: Chunk) -> int:
+        if isinstance(chunk, str):
+            if chunk:
+                self._text.append(chunk)
+            return self._emit("model.delta", chunk)
+        if isinstance(chunk, Reasoning):
+            return self._emit("model.reasoning", chunk.text)
+        if isinstance(chunk, ToolCall):
+            self._calls.append(chunk)
+        else:
+            self.completion = chunk
+        return 0
+
+    def _emit(self, kind: str, text: str) -> int:
+        if not self._request.purpose and (safe := self._holdbacks[kind].feed(text)):
+            self._scope.emit(kind, {"call_id": self.call_id, "text": safe})
+        return len(text)
+
+    def reply(self) -> Reply:
+        """The whole answer, once every chunk is in."""
+        for kind, holdback in self._holdbacks.items():
+            if holdback.held:
+                self._scope.emit(kind, {"call_id": self.call_id, "text": holdback.held})
+        completion = self.completion
+        if completion.finish != "stop":
+            cause = "its token limit. Raise max_tokens" if completion.finish == "length" else "its content filter"
+            raise IncompleteAnswer(f"The model's answer was cut short by {cause}.")
+        message = Message(role="assistant", content="".join(self._text), tool_calls=self._identified())
+        return Reply(message=message, usage=completion.usage, model=completion.model)
+
+    def _identified(self) -> tuple[ToolCall, ...]:
+        """The calls, each with an id that no other call in the conversation has."""
+        messages = self._request.messages if self._calls else ()
+        taken = {"", *(call.id for message in messages for call in message.tool_calls)}
+        calls = []
+        for index, call in enumerate(self._calls):
+            if call.id in taken:
+                call = call.model_copy(update={"id": f"call_{self._scope.run.span_id}{index}"})
+            taken.add(call.id)
+            calls.append(call)
+        return tuple(calls)
+
+    def close(self, reply: Reply | None, error: ErrorInfo | None = None, **details: Json) -> None:
+        if reply:
+            self._scope.emit("model.completed", self._named | self._shown(reply))
+            return
+        if self._scope.tree.ending and self._text and not self._request.purpose:
+            self._scope.remember("partial", Message(role="assistant", content="".join(self._text), incomplete=True))
+        self._scope.emit("model.failed", self._named | {"error": error and error.brief()} | details, "error")
+
+    def _shown(self, reply: Reply) -> dict[str, Json]:
+        """A summary may quote any tool's result, and raw payloads hold arguments, so both can be left out."""
+        made, own = reply.message.tool_calls, bool(self._request.purpose)
+        sensitive = {tool.name: tool.sensitive for tool in self._request.tools} if made else {}
+        calls = [
+            {"id": call.id, "name": call.name, "arguments": shown_arguments(call, sensitive.get(call.name, ()))}
+            for call in made
+        ]
+        text = "" if own else reply.message.text
+        shown = {"text": text, "tool_calls": calls, "model": reply.model, "usage": reply.usage.model_dump()}
+        if self.completion.raw is None or own or any(sensitive.get(call.name) for call in made):
+            return shown
+        return shown | {"raw": self.completion.raw}

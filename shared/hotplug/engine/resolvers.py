@@ -1,0 +1,40 @@
+"""Run-time tools: named for one run by middleware or an invoke, and offered only if a resolver accepts the name."""
+
+from hotplug.data.errors import TypeMismatch
+from hotplug.engine.context import RunContext
+from hotplug.engine.scope import Scope
+from hotplug.events.pipeline import wants_debug
+from hotplug.extensions import functions
+from hotplug.extensions.protocols import Tool
+
+
+def temporary_id(scope: Scope, name: str) -> str:
+    """No registered component can have it."""
+    return f"tool:{name}@{scope.run.run_id}"
+
+
+async def resolve_tool(scope: Scope, name: str) -> Tool | None:
+    """The tool from the first resolver, in order of name, that accepts `name`."""
+    extensions, component = scope.tree.extensions, temporary_id(scope, name)
+    if debug := wants_debug(extensions):
+        scope.emit("registry.resolve_started", {"name": name}, "debug", component)
+    tool, accepted_by = None, None
+    for candidate in sorted(extensions.resolvers.names()):
+        if (found := await functions.call(extensions.resolvers.get(candidate), name, RunContext(scope))) is not None:
+            tool, accepted_by = _as_tool(found, name, candidate), f"resolver:{candidate}"
+            break
+    if debug:
+        scope.emit("registry.resolve_completed", {"name": name, "resolver": accepted_by}, "debug", component)
+    if tool is None and scope.first_time(f"declined.{name}"):
+        scope.emit("registry.resolve_declined", {"name": name}, "warning", component)
+    return tool
+
+
+def _as_tool(found: object, name: str, resolver: str) -> Tool:
+    if isinstance(found, Tool):
+        return found
+    if callable(found):
+        return functions.FunctionTool(found, name)
+    raise TypeMismatch(
+        f"resolver:{resolver} gave a {type(found).__name__} for {name!r}. Return a function, a Tool or None."
+    )

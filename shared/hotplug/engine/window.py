@@ -1,0 +1,98 @@
+"""What a model is shown of a conversation: a summary of the oldest part, and the rest in full."""
+
+from collections.abc import Sequence
+
+from hotplug.data.base import Record
+from hotplug.data.messages import Message, Turn
+from hotplug.engine.history import Summary, is_paused
+from hotplug.engine.summaries import Summariser, size_of
+
+MOST_PAUSED = 20
+"""How many paused turns under a summary are watched for their going on."""
+
+
+class Compaction(Record):
+    """Says all that is summarised, whatever was before, so that a replay can apply it to any window."""
+
+    thread: Summary
+    own: int
+    """How many of this turn's messages are summarised as well."""
+    text: str
+
+
+class Window:
+    def __init__(self, prompt: list[Message], summary: Summary, turns: dict[int, Turn], input: list[Message]) -> None:
+        self.own = list(input)
+        """This turn's messages. The agent adds to them."""
+        self.state = Compaction(thread=summary, own=0, text=summary.text)
+        self._prompt = prompt
+        self._turns = turns
+        self._input = input
+
+    def messages(self) -> tuple[Message, ...]:
+        text, start = self.state.text, self.state.own
+        summary = [Message(role="user", content=f"A summary of the conversation so far:\n{text}")] if text else []
+        earlier = (message for turn in self._turns.values() for message in turn.messages)
+        return (*self._prompt, *summary, *earlier, *self._pinned(start), *self.own[start:])
+
+    def _pinned(self, end: int) -> list[Message]:
+        """Among the first messages, those that are always shown: the caller's instructions, and the task."""
+        if not end:
+            return []
+        task = next((message for message in reversed(self._input) if message.role == "user"), None)
+        return [message for message in self._input[:end] if message.role == "system" or message is task]
+
+    async def compacted(self, summariser: Summariser, keep: int, *, refused: bool) -> Compaction | None:
+        """Summarises all but the newest `keep` bytes or so. None if there is nothing more to summarise.
+
+        The newest round goes only when the provider has `refused` the request, and nothing else is left.
+        """
+        rounds = _rounds(self.own[self.state.own :])
+        groups = [*(turn.messages for turn in self._turns.values()), *rounds]
+        older = max(0, len(groups) - 1)
+        for end in (min(older, len(groups) - _newest(groups, keep)), older, len(groups) if refused else 0):
+            places, folded = list(self._turns)[:end], rounds[: max(0, end - len(self._turns))]
+            own = self.state.own + sum(map(len, folded))
+            if places or own - len(self._pinned(own)) > self.state.own - len(self._pinned(self.state.own)):
+                thread = await self._extended(summariser, places)
+                text = await summariser.fold(self.state.text if self.state.own else thread.text, folded)
+                return Compaction(thread=thread, own=own, text=text)
+        return None
+
+    async def _extended(self, summariser: Summariser, places: list[int]) -> Summary:
+        summary = self.state.thread
+        if not places:
+            return summary
+        paused = [place for place in summary.paused if place not in places]
+        paused += [place for place in places if is_paused(self._turns[place])]
+        text = await summariser.fold(summary.text, (self._turns[place].messages for place in places))
+        return Summary(text=text, turns=max(summary.turns, places[-1] + 1), paused=tuple(paused[-MOST_PAUSED:]))
+
+    def apply(self, compaction: Compaction) -> None:
+        covered, summary = compaction.thread, self.state.thread
+        if covered.turns < summary.turns:  # A replay, and the stored summary is already the later one.
+            return
+        self.state = compaction
+        self._turns = {
+            place: turn
+            for place, turn in self._turns.items()
+            if place >= covered.turns or (place in covered.paused and not is_paused(turn))
+        }
+
+
+def _rounds(messages: Sequence[Message]) -> list[list[Message]]:
+    """Each message with the results of its calls, from which it is never parted."""
+    rounds: list[list[Message]] = []
+    for message in messages:
+        if message.role != "tool":
+            rounds.append([])
+        rounds[-1].append(message)
+    return rounds
+
+
+def _newest(groups: Sequence[Sequence[Message]], room: int) -> int:
+    """How many of the last groups fit."""
+    for fitting, group in enumerate(reversed(groups)):
+        if (room := room - size_of(group)) < 0:
+            return fitting
+    return len(groups)

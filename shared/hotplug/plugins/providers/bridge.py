@@ -1,0 +1,133 @@
+"""Translates between Hotplug's messages and pydantic-ai's. It is imported only when an entry needs it."""
+
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+from pydantic import TypeAdapter
+from pydantic_ai import exceptions as faults
+from pydantic_ai import messages as ai
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from hotplug.data.base import Json, as_text
+from hotplug.data.errors import ContextOverflow, ProviderError, ProviderUnavailable
+from hotplug.data.messages import ChatRequest, Chunk, Completion, Finish, ImagePart, Message, Reasoning, Usage
+from hotplug.plugins.providers.calls import received_call, sendable, wire_name
+from hotplug.plugins.providers.failures import failure
+
+_RESPONSE = TypeAdapter(ai.ModelResponse)
+_CUT: dict[str | None, Finish] = {"length": "length", "content_filter": "content_filter"}
+
+
+class Bridge:
+    def __init__(self, model: str, arguments: dict[str, Json], settings: dict[str, Json], *, raw: bool) -> None:
+        def provider(name: str) -> Provider[Any]:
+            made = infer_provider_class(name)(**arguments) if arguments else infer_provider(name)
+            if hasattr(made.client, "max_retries"):
+                made.client.max_retries = 0  # The router retries, and shows each try.
+            return made
+
+        self.model = infer_model(model, provider)
+        self._settings = cast("ModelSettings", settings)
+        self._raw = raw
+
+    async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        tools = [
+            ToolDefinition(name=wire_name(t.name), description=t.description, parameters_json_schema=t.parameters)
+            for t in request.tools
+        ]
+        try:
+            async with model_request_stream(
+                self.model,
+                list(_history(request)),
+                model_settings=self._settings,
+                model_request_parameters=ModelRequestParameters(function_tools=tools),
+            ) as streamed:
+                async for event in streamed:
+                    yield _chunk(event)
+                response = streamed.get()
+        except faults.ModelAPIError as error:
+            raise _translated(error) from error
+        if response.finish_reason not in _CUT and (response.state != "complete" or response.finish_reason == "error"):
+            raise ProviderUnavailable("The provider's stream ended before its answer did.")
+        for call in response.tool_calls:
+            yield received_call(request, call.tool_call_id, call.tool_name, as_text(call.args))
+        yield self._completion(response)
+
+    def _completion(self, response: ai.ModelResponse) -> Completion:
+        used, whole = response.usage, _RESPONSE.dump_python(response, mode="json")
+        usage = Usage(
+            input_tokens=used.input_tokens, output_tokens=used.output_tokens, cached_tokens=used.cache_read_tokens
+        )
+        marked = any(
+            part["part_kind"] == "thinking" or part.get("id") or part.get("provider_details") for part in whole["parts"]
+        )
+        finish = _CUT.get(response.finish_reason, "stop")
+        return Completion(finish, usage, response.model_name, whole if marked else None, whole if self._raw else None)
+
+
+def _chunk(event: ai.ModelResponseStreamEvent) -> Chunk:
+    match event:
+        case ai.PartStartEvent(part=ai.TextPart(content=text)):
+            return text
+        case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
+            return text
+        case ai.PartStartEvent(part=ai.ThinkingPart(content=text)):
+            return Reasoning(text)
+        case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought)):
+            return Reasoning(thought or "")
+    return ""
+
+
+def _translated(error: faults.ModelAPIError) -> ProviderError:
+    if isinstance(error, faults.ModelContextWindowExceededError):
+        return ContextOverflow(error.message)
+    if isinstance(error, faults.ModelHTTPError):
+        return failure(error.status_code, error.body or error.message, error.headers)
+    return failure(None, error.body or error.message)
+
+
+def _history(request: ChatRequest) -> Iterator[ai.ModelMessage]:
+    parts: list[ai.ModelRequestPart] = []
+    names: dict[str | None, str] = {}
+    for message in sendable(request):
+        if message.role == "assistant":
+            if parts:
+                yield ai.ModelRequest(parts)
+            parts, names = [], {call.id: call.name for call in message.tool_calls}
+            yield _response(message)
+        elif message.role == "tool":
+            name, call_id = names[message.tool_call_id], message.tool_call_id or ""
+            parts.append(ai.ToolReturnPart(name, message.text, call_id))
+        else:
+            parts.append(ai.SystemPromptPart(message.text) if message.role == "system" else _prompt(message))
+    if parts:
+        yield ai.ModelRequest(parts)
+
+
+def _prompt(message: Message) -> ai.UserPromptPart:
+    if isinstance(message.content, str):
+        return ai.UserPromptPart(message.content)
+    return ai.UserPromptPart([_image(part) if isinstance(part, ImagePart) else part.text for part in message.content])
+
+
+def _image(part: ImagePart) -> ai.UserContent:
+    url = part.image_url.url
+    return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
+
+
+def _response(message: Message) -> ai.ModelResponse:
+    if not message.opaque:
+        text = [ai.TextPart(message.text)] if message.text else []
+        return ai.ModelResponse([*text, *(ai.ToolCallPart(c.name, c.arguments, c.id) for c in message.tool_calls)])
+    response, calls = _RESPONSE.validate_python(message.opaque.data), iter(message.tool_calls)
+    parts = list(response.parts)
+    for place, part in enumerate(parts):
+        if isinstance(part, ai.ToolCallPart):
+            call = next(calls)
+            parts[place] = replace(part, tool_name=call.name, args=call.arguments, tool_call_id=call.id)
+    return replace(response, parts=parts)

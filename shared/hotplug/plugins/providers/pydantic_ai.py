@@ -1,0 +1,69 @@
+"""Every model that pydantic-ai has, OpenAI's Responses API among them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field
+
+from hotplug.data.base import Json
+from hotplug.data.errors import Unsupported
+from hotplug.data.messages import ChatRequest, Chunk
+from hotplug.data.specs import PUBLIC, ProviderOptions
+from hotplug.extensions.factories import Factory, Site
+from hotplug.plugins.providers.http import guard
+
+if TYPE_CHECKING:
+    from hotplug.plugins.providers.bridge import Bridge
+
+
+class PydanticAISpec(Factory, ProviderOptions):
+    """A model through pydantic-ai. Only the replicas that run it need the `pydantic-ai` extra."""
+
+    model: Annotated[str, Field(min_length=1), PUBLIC]
+    """As pydantic-ai names it, such as `openai-responses:my-model` or `bedrock:my-model`."""
+    base_url: Annotated[str | None, PUBLIC] = None
+    api_key: str | None = Field(default=None, repr=False)
+    provider: dict[str, Json] = Field(default={}, repr=False)
+    """Further arguments for pydantic-ai's provider class, such as `region_name`."""
+    settings: dict[str, Json] = {}
+    """pydantic-ai's `ModelSettings`, such as `max_tokens`."""
+    raw: bool = False
+    """Puts pydantic-ai's `ModelResponse` in `model.completed`."""
+
+    def model_post_init(self, context: object) -> None:
+        guard(self.provider | {"api_key": self.api_key, "base_url": self.base_url})
+
+    async def build(self, site: Site) -> object:
+        return await site.start(self.model_copy())
+
+    @cached_property
+    def _bridge(self) -> "Bridge":
+        given = self.model_dump(include={"api_key", "base_url"}, exclude_none=True)
+        try:
+            bridge: Bridge = import_module("hotplug.plugins.providers.bridge").Bridge(
+                self.model, given | self.provider, self.settings, raw=self.raw
+            )
+        except ImportError as error:
+            raise Unsupported(
+                f"{self.model} needs a package that is missing: {error}. "
+                "Install hotplug[pydantic-ai], and pydantic-ai-slim's extra for that provider, on every runtime."
+            ) from None
+        return bridge
+
+    async def __aenter__(self) -> Self:
+        bridge = await asyncio.to_thread(lambda: self._bridge)  # The imports take seconds, and runs must go on.
+        await bridge.model.__aenter__()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._bridge.model.__aexit__(None, None, None)
+
+    @property
+    def fingerprint(self) -> Json:
+        return [self.model, self.base_url, self.settings]
+
+    def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        return self._bridge.stream(request)
