@@ -49,9 +49,10 @@ class HotplugError(Exception):
 
     code: str = "internal"
 
-    def __init_subclass__(cls, *, code: str) -> None:
-        cls.code = code
-        ERRORS[code] = cls
+    def __init_subclass__(cls, *, code: str | None = None) -> None:
+        if code:
+            cls.code = code
+            ERRORS[code] = cls
 
     def __init__(self, message: str, *, problems: Sequence[Problem] = ()) -> None:
         super().__init__(message)
@@ -199,6 +200,14 @@ class Denied(ToolError, code="denied"):
 
 class OutcomeUnknown(ToolError, code="outcome_unknown"):
     """A crash cut the call short, and the tool is not idempotent."""
+
+
+class AgentError(HotplugError, code="agent_error"):
+    """The code of an agent raised."""
+
+
+class ExpressionError(HotplugError, code="expression_error"):
+    """An expression in a graph could not be evaluated, or gave the wrong type."""
 
 
 class ReplayDiverged(HotplugError, code="replay_diverged"):

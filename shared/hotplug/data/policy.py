@@ -10,6 +10,7 @@ class Limits(Form):
     """The limits that an agent may set for itself, and an invoke may tighten. See `RuntimePolicy`."""
 
     max_model_calls: PositiveInt | None = None
+    max_repeats: PositiveInt | None = None
     max_parallel_tools: PositiveInt | None = None
     max_tokens: PositiveInt | None = None
     tool_timeout: PositiveFloat | None = None
@@ -25,6 +26,8 @@ class RuntimePolicy(Form):
 
     max_model_calls: PositiveInt = 25
     """For each agent in a run."""
+    max_repeats: PositiveInt = 3
+    """How many rounds in a row may only repeat earlier tool calls, with the same results."""
     max_parallel_tools: PositiveInt = 8
     max_tokens: PositiveInt | None = None
     """Input and output together, children included."""

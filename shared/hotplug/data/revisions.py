@@ -60,7 +60,6 @@ class RevisionInfo(Record):
 
     number: int = 0
     time: datetime | None = None
-    change_id: str | None = None
     locked: bool = False
     differences: tuple[Difference, ...] = ()
 
@@ -68,9 +67,10 @@ class RevisionInfo(Record):
 class Revision(RevisionInfo):
     """The whole state after a change. Revision 0 is that of a new fleet, and is never stored."""
 
-    format: Literal[1] = 1
     entries: Entries = {}
     descriptors: dict[str, dict[str, Json]] = {}
+    recent_changes: dict[str, int] = {}
+    """The revisions that the last changes became, by their ids, so that a repeated request is recognised."""
 
     def info(self) -> RevisionInfo:
         return RevisionInfo(**{name: getattr(self, name) for name in RevisionInfo.model_fields})

@@ -1,7 +1,7 @@
 """Every `HOTPLUG_*` environment variable."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -45,7 +45,9 @@ class Settings(RuntimePolicy, BaseSettings):
     max_bundle_bytes: PositiveInt = 32 * 2**20
     stream_replicas: PositiveInt | None = None
     """Copies of each JetStream stream. Unset, three where the cluster allows."""
-    log_level: str = "info"
+    log_level: Annotated[str, Field(pattern=r"(?i)^(debug|info|warning|error)$")] = "info"
+    log_format: Literal["json", "text"] | None = None
+    """Unset, text at a terminal and JSON elsewhere."""
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":

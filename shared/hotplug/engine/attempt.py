@@ -8,7 +8,7 @@ from datetime import datetime
 from time import monotonic
 
 from hotplug.data.base import Json
-from hotplug.data.errors import Cancelled, Conflict, ErrorInfo, HotplugError, TimedOut
+from hotplug.data.errors import Cancelled, Conflict, ErrorInfo, Fenced, HotplugError, TimedOut
 from hotplug.data.events import Event, RunRef
 from hotplug.data.ids import Position, kind_of
 from hotplug.data.messages import Turn
@@ -43,9 +43,11 @@ class Attempt:
     ) -> None:
         """`record` has been claimed."""
         self.record = record
+        self.was_decided = False
+        """Whether an earlier attempt had reached the outcome, and left only writes to finish."""
         self._lease = Lease(record.run_id, record.attempt)
         self._journal = Journal(
-            self._lease, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named)
+            record, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named)
         )
         self._tree = Tree(record, pinned, stores, Ledger(stores.run, policy, now), policy, self._journal, perform)
         self._tree.ending = record.abort
@@ -67,6 +69,10 @@ class Attempt:
             self._tree.leaving = True
             self._stop_work()
 
+    def lose(self) -> None:
+        """For a host that has learnt of a later attempt before any write did."""
+        self._journal.writer.fail(Fenced(f"A later attempt owns run {self.record.run_id}."))
+
     def _stop_work(self) -> None:
         self._journal.halted = True
         if self._work:
@@ -78,7 +84,8 @@ class Attempt:
             async with asyncio.TaskGroup() as group:
                 resumed = self.record.attempt > 1 and await self._recover()
                 pump = group.create_task(self._journal.writer.pump())
-                if END not in self._journal.steps:
+                self.was_decided = END in self._journal.steps
+                if not self.was_decided:
                     await self._advance(resumed)
                 record = await self._settle()
                 pump.cancel()

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from hotplug.data.base import Json
+from hotplug.data.errors import OutcomeUnknown, TimedOut
 from hotplug.data.events import Event, Level, RunRef
 from hotplug.data.messages import NO_USAGE, Message, Usage
-from hotplug.data.runs import Interrupt, Lease, Step
+from hotplug.data.runs import Interrupt, Lease, RunRecord, Step
 from hotplug.engine.stores import Stores
 from hotplug.engine.writer import Outlet, Writer
 from hotplug.events.pipeline import Emit, Pipeline
@@ -24,9 +25,15 @@ class Suspended(BaseException):
 
 class Journal:
     def __init__(
-        self, lease: Lease, pinned: Extensions, stores: Stores, outlet: Outlet, now: Callable[[], datetime], emit: Emit
+        self,
+        record: RunRecord,
+        pinned: Extensions,
+        stores: Stores,
+        outlet: Outlet,
+        now: Callable[[], datetime],
+        emit: Emit,
     ) -> None:
-        self.lease = lease
+        self.lease = lease = Lease(record.run_id, record.attempt)
         self.now = now
         self.pipeline = Pipeline(pinned, emit)
         self.writer = Writer(lease, stores, outlet, self.pipeline.deliver)
@@ -34,11 +41,13 @@ class Journal:
         self.messages: list[Message] = []
         """What the run adds to its thread."""
         self.interrupts: dict[str, Interrupt] = {}
+        """By the key of the scope that asks."""
+        self._in_doubt: set[str] = set()
         self.halted = False
         """No further step may start."""
         self.sealed = False
         """The attempt's work is over. What a stray task or thread still does is dropped."""
-        self._revision = pinned.revision
+        self._revision = record.revision or 0
         self._usage: dict[str, Usage] = {}
         self._active = 0
         self._quiet = asyncio.Event()
@@ -55,6 +64,10 @@ class Journal:
 
     def _note(self, step: Step) -> None:
         self.steps[step.key] = step
+        if step.key.endswith("#intent"):
+            self._in_doubt.add(step.key.removesuffix("#intent"))
+        elif not (step.error and step.error.code in (TimedOut.code, OutcomeUnknown.code)):
+            self._in_doubt.discard(step.key)
         if step.message:
             self.messages.append(step.message)
         key = step.key
@@ -65,6 +78,15 @@ class Journal:
     def usage(self, key: str) -> Usage:
         """The tokens that all the steps below `key` have used."""
         return self._usage.get(key, NO_USAGE)
+
+    def in_doubt(self, key: str) -> bool:
+        """Whether work at or below `key` that is not idempotent was cut short, and so may have had its effect."""
+        return any(_within(each, key) for each in self._in_doubt)
+
+    def withdraw(self, key: str) -> None:
+        """Takes back the questions at or below `key`, whose answers nothing waits for any more."""
+        for each in [each for each in self.interrupts if _within(each, key)]:
+            del self.interrupts[each]
 
     def emit(
         self,
@@ -111,3 +133,7 @@ class Journal:
             await self._quiet.wait()
             for _ in range(5):  # Time for a branch whose step has ended to start its next.
                 await asyncio.sleep(0)
+
+
+def _within(key: str, above: str) -> bool:
+    return key == above or key.startswith(f"{above}/")

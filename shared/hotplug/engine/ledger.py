@@ -96,7 +96,8 @@ class Ledger:
         def edit(record: RunRecord) -> RunRecord | None:
             if record.finished or record.abort:
                 return None
-            return record.but(abort=error, status="running" if record.status == "running" else "queued")
+            record = record.but(abort=error)
+            return reticketed(record.but(status="queued")) if record.status == "interrupted" else record
 
         return await self.update(record, edit)
 

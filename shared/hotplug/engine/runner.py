@@ -7,6 +7,8 @@ from typing import Protocol
 
 from hotplug.data.base import Json, utc_now
 from hotplug.data.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.data.events import Event
+from hotplug.data.ids import Position
 from hotplug.data.policy import RuntimePolicy
 from hotplug.data.runs import Invoke, RunRecord
 from hotplug.engine.archive import Archive
@@ -47,6 +49,7 @@ class Runner:
         self.attempts: dict[str, Attempt] = {}
         """Those in progress here, by run id."""
         self._host = host
+        self._leaving = False
         self._fallback = Stores()
 
     def archive_of(self, pinned: Extensions) -> Archive:
@@ -65,19 +68,35 @@ class Runner:
             fields = {"invoke": invoke, "thread_id": invoke.thread_id, "tags": invoke.tags, **fields}
         return RunRecord(run_id=run_id, root_run_id=run_id, component=component, created=now, updated=now, **fields)
 
-    async def attempt(
-        self, claimed: RunRecord, pinned: Extensions, *, prepare: Callable[[Attempt], None] | None = None
-    ) -> RunRecord:
+    async def attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:
         """Carries a claimed run until it ends, pauses or is handed over. Raises `Fenced` if it is lost."""
         attempt = Attempt(claimed, pinned, self._fallback.overlaid(pinned), self.policy, self._host, self.now)
         self.attempts[claimed.run_id] = attempt
-        if prepare:
-            prepare(attempt)
+        if self._leaving:
+            attempt.hand_over()
         try:
-            return await attempt.run()
+            record = await attempt.run()
+            if attempt.was_decided:
+                await self.repeat_ending(record)
+            return record
         finally:
             if self.attempts.get(claimed.run_id) is attempt:
                 del self.attempts[claimed.run_id]
+
+    def hand_over(self, *, now: bool = False) -> None:
+        """Has every attempt give its run back at the end of its present steps; or `now`."""
+        self._leaving = True
+        for attempt in self.attempts.values():
+            attempt.hand_over(now=now)
+
+    async def repeat_ending(self, record: RunRecord) -> None:
+        """Publishes a run's last event, for an owner that may have died between storing and publishing it."""
+        with self.archive() as archive:
+            page = await archive.events(record.run_id, Position())
+            while page.more:
+                page = await archive.events(record.run_id, page.end)
+        if page.lines:
+            await self._host.publish([Event.model_validate_json(page.lines[-1])], page.lines[-1:])
 
     async def cancel(self, run_id: str) -> RunRecord:
         """Cancels a run's whole tree. For an id not yet seen, it leaves a marker that the invoke will find."""

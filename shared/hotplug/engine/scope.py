@@ -116,6 +116,7 @@ class Scope:
                 raise
             except Exception as error:
                 failure = as_failure(error)
+                journal.withdraw(self.key)
                 self._record(None, failure.info, report)
                 raise failure from error.__cause__ if failure is error else error
         return value
@@ -151,7 +152,7 @@ class Scope:
 
         Raises `OutcomeUnknown` if an earlier attempt had that intent, unless the effect is idempotent.
         """
-        if not self.first_time("intent") and not idempotent:
+        if not self.first_time("repeatable" if idempotent else "intent") and not idempotent:
             raise OutcomeUnknown(
                 "A crash cut this call short, and it may or may not have taken effect. Check before you repeat it."
             )
@@ -169,7 +170,7 @@ class Scope:
         """A person's answer. Until there is one, it raises `Suspended`, and the run pauses with the question."""
         interrupt_id = f"i{self.run.span_id}"
         if interrupt_id not in self.tree.record.answers:
-            self.tree.journal.interrupts[interrupt_id] = Interrupt(
+            self.tree.journal.interrupts[self.key] = Interrupt(
                 id=interrupt_id, payload=payload, answer_schema=schema
             )
             raise Suspended

@@ -60,6 +60,7 @@ class Writer:
         self._deltas_due = False
         self._waiters: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
         self._news = asyncio.Event()
+        self._failure: Exception | None = None
 
     def add_step(self, step: Step, line: bytes) -> None:
         self._steps.append(line)
@@ -75,6 +76,11 @@ class Writer:
         self._unpublished_lines.append(line)
         if event.kind not in DELTAS:
             self._awaiting_log.append(event.seq)
+        self._news.set()
+
+    def fail(self, error: Exception) -> None:
+        """Makes `pump` raise, and write nothing more."""
+        self._failure = error
         self._news.set()
 
     def withhold(self) -> None:
@@ -121,6 +127,8 @@ class Writer:
             while True:
                 await self._news.wait()
                 self._news.clear()
+                if self._failure:
+                    raise self._failure
                 await self._publish()
                 if self._steps or self._awaiting_log or self._deltas_are_due():
                     await self._write()

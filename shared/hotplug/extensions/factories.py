@@ -26,8 +26,8 @@ class Host:
     settings: Settings
     import_code: Callable[[str | None, str], AbstractAsyncContextManager[Any]]
     """Given a bundle digest (None for installed code) and a target: that object, loaded until exit."""
-    nats: Any = None
-    """A service's connection, a `nats.NATS`. In process there is none, and a component opens its own."""
+    wire: Any = None
+    """A service's `Wire` to NATS. In process there is none. Plug-ins get one from `transport.wire.wire_at`."""
 
 
 @dataclass(frozen=True)

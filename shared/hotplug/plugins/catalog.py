@@ -30,7 +30,10 @@ _TYPES = {
     "session_data_stores": _STORE,
     "runtime_event_stores": _STORE,
     "snapshot_stores": _STORE,
-    "event_publishers": _in("plugins.publishers.jetstream", jetstream="JetStreamSpec"),
+    "event_publishers": _in("plugins.publishers.jetstream", jetstream="JetStreamSpec")
+    | _in("plugins.publishers.redis_stream", redis_stream="RedisStreamSpec")
+    | _in("plugins.publishers.webhook", webhook="WebhookSpec")
+    | _in("plugins.publishers.python", python="PythonPublisher"),
     "agents": _in("data.specs", agent="Agent"),
     "graphs": _in("data.graphs", graph="Graph"),
     "listeners": {},

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, WithJsonSchema
 
 from hotplug.data.base import Json
-from hotplug.data.errors import InvalidManifest, TypeMismatch
+from hotplug.data.errors import InvalidManifest, TypeMismatch, refusal
 from hotplug.data.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
 from hotplug.extensions import protocols, stores
 from hotplug.extensions.factories import Factory, Site
@@ -87,6 +87,8 @@ class Python(Factory):
         instance = await self.load(site, as_is=site.kind != "resource" and isinstance(len, protocol))
         if not isinstance(instance, protocol):
             raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
+        if isinstance(instance, Spec) and (problems := list(instance.problems())):
+            raise refusal(problems)
         return instance
 
     async def load(self, site: Site, *, as_is: bool) -> Any:

@@ -66,7 +66,9 @@ class Proposal:
         return Revision.model_construct(
             number=self.base.number + 1,
             time=utc_now(),
-            change_id=self.change.id,
+            recent_changes=dict(
+                [*self.base.recent_changes.items(), (self.change.id or "", self.base.number + 1)][-100:]
+            ),
             locked=self.locked,
             differences=self.differences,
             entries=self.entries,

@@ -16,7 +16,7 @@ from hotplug.extensions.stores import Store
 from hotplug.extensions.tools import tools_of
 from hotplug.registry.validation import resolve
 
-_GRAPH = ("started", "node_started", "node_completed", "route_selected", "checkpoint_saved", "completed", "failed")
+_GRAPH = ("started", "node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved", "completed", "failed")
 _EVENTS = {
     "agent": ("agent.started", "agent.completed", "agent.failed"),
     "graph": tuple(f"graph.{what}" for what in _GRAPH),
@@ -47,6 +47,8 @@ async def describe(component: str, type: str, spec: Spec, instance: object) -> D
         fields["identity"] = instance.model
     elif kind.endswith("_store") and isinstance(instance, Store):
         fields["identity"] = await instance.identity()
+    if isinstance(instance, Spec) and instance is not spec:
+        fields |= instance.details()
     fields |= spec.details() | ({"description": spec.description} if spec.description else {})
     return Descriptor(id=component, kind=kind, name=name, type=type, tags=spec.tags, **fields)
 

@@ -1,0 +1,3 @@
+from hotplug_cli.main import app
+
+app(prog_name="hotplug")

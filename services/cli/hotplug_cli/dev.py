@@ -1,0 +1,137 @@
+"""`hotplug dev`: a whole fleet on loopback, which follows a manifest as it is edited."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from watchfiles import awatch
+
+from hotplug import Client, HotplugError, Manifest
+from hotplug.data.errors import Unavailable
+from hotplug.data.settings import Settings
+from hotplug.transport.wire import patiently
+from hotplug_cli import servers
+from hotplug_cli.changes import show
+from hotplug_cli.output import Output
+from hotplug_cli.supervisor import Child, supervised
+
+GATEWAY_PORT = 8700
+GRACE = 5
+
+
+async def dev(output: Output, file: Path | None, runtimes: int, port: int | None) -> None:
+    if file is None and Path("hotplug.yaml").exists():
+        file = Path("hotplug.yaml")
+    if file and not file.is_file():
+        Manifest.load(file)  # Raises, with the cause.
+    if (gateway := servers.free_port(port or GATEWAY_PORT) or (None if port else servers.free_port())) is None:
+        raise Unavailable(f"Port {port} is taken. Choose another with --port.")
+    settings, task = Settings.load(), asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with suppress(asyncio.CancelledError):
+        async with local_fleet(output, settings, Path(".hotplug"), runtimes, gateway) as client:
+            follower = _Follower(output, client, file) if file else None
+            if follower:
+                await follower.apply()
+            console = f"http://127.0.0.1:{gateway}"
+            said = f"Ready. NATS is at {settings.nats_url} and the console at {console}. Ctrl-C stops everything."
+            output.result({"ready": True, "nats_url": settings.nats_url, "gateway": console}, lambda: said)
+            await (follower.follow() if follower else asyncio.Event().wait())
+
+
+@asynccontextmanager
+async def local_fleet(
+    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int
+) -> AsyncIterator[Client]:
+    """Starts the servers and every service, and gives a client once all are ready."""
+    nats_port = servers.port_of(settings.nats_url, "HOTPLUG_NATS_URL", 4222)
+    redis_port = servers.port_of(settings.redis_url, "HOTPLUG_REDIS_URL", 6379)
+    data, started = data.resolve(), False
+    commands = {
+        "nats": servers.nats_command(nats_port, data),
+        "redis": servers.redis_command(redis_port, data / "redis"),
+    }
+    (logs := data / "logs").mkdir(exist_ok=True)
+    (data / ".gitignore").write_text("*\n")
+    env = {
+        "HOTPLUG_NATS_URL": settings.nats_url,
+        "HOTPLUG_REDIS_URL": settings.redis_url,
+        "HOTPLUG_GRACE": str(GRACE),
+        "HOTPLUG_HEALTH_PORT": "",
+        "HOTPLUG_LOG_FORMAT": "text",
+    }
+
+    def hear(line: str) -> None:
+        if started and " INFO " not in line:
+            output.remark(line)
+
+    def service(name: str, *options: str, label: str = "") -> Child:
+        return Child(label or name, [sys.executable, "-m", "hotplug_cli", "serve", name, *options], env, logs, hear)
+
+    services = [service("registry"), service("publisher"), service("gateway", "--port", str(gateway))]
+    services += [service("runtime", label=f"runtime-{number}") for number in range(1, runtimes + 1)]
+    backing = [Child(name, command, {}, logs, lambda line: None) for name, command in commands.items()]
+    async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
+        await patiently(lambda: _all_up(client, runtimes, gateway, logs), 60)
+        started = True
+        yield client
+        started = False
+
+
+async def _all_up(client: Client, runtimes: int, gateway: int, logs: Path) -> None:
+    """A runtime that cannot build the stored revision counts: applying the manifest may be what mends it."""
+    replicas = (await client.status()).replicas
+    up = [each.service for each in replicas if each.ready or "cannot be built" in (each.problem or "")]
+    if up.count("runtime") < runtimes or "publisher" not in up or servers.free_port(gateway):
+        raise Unavailable(f"The fleet did not become ready. See the logs in {logs}.")
+
+
+class _Follower:
+    def __init__(self, output: Output, client: Client, file: Path) -> None:
+        self._output = output
+        self._client = client
+        self._file = file
+        self._files = {file.resolve()}
+        self._applied: set[str] = set()
+
+    async def apply(self) -> None:
+        """What was deleted from the file is removed too. A bad edit changes nothing."""
+        try:
+            manifest = Manifest.load(self._file)
+            self._files |= manifest.files
+            show(self._output, await self._client.apply(manifest))
+            gone = [each for each in self._applied - manifest.entries.keys() if not each.endswith("_store:default")]
+            self._applied = set(manifest.entries)
+            if gone:
+                show(self._output, await self._client.remove(*gone))
+        except HotplugError as error:
+            self._output.failure(error)
+            self._output.remark("The fleet stays on its last good revision. Save again to retry.", "yellow")
+
+    async def follow(self) -> None:
+        """Folders are watched, not files, since editors save by replacing the file."""
+        seen = self._stamps()
+        while True:
+            folders = self._folders()
+            async for _ in awatch(*folders, recursive=False, debounce=300, rust_timeout=1000, yield_on_timeout=True):
+                if (stamps := self._stamps()) != seen:
+                    await self.apply()
+                    seen = self._stamps() | stamps
+                if self._folders() != folders:
+                    break
+
+    def _folders(self) -> set[Path]:
+        return {file.parent for file in self._files if file.parent.is_dir()}
+
+    def _stamps(self) -> dict[Path, object]:
+        modules = (module for folder in self._folders() for module in folder.glob("*.py"))
+        stamps: dict[Path, object] = {}
+        for file in {*self._files, *modules}:
+            with suppress(OSError):
+                stamps[file] = file.stat().st_mtime_ns
+        return stamps

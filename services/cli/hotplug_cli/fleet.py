@@ -1,0 +1,69 @@
+"""`status`, `components` and `dead-letters`."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.json import JSON
+from rich.text import Text
+
+from hotplug import Client
+from hotplug.data.errors import InvalidRequest
+from hotplug.data.revisions import FleetStatus, Replica
+from hotplug_cli import drawing
+from hotplug_cli.output import Output, plain, table
+
+
+async def status(output: Output) -> None:
+    async with Client() as client:
+        fleet = await client.status()
+    output.result(fleet, lambda: _status(fleet))
+
+
+def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
+    yield plain(f"Revision {fleet.revision}{', locked' if fleet.locked else ''}", "bold")
+    yield f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.dead_letters} dead letters\n"
+    rows = (
+        (
+            each.id,
+            each.revision,
+            _health(each),
+            f"{each.runs}/{each.slots}" if each.slots else "",
+            ", ".join(each.draining),
+        )
+        for each in fleet.replicas
+    )
+    yield table(("replica", "revision", "health", "runs", "draining"), rows)
+    if fleet.publishers:
+        columns = list(dict.fromkeys(key for facts in fleet.publishers.values() for key in facts))
+        yield ""
+        yield table(
+            ("publisher", *columns), ((name, *map(facts.get, columns)) for name, facts in fleet.publishers.items())
+        )
+
+
+def _health(replica: Replica) -> Text:
+    if replica.ready:
+        return plain("ready", "green")
+    return plain("stopping", "yellow") if replica.stopping else plain(f"unready: {replica.problem}", "red")
+
+
+async def components(output: Output, which: str | None, mermaid: bool) -> None:
+    if mermaid and not (which or "").startswith("graph:"):
+        raise InvalidRequest("--mermaid draws a graph. Name one: hotplug components graph:NAME --mermaid")
+    async with Client() as client:
+        if which and ":" in which:
+            one = await client.component(which)
+            output.result(
+                one, lambda: drawing.mermaid(one) if mermaid else JSON(one.model_dump_json(exclude_defaults=True))
+            )
+            return
+        found = await client.components(which)
+    rows = ((each.id, each.type, each.description.partition("\n")[0]) for each in found)
+    output.result({"components": found}, lambda: table(("id", "type", "description"), rows))
+
+
+async def dead_letters(output: Output, before: int | None, limit: int) -> None:
+    async with Client() as client:
+        letters = await client.dead_letters(before=before, limit=limit)
+    rows = ((each.seq, each.run_id, each.subject, each.error.message, each.body[:60]) for each in letters)
+    output.result({"dead_letters": letters}, lambda: table(("number", "run", "subject", "cause", "body"), rows))

@@ -1,0 +1,159 @@
+"""`invoke` and `resume`: a run as it happens. The answer goes to standard output, and the rest to standard error."""
+
+import asyncio
+import getpass
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from hotplug import Client, Event, Run
+from hotplug.data.base import Json, as_text, decode
+from hotplug.data.errors import Conflict, InvalidRequest
+from hotplug.data.runs import Interrupt
+from hotplug.data.schemas import violation
+from hotplug_cli.output import Output
+
+
+def _json_or_text(text: str) -> Json:
+    with suppress(ValueError):
+        return decode(text)
+    return text
+
+
+async def invoke(output: Output, name: str, text: str, context: str | None, **options: Any) -> None:
+    text = sys.stdin.read() if text == "-" else text
+    try:
+        options["context"] = context and decode(context)
+    except ValueError as error:
+        raise InvalidRequest(f"--context is not JSON: {error}. Write it like '{{\"user\": 7}}'.") from None
+    async with Client() as client:
+        is_graph = (await client.target(name)).startswith("graph:")
+        input = _json_or_text(text) if is_graph or text.lstrip().startswith(("{", "[")) else text
+        await _follow(output, await client.invoke(name, input, **options))
+
+
+async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | None, reason: str | None) -> None:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise InvalidRequest(f"--answer takes ID=VALUE, not {bad[0]!r}. `hotplug runs {run_id}` shows the ids.")
+    answers = {pair.partition("=")[0]: _json_or_text(pair.partition("=")[2]) for pair in pairs}
+    async with Client() as client:
+        info = await client.get_run(run_id)
+        if approve is not None:
+            answers = {each.id: _approval(approve, reason) for each in info.interrupts if _is_approval(each)} | answers
+        if not answers and not info.interrupts:
+            raise Conflict(f"Run {run_id} is {info.status}, and waits for no answer.")
+        if not answers and not sys.stdin.isatty():
+            waiting = ", ".join(each.id for each in info.interrupts)
+            raise InvalidRequest(f"Pass --approve, --deny or --answer ID=VALUE. Open interrupts: {waiting}.")
+        run = client.run(info.root_run_id)
+        await run.resume(answers or _ask(output, info.interrupts))
+        await _follow(output, run, after=f"{run.run_id}.{info.attempt + (info.status != 'running')}.0")
+
+
+async def _follow(output: Output, run: Run, after: str | None = None) -> None:
+    stream = _Stream(output)
+    hint = asyncio.get_running_loop().call_later(
+        3, output.remark, f"Run {run.run_id} is queued, and waits for a runtime or its thread."
+    )
+    try:
+        while True:
+            async for event in run.events(after):
+                hint.cancel()
+                stream.show(event)
+                after = event.id
+            stream.end_line()
+            if run.status != "interrupted":
+                return stream.finish(await run.result())
+            interrupts = (await run.info()).interrupts
+            if output.as_json or not sys.stdin.isatty():
+                waiting = "".join(f"\n  {each.id}: {as_text(each.payload)}" for each in interrupts)
+                return output.remark(f"Paused. Answer with `hotplug resume {run.run_id}`.{waiting}", "yellow")
+            await run.resume(_ask(output, interrupts))
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        output.remark(f"\nThe run goes on. Stop it with `hotplug cancel {run.run_id}`.")
+        raise
+
+
+class _Stream:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._mid_line = False
+        self._streamed = ""
+        """The text of the root's latest model call."""
+
+    def show(self, event: Event) -> None:
+        payload, root = event.payload, event.run.parent_run_id is None
+        if self._output.as_json:
+            self._output.write(f"{event.encode().decode()}\n")
+        elif event.kind == "model.delta" and root:
+            self._output.write(payload["text"])
+            self._streamed += payload["text"]
+            self._mid_line = not payload["text"].endswith("\n")
+        elif event.kind == "model.started" and root:
+            self.end_line()
+            self._streamed = ""
+        elif remark := _remark(event):
+            self.end_line()
+            self._output.remark(remark[:300])
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            self._output.write("\n")
+        self._mid_line = False
+
+    def finish(self, result: Json) -> None:
+        if not self._output.as_json and as_text(result) != self._streamed and result != _json_or_text(self._streamed):
+            self._output.write(f"{as_text(result)}\n")
+
+
+def _remark(event: Event) -> str | None:
+    payload = event.payload
+    match event.kind:
+        case "tool.started":
+            return f"→ {payload['name']}({as_text(payload['arguments'])})"
+        case "tool.completed":
+            return f"← {as_text(payload['output'])}"
+        case "tool.progress":
+            return f"… {payload['message']}"
+        case "tool.failed" | "model.failed":
+            return f"✗ {event.component}: {payload['error']['message']}"
+        case "graph.node_started":
+            return f"▸ {payload.get('node')}"
+    return None
+
+
+def _is_approval(interrupt: Interrupt) -> bool:
+    return isinstance(interrupt.payload, dict) and interrupt.payload.get("type") == "approval"
+
+
+def _approval(approved: bool, reason: str | None) -> Json:
+    by = None
+    with suppress(OSError, KeyError):
+        by = getpass.getuser()
+    return {"approved": approved, "by": by, "reason": reason or None}
+
+
+def _ask(output: Output, interrupts: tuple[Interrupt, ...]) -> dict[str, Json]:
+    """Blocks, as nothing else is going on. Ctrl-C leaves the run paused."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return {each.id: _answer(output, each) for each in interrupts}
+    except EOFError:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _answer(output: Output, interrupt: Interrupt) -> Json:
+    payload = interrupt.payload
+    if _is_approval(interrupt):
+        output.remark(f"{payload['tool']}({as_text(payload['arguments'])}) needs approval.", "yellow")
+        approved = output.errors.input("Approve? [y/N] ", markup=False).strip().lower() in ("y", "yes")
+        return _approval(approved, None if approved else output.errors.input("Reason: "))
+    output.remark(as_text(payload), "yellow")
+    while True:
+        answer = _json_or_text(output.errors.input("Answer: "))
+        if not (fault := interrupt.answer_schema and violation(interrupt.answer_schema, answer)):
+            return answer
+        output.remark(f"That does not fit {as_text(interrupt.answer_schema)}. {fault}", "red")

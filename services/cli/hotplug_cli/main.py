@@ -1,0 +1,256 @@
+"""The commands and their options. What each does is imported only when it runs, so `--help` is quick."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+app = Typer(
+    help="Run AI agents as a fleet, and swap any part of them while they run.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+threads = Typer(help="Read and delete threads.", no_args_is_help=True)
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Abandon = Annotated[bool, Option("--abandon-data", help="Go on even if stored data would be left behind.")]
+Force = Annotated[bool, Option("--force", help="Pass replicas that refuse. They go unready.")]
+Limit = Annotated[int, Option(min=1, help="How many to show.")]
+After = Annotated[str | None, Option(help="The cursor that the last page gave.")]
+Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
+Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
+RunId = Annotated[str, Argument(metavar="RUN")]
+
+
+class ServiceName(StrEnum):
+    registry = "registry"
+    runtime = "runtime"
+    publisher = "publisher"
+    gateway = "gateway"
+
+
+def _run(command: str, as_json: bool, *args: Any, **named: Any) -> None:
+    from hotplug_cli.output import run
+
+    run(command, as_json, *args, **named)
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument()] = Path(), json: AsJson = False) -> None:
+    """Write a starter manifest, a tool and a test."""
+    _run("init:init", json, folder)
+
+
+@app.command()
+def dev(
+    file: Annotated[Path | None, Argument(help="By default hotplug.yaml, if it is there.")] = None,
+    runtimes: Annotated[int, Option(min=1)] = 1,
+    port: Annotated[int | None, Option(help="The gateway's. By default 8700, or any that is free.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Start a whole fleet on this machine, and apply FILE whenever it or its code is saved."""
+    _run("dev:dev", json, file, runtimes, port)
+
+
+@app.command()
+def serve(
+    service: ServiceName,
+    host: Annotated[str, Option(help="For the gateway.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="For the gateway.")] = 8700,
+    json: AsJson = False,
+) -> None:
+    """Run one service."""
+    _run("serve:serve", json, service.value, host, port)
+
+
+@app.command()
+def validate(file: Path, json: AsJson = False) -> None:
+    """Check a manifest, with no servers and no secrets."""
+    _run("changes:validate", json, file)
+
+
+@app.command()
+def apply(
+    file: Path,
+    dry_run: Annotated[bool, Option("--dry-run", help="Have every replica check it, and stop there.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove the entries that FILE does not have.")] = False,
+    abandon_data: Abandon = False,
+    force: Force = False,
+    json: AsJson = False,
+) -> None:
+    """Make one change, on every replica together."""
+    _run("changes:apply", json, file, dry_run=dry_run, prune=prune, abandon_data=abandon_data, force=force)
+
+
+@app.command()
+def rollback(
+    revision: Annotated[int | None, Argument(min=0, help="By default, undo the last change.")] = None,
+    abandon_data: Abandon = False,
+    force: Force = False,
+    json: AsJson = False,
+) -> None:
+    """Go back to an earlier revision's entries and code."""
+    _run("changes:change", json, "rollback", revision, abandon_data=abandon_data, force=force)
+
+
+@app.command()
+def remove(ids: Ids, abandon_data: Abandon = False, force: Force = False, json: AsJson = False) -> None:
+    """Remove components."""
+    _run("changes:change", json, "remove", *ids, abandon_data=abandon_data, force=force)
+
+
+@app.command()
+def reload(ids: Ids, abandon_data: Abandon = False, force: Force = False, json: AsJson = False) -> None:
+    """Build components again, to pick up a rotated secret file."""
+    _run("changes:change", json, "reload", *ids, abandon_data=abandon_data, force=force)
+
+
+@app.command()
+def lock(json: AsJson = False) -> None:
+    """Refuse all changes until `unlock`."""
+    _run("changes:set_lock", json, locked=True)
+
+
+@app.command()
+def unlock(json: AsJson = False) -> None:
+    """Allow changes again."""
+    _run("changes:set_lock", json, locked=False)
+
+
+@app.command()
+def history(before: Before = None, limit: Limit = 20, json: AsJson = False) -> None:
+    """List revisions, and what each changed."""
+    _run("changes:history", json, before, limit)
+
+
+@app.command()
+def status(json: AsJson = False) -> None:
+    """Show the replicas, their revisions and the queue."""
+    _run("fleet:status", json)
+
+
+@app.command()
+def components(
+    which: Annotated[str | None, Argument(metavar="[KIND|ID]")] = None,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print a graph as a Mermaid diagram.")] = False,
+    json: AsJson = False,
+) -> None:
+    """List what is registered, or describe one component."""
+    _run("fleet:components", json, which, mermaid)
+
+
+@app.command()
+def invoke(
+    name: Annotated[str, Argument(help="An agent or a graph.")],
+    input: Annotated[str, Argument(help="Text, a JSON object or list, or - for standard input.")],
+    thread: Annotated[str | None, Option()] = None,
+    run_id: Annotated[str | None, Option()] = None,
+    tag: Annotated[list[str] | None, Option()] = None,
+    context: Annotated[str | None, Option(help="JSON that only tools see.")] = None,
+    if_busy: Annotated[
+        str, Option(metavar="wait|reject|cancel", help="If the thread has a turn in progress.")
+    ] = "wait",
+    json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
+) -> None:
+    """Start a run and stream it."""
+    _run(
+        "invoke:invoke",
+        json,
+        name,
+        input,
+        context,
+        thread_id=thread,
+        run_id=run_id,
+        tags=tag or [],
+        config={"if_busy": if_busy},
+    )
+
+
+@app.command()
+def runs(
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this run's record.")] = None,
+    status: Annotated[str | None, Option(help="Such as interrupted.")] = None,
+    after: After = None,
+    limit: Limit = 50,
+    json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    _run("runs:runs", json, run, status, after, limit)
+
+
+@app.command()
+def events(
+    run: RunId,
+    after: Annotated[str | None, Option(help="An event id.")] = None,
+    kind: Annotated[list[str] | None, Option(help="A glob, such as 'tool.*'.")] = None,
+    tree: Annotated[bool, Option("--tree", help="Draw the run tree, as far as it has come.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Print a run's events, and follow them until it ends or pauses."""
+    _run("runs:events", json, run, after, kind or [], tree)
+
+
+@app.command()
+def cancel(
+    run: Annotated[str | None, Argument(metavar="[RUN]")] = None,
+    revision: Annotated[int | None, Option(help="Cancel every unfinished run of this revision.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Cancel a run and its children."""
+    _run("runs:cancel", json, run, revision)
+
+
+@app.command()
+def resume(
+    run: RunId,
+    answer: Annotated[list[str] | None, Option(metavar="ID=VALUE", help="An answer, as JSON or as text.")] = None,
+    approve: Annotated[bool | None, Option("--approve/--deny", help="Answer every waiting approval.")] = None,
+    reason: Annotated[str | None, Option(help="Goes with --approve or --deny.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Answer a paused run and stream the rest. With no option, it asks at the terminal."""
+    _run("invoke:resume", json, run, answer or [], approve, reason)
+
+
+@app.command()
+def dead_letters(before: Before = None, limit: Limit = 20, json: AsJson = False) -> None:
+    """List the invokes that could not start."""
+    _run("fleet:dead_letters", json, before, limit)
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Text and Markdown files, or folders of them.")],
+    adapter: Annotated[str | None, Option(help="The `rag` context adapter to fill. By default the only one.")] = None,
+    metadata: Annotated[str | None, Option(help="A JSON object to store with each passage.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Chunk and embed documents. What is unchanged is skipped, and what has changed is replaced."""
+    _run("ingest:ingest", json, paths, adapter, metadata)
+
+
+@threads.command("runs")
+def thread_runs(thread: str, after: After = None, limit: Limit = 50, json: AsJson = False) -> None:
+    """List a thread's runs, newest first."""
+    _run("runs:thread_runs", json, thread, after, limit)
+
+
+@threads.command("messages")
+def thread_messages(
+    thread: str, after: Annotated[int, Option(min=0)] = 0, limit: Limit = 100, json: AsJson = False
+) -> None:
+    """Print a thread's history."""
+    _run("runs:thread_messages", json, thread, after, limit)
+
+
+@threads.command("delete")
+def thread_delete(thread: str, json: AsJson = False) -> None:
+    """Delete a thread's history, runs, events, session data and artifacts."""
+    _run("runs:thread_delete", json, thread)
+
+
+app.add_typer(threads, name="threads")

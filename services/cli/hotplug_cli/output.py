@@ -1,0 +1,78 @@
+"""Runs a command, and prints what it gives or why it failed."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+import uvloop
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hotplug.data.base import encode
+from hotplug.data.errors import HotplugError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text from users, models and tools is neither markup nor commands to the terminal."""
+    return Text(_CONTROL.sub("", str(text)), style)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Ids are never cut, as people copy them."""
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        drawn.add_column(header, overflow="fold")
+    for row in rows:
+        drawn.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in row))
+    return drawn
+
+
+class Output:
+    """Results go to standard output, and remarks to standard error."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 250)
+        self.errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def result(self, value: object, draw: Callable[[], RenderableType | Iterable[RenderableType]]) -> None:
+        if self.as_json:
+            print(encode(value).decode(), flush=True)
+            return
+        drawn = draw()
+        for each in drawn if isinstance(drawn, Iterator | list) else [drawn]:
+            self.console.print(plain(each) if isinstance(each, str) else each, soft_wrap=isinstance(each, str | Text))
+
+    def write(self, text: str) -> None:
+        sys.stdout.write(_CONTROL.sub("", text) if self.console.is_terminal else text)
+        sys.stdout.flush()
+
+    def remark(self, text: object, style: str = "dim") -> None:
+        self.errors.print(plain(text, style))
+
+    def failure(self, error: HotplugError) -> None:
+        self.remark(f"Error ({error.code}):{chr(10) if error.problems else ' '}{error.message}", "red")
+        if self.as_json:
+            print(encode({"error": error.info}).decode(), flush=True)
+
+
+def run(command: str, as_json: bool, *args: Any, **named: Any) -> None:
+    """`command` is `module:function` within this package: an async function of an `Output` and the arguments."""
+    output = Output(as_json)
+    logging.getLogger("hotplug").addHandler(logging.NullHandler())
+    try:
+        uvloop.run(resolve_name(f"hotplug_cli.{command}")(output, *args, **named))
+    except HotplugError as error:
+        output.failure(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os._exit(0)

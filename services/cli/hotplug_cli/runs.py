@@ -1,0 +1,113 @@
+"""The commands that read, cancel and delete runs and threads."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from rich.console import RenderableType
+from rich.json import JSON
+from rich.text import Text
+
+from hotplug import Client, Event, EventFilter
+from hotplug.data.base import as_text
+from hotplug.data.errors import InvalidRequest
+from hotplug.data.runs import MessagePage, RunInfo, RunPage, Status
+from hotplug_cli import drawing
+from hotplug_cli.output import Output, plain, table
+
+
+async def runs(output: Output, run_id: str | None, status: Status | None, after: str | None, limit: int) -> None:
+    async with Client() as client:
+        if run_id:
+            info = await client.get_run(run_id)
+            output.result(info, lambda: JSON(info.model_dump_json(exclude_none=True)))
+        else:
+            page = await client.runs(status, after=after, limit=limit)
+            output.result(page, partial(_page, page))
+
+
+def _page(page: RunPage) -> Iterator[RenderableType]:
+    rows = (
+        (
+            run.run_id,
+            run.status,
+            run.component,
+            run.thread_id,
+            f"{run.created.astimezone():%Y-%m-%d %H:%M:%S}",
+            _note(run),
+        )
+        for run in page.runs
+    )
+    yield table(("run", "status", "of", "thread", "created", ""), rows)
+    if page.next:
+        yield f"More: --after {page.next}"
+
+
+def _note(run: RunInfo) -> str:
+    waiting = "\n".join(f"{each.id} {as_text(each.payload)[:200]}" for each in run.interrupts)
+    return run.error.message[:200] if run.error else waiting
+
+
+async def events(output: Output, run_id: str, after: str | None, kinds: list[str], tree: bool) -> None:
+    async with Client() as client:
+        if tree:
+            stored = await _stored(client, (await client.get_run(run_id)).root_run_id)
+            output.result({"events": stored}, lambda: drawing.tree(stored))
+            return
+        async for event in client.run(run_id).events(after, EventFilter(kinds=tuple(kinds), level="debug")):
+            if output.as_json:
+                output.write(f"{event.encode().decode()}\n")
+            else:
+                time = f"{event.time.astimezone():%H:%M:%S.%f}"[:-3]
+                output.write(f"{time} {event.id} {event.kind} {event.component or '-'} {as_text(event.payload)}\n")
+
+
+async def _stored(client: Client, run_id: str) -> list[Event]:
+    found: list[Event] = []
+    while True:
+        page = await client.read_events(run_id, found[-1].id if found else None)
+        found += page.events
+        if not page.more:
+            return found
+
+
+async def cancel(output: Output, run_id: str | None, revision: int | None) -> None:
+    if (run_id is None) == (revision is None):
+        raise InvalidRequest("Name one run, or pass --revision N.")
+    async with Client() as client:
+        if run_id is None:
+            cancelled = await client.cancel_revision(revision or 0)
+            output.result({"run_ids": cancelled}, lambda: f"Cancelled {len(cancelled)} runs.")
+            return
+        info = await client.cancel(run_id)
+    if info.component is None and not info.finished:
+        said = f"No runtime has seen a run {run_id}. If it is in the queue, it will be cancelled when its turn comes."
+    else:
+        said = f"Run {run_id} is {info.status if info.finished else 'being cancelled'}."
+    output.result(info, lambda: said)
+
+
+async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int) -> None:
+    async with Client() as client:
+        page = await client.thread_runs(thread_id, after=after, limit=limit)
+    output.result(page, partial(_page, page))
+
+
+async def thread_messages(output: Output, thread_id: str, after: int, limit: int) -> None:
+    async with Client() as client:
+        page = await client.thread_messages(thread_id, after=after, limit=limit)
+    output.result(page, partial(_messages, page))
+
+
+def _messages(page: MessagePage) -> Iterator[Text]:
+    for message in page.messages:
+        calls = [f"{call.name}({as_text(call.arguments)})" for call in message.tool_calls]
+        text = " ".join(filter(None, [message.text, *calls, "[incomplete]" if message.incomplete else ""]))
+        yield plain(f"{message.role}: ", "bold") + plain(text, "not bold")
+    if page.next:
+        yield plain(f"More: --after {page.next}")
+
+
+async def thread_delete(output: Output, thread_id: str) -> None:
+    async with Client() as client:
+        count = await client.delete_thread(thread_id)
+    output.result({"runs": count}, lambda: f"Deleted the thread and its {count} runs.")

@@ -1,0 +1,25 @@
+"""`hotplug serve`."""
+
+import gc
+import os
+import sys
+from pkgutil import resolve_name
+
+from hotplug.data.settings import Settings
+from hotplug.transport import logs
+from hotplug.transport.service import Service
+from hotplug_cli.output import Output
+
+
+async def serve(output: Output, name: str, host: str, port: int) -> None:
+    settings = Settings.load()
+    logs.configure(settings, name)
+    if name == "gateway":
+        serving = resolve_name("hotplug_gateway.main:serve")(settings, host, port)
+    else:
+        serving = Service(name, settings).run(resolve_name(f"hotplug_{name}.main:lifespan"))
+    gc.freeze()  # What the imports made lives for good, and need not be searched for cycles again and again.
+    gc.set_threshold(20_000, 10, 10)
+    await serving
+    sys.stdout.flush()
+    os._exit(0)  # A sync tool that outlived the grace period would keep the process alive.

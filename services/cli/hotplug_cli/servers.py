@@ -1,0 +1,53 @@
+"""NATS and Redis on loopback, with the settings that Hotplug's promises need."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hotplug.data.errors import Unavailable, Unsupported
+
+
+def binary(name: str) -> str:
+    search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", "/opt/homebrew/bin"])
+    if found := shutil.which(name, path=search):
+        return found
+    raise Unsupported(
+        f"{name} is not installed. On Debian or Ubuntu: sudo apt-get install nats-server redis-server. "
+        "On macOS: brew install nats-server redis."
+    )
+
+
+def nats_command(port: int, data: Path, program: str | None = None) -> list[str]:
+    return [program or binary("nats-server"), "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", str(data)]
+
+
+def redis_command(port: int, data: Path) -> list[str]:
+    data.mkdir(parents=True, exist_ok=True)
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--maxmemory-policy", "noeviction"]
+    return [binary("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--dir", str(data), *durable]
+
+
+def free_port(preferred: int = 0) -> int | None:
+    """`preferred` if it is free, or any free port for 0."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", preferred))
+        except OSError:
+            return None
+        return int(probe.getsockname()[1])
+
+
+def port_of(url: str, variable: str, default: int) -> int:
+    """The port at which to start a server, so that it answers at `url`."""
+    parts = urlsplit(url)
+    if "," in url or parts.hostname not in ("127.0.0.1", "localhost") or parts.username or parts.password:
+        raise Unsupported(f"`hotplug dev` starts its own servers on loopback, but {variable} names another. Unset it.")
+    if free_port(port := parts.port or default) is None:
+        raise Unavailable(
+            f"Port {port} is taken, perhaps by another `hotplug dev` or by a system service. Stop that, or choose "
+            f"another port: export {variable}={parts.scheme}://127.0.0.1:{free_port()}"
+        )
+    return port

@@ -1,0 +1,26 @@
+"""The registry service. It keeps nothing of its own, so any number may run, and it never imports user code."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from hotplug.transport import api
+from hotplug.transport.service import Service
+from hotplug_registry.changes import Changer
+from hotplug_registry.head import Head
+from hotplug_registry.queries import Queries
+
+
+@asynccontextmanager
+async def lifespan(service: Service) -> AsyncIterator[None]:
+    head = Head(service.wire)
+    changer, queries = Changer(service, head), Queries(service.wire, head)
+    service.checks.append(changer.tidy)
+    service.reports.append(lambda: {"revision": head.known.number})
+    await service.answer(api.CHANGE, changer.change)
+    await service.answer(api.COMPONENTS, queries.components)
+    await service.answer(api.COMPONENT, queries.component)
+    await service.answer(api.HISTORY, queries.history)
+    await service.answer(api.STATUS, queries.status)
+    await service.answer(api.DEAD_LETTERS, queries.dead_letters)
+    yield
+    await changer.finish()

@@ -1,0 +1,82 @@
+"""What the registry can tell: components, history, the fleet's status, and dead letters."""
+
+import asyncio
+from bisect import bisect_right
+
+from hotplug.data import requests
+from hotplug.data.base import Json
+from hotplug.data.revisions import FleetStatus
+from hotplug.data.specs import Descriptor
+from hotplug.registry import discovery
+from hotplug.transport import api, outbox, parcels, presence
+from hotplug.transport.names import RUNTIMES
+from hotplug.transport.wire import JetStreamError, Wire
+from hotplug_registry.head import Head
+
+
+class Queries:
+    def __init__(self, wire: Wire, head: Head) -> None:
+        self._wire = wire
+        self._head = head
+
+    async def components(self, request: requests.ListComponents) -> api.Components:
+        head = await self._head.read()
+        ids = list(discovery.listed(head, request.kind))
+        start = bisect_right(ids, request.after or "")
+        page = ids[start : start + min(request.limit, requests.LARGEST_PAGE)]
+        following = page[-1] if start + len(page) < len(ids) else None
+        return api.Components(
+            components=[discovery.find(head, each) for each in page], revision=head.number, next=following
+        )
+
+    async def component(self, request: requests.OfComponent) -> Descriptor:
+        return discovery.find(await self._head.read(), request.id)
+
+    async def history(self, request: requests.History) -> api.Revisions:
+        numbers = _newest((await self._head.read()).number, request)
+        return api.Revisions(
+            revisions=[found for number in numbers if (found := await self._head.log.after(number - 1))]
+        )
+
+    async def status(self, request: requests.Nothing) -> FleetStatus:
+        head = await self._head.read()
+        names = outbox.publishers(head.entries)
+        replicas = await presence.replicas(self._wire)
+        (queued, in_flight), dead = await asyncio.gather(self._backlog("invoke", RUNTIMES), self._state("dead"))
+        lags = await asyncio.gather(*(self._backlog("outbox", name) for name in names))
+        return FleetStatus(
+            revision=head.number,
+            locked=head.locked,
+            replicas=tuple(replicas),
+            queued=queued,
+            in_flight=in_flight,
+            dead_letters=dead["messages"],
+            publishers={name: {"lag": sum(lag)} for name, lag in zip(names, lags, strict=True)},
+        )
+
+    async def _state(self, stream: str) -> Json:
+        return (await self._wire.jetstream(f"STREAM.INFO.{self._wire.names.stream(stream)}"))["state"]
+
+    async def _backlog(self, stream: str, consumer: str) -> tuple[int, int]:
+        """How many messages wait, and how many are being worked on."""
+        try:
+            info = await self._wire.jetstream(f"CONSUMER.INFO.{self._wire.names.stream(stream)}.{consumer}")
+        except JetStreamError as error:
+            if error.status != 404:
+                raise
+            return (await self._state(stream))["messages"], 0
+        return info["num_pending"], info["num_ack_pending"]
+
+    async def dead_letters(self, request: requests.History) -> api.DeadLetters:
+        letters = []
+        for seq in _newest((await self._state("dead"))["last_seq"], request):
+            if (found := await self._wire.stored("dead", seq=seq)) is None:
+                break
+            letter = api.DeadLetter.model_validate_json(await parcels.unpack(self._wire, "input", found.data))
+            letters.append(letter.model_copy(update={"seq": seq, "body": letter.body[:2000]}))
+        return api.DeadLetters(dead_letters=letters)
+
+
+def _newest(last: int, request: requests.History) -> range:
+    first = min(last, (request.before or last + 1) - 1)
+    return range(first, 0, -1)[: min(request.limit, requests.LARGEST_PAGE)]

@@ -1,0 +1,108 @@
+"""The runtime's answers to `runs.*` and `threads.*`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from hotplug.data import requests as r
+from hotplug.data.base import Record
+from hotplug.data.errors import ComponentNotFound, NotFound, Unavailable
+from hotplug.data.ids import Position
+from hotplug.engine.archive import Archive
+from hotplug.transport import api
+from hotplug.transport.follower import Follower
+from hotplug.transport.service import Service
+from hotplug_runtime.dispatch import Dispatcher
+from hotplug_runtime.host import FleetHost
+from hotplug_runtime.message import Queued
+
+QUICK = 3
+"""Seconds after which a store that does not answer is reported, before the caller's own timeout says less."""
+
+
+class Api:
+    def __init__(self, service: Service, follower: Follower, host: FleetHost, dispatcher: Dispatcher) -> None:
+        self._service = service
+        self._follower = follower
+        self._runner = host.runner
+        self._dispatcher = dispatcher
+
+    async def serve(self) -> None:
+        await self._answer(api.GET_RUN, self._get)
+        await self._answer(api.READ_EVENTS, self._events)
+        await self._answer(api.CANCEL, self._cancel)
+        await self._answer(api.RESUME, self._resume)
+        await self._answer(api.ADMIT, self._admit)
+        await self._answer(api.TARGET, self._target)
+        await self._answer(
+            api.LIST_RUNS, lambda a, q: a.page(f"status:{q.status}" if q.status else "all", q.after, q.limit)
+        )
+        await self._answer(api.THREAD_RUNS, lambda a, q: a.page(f"thread:{q.thread_id}", q.after, q.limit))
+        await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_id, q.after, q.limit))
+        await self._answer(api.EXECUTIONS, self._executions)
+        await self._answer(api.ARTIFACTS, self._artifacts)
+        await self._answer(api.ARTIFACT, self._artifact, 25)
+        await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
+        await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
+
+    async def _answer(
+        self,
+        endpoint: api.Endpoint[api.Q, Any],
+        handler: Callable[[Archive, api.Q], Awaitable[Record | bytes]],
+        seconds: float = QUICK,
+    ) -> None:
+        async def answer(request: api.Q) -> Record | bytes:
+            try:
+                async with asyncio.timeout(seconds):
+                    with self._runner.archive() as archive:
+                        return await handler(archive, request)
+            except TimeoutError:
+                raise Unavailable(self._service.problem or f"The stores did not answer within {seconds} s.") from None
+
+        await self._service.answer(endpoint, answer)
+
+    async def _get(self, archive: Archive, request: r.OfRun) -> Record:
+        return (await archive.get(request.run_id)).info()
+
+    async def _events(self, archive: Archive, request: r.ReadEvents) -> bytes:
+        """The stored lines are passed on as they are."""
+        page = await archive.events(request.run_id, Position.of(request.after), request.limit)
+        more = b"true" if page.more else b"false"
+        return b'{"events":[%s],"more":%s,"status":"%s"}' % (b",".join(page.lines), more, page.status.encode())
+
+    async def _cancel(self, archive: Archive, request: r.OfRun) -> Record:
+        return (await self._runner.cancel(request.run_id)).info()
+
+    async def _resume(self, archive: Archive, request: r.Resume) -> Record:
+        return (await self._runner.resume(request.run_id, request.answers)).info()
+
+    async def _admit(self, archive: Archive, request: api.OfMessage) -> Record:
+        found = await self._service.wire.stored("invoke", seq=request.seq)
+        await self._follower.catch_up()
+        if found and (record := await self._dispatcher.admit(Queued.stored(found))):
+            return record.info()
+        raise NotFound(f"The queue holds no message {request.seq}.")
+
+    async def _target(self, archive: Archive, request: r.OfName) -> Record:
+        await self._follower.catch_up()
+        for component in (f"agent:{request.name}", f"graph:{request.name}"):
+            with suppress(ComponentNotFound):
+                self._runner.extensions.get(component)
+                return api.Target(component=component)
+        return api.Target(component=None)
+
+    async def _executions(self, archive: Archive, request: r.OfRun) -> Record:
+        return api.Executions(executions=await archive.executions(request.run_id))
+
+    async def _artifacts(self, archive: Archive, request: r.OfRun) -> Record:
+        return api.ArtifactNames(names=await archive.artifacts(request.run_id))
+
+    async def _artifact(self, archive: Archive, request: r.OfArtifact) -> Record:
+        return api.Data(data=await archive.artifact(request.run_id, request.name))
+
+    async def _delete_thread(self, archive: Archive, request: r.OfThread) -> Record:
+        return api.Deleted(runs=await archive.delete_thread(request.thread_id))
+
+    async def _cancel_revision(self, archive: Archive, request: r.OfRevision) -> Record:
+        return api.RunIds(run_ids=await self._runner.cancel_revision(request.revision))

@@ -1,0 +1,99 @@
+"""A message on the work queue: whose it is, and the run that it asks for."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from nats.aio.msg import Msg
+
+from hotplug.data.base import Json
+from hotplug.data.errors import ComponentNotFound, HotplugError, InvalidRequest, LimitExceeded, NotFound
+from hotplug.data.forms import read_object
+from hotplug.data.ids import RUN_ID, check_run_id
+from hotplug.data.runs import RunRecord, read_invoke
+from hotplug.engine.runner import Runner
+from hotplug.extensions.facade import Extensions
+from hotplug.transport import parcels
+from hotplug.transport.names import TICKET
+from hotplug.transport.wire import Stored, Wire
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(slots=True)
+class Queued:
+    subject: str
+    data: bytes
+    seq: int
+    ticket: str
+    """Tells this message from any other with the same run id."""
+    again: bool
+    """It carries on a run that has a record already."""
+    run_id: str
+    body: dict[str, Json] | HotplugError
+    traceparent: str | None = None
+    reply: str = ""
+    """Where acknowledgements go."""
+    deliveries: int = 1
+
+    @classmethod
+    def _of(cls, subject: str, data: bytes, seq: int, microseconds: int, ticket: str | None) -> Self:
+        own = f"q{microseconds:x}-{seq}"
+        body: dict[str, Json] | HotplugError
+        try:
+            body = read_object(data)
+        except InvalidRequest as error:
+            body = error
+        stated = body.get("run_id") if isinstance(body, dict) else None
+        run_id = stated if isinstance(stated, str) and RUN_ID.fullmatch(stated) else own
+        return cls(subject, data, seq, ticket or own, ticket is not None, run_id, body)
+
+    @classmethod
+    def delivered(cls, message: Msg) -> Self:
+        tokens, headers = message.reply.split("."), message.headers or {}
+        deliveries, seq, _, nanoseconds = map(int, tokens[4:8] if len(tokens) == 9 else tokens[6:10])
+        queued = cls._of(message.subject, message.data, seq, nanoseconds // 1000, headers.get(TICKET))
+        queued.reply, queued.deliveries, queued.traceparent = message.reply, deliveries, headers.get("traceparent")
+        return queued
+
+    @classmethod
+    def stored(cls, message: Stored) -> Self:
+        microseconds = (datetime.fromisoformat(message.time) - _EPOCH) // timedelta(microseconds=1)
+        queued = cls._of(message.subject, message.data, message.seq, microseconds, message.header(TICKET))
+        queued.traceparent = message.header("traceparent")
+        return queued
+
+    def thread_id(self, wire: Wire) -> str | None:
+        with suppress(InvalidRequest):
+            return wire.names.read_invoke(self.subject, None)[1]
+        return None
+
+    async def new_record(self, wire: Wire, runner: Runner, pinned: Extensions) -> RunRecord:
+        """A message that cannot start a run gets a record too, which says with what error to end."""
+        fields: dict[str, Json] = {"ticket": self.ticket, "queue_seq": self.seq, "traceparent": self.traceparent}
+        component = invoke = None
+        try:
+            body = await self._whole_body(wire)
+            if isinstance(stated := body.get("run_id"), str):
+                check_run_id(stated)
+            checked = read_invoke(body, runner.policy)
+            component, thread_id = wire.names.read_invoke(self.subject, checked.thread_id)
+            invoke = checked if checked.thread_id == thread_id else checked.model_copy(update={"thread_id": thread_id})
+            pinned.get(component)
+        except (InvalidRequest, LimitExceeded, NotFound, ComponentNotFound) as error:
+            fields["abort"] = error.info
+        return runner.new_record(self.run_id, component, invoke, **fields)
+
+    async def _whole_body(self, wire: Wire) -> dict[str, Json]:
+        if isinstance(self.body, HotplugError):
+            raise self.body
+        if parcels.Reference.within(self.data):
+            return read_object(
+                await parcels.unpack(wire, "input", self.data, 2 * wire.settings.max_value_bytes + 2**20)
+            )
+        return self.body
+
+
+def is_dead_letter(record: RunRecord) -> bool:
+    return record.abort is not None and (record.invoke is None or record.abort.code == ComponentNotFound.code)

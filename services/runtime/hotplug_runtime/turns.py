@@ -1,0 +1,164 @@
+"""Thread order. The queue deletes what is acknowledged, so a turn may start when it is its thread's oldest message."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+
+from nats import errors
+from nats.aio.msg import Msg
+
+from hotplug.data.runs import ACTIVE
+from hotplug.engine.runner import Runner
+from hotplug.extensions.tasks import Tasks
+from hotplug.transport import outbox
+from hotplug.transport.names import RUNTIMES
+from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
+from hotplug_runtime.message import Queued
+
+POLL = 1.0
+
+
+@dataclass
+class _Line:
+    """The turns of one thread that wait on this replica."""
+
+    waiters: dict[int, asyncio.Future[None]] = field(default_factory=dict)
+    ended: int = 0
+    """The last turn that was said to have ended. Its acknowledgement may still be on its way."""
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Dismissed(Exception):
+    """The replica is stopping."""
+
+
+def _fail(line: _Line, error: Exception) -> None:
+    for waiter in line.waiters.values():
+        if not waiter.done():
+            waiter.set_exception(error)
+
+
+class Turns:
+    def __init__(self, wire: Wire, runner: Runner, tasks: Tasks) -> None:
+        self.waiting = 0
+        self.on_wait: Callable[[], object] = lambda: None
+        """Told that a slot is about to be free."""
+        self._dismissed = False
+        self._wire = wire
+        self._runner = runner
+        self._tasks = tasks
+        self._lines: dict[str, _Line] = {}
+
+    async def _oldest(self, thread_id: str, after: int = 0) -> Stored | None:
+        return await self._wire.stored("invoke", seq=after + 1, next_by_subj=self._wire.names.turns(thread_id))
+
+    async def is_first(self, thread_id: str, seq: int) -> bool:
+        if (line := self._lines.get(thread_id)) and any(other < seq for other in line.waiters):
+            return False
+        oldest = await self._oldest(thread_id)
+        return oldest is None or oldest.seq >= seq
+
+    def waiting_before(self, thread_id: str, seq: int) -> int:
+        line = self._lines.get(thread_id)
+        return sum(other < seq for other in line.waiters) if line else 0
+
+    async def ahead(self, thread_id: str, seq: int) -> AsyncIterator[str]:
+        """The runs of the thread's earlier messages that have yet to end, oldest first."""
+        after = 0
+        while (found := await self._oldest(thread_id, after)) and (after := found.seq) < seq:
+            if not await self._is_over(queued := Queued.stored(found)):
+                yield queued.run_id
+
+    async def _is_over(self, queued: Queued) -> bool:
+        with self._runner.archive() as archive:
+            record = await archive.stores.run.get(queued.run_id)
+        if record is None or record.is_marker:
+            return queued.again
+        return record.ticket != queued.ticket or record.status not in ACTIVE
+
+    async def wait(self, thread_id: str, seq: int) -> None:
+        """Returns when it is that message's turn. Waiting takes no slot."""
+        if self._dismissed:
+            raise Dismissed
+        self.on_wait()
+        if (line := self._lines.get(thread_id)) is None:
+            line = self._lines[thread_id] = _Line()
+            self._tasks.spawn(self._watch(thread_id, line))
+        if seq < min(line.waiters, default=seq + 1):
+            line.news.set()
+        line.waiters[seq] = asyncio.get_running_loop().create_future()
+        self.waiting += 1
+        try:
+            await line.waiters[seq]
+        finally:
+            self.waiting -= 1
+            line.waiters.pop(seq, None)
+
+    def dismiss(self) -> None:
+        """Makes every waiter, now and later, raise `Dismissed`."""
+        self._dismissed = True
+        for line in self._lines.values():
+            _fail(line, Dismissed())
+
+    async def ended(self, thread_id: str, seq: int) -> None:
+        await self._wire.publish(self._wire.names.turn_ended(thread_id), b"%d" % seq)
+
+    async def _watch(self, thread_id: str, line: _Line) -> None:
+        async def hear(message: Msg) -> None:
+            line.ended = int(message.data)
+            line.news.set()
+
+        subscription = await self._wire.nats.subscribe(self._wire.names.turn_ended(thread_id), cb=hear)
+        blocker, since = 0, 0.0
+        try:
+            while line.waiters:
+                line.news.clear()
+                if (oldest := await patiently(lambda: self._admit_next(thread_id, line))) is None:
+                    continue
+                if oldest.seq != blocker:
+                    blocker, since = oldest.seq, monotonic()
+                elif monotonic() - since > POLL and await patiently(partial(self._remove_if_over, oldest, since)):
+                    continue
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(line.news.wait(), min(POLL, 0.02 + monotonic() - since))
+        except Exception as error:
+            _fail(line, error)
+        finally:
+            del self._lines[thread_id]
+            with suppress(errors.Error):
+                await subscription.unsubscribe()
+
+    async def _admit_next(self, thread_id: str, line: _Line) -> Stored | None:
+        """Lets the first waiter go if nothing is before it; otherwise returns what is."""
+        first = min(line.waiters, default=0)
+        oldest = await self._oldest(thread_id)
+        if oldest and oldest.seq == line.ended < first:
+            oldest = await self._oldest(thread_id, line.ended)
+        if oldest and oldest.seq < first:
+            return oldest
+        if (waiter := line.waiters.pop(first, None)) and not waiter.done():
+            waiter.set_result(None)
+        return None
+
+    async def _remove_if_over(self, oldest: Stored, since: float) -> bool:
+        """After a NATS crash, acknowledged messages can come back, and are never delivered again."""
+        queued, stream = Queued.stored(oldest), self._wire.names.stream("invoke")
+        long_stuck = monotonic() - since > 10 * POLL
+        if not await self._is_over(queued) and not (long_stuck and await self._is_forgotten(queued)):
+            return False
+        await outbox.notify(self._wire, queued.run_id)
+        with suppress(JetStreamError):  # Its own acknowledgement came first.
+            await self._wire.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": oldest.seq, "no_erase": True})
+            return True
+        return False
+
+    async def _is_forgotten(self, queued: Queued) -> bool:
+        """The consumer counts it as acknowledged, and its run has been deleted since."""
+        with self._runner.archive() as archive:
+            if await archive.stores.run.get(queued.run_id):
+                return False
+        consumer = await self._wire.jetstream(f"CONSUMER.INFO.{self._wire.names.stream('invoke')}.{RUNTIMES}")
+        return bool(consumer["ack_floor"]["stream_seq"] >= queued.seq)

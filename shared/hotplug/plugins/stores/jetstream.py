@@ -1,0 +1,119 @@
+"""Artifacts in the JetStream object store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from io import BytesIO
+from typing import Annotated, TypeVar
+from uuid import uuid4
+
+from nats.errors import Error as NatsError
+from nats.js import api, errors
+from nats.js.object_store import ObjectStore
+from pydantic import Field
+
+from hotplug.data.errors import Unavailable, describe
+from hotplug.extensions.factories import Factory, Site
+from hotplug.transport.streams import ensure_stream
+from hotplug.transport.wire import JetStreamError, Wire, patiently, wire_at
+
+T = TypeVar("T")
+
+
+class JetStreamArtifactsSpec(Factory):
+    """Artifacts in an object store bucket, on the fleet's NATS."""
+
+    bucket: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "artifacts"
+    """Follows the namespace in the bucket's name."""
+
+    async def build(self, site: Site) -> object:
+        return JetStreamArtifacts(await wire_at(site), self.bucket)
+
+
+def _token(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:32]
+
+
+class JetStreamArtifacts:
+    """A bucket cannot be listed by owner, so a second stream has a subject for each owner and name."""
+
+    def __init__(self, wire: Wire, bucket: str) -> None:
+        self._wire = wire
+        self._bucket = wire.names.stream(bucket)
+        self._index = f"index_{bucket}"
+        self._objects = ObjectStore(self._bucket, f"OBJ_{self._bucket}", wire.nats.jetstream())
+        self._created = False
+
+    async def _create(self) -> None:
+        if not self._created:
+            objects = {"subjects": [f"$O.{self._bucket}.C.>", f"$O.{self._bucket}.M.>"], "allow_rollup_hdrs": True}
+            index = {"subjects": [self._subject(">")], "max_msgs_per_subject": 1}
+            await ensure_stream(self._wire, {"name": f"OBJ_{self._bucket}", "discard": "new", **objects}, update=False)
+            await ensure_stream(self._wire, {"name": self._wire.names.stream(self._index), **index}, update=False)
+            self._created = True
+
+    def _subject(self, rest: str) -> str:
+        return self._wire.names.subject(f"{self._index}.{rest}")
+
+    async def _try(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Waits out an outage, as the other stores do."""
+
+        async def attempt() -> T:
+            try:
+                await self._create()
+                return await work()
+            except (TimeoutError, NatsError, JetStreamError) as error:
+                self._created = False
+                raise Unavailable(describe(error)) from None
+
+        return await patiently(attempt)
+
+    async def identity(self) -> str:
+        async def read_or_create() -> str:
+            subject = self._subject("identity")
+            if not (found := await self._wire.stored(self._index, last_by_subj=subject)):
+                await self._wire.store(subject, str(uuid4()).encode(), {"Nats-Expected-Last-Subject-Sequence": "0"})
+                return await read_or_create()
+            return found.data.decode()
+
+        return await self._try(read_or_create)
+
+    async def get(self, owner: str, name: str) -> bytes | None:
+        async def get() -> bytes | None:
+            data = BytesIO()
+            with suppress(errors.ObjectNotFoundError):
+                await asyncio.wait_for(self._objects.get(f"{_token(owner)}/{_token(name)}", data), 60)
+                return data.getvalue()
+            return None
+
+        return await self._try(get)
+
+    async def put(self, owner: str, name: str, data: bytes) -> None:
+        async def put() -> None:
+            await self._wire.store(self._subject(f"{_token(owner)}.{_token(name)}"), name.encode())
+            options = api.ObjectMetaOptions(max_chunk_size=min(self._wire.room, 512 * 1024))
+            await self._objects.put(f"{_token(owner)}/{_token(name)}", data, api.ObjectMeta(options=options))
+
+        await self._try(put)
+
+    async def names(self, owner: str) -> list[str]:
+        async def names() -> list[str]:
+            found, seq, subject = [], 1, self._subject(f"{_token(owner)}.*")
+            while entry := await self._wire.stored(self._index, seq=seq, next_by_subj=subject):
+                found.append(entry.data.decode())
+                seq = entry.seq + 1
+            return sorted(found)
+
+        return await self._try(names)
+
+    async def delete(self, owner: str) -> None:
+        async def delete(name: str) -> None:
+            with suppress(errors.ObjectNotFoundError):
+                await self._objects.delete(f"{_token(owner)}/{_token(name)}")
+            purge = {"filter": self._subject(f"{_token(owner)}.{_token(name)}")}
+            await self._wire.jetstream(f"STREAM.PURGE.{self._wire.names.stream(self._index)}", purge)
+
+        for name in await self.names(owner):
+            await self._try(partial(delete, name))

@@ -1,0 +1,68 @@
+"""Subscriptions to live events."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import closing, suppress
+
+from nats import errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from pydantic import ValidationError
+
+from hotplug.data.events import Event, EventFilter
+from hotplug.events.feed import Feed
+from hotplug.extensions.tasks import Tasks
+from hotplug.transport.outbox import BY_REFERENCE
+from hotplug.transport.wire import Wire
+
+
+class Feeds:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._open: dict[Feed, Subscription] = {}
+        self._loop = asyncio.get_running_loop()
+        self._tasks = Tasks()
+        wire.connection.on_reconnect.append(self._suspect_gaps)
+
+    def _suspect_gaps(self) -> None:
+        for feed in list(self._open):
+            feed.put(None)
+
+    async def open(self, root_run_id: str, kind: str = ">") -> Feed:
+        async def receive(message: Msg) -> None:
+            try:
+                event = Event.model_validate_json(message.data)
+            except ValidationError:
+                return
+            feed.put(None if event.payload == BY_REFERENCE and root_run_id != "*" else event)
+
+        feed = Feed(lambda: self._close(feed))
+        self._open[feed] = await self._wire.nats.subscribe(self._wire.names.events(root_run_id, kind), cb=receive)
+        return feed
+
+    def _close(self, feed: Feed) -> None:
+        """The garbage collector calls this too, in whatever thread it runs."""
+        if (subscription := self._open.pop(feed, None)) and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(lambda: self._tasks.spawn(_unsubscribe(subscription)))
+
+    async def everything(self, wanted: EventFilter) -> AsyncGenerator[Event, None]:
+        """For one kind, or one family such as `run.*`, NATS filters, and token deltas never reach this process."""
+        kinds = [kind.removesuffix(".*") + ".>" if kind.endswith(".*") else kind for kind in wanted.kinds]
+        exact = len(kinds) == 1 and kinds[0].removesuffix(".>").replace(".", "").replace("_", "").isalnum()
+        with closing(await self.open("*", kinds[0] if exact else ">")) as feed:
+            while True:
+                while feed.events:
+                    if (event := feed.events.popleft()) and wanted.matches(event):
+                        yield event
+                await feed.wait(60)
+
+    async def aclose(self) -> None:
+        for feed in list(self._open):
+            del self._open[feed]
+            feed.put(None)
+        await self._tasks.aclose()
+
+
+async def _unsubscribe(subscription: Subscription) -> None:
+    with suppress(errors.Error):
+        await subscription.unsubscribe()

@@ -1,0 +1,211 @@
+"""A replica's side of the registry: it checks proposed changes, and follows the committed ones."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Self
+
+from hotplug.data.base import Json, Record
+from hotplug.data.errors import HotplugError, Unavailable, describe
+from hotplug.data.ids import kind_of
+from hotplug.data.revisions import Difference, Entries, RevisionInfo, Verdict
+from hotplug.events.outside import Outside
+from hotplug.events.pipeline import wants_debug
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.factories import FactoryRegistry, Host
+from hotplug.registry.assembly import Assembly, Workshop
+from hotplug.registry.importer import Importer
+from hotplug.registry.validation import Validator
+from hotplug.transport import outbox
+from hotplug.transport.revisions import RevisionLog
+from hotplug.transport.service import Service
+from hotplug.transport.wire import patiently
+
+log = logging.getLogger(__name__)
+
+REBUILD_PAUSE = 2
+"""Seconds between tries at a revision that could not be built."""
+
+
+class Prepare(Record):
+    proposal: str
+    base: int
+    differences: tuple[Difference, ...]
+    describe: list[str]
+
+
+class Settle(Record):
+    """The proposal was committed or dropped."""
+
+    proposal: str
+
+
+def changed(entries: Entries, differences: Sequence[Difference]) -> Entries:
+    entries = entries | {each.component: each.after for each in differences if each.after is not None}
+    for each in differences:
+        if each.after is None:
+            entries.pop(each.component, None)
+    return entries
+
+
+def asks_for_debug(entries: Entries) -> bool:
+    """Whether a publisher, which runs in another process, wants debug events."""
+    filters = (entry.get("filter") or {} for each, entry in entries.items() if kind_of(each) == "event_publisher")
+    return any(wanted.get("level") == "debug" for wanted in filters)
+
+
+class Follower:
+    def __init__(self, service: Service, kinds: Collection[str]) -> None:
+        """`kinds` are those that this service builds."""
+        settings = service.settings
+        self.log = RevisionLog(service.wire)
+        self.extensions = Extensions(queue=True)
+        self.head: RevisionInfo | None = None
+        """The latest revision that it knows of."""
+        self.entries: Entries = {}
+        """Those of `head`, of every kind."""
+        self.publishers: list[str] = []
+        """Those of `head`."""
+        self.built: RevisionInfo | None = None
+        """The revision that `extensions` holds."""
+        self.on_commit: list[Callable[[], object]] = []
+        validator = Validator(FactoryRegistry.installed(), settings, fleet=True)
+        host = Host(settings, Importer(self.log.bundle), service.wire)
+        self.workshop = Workshop(validator, host, kinds, self._instantiating)
+        self.assembly = Assembly(self.workshop, self.extensions)
+        self._service = service
+        self._outside = Outside.of_replica()
+        self._advancing = asyncio.Lock()
+        self._failure: tuple[float, str] = (0, "")
+        self._prepared: dict[str, tuple[asyncio.Future[Verdict], asyncio.Event]] = {}
+
+    async def __aenter__(self) -> Self:
+        service, names = self._service, self._service.wire.names
+        await patiently(self._read_head)
+        await service.listen(names.of_replica(service.id, "prepare"), Prepare, self._prepare)
+        await service.listen(names.of_replica(service.id, "settle"), Settle, self._settle)
+        service.checks.append(self._check)
+        service.reports.append(self._report)
+        service.wire.connection.on_reconnect.append(lambda: service.tasks.spawn(patiently(self._read_head)))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        for _, settled in self._prepared.values():
+            settled.set()
+        await self.assembly.aclose()
+
+    def _report(self) -> dict[str, Json]:
+        draining = [started.component for started in self.assembly.draining[:100]]
+        return {"revision": self.built.number if self.built else 0, "draining": draining}
+
+    async def catch_up(self) -> None:
+        """The fence: returns once `extensions` is at least as new as the log was at this call."""
+        await self._learn()
+        if self.built is not self.head:
+            async with self._advancing:
+                await self._build()
+
+    async def try_catch_up(self) -> Unavailable | None:
+        """Like `catch_up`, for a task of its own: it returns what went wrong."""
+        try:
+            await self.catch_up()
+        except Unavailable as error:
+            return error
+        return None
+
+    async def _check(self) -> None:
+        """A build may take longer than a check may, so it goes on when the check gives up."""
+        if error := await asyncio.shield(self._service.tasks.spawn(self.try_catch_up())):
+            raise error
+
+    async def _learn(self) -> None:
+        known = self.head
+        if (following := await self.log.after(known.number if known else 0)) is None:
+            return
+        if await self.log.after(following.number):
+            await self._read_head()
+        elif self.head is known:
+            self._adopt(following, changed(self.entries, following.differences))
+        else:
+            await self._learn()
+
+    async def _read_head(self) -> None:
+        """Also notices a log that was restored from a backup, and so went back."""
+        known, head = self.head, await self.log.head()
+        if self.head is not known:
+            await self._learn()
+        elif known is None or (known.number, known.time) != (head.number, head.time):
+            self._adopt(head.info(), head.entries)
+
+    def _adopt(self, head: RevisionInfo, entries: Entries) -> None:
+        self.head, self.entries, self.publishers = head, entries, outbox.publishers(entries)
+        self._failure = (0, "")
+
+    async def _build(self) -> None:
+        head, entries = self.head, self.entries
+        if head is None or self.built is head:
+            return
+        if monotonic() < self._failure[0]:
+            raise Unavailable(self._failure[1])
+        try:
+            staged = await self.assembly.stage(entries)
+        except HotplugError as error:
+            cause = f"Revision {head.number} cannot be built here. {error.message}"
+            self._failure = (monotonic() + REBUILD_PAUSE if self.head is head else 0, cause)
+            self._service.problem = cause
+            raise Unavailable(cause) from None
+        self.assembly.commit(staged)
+        self.extensions.stamp(head.number, debug=asks_for_debug(entries))
+        self.built = head
+        log.info("On revision %d", head.number)
+        for callback in self.on_commit:
+            callback()
+
+    async def _prepare(self, request: Prepare) -> Verdict:
+        """Asking again gets the same verdict, so the registry can repeat a request that may have been lost."""
+        if request.proposal not in self._prepared:
+            self._prepared[request.proposal] = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._service.tasks.spawn(self._hold(request, *self._prepared[request.proposal]))
+        return await asyncio.shield(self._prepared[request.proposal][0])
+
+    async def _hold(self, request: Prepare, verdict: asyncio.Future[Verdict], settled: asyncio.Event) -> None:
+        """Keeps what it built running until the proposal is settled, so that the commit finds it in the pool."""
+        named: dict[str, Json] = {"replica": self._service.id, "service": self._service.name}
+        staged = None
+        try:
+            await patiently(self._learn)
+            base = (
+                self.entries
+                if self.head and self.head.number == request.base
+                else (await self.log.get(request.base)).entries
+            )
+            staged = await self.assembly.stage(changed(base, request.differences))
+            descriptors, problems = await self.assembly.examine(staged, request.describe)
+            verdict.set_result(Verdict(**named, problems=tuple(problems), descriptors=descriptors))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(settled.wait(), 2 * self._service.settings.prepare_timeout)
+        except Exception as error:
+            failure = error if isinstance(error, HotplugError) else HotplugError(describe(error))
+            verdict.set_result(Verdict(**named, problems=failure.problems or (failure.problem(failure.message),)))
+        finally:
+            del self._prepared[request.proposal]
+            if staged:
+                await self.assembly.discard(staged)
+
+    async def _settle(self, request: Settle) -> Record:
+        failed = await self.try_catch_up()
+        if prepared := self._prepared.get(request.proposal):
+            prepared[1].set()
+        if not failed and self._service.problem:
+            await self._service.check()
+        await self._service.beat()
+        return Record()
+
+    async def _instantiating(self, kind: str, component: str) -> None:
+        with self.extensions.pin() as pinned:
+            if wants_debug(pinned):
+                event = self._outside.event(kind, component, pinned.revision, {"replica": self._service.id}, "debug")
+                with suppress(Unavailable):
+                    await outbox.announce(self._service.wire, [event])

@@ -1,0 +1,76 @@
+"""The revision log, in which a revision's number is its sequence number, and the code that revisions name."""
+
+from zstandard import compress, decompress
+
+from hotplug.data.base import decode, encode
+from hotplug.data.errors import NotFound, Unsupported
+from hotplug.data.revisions import Revision, RevisionInfo
+from hotplug.registry.bundles import Bundle
+from hotplug.registry.changes import FLEET_STORES
+from hotplug.transport import parcels
+from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
+
+FORMAT = 1
+NEW_FLEET = Revision(entries=FLEET_STORES)
+_LOST_RACE = (10071, 10164)
+
+
+class RevisionLog:
+    """Each message holds two lines: what changed, and the whole state. Most readers parse only the first."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._subject = wire.names.subject("revision.log")
+
+    async def after(self, number: int) -> RevisionInfo | None:
+        """The next revision, as the stream's leader knows. When there is none, that is one small round trip."""
+        found = await self._wire.stored("revision", seq=number + 1, next_by_subj=self._subject)
+        return RevisionInfo.model_validate_json((await self._lines(found))[0]) if found else None
+
+    async def head(self) -> Revision:
+        found = await self._wire.stored("revision", last_by_subj=self._subject)
+        return await self._whole(found) if found else NEW_FLEET
+
+    async def get(self, number: int) -> Revision:
+        if not number:
+            return NEW_FLEET
+        if found := await self._wire.stored("revision", seq=number):
+            return await self._whole(found)
+        raise NotFound(f"There is no revision {number}.")
+
+    async def _lines(self, stored: Stored) -> list[bytes]:
+        return decompress(await parcels.unpack(self._wire, "code", stored.data)).split(b"\n")
+
+    async def _whole(self, stored: Stored) -> Revision:
+        info, line = await self._lines(stored)
+        if (state := decode(line)).pop("format") != FORMAT:
+            raise Unsupported(f"Revision {stored.seq} was written by a newer Hotplug. Upgrade this replica.")
+        return Revision.model_construct(**dict(RevisionInfo.model_validate_json(info)), **state)
+
+    async def append(self, revision: Revision) -> bool:
+        """The commit: one compare-and-set. False if another change took that number."""
+        own = Revision.model_fields.keys() - RevisionInfo.model_fields.keys()
+        state = encode({"format": FORMAT} | {name: getattr(revision, name) for name in sorted(own)})
+        data = await parcels.pack(self._wire, "code", compress(revision.info().encode() + b"\n" + state, 1))
+        expected = {"Nats-Expected-Last-Subject-Sequence": str(revision.number - 1)}
+        try:
+            await self._wire.store(self._subject, data, expected)
+        except JetStreamError as error:
+            if error.number in _LOST_RACE:
+                return False
+            raise
+        return True
+
+    async def put_bundle(self, digest: str, bundle: Bundle) -> None:
+        async def put() -> None:
+            subject = self._wire.names.subject(f"code.{digest}")
+            if not await self._wire.stored("code", last_by_subj=subject):
+                await self._wire.store(subject, await parcels.pack(self._wire, "code", compress(bundle.encode())))
+
+        await patiently(put, 5)
+
+    async def bundle(self, digest: str) -> Bundle:
+        found = await self._wire.stored("code", last_by_subj=self._wire.names.subject(f"code.{digest}"))
+        if found is None:
+            raise NotFound(f"The code bundle {digest} is not stored. Apply the manifest again.")
+        return Bundle.model_validate_json(decompress(await parcels.unpack(self._wire, "code", found.data)))

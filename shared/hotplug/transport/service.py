@@ -1,0 +1,194 @@
+"""What every service has: a FastStream app, request handlers, a heartbeat, and an orderly end."""
+
+import asyncio
+import logging
+import re
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from secrets import token_hex
+from typing import Any, TypeVar
+
+from faststream import FastStream
+from faststream.nats import NatsBroker
+from nats import errors
+from nats.aio.msg import Msg
+
+from hotplug.data.base import Json, Record
+from hotplug.data.errors import HotplugError, Unavailable, describe
+from hotplug.data.forms import read, read_object
+from hotplug.data.revisions import Replica
+from hotplug.data.settings import Settings
+from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.tasks import Tasks
+from hotplug.transport import api, parcels, presence
+from hotplug.transport.connection import Connection
+from hotplug.transport.health import health_server
+from hotplug.transport.streams import provision
+from hotplug.transport.wire import Wire, patiently
+
+log = logging.getLogger(__name__)
+Q = TypeVar("Q", bound=Record)
+
+
+class Service:
+    wire: Wire
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.id = f"{name}-{re.sub(r'[^a-z0-9-]', '-', socket.gethostname().lower())[-24:]}-{token_hex(3)}"
+        self.tasks = Tasks()
+        self.stopping = asyncio.Event()
+        self.problem: str | None = "It has not connected to NATS yet."
+        """Why it is not ready."""
+        self.checks: list[Callable[[], Awaitable[None]]] = []
+        """Each raises unless the service can work. They run with every heartbeat."""
+        self.reports: list[Callable[[], dict[str, Json]]] = []
+        """Each gives fields of `Replica`."""
+        self.on_ready: list[Callable[[], object]] = []
+        self._answering: list[Any] = []
+        self._responses = Tasks()
+        self._connection = Connection(settings, self.id)
+        self._broker = NatsBroker(**self._connection.options(), logger=None, apply_types=False, graceful_timeout=1)
+        self._beat_due = asyncio.Event()
+
+    @property
+    def alive(self) -> bool:
+        """False only when a restart would help."""
+        return not self._connection.closed.is_set()
+
+    @property
+    def ready(self) -> bool:
+        return self.problem is None and not self.stopping.is_set()
+
+    async def run(self, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]") -> None:
+        """Waits for NATS, then serves inside `lifespan` until SIGTERM or SIGINT."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+        async with health_server(self.settings, lambda: self.alive, self.state), AsyncExitStack() as stack:
+            starting = asyncio.create_task(self._start(stack, lifespan))
+            ending = [asyncio.create_task(event.wait()) for event in (self.stopping, self._connection.closed)]
+            await asyncio.wait([starting, *ending], return_when=asyncio.FIRST_COMPLETED)
+            if not starting.cancel():
+                starting.result()
+                await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
+            closed_by_server = not self.alive
+            self.stopping.set()
+            self._beat_due.set()
+        if closed_by_server:
+            raise Unavailable(f"NATS closed the connection for good: {self.wire.nats.last_error}.")
+
+    async def _start(
+        self, stack: AsyncExitStack, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]"
+    ) -> None:
+        self.wire = Wire(await self._broker.connect(), self._connection)
+        stack.push_async_callback(self._leave)
+        await self._provision()
+        self._connection.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))
+        await FastStream(self._broker, logger=None).start()
+        await self.listen(self.wire.names.api(api.PART), api.OfPart, self._part, queue="parts")
+        await stack.enter_async_context(lifespan(self))
+        self.tasks.spawn(self._beat_forever())
+        log.info("%s started", self.id)
+
+    async def _provision(self) -> None:
+        while True:
+            try:
+                return await patiently(lambda: provision(self.wire, update=self.name == "runtime"), 5)
+            except Unavailable as error:
+                self.problem = f"{error.message} Is JetStream enabled (nats-server -js)?"
+                log.warning("Waiting for JetStream. %s", self.problem)
+
+    async def _leave(self) -> None:
+        await self.stop_answering()
+        await self.tasks.aclose()
+        with suppress(Unavailable):
+            await presence.leave(self.wire, self.id)
+        await self.wire.aclose()
+
+    def state(self) -> Replica:
+        fields = {key: value for report in self.reports for key, value in report().items()}
+        stopping = self.stopping.is_set()
+        return Replica(
+            service=self.name, id=self.id, ready=self.ready, problem=self.problem, stopping=stopping, **fields
+        )
+
+    async def beat(self) -> None:
+        """Shows the present state in `hotplug status` now."""
+        with suppress(Unavailable):
+            await presence.beat(self.wire, self.state())
+
+    async def _beat_forever(self) -> None:
+        """Checks run apart from heartbeats, so a replica that waits on a frozen Redis is still seen to be alive."""
+        period = self.settings.ack_wait / 4
+        checking = self.tasks.spawn(self.check())
+        while True:
+            await asyncio.wait([checking], timeout=period / 2)
+            await self.beat()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._beat_due.wait(), period / 2 if not checking.done() else period)
+            self._beat_due.clear()
+            if checking.done():
+                checking = self.tasks.spawn(self.check())
+
+    async def check(self) -> None:
+        problem = None
+        try:
+            async with asyncio.timeout(self.settings.ack_wait):
+                for check in self.checks:
+                    await check()
+        except TimeoutError:
+            problem = f"NATS or a store did not answer within {self.settings.ack_wait:g} s."
+        except Exception as error:
+            problem = VAULT.mask(describe(error))[:2000]
+        if problem != self.problem:
+            log.log(logging.WARNING if problem else logging.INFO, "%s", f"Not ready: {problem}" if problem else "Ready")
+        self.problem = problem
+        for callback in () if problem else self.on_ready:
+            callback()
+
+    async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
+        """Shares an endpoint's requests with the other replicas. A handler may return its reply encoded already."""
+        await self.listen(self.wire.names.api(endpoint.name), endpoint.request, handler, queue=self.name)
+
+    async def listen(
+        self, subject: str, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]], queue: str = ""
+    ) -> None:
+        async def raw(message: Any) -> Any:
+            return message.raw_message
+
+        async def handle(message: Msg) -> None:
+            self._responses.spawn(self._respond(message, model, handler))
+
+        subscriber = self._broker.subscriber(subject, queue=queue, decoder=raw, no_reply=True)
+        subscriber(handle)
+        await subscriber.start()
+        self._answering.append(subscriber)
+
+    async def stop_answering(self) -> None:
+        """Leaves new requests to the other replicas, and answers those that it has."""
+        with suppress(errors.Error, TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._answering))
+        self._answering.clear()
+        await self._responses.join(3)
+        await self._responses.aclose()
+
+    async def _respond(self, message: Msg, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
+        try:
+            body = await parcels.unpack(self.wire, "transfer", message.data, 4 * self.settings.max_value_bytes)
+            reply = await handler(read(model, read_object(body or b"{}")))
+        except HotplugError as error:
+            reply = api.Refusal(error=error.info)
+        except Exception as error:
+            log.exception("A request on %s failed", message.subject)
+            reply = api.Refusal(error=HotplugError(VAULT.mask(describe(error))).info)
+        # A reply subject is the caller's choice, and must not borrow this service's right to publish.
+        if message.reply and not message.reply.startswith((self.wire.names.subject(""), "$")):
+            data = reply if isinstance(reply, bytes) else reply.encode()
+            await self.wire.publish(message.reply, await parcels.pack(self.wire, "transfer", data))
+
+    async def _part(self, request: api.OfPart) -> bytes:
+        return await parcels.part(self.wire, "transfer", request.name, request.index)

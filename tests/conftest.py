@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import Servers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("HOTPLUG_") and not name.startswith("HOTPLUG_TEST_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+async def servers(tmp_path_factory):
+    """Shared by the tests that leave the servers alone. Each `Fleet` on them has a namespace of its own."""
+    async with Servers(tmp_path_factory.mktemp("servers")) as servers:
+        yield servers

@@ -1,0 +1,132 @@
+"""Service processes in a namespace of their own."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from secrets import token_hex
+
+import nats
+
+from hotplug import Client, Manifest
+from hotplug.transport import presence
+from tests.harness.processes import Process, eventually
+
+HOTPLUG = [sys.executable, "-m", "hotplug_cli"]
+
+
+class Service(Process):
+    @property
+    def id(self):
+        """That of its latest start, or None before it has started."""
+        return (
+            re.findall(r"\b((?:runtime|registry|publisher|gateway)-\S+) started", self.log[self._log_start :]) or [None]
+        )[-1]
+
+    def start(self):
+        self._log_start = len(self.log) if self.log_file.exists() else 0
+        super().start()
+
+
+class Fleet:
+    """`settings` are `HOTPLUG_*` variables in lower case, such as `ack_wait=2`."""
+
+    def __init__(
+        self, servers, folder, *, runtimes=1, publishers=0, registries=1, env=None, namespace=None, **settings
+    ):
+        self.servers, self.folder = servers, folder
+        self.namespace = namespace or f"t{token_hex(4)}"
+        settings = {
+            "nats_url": servers.nats_url,
+            "redis_url": servers.redis_url,
+            "namespace": self.namespace,
+        } | settings
+        self.env = {f"HOTPLUG_{name.upper()}": str(value) for name, value in settings.items()} | (env or {})
+        self.services = []
+        self._counts = {"registry": registries, "runtime": runtimes, "publisher": publishers}
+
+    async def __aenter__(self):
+        (self.folder / "logs").mkdir(parents=True, exist_ok=True)
+        self.client = await Client(self.env["HOTPLUG_NATS_URL"], namespace=self.namespace, patience=20).__aenter__()
+        self.nats = await nats.connect(
+            self.env["HOTPLUG_NATS_URL"].split(","),
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.2,
+            error_cb=_ignore,
+        )
+        """A plain connection, for callers who use nothing of Hotplug's."""
+        try:
+            await self.ready(*(self.start(name) for name, count in self._counts.items() for _ in range(count)))
+        except BaseException:
+            await self.__aexit__(*sys.exc_info())
+            raise
+        return self
+
+    async def __aexit__(self, kind, *exc_info):
+        for service in self.services:
+            service.kill()
+            print(
+                f"--- {service.log_file.name}\n{service.log[-6000:]}"
+            ) if kind or "PYTEST_CURRENT_TEST" in os.environ else None
+        await self.client.aclose()
+        await asyncio.wait([asyncio.create_task(self.nats.close())], timeout=2)
+
+    def start(self, name, *arguments, env=None):
+        """Starts one more service, without waiting for it."""
+        log = self.folder / "logs" / f"{name}-{len(self.services)}.log"
+        self.services.append(
+            Service([*HOTPLUG, "serve", name, *arguments], log, self.env | (env or {}), self.folder / "logs")
+        )
+        self.services[-1].name = name
+        return self.services[-1]
+
+    async def add(self, name, env=None):
+        await self.ready(service := self.start(name, env=env))
+        return service
+
+    async def ready(self, *services):
+        """Waits until each is seen to be ready. It needs no registry."""
+
+        async def all_ready():
+            for service in services:
+                assert service.alive, service.log
+            ready = {each.id for each in await presence.replicas(self.client.wire) if each.ready}
+            return all(service.id in ready for service in services)
+
+        await eventually(all_ready, "the services to be ready")
+
+    def live(self, name):
+        return [service for service in self.services if service.name == name and service.alive]
+
+    @property
+    def runtimes(self):
+        return self.live("runtime")
+
+    async def owner(self, run_id):
+        """The runtime that the run's record names."""
+        replica = (await self.client.get_run(run_id)).replica
+        return next(service for service in self.services if service.id == replica)
+
+    def write(self, name, text):
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    async def apply(self, manifest, **options):
+        """Applies YAML text or sections as a dict. Targets are relative to the folder that `write` writes to."""
+        if isinstance(manifest, str):
+            return await self.client.apply(self.write("hotplug.yaml", manifest), **options)
+        return await self.client.apply(Manifest(manifest, self.folder), **options)
+
+    async def cli(self, *arguments, stdin="", cwd=None):
+        """Runs the `hotplug` command against this fleet, and returns its `CompletedProcess`."""
+        options = {"env": os.environ | self.env, "cwd": cwd or self.folder, "input": stdin, "timeout": 120}
+        return await asyncio.to_thread(
+            subprocess.run, [*HOTPLUG, *map(str, arguments)], capture_output=True, text=True, **options
+        )
+
+
+async def _ignore(error):
+    pass
