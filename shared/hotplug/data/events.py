@@ -95,16 +95,16 @@ class EventFilter(Form):
         return (
             LEVELS[event.level] >= LEVELS[self.level]
             and self.admits(event.kind)
-            and (not self.components or _globs(event.component or "", self.components))
+            and (not self.components or matches_any(event.component or "", self.components))
             and self.run_id in (None, event.run.run_id, event.run.root_run_id)
             and self.thread_id in (None, event.run.thread_id)
             and (not self.tags or any(tag in event.tags for tag in self.tags))
         )
 
     def admits(self, kind: str) -> bool:
-        return not self.kinds or _globs(kind, self.kinds)
+        return not self.kinds or matches_any(kind, self.kinds)
 
 
 @lru_cache(maxsize=4096)
-def _globs(text: str, patterns: tuple[str, ...]) -> bool:
+def matches_any(text: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(text, pattern) for pattern in patterns)

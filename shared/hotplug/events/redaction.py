@@ -1,25 +1,67 @@
 """Keeps secrets out of events. What the model and the caller get is never changed."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from hotplug.data.base import Json, decode, encode
-from hotplug.extensions.secrets import MASK, VAULT, is_secret_key
+from pydantic import model_validator
+
+from hotplug.data.base import Form, Json, decode, encode
+from hotplug.data.events import DELTAS, Event, matches_any
+from hotplug.extensions.secrets import MASK, SHORTEST_SECRET, VAULT, is_secret_key
+
+_LONG_NUMBER = 10 ** (SHORTEST_SECRET - 1)
+_OUR_KINDS = re.compile(r"(run|agent|model|graph|interrupt|registry|listener)\.|tool\.(?!progress)")
+_NO_CONTENT = frozenset({
+    "call_id", "checkpoint_id", "code", "error", "event", "finish_reason", "id", "index", "interrupts", "keys", "kind",
+    "model", "name", "node", "problems", "replica", "retry_in", "round", "route", "skipped", "target", "tool_calls",
+    "tries", "usage", "input_tokens", "output_tokens", "cached_tokens",
+})  # fmt: skip
 
 
 def masked(value: Json) -> Json:
     """`value` with secrets masked, by key and by value, at any depth. It is the same object if it held none."""
+    return _scrubbed(value, is_secret_key, VAULT.mask) if _holds_secret(value) else value
+
+
+def _holds_secret(value: Json) -> bool:
+    """Nearly every event holds none, so this first look builds nothing."""
+    secrets, pending = VAULT.values, [value]
+    for item in pending:
+        if isinstance(item, dict):
+            if any(map(is_secret_key, item)):
+                return True
+            pending += item.values()
+            if secrets:
+                pending += item
+        elif isinstance(item, list | tuple):
+            pending += item
+    if not secrets:
+        return False
+    text = "\0".join([item if isinstance(item, str) else str(item) for item in pending if isinstance(item, str | int)])
+    return any(map(text.__contains__, secrets))
+
+
+def _scrubbed(value: Json, hides: Callable[[str], bool], mask: Callable[[str], str]) -> Json:
+    """Masks the values under the keys that it `hides`, and all text. The same object if nothing changed."""
+    clean = value
     if isinstance(value, str):
-        return VAULT.mask(value)
-    if isinstance(value, dict):
+        clean = mask(value)
+    elif isinstance(value, dict):
         clean = {
-            VAULT.mask(key): MASK if is_secret_key(key) and item is not None else masked(item)
+            mask(key): MASK if hides(key) and item is not None else _scrubbed(item, hides, mask)
             for key, item in value.items()
         }
-        return value if clean == value else clean
-    if isinstance(value, list | tuple):
-        items = [masked(item) for item in value]
-        return value if items == list(value) else items
-    return value
+    elif isinstance(value, list | tuple):
+        clean = type(value)(_scrubbed(item, hides, mask) for item in value)
+    elif isinstance(value, int) and abs(value) >= _LONG_NUMBER and mask(str(value)) != str(value):
+        clean = MASK
+    return value if clean == value else clean
+
+
+def masked_values(value: Json) -> Json:
+    """Masks by value alone: for a schema, in which `password` names a property and holds no secret."""
+    return _scrubbed(decode(encode(value)), lambda key: False, VAULT.mask) if VAULT.values else value
 
 
 def concealed(part: str, value: Json, sensitive: Sequence[str]) -> Json:
@@ -28,6 +70,68 @@ def concealed(part: str, value: Json, sensitive: Sequence[str]) -> Json:
         return MASK
     if sensitive and isinstance(value, dict):
         return {key: MASK if f"{part}.{key}" in sensitive else item for key, item in value.items()}
+    return value
+
+
+def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
+    """The event with that payload. If it differs it says `redacted: true`, so that nobody takes it for the truth."""
+    if payload is event.payload or payload == event.payload:
+        return event
+    return event.model_copy(update={"payload": {**payload, "redacted": True}})
+
+
+class Rules(Form):
+    """What a reader may not see, beyond secrets. The word `summary` stands for `{summary: true}`."""
+
+    summary: bool = False
+    """Keeps ids, names, counts and error codes, and no content."""
+    keys: tuple[str, ...] = ()
+    """Globs, in any letter case. What is under such a key is masked, at any depth."""
+    patterns: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions, whose matches are masked in all text."""
+    keep_deltas: bool = False
+    """With `patterns` a delta carries no text unless this is set, since a match could be split between two."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_short(cls, given: Any) -> Any:
+        return {"summary": True} if given == "summary" else given
+
+    def apply(self, event: Event) -> Event:
+        """The event as this reader gets it. The rules reach its payload and its metadata."""
+        if not (self.summary or self.keys or self.patterns):
+            return event
+        metadata = {} if self.summary else self._clean(event.metadata)
+        event = carrying(event, self.payload(event))
+        return event if metadata == event.metadata else event.model_copy(update={"metadata": metadata})
+
+    def payload(self, event: Event) -> dict[str, Json]:
+        payload = event.payload
+        if self.summary:
+            payload = _summary(payload) if _OUR_KINDS.match(event.kind) else {}
+        elif self.patterns and event.kind in DELTAS and not self.keep_deltas:
+            payload = payload | {"text": ""}
+        return self._clean(payload)
+
+    def _clean(self, value: dict[str, Json]) -> dict[str, Json]:
+        clean: dict[str, Json] = _scrubbed(value, self._hides, self._mask) if self.keys or self.patterns else value
+        return clean
+
+    def _hides(self, key: str) -> bool:
+        return matches_any(key.lower(), tuple(map(str.lower, self.keys)))
+
+    def _mask(self, text: str) -> str:
+        for pattern in self.patterns:
+            text = pattern.sub(lambda match: match[0] and MASK, text)
+        return text
+
+
+def _summary(value: Json) -> Json:
+    """Only what is known to hold no content stays, so a field that is added later is left out."""
+    if isinstance(value, list | tuple):
+        return [_summary(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _summary(item) for key, item in value.items() if key in _NO_CONTENT}
     return value
 
 
@@ -51,8 +155,3 @@ def _start_of_part(text: str, secret: str) -> int:
     while start >= 0 and not secret.startswith(text[start:]):
         start = text.find(secret[0], start + 1)
     return start if start >= 0 else len(text)
-
-
-def masked_values(value: Json) -> Json:
-    """Masks by value alone: for a schema, in which `password` names a property and holds no secret."""
-    return decode(VAULT.mask(encode(value).decode())) if VAULT.values else value
