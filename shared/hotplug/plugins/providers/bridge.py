@@ -1,7 +1,6 @@
 """Translates between Hotplug's messages and pydantic-ai's. It is imported only when an entry needs it."""
 
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
 from typing import Any, cast
 
 from pydantic import TypeAdapter
@@ -26,13 +25,12 @@ _CUT: dict[str | None, Finish] = {"length": "length", "content_filter": "content
 class Bridge:
     def __init__(self, model: str, arguments: dict[str, Json], settings: dict[str, Json], *, raw: bool) -> None:
         def provider(name: str) -> Provider[Any]:
-            made = infer_provider_class(name)(**arguments) if arguments else infer_provider(name)
-            if hasattr(made.client, "max_retries"):
-                made.client.max_retries = 0  # The router retries, and shows each try.
-            return made
+            return infer_provider_class(name)(**arguments) if arguments else infer_provider(name)
 
         self.model = infer_model(model, provider)
-        self._settings = cast("ModelSettings", settings)
+        # Without this, a Chat Completions stream that was cut passes as whole.
+        cast("dict[str, Json]", self.model.profile)["openai_chat_streaming_requires_finish_reason"] = True
+        self._settings = cast("ModelSettings", {"max_retries": 0} | settings)  # The router retries, and shows each try.
         self._raw = raw
 
     async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
@@ -52,7 +50,9 @@ class Bridge:
                 response = streamed.get()
         except faults.ModelAPIError as error:
             raise _translated(error) from error
-        if response.finish_reason not in _CUT and (response.state != "complete" or response.finish_reason == "error"):
+        if response.finish_reason not in _CUT and (
+            response.state != "complete" or response.finish_reason in (None, "error")
+        ):
             raise ProviderUnavailable("The provider's stream ended before its answer did.")
         for call in response.tool_calls:
             yield received_call(request, call.tool_call_id, call.tool_name, as_text(call.args))
@@ -124,10 +124,7 @@ def _response(message: Message) -> ai.ModelResponse:
     if not message.opaque:
         text = [ai.TextPart(message.text)] if message.text else []
         return ai.ModelResponse([*text, *(ai.ToolCallPart(c.name, c.arguments, c.id) for c in message.tool_calls)])
-    response, calls = _RESPONSE.validate_python(message.opaque.data), iter(message.tool_calls)
-    parts = list(response.parts)
-    for place, part in enumerate(parts):
-        if isinstance(part, ai.ToolCallPart):
-            call = next(calls)
-            parts[place] = replace(part, tool_name=call.name, args=call.arguments, tool_call_id=call.id)
-    return replace(response, parts=parts)
+    response = _RESPONSE.validate_python(message.opaque.data)
+    for part, call in zip(response.tool_calls, message.tool_calls, strict=True):
+        part.tool_name, part.args, part.tool_call_id = call.name, call.arguments, call.id
+    return response

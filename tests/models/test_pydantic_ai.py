@@ -1,0 +1,89 @@
+"""The bridge, through pydantic-ai's real models and the makers' real SDKs."""
+
+import json
+
+import pytest
+
+from hotplug import Usage
+from hotplug.plugins.providers.pydantic_ai import PydanticAISpec
+from tests.models.server import KEY, Refuse, Say, Send, chunk, sse
+
+ADD = Say(calls=[("add", {"a": 2, "b": 3}, "c1")])
+
+
+async def bridge(lab, provider, model="m"):
+    url = lab.server.url.removesuffix("/v1" if provider == "anthropic" else "")
+    spec = PydanticAISpec(model=f"{provider}:{model}", base_url=url, api_key=KEY)
+    lab.extensions.chat_providers.register_or_replace("default", await lab.closing.enter_async_context(spec))
+
+
+def response(*items, ended=True):
+    whole = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": [], "status": "in_progress"}
+    events = [{"type": "response.created", "response": whole}]
+    for index, item in enumerate(items):
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+        events.append({"type": "response.output_item.added", "item": item} | place)
+        if item["type"] == "message":
+            events.append({"type": "response.output_text.delta", "delta": "Five.", "logprobs": []} | place)
+        events.append({"type": "response.output_item.done", "item": item} | place)
+    if ended:
+        events.append({"type": "response.completed", "response": whole | {"status": "completed", "output": items}})
+    return Send(sse(*(event | {"sequence_number": n} for n, event in enumerate(events))))
+
+
+MESSAGE = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": []}
+
+
+async def test_a_tool_run_keeps_its_thinking_and_counts_its_tokens(lab):
+    await bridge(lab, "anthropic")
+    lab.agent(instructions="Be brief.")
+    lab.server.will(ADD, "Five.")
+    run = await lab.run()
+    assert (run.output, lab.added) == ("Five.", [(2, 3)])
+    assert run.usage == Usage(input_tokens=200, output_tokens=20, cached_tokens=120)
+    assert lab.server.requests[1]["messages"][1]["content"][0]["type"] == "thinking"
+
+
+async def test_the_responses_api_gets_its_encrypted_reasoning_back(lab):
+    await bridge(lab, "openai-responses", "gpt-5")
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    call = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "add", "arguments": '{"a": 2, "b": 3}'}
+    lab.server.will(response(thought, call), response(MESSAGE))
+    assert ((await lab.run()).output, lab.added) == ("Five.", [(2, 3)])
+    sent = lab.server.requests[1]["input"]
+    assert (sent[1]["encrypted_content"], sent[-1]["call_id"], sent[-1]["output"]) == ("sealed", "c1", "5")
+
+
+async def test_a_thread_moves_to_the_bridge_with_its_images(lab):
+    await lab.provider("anthropic")
+    lab.server.will(ADD, "Five.", "A dot.")
+    await lab.run(thread_id="t")
+    await bridge(lab, "openai-chat")
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    assert (await lab.run({"messages": [{"role": "user", "content": [image]}]}, thread_id="t")).output == "A dot."
+    assert "base64,AAAA" in json.dumps(lab.server.requests[-1])
+
+
+USAGE = {"input_tokens": 1, "output_tokens": 1}
+START = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": USAGE}
+FAILURES = [
+    ("openai-chat", Send(sse(chunk(content="The answer is"))), "provider_unavailable", 3),
+    ("openai-responses", response(MESSAGE, ended=False), "provider_unavailable", 3),
+    (
+        "anthropic",
+        Send(b"event: message_start\n" + sse({"type": "message_start", "message": START})),
+        "provider_unavailable",
+        3,
+    ),
+    ("openai-chat", Refuse(503), "provider_unavailable", 3),
+    ("openai-chat", Refuse(400), "provider_error", 1),
+    ("openai-chat", Refuse(400, {"code": "context_length_exceeded"}), "context_overflow", 1),
+    ("anthropic", Say("The answer", cut_by_limit=True), "incomplete_answer", 1),
+]
+
+
+@pytest.mark.parametrize(("provider", "answer", "code", "tries"), FAILURES)
+async def test_failures_are_the_routers_to_handle(lab, provider, answer, code, tries):
+    await bridge(lab, provider)
+    lab.server.will(*[answer] * 9)
+    assert ((await lab.run()).error.code, len(lab.server.requests)) == (code, tries)
