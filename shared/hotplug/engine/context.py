@@ -10,20 +10,26 @@ from typing import Any
 from hotplug.data.base import Json, decode
 from hotplug.data.errors import InvalidRequest, NotFound
 from hotplug.data.events import RunRef
-from hotplug.engine.scope import Scope
+from hotplug.engine.scope import Scope, span_id
 from hotplug.events.redaction import masked
 
 _OWN_KIND = re.compile(
     r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
 )
+_TRY = re.compile(r"/try\.\d+(?=/tool$)")
+"""The tries of a graph's tool node are one call, with one idempotency key."""
 
 
 class RunContext:
     def __init__(self, scope: Scope, call_id: str | None = None) -> None:
-        self.scope = scope
+        self._scope = scope
         self._call_id = call_id
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
+
+    @property
+    def scope(self) -> Scope:
+        return self._scope
 
     @property
     def context(self) -> Json:
@@ -36,7 +42,7 @@ class RunContext:
 
     @property
     def idempotency_key(self) -> str:
-        return f"{self.run.root_run_id}-{self.run.span_id}"
+        return f"{self.run.root_run_id}-{span_id(self.scope.tree.record, _TRY.sub('', self.scope.key))}"
 
     @property
     def resources(self) -> "_Resources":

@@ -15,15 +15,20 @@ async def parallel(branches: Sequence[Callable[[], Awaitable[T]]], limit: int | 
         return [await branches[0]()]
     results: list[Any] = [None] * len(branches)
     pending = enumerate(branches)
-    suspended = False
+    suspended = failed = False
 
     async def work() -> None:
-        nonlocal suspended
+        nonlocal suspended, failed
         for index, branch in pending:
+            if failed:  # The group cancels this task only on the loop's next turn.
+                return
             try:
                 results[index] = await branch()
             except Suspended:
                 suspended = True
+            except Exception:
+                failed = True
+                raise
 
     try:
         async with asyncio.TaskGroup() as group:

@@ -1,10 +1,18 @@
 """From a scope's component to the code that runs it."""
 
-from hotplug.data.base import Json
-from hotplug.data.errors import TypeMismatch
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from hotplug.data.base import Json, as_text
+from hotplug.data.errors import InvalidRequest, TypeMismatch
+from hotplug.data.graphs import Graph
 from hotplug.data.ids import kind_of, name_of
+from hotplug.data.messages import Message, input_messages
 from hotplug.data.specs import Agent
 from hotplug.engine.agent import run_agent
+from hotplug.engine.code import run_code
+from hotplug.engine.graph import run_graph
 from hotplug.engine.scope import Scope
 
 
@@ -15,4 +23,28 @@ async def perform(scope: Scope, input: Json) -> Json:
     target = scope.lookup(scope.component or "")
     if isinstance(target, Agent):
         return await run_agent(scope, target, input)
-    raise TypeMismatch(f"{scope.component} is a {type(target).__name__}, which cannot be run. Register an Agent.")
+    if isinstance(target, Graph):
+        return await _as_turn(scope, partial(run_graph, scope, target), input)
+    if callable(target):
+        return await _as_turn(scope, partial(run_code, scope, target), input)
+    raise TypeMismatch(
+        f"{scope.component} is a {type(target).__name__}, which cannot be run. "
+        "Register an Agent, a Graph or an async function."
+    )
+
+
+async def _as_turn(scope: Scope, run: Callable[[Json], Awaitable[Json]], input: Json) -> Json:
+    """On a thread, a root run adds its input and its output to the history."""
+    if scope.depth or scope.run.thread_id is None:
+        return await run(input)
+    for index, message in enumerate(_said(input)):
+        scope.remember(f"input.{index}", message)
+    output = await run(input)
+    scope.remember("output", Message(role="assistant", content=as_text(output)))
+    return output
+
+
+def _said(input: Json) -> list[Message]:
+    with suppress(InvalidRequest):  # Any JSON will do here, and its `messages` need not be ours.
+        return input_messages(input)
+    return [Message(role="user", content=as_text(input))]

@@ -1,11 +1,11 @@
 """What a run offers to the code that it calls."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from hotplug.data.base import Json
 from hotplug.data.events import RunRef
-from hotplug.data.messages import Message
+from hotplug.data.messages import Chunk, Message
 
 
 class SessionData(Protocol):
@@ -58,7 +58,10 @@ class Context(Protocol):
 
 
 class AgentContext(Context, Protocol):
-    """Given to an agent written in code. Each call is a step: after a crash or a pause, it returns what it recorded."""
+    """Given to an agent written in code. Each call is a step: after a crash or a pause, it returns what it recorded.
+
+    A call that fails raises a `HotplugError`, and raises it again on replay.
+    """
 
     async def model(
         self,
@@ -67,12 +70,29 @@ class AgentContext(Context, Protocol):
         model: str = "default",
         instructions: str = "",
         output_schema: dict[str, Json] | None = None,
-    ) -> Json: ...
+    ) -> Json:
+        """A chat provider's answer: text, or JSON that fits `output_schema`."""
 
-    async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json: ...
-    async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json: ...
-    async def graph(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json: ...
-    async def step(
-        self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False
-    ) -> Json: ...
-    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json: ...
+    async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json:
+        """A tool's output. Write `entry.name` for one of the several that an entry offers."""
+
+    async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
+        """The output of a child run."""
+
+    async def graph(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
+        """Likewise."""
+
+    async def step(self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False) -> Json:
+        """The result of your own code: the place for I/O, clocks and chance.
+
+        If a crash cuts it short, it runs again only if it is `idempotent`, and otherwise raises `OutcomeUnknown`.
+        """
+
+    async def stream(self, name: str, chunks: Callable[[], AsyncIterable[Chunk]], *, idempotent: bool = False) -> str:
+        """A step whose text goes out piece by piece as a model call's does, and is returned whole."""
+
+    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json:
+        """A person's answer. The run pauses until there is one."""
+
+    async def history(self) -> list[Message]:
+        """The earlier messages of the thread. A child run sees none."""

@@ -1,0 +1,152 @@
+"""An agent in code: an async function, and the context whose calls make it durable."""
+
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+from itertools import count
+
+from hotplug.data.base import Json
+from hotplug.data.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
+from hotplug.data.messages import ChatRequest, Chunk, Message, input_messages
+from hotplug.data.schemas import check_schema
+from hotplug.engine.answer import BREATH, Answer
+from hotplug.engine.calls import copied, use_child, use_tool
+from hotplug.engine.code_calls import Calls
+from hotplug.engine.context import RunContext
+from hotplug.engine.history import earlier_turns
+from hotplug.engine.output import ask_model
+from hotplug.engine.scope import Scope, as_failure
+from hotplug.extensions import functions
+from hotplug.extensions.protocols import AgentFunction
+
+_STEP: ContextVar["tuple[CodeContext, Scope] | None"] = ContextVar("step", default=None)
+"""The `ctx.step` whose work is running."""
+
+
+async def run_code(scope: Scope, function: AgentFunction, input: Json) -> Json:
+    calls = Calls(scope)
+
+    async def work() -> Json:
+        running = function(copied(scope, input, "The input"), CodeContext(scope, calls))
+        if not inspect.isawaitable(running):
+            raise TypeMismatch(f"{scope.component} is not async. Write it as `async def agent(input, ctx)`.")
+        return await running
+
+    return copied(scope, await calls.run(work), f"The output of {scope.component}")
+
+
+class CodeContext(RunContext):
+    """See `AgentContext`."""
+
+    def __init__(self, scope: Scope, calls: Calls) -> None:
+        super().__init__(scope)
+        self._calls = calls
+        self._model_calls = count()
+
+    @property
+    def scope(self) -> Scope:
+        """Inside a step, that step's, so that it has an idempotency key of its own."""
+        return step[1] if (step := _STEP.get()) and step[0] is self else self._scope
+
+    async def _call(self, method: str, target: str, arguments: Json, work: Callable[[str], Awaitable[Json]]) -> Json:
+        if self.scope is not self._scope:
+            raise InvalidRequest(f"ctx.{method}() cannot be called inside a step, which a replay skips. Move it out.")
+        name = self._calls.name(method, target, copied(self._scope, arguments, f"The input of ctx.{method}()"))
+        return copied(self._scope, await self._calls.make(name, partial(work, name)), "The result")
+
+    async def model(
+        self,
+        input: str | Sequence[Message],
+        *,
+        model: str = "default",
+        instructions: str = "",
+        output_schema: dict[str, Json] | None = None,
+    ) -> Json:
+        scope, index = self._scope, next(self._model_calls)
+        if (config := scope.tree.config) and config.max_model_calls and index >= config.max_model_calls:
+            raise LimitExceeded(f"{scope.component} is over the invoke's max_model_calls ({config.max_model_calls}).")
+        check_schema(output_schema or {})
+        system = [Message(role="system", content=instructions)] if instructions else []
+        sent = input if isinstance(input, str) else {"messages": copied(scope, input, "The input of ctx.model()")}
+        request = ChatRequest([*system, *input_messages(sent)], (), output_schema, index)
+        provider = scope.tree.extensions.resolve(f"chat_provider:{model}")
+        asked = [instructions, sent, output_schema]
+        return await self._call("model", model, asked, lambda step: ask_model(scope.enter(step, provider), request))
+
+    async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json:
+        given = dict(arguments or {})
+        return await self._call("tool", name, given, lambda step: use_tool(self._scope, step, name, given))
+
+    async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
+        return await self._child("agent", name, input, tags)
+
+    async def graph(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
+        return await self._child("graph", name, input, tags)
+
+    async def _child(self, kind: str, name: str, input: Json, tags: Sequence[str]) -> Json:
+        run = partial(use_child, self._scope, component=f"{kind}:{name}", input=input)
+        return await self._call(kind, name, input, partial(run, tags=[tags] if isinstance(tags, str) else tags))
+
+    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json:
+        async def work(step: str) -> Json:
+            check_schema(schema or {})
+            return self._scope.enter(step).ask(copied(self._scope, payload, "The question"), schema)
+
+        return await self._call("ask", "", [payload, schema], work)
+
+    async def step(self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False) -> Json:
+        if not callable(work):
+            raise InvalidRequest("ctx.step() takes a function to call, such as `lambda: fetch(url)`, not its result.")
+        return await self._call("step", name, None, lambda step: self._step(self._scope.enter(step), work, idempotent))
+
+    async def _step(self, scope: Scope, work: Callable[[], Awaitable[Json] | Json], idempotent: bool) -> Json:
+        async def guarded() -> Json:
+            await scope.intend(idempotent=idempotent)
+            token = _STEP.set((self, scope))
+            try:
+                return copied(scope, await functions.call(work), "The step's result")
+            except (Exception, SystemExit) as error:
+                raise as_failure(error, AgentError) from error.__cause__ or error
+            finally:
+                _STEP.reset(token)
+
+        return await scope.step(guarded)
+
+    async def stream(self, name: str, chunks: Callable[[], AsyncIterable[Chunk]], *, idempotent: bool = False) -> str:
+        def work(step: str) -> Awaitable[Json]:
+            scope = self._scope.enter(step)
+            return self._step(scope, partial(_streamed, scope, chunks), idempotent)
+
+        return str(await self._call("stream", name, None, work))
+
+    async def history(self) -> list[Message]:
+        async def read() -> Json:
+            summary, turns = await earlier_turns(self._scope)
+            before = [Message(role="user", content=f"Earlier, in short: {summary.text}")] if summary.text else []
+            return [*before, *(message for turn in turns.values() for message in turn.messages)]
+
+        found = await self._call("history", "", None, lambda step: self._scope.enter(step).step(read))
+        return [Message.model_validate(message) for message in found]
+
+    def _emit(self, kind: str, payload: dict[str, Json]) -> None:
+        """What the function emits between its calls, it emits again on replay. Only the first time counts."""
+        if self.scope is not self._scope or self._scope.first_time(self._calls.name("emit", kind, None)):
+            super()._emit(kind, payload)
+
+
+async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) -> str:
+    answer, received = Answer(scope, ChatRequest(())), count(1)
+    try:
+        async for chunk in chunks():
+            answer.add(chunk)
+            if not next(received) % BREATH:
+                await scope.tree.journal.writer.breathe()
+        reply = answer.reply()
+    except BaseException as error:
+        if not scope.tree.leaving:
+            answer.close(None, scope.tree.ending or as_failure(error, AgentError).info)
+        raise
+    scope.spent = reply.usage
+    answer.close(reply)
+    return reply.message.text

@@ -1,0 +1,122 @@
+"""Runs the function of an agent in code, and keeps account of its calls.
+
+`Suspended` never reaches the function, where `gather` or a `TaskGroup` would take it for a failure. A call that
+cannot go on just waits. Once all the others have come to rest too, the function is cancelled, to be replayed later.
+"""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from hashlib import blake2b
+from typing import Any, NoReturn, TypeVar
+
+from hotplug.data.base import Json, encode
+from hotplug.data.errors import AgentError, HotplugError
+from hotplug.engine.journal import Suspended
+from hotplug.engine.replay import Replay
+from hotplug.engine.scope import Scope, as_failure
+
+T = TypeVar("T")
+
+LULL = 32
+"""Turns of the event loop in which a branch whose call has ended can be expected to make its next."""
+
+
+class Calls:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._replay = Replay(scope)
+        self._counts: Counter[str] = Counter()
+        self._main: asyncio.Task[Json] | None = None
+        self._callers: set[asyncio.Task[Any]] = set()
+        """The tasks that are inside a call."""
+        self._suspended = 0
+        self._changed = asyncio.Event()
+        self._closed = False
+
+    def name(self, method: str, target: str, arguments: Json) -> str:
+        """The same on every replay, and different for each call."""
+        digest = blake2b(encode([target, arguments]), digest_size=8).hexdigest()
+        alike = ".".join([method, re.sub(r"[^\w.-]", "_", target[:80]), digest])
+        self._counts[alike] += 1
+        return f"{alike}.{self._counts[alike]}"
+
+    async def make(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        if self._closed or (task := asyncio.current_task()) is None:
+            raise asyncio.CancelledError
+        self._callers.add(task)
+        try:
+            await self._replay.start(name, in_branch=task is not self._main)
+            try:
+                result = await work()
+            except Suspended:
+                return await self._stay(name)
+            except Exception:
+                self._replay.end(name)
+                raise
+            self._replay.end(name)
+            return result
+        finally:
+            self._callers.discard(task)
+            self._changed.set()
+
+    async def _stay(self, name: str) -> NoReturn:
+        self._suspended += 1
+        self._changed.set()
+        try:
+            while True:
+                await asyncio.Future()
+        finally:
+            self._suspended -= 1
+            if not self._closed:  # The function itself gave up waiting.
+                self._scope.tree.journal.withdraw(f"{self._scope.key}/{name}")
+
+    async def run(self, function: Callable[[], Awaitable[Json]]) -> Json:
+        self._main = main = asyncio.create_task(_contained(function))
+        watch = asyncio.create_task(self._watch())
+        try:
+            await asyncio.wait([main, watch], return_when=asyncio.FIRST_COMPLETED)
+            if not main.done():
+                await watch
+            if main.cancelled():
+                raise AgentError("The agent's own code raised CancelledError.")
+            output = main.result()
+            self._replay.finish()
+            self._scope.tree.journal.withdraw(self._scope.key)
+            return output
+        finally:
+            await self._close(main, watch)
+
+    async def _watch(self) -> None:
+        """Ends only by raising: when the replay diverges, or when every call in progress is suspended."""
+        await self._replay.lead()
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            if self._suspended and self._suspended == len(self._callers):
+                for _ in range(LULL):
+                    await asyncio.sleep(0)
+                if self._suspended == len(self._callers) and not self._changed.is_set():
+                    raise Suspended
+
+    async def _close(self, *tasks: asyncio.Task[Any]) -> None:
+        self._closed = True
+        everyone = {*tasks, *self._callers}
+        for task in everyone:
+            task.cancel()
+        await asyncio.gather(*everyone, return_exceptions=True)
+
+
+async def _contained(function: Callable[[], Awaitable[Json]]) -> Json:
+    try:
+        return await function()
+    except HotplugError:
+        raise
+    except (Exception, SystemExit) as error:  # In a task, SystemExit would stop the whole process.
+        raise _failure(error) from error
+
+
+def _failure(error: BaseException) -> HotplugError:
+    """A `TaskGroup` wraps the error of the call that failed, whose code is worth keeping."""
+    return _failure(error.exceptions[0]) if isinstance(error, ExceptionGroup) else as_failure(error, AgentError)

@@ -1,0 +1,55 @@
+"""The graph executor. Each node is a branch that waits for what it needs, and then takes one step."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from hotplug.data.base import Json
+from hotplug.data.errors import InvalidOutput, InvalidRequest, refusal
+from hotplug.data.expressions import render
+from hotplug.data.graphs import Graph
+from hotplug.data.schemas import violation
+from hotplug.engine.journal import Suspended
+from hotplug.engine.node import NodeRun, blamed
+from hotplug.engine.parallel import parallel
+from hotplug.engine.scope import Scope
+
+
+async def run_graph(scope: Scope, graph: Graph, input: Json) -> Json:
+    waits = scope.tree.extensions.derived((Graph, scope.component), partial(_checked_waits, graph))
+    if graph.input_schema and (fault := violation(graph.input_schema, input)):
+        raise InvalidRequest(f"The input does not fit the input_schema of {scope.component}. {fault}")
+    results = await _run_nodes(scope, graph, waits, input)
+    output = results if graph.output is None else render(graph.output, {"input": input, **results})
+    if graph.output_schema and (fault := violation(graph.output_schema, output)):
+        raise InvalidOutput(f"The output does not fit the output_schema of {scope.component}. {fault}")
+    return output
+
+
+def _checked_waits(graph: Graph) -> dict[str, list[str]]:
+    """A graph that was put straight into `Extensions` has met no registry."""
+    if problems := list(graph.problems()):
+        raise refusal(problems)
+    return graph.waits()
+
+
+async def _run_nodes(scope: Scope, graph: Graph, waits: Mapping[str, Sequence[str]], input: Json) -> dict[str, Json]:
+    results: dict[str, Json] = {}
+    at_rest = {name: asyncio.Event() for name in waits}
+
+    async def branch(name: str) -> None:
+        for other in waits[name]:
+            await at_rest[other].wait()
+        try:
+            if not all(other in results for other in waits[name]):
+                raise Suspended
+            names = {"input": input} | {other: results[other] for other in waits[name]}
+            with blamed(f"Node {name}"):
+                results[name] = await NodeRun(scope, name, graph.nodes[name]).result(names)
+        except Suspended:
+            at_rest[name].set()
+            raise
+        at_rest[name].set()
+
+    await parallel([partial(branch, name) for name in waits])
+    return {name: results[name] for name in graph.nodes}

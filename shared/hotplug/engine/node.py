@@ -1,0 +1,166 @@
+"""One node of a graph. Its options wrap each other, from the outside: if, each, on_error, until, retry, timeout.
+
+Each decision follows from recorded results alone, so a replay makes it again.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from random import uniform
+
+from hotplug.data.base import Json
+from hotplug.data.errors import (
+    Denied,
+    ErrorInfo,
+    ExpressionError,
+    HotplugError,
+    InvalidArguments,
+    LimitExceeded,
+    TimedOut,
+)
+from hotplug.data.events import Level
+from hotplug.data.expressions import holds, render
+from hotplug.data.graph_nodes import Node
+from hotplug.engine.calls import copied, find_tool, use_child, use_tool
+from hotplug.engine.parallel import parallel
+from hotplug.engine.scope import Scope
+from hotplug.events.redaction import concealed
+
+Names = dict[str, Json]
+"""What expressions can read."""
+
+LONGEST_BACKOFF = 30
+_FINAL = (Denied, InvalidArguments, LimitExceeded)
+"""Another try would end the same way, or would overrule a person."""
+
+
+@contextmanager
+def blamed(place: str) -> Iterator[None]:
+    """An error from inside says where it happened, and keeps its code."""
+    try:
+        yield
+    except HotplugError as error:
+        raise ErrorInfo(code=error.code, message=f"{place}: {error.message}").exception() from error
+
+
+def _part(scope: Scope, name: str) -> Scope:
+    """A place for steps of its own, within the same span."""
+    return replace(scope, key=f"{scope.key}/{name}")
+
+
+class NodeRun:
+    def __init__(self, graph: Scope, name: str, node: Node) -> None:
+        self._scope = graph.enter(f"node.{name}")
+        self._name = name
+        self._node = node
+        self._skipped = False
+
+    async def result(self, names: Names) -> Json:
+        return await self._scope.step(partial(self._work, names), self._report)
+
+    async def _work(self, names: Names) -> Json:
+        scope, node = self._scope, self._node
+        if node.condition is not True:
+            self._skipped = not holds(node.condition, names)
+            self._route(scope, "skip" if self._skipped else "run")
+        if self._skipped:
+            return None
+        if scope.first_time("started"):
+            scope.emit("graph.node_started", {"node": self._name, "kind": node.kind, "target": node.target})
+        return await (self._guarded(scope, names) if node.each is None else self._mapped(names))
+
+    async def _mapped(self, names: Names) -> list[Json]:
+        items = render(self._node.each, names)
+        if not isinstance(items, list):
+            found = "null" if items is None else f"a {type(items).__name__}"
+            raise ExpressionError(
+                f"`each` needs a list, and {self._node.each} gave {found}. For null to mean no items, add || `[]`."
+            )
+        if len(items) > (most := self._scope.policy.max_steps):
+            raise LimitExceeded(f"{len(items):,} items are over max_steps ({most:,}). Split them over several runs.")
+
+        async def one(index: int, item: Json) -> Json:
+            scope = _part(self._scope, f"item.{index}")
+            with blamed(f"Item {index}"):
+                return await self._guarded(scope, names | {"item": item, "index": index}, index=index)
+
+        return await parallel([partial(one, *each) for each in enumerate(items)], self._node.limit)
+
+    async def _guarded(self, scope: Scope, names: Names, **where: int) -> Json:
+        try:
+            return await (self._looped if self._node.until else self._retried)(scope, names, **where)
+        except HotplugError as error:
+            if not self._node.recovers:
+                raise
+            self._route(scope, "on_error", **where, error=error.info.brief())
+            return render(self._node.on_error, names | {"error": error.info.brief()})
+
+    async def _looped(self, scope: Scope, names: Names, **where: int) -> Json:
+        result = None
+        for number in range(1, self._node.max + 1):
+            inner = _part(scope, f"round.{number}")
+            result = await self._retried(inner, names | {"result": result}, **where, round=number)
+            done = holds(self._node.until, names | {"result": result})
+            self._route(
+                inner, "done" if done else "repeat" if number < self._node.max else "max", **where, round=number
+            )
+            if done:
+                break
+        return result
+
+    async def _retried(self, scope: Scope, names: Names, **where: int) -> Json:
+        node = self._node
+        input = render(node.argument, names)
+        if not node.retry and not node.timeout:
+            return await self.call(scope, input)
+        for number in range(1, node.retry + 1):
+            inner = _part(scope, f"try.{number}")
+            try:
+                return await inner.step(partial(self._timed, inner, input))
+            except _FINAL:
+                raise
+            except HotplugError as error:
+                if scope.tree.journal.in_doubt(inner.key):
+                    with blamed("Not retried, as a call that is not idempotent may have taken effect"):
+                        raise
+                fresh = self._route(inner, "retry", **where, tries=number, error=error.info.brief())
+            if fresh and node.backoff:
+                await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), LONGEST_BACKOFF) * uniform(0.75, 1.25))
+        last = _part(scope, f"try.{node.retry + 1}")
+        return await last.step(partial(self._timed, last, input))
+
+    async def _timed(self, scope: Scope, input: Json) -> Json:
+        try:
+            async with asyncio.timeout(self._node.timeout):
+                return await self.call(scope, input)
+        except TimeoutError:
+            raise TimedOut(f"It did not finish within its timeout ({self._node.timeout:g} s).") from None
+
+    async def call(self, scope: Scope, input: Json) -> Json:
+        """One run of the body."""
+        node = self._node
+        if node.tool:
+            return await use_tool(scope, "tool", node.tool, input)
+        if node.component:
+            return await use_child(scope, "run", node.component, input, node.tags)
+        return scope.enter("ask").ask(copied(scope, input, "The question"), node.answer_schema)
+
+    def _route(self, scope: Scope, route: str, **details: Json) -> bool:
+        """Tells of a decision, unless an earlier attempt did."""
+        if fresh := scope.first_time(f"route.{route}"):
+            level: Level = "warning" if "error" in details else "info"
+            scope.emit("graph.route_selected", {"node": self._name, "route": route, **details}, level)
+        return fresh
+
+    def _report(self, output: Json, error: ErrorInfo | None) -> None:
+        scope, tool = self._scope, self._node.tool
+        if error:
+            scope.emit("graph.node_failed", {"node": self._name, "error": error.brief()}, "error")
+            return
+        if tool and not self._skipped:
+            output = concealed("output", output, find_tool(scope, tool)[2].descriptor.sensitive)
+        saved = {"node": self._name, "checkpoint_id": f"k{scope.run.span_id}"}
+        scope.emit("graph.node_completed", saved | {"output": output, "skipped": self._skipped})
+        scope.emit("graph.checkpoint_saved", saved)

@@ -1,0 +1,107 @@
+"""A registry for one test, in memory, put together in one expression."""
+
+from collections.abc import Generator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from hotplug.data.base import Json
+from hotplug.data.policy import RuntimePolicy
+from hotplug.local.registry import Registry
+from hotplug.registry.manifest import Manifest
+from hotplug.testkit.determinism import Clock, RunIds
+from hotplug.testkit.fakes import FakeAgent, FakeTool
+from hotplug.testkit.model import ScriptedModel
+from hotplug.testkit.offline import offline, tool_options
+
+
+class TestRegistry:
+    """Each `with_*` takes what `Registry.register` does, and replaces the manifest's entry of that name, if any."""
+
+    __test__ = False
+
+    def __init__(self, policy: RuntimePolicy | None = None, *, clock: Clock | None = None) -> None:
+        self._policy = policy
+        self._clock = clock
+        self._manifest: Mapping[str, Any] | str | PathLike[str] = {}
+        self._given: dict[str, tuple[Any, dict[str, Json]]] = {}
+
+    def with_manifest(self, manifest: Mapping[str, Any] | str | PathLike[str]) -> Self:
+        """Starts from a file, or its sections as a mapping, with stand-ins for what needs a server or a secret."""
+        self._manifest = manifest
+        return self
+
+    def with_component(self, component: str, given: Any, **options: Json) -> Self:
+        """Any kind, by an id such as `resource:db`."""
+        self._given[component] = given, options
+        return self
+
+    def with_model(self, name: str, provider: Any, **options: Json) -> Self:
+        return self.with_component(f"chat_provider:{name}", provider, **options)
+
+    def with_tool(self, tool: Any, name: str | None = None, **options: Json) -> Self:
+        return self.with_component(f"tool:{name or _name_of(tool)}", tool, **options)
+
+    def with_agent(self, agent: Any, name: str | None = None, **options: Json) -> Self:
+        return self.with_component(f"agent:{name or _name_of(agent)}", agent, **options)
+
+    def with_graph(self, graph: Any, name: str | None = None, **options: Json) -> Self:
+        return self.with_component(f"graph:{name or _name_of(graph)}", graph, **options)
+
+    def with_listener(self, listener: Any, name: str | None = None, **options: Json) -> Self:
+        return self.with_component(f"listener:{name or f'test-{len(self._given) + 1}'}", listener, **options)
+
+    def build(self) -> "Building":
+        """Await it for a `Registry`; or use it in `async with`, which also closes that and checks the scripts."""
+        return Building(self)
+
+    async def _registry(self) -> Registry:
+        clock = self._clock or Clock()
+        start = clock.time
+        registry = Registry(self._policy, queue=True, now=clock, new_id=RunIds())
+        try:
+            await registry.apply(self._whole_manifest(registry))
+        except BaseException:
+            await registry.aclose()
+            raise
+        clock.time = start  # So a snapshot does not depend on how many components there are.
+        return registry
+
+    def _whole_manifest(self, registry: Registry) -> Manifest:
+        source = self._manifest
+        manifest = Manifest(source) if isinstance(source, Mapping) else Manifest.load(Path(source))
+        manifest.entries = offline(manifest.entries)
+        fake_tools = [each.partition(":")[2] for each, (given, _) in self._given.items() if isinstance(given, FakeTool)]
+        for component, (given, options) in self._given.items():
+            if isinstance(given, FakeAgent) and given.tools is None:
+                given.tools = fake_tools
+            kept = tool_options(component, manifest.entries.get(component, {}))
+            manifest.add(component, registry._entry(component, given), **kept | options)
+        return manifest
+
+
+class Building:
+    def __init__(self, builder: TestRegistry) -> None:
+        self._builder = builder
+
+    def __await__(self) -> Generator[Any, None, Registry]:
+        return self._builder._registry().__await__()
+
+    async def __aenter__(self) -> Registry:
+        self._registry = await self
+        return self._registry
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await self._registry.aclose()
+        for given, _options in self._builder._given.values() if error_type is None else ():
+            if isinstance(given, ScriptedModel):
+                given.assert_finished()
+
+
+def _name_of(given: Any) -> str:
+    name = getattr(getattr(given, "descriptor", given), "name", None) or getattr(given, "__name__", None)
+    if not isinstance(name, str):
+        raise TypeError(
+            f"A {type(given).__name__} has no name of its own. Pass one, as in with_agent(agent, 'support')."
+        )
+    return name

@@ -1,0 +1,68 @@
+"""A manifest's entries as a test needs them: reaching no server and reading no secret."""
+
+from collections.abc import AsyncIterator, Sequence
+from zlib import crc32
+
+from hotplug.data.base import as_text
+from hotplug.data.errors import ProviderError, ToolError
+from hotplug.data.ids import STORE_KINDS, kind_of, name_of
+from hotplug.data.messages import ChatRequest, Chunk
+from hotplug.data.revisions import Entries
+from hotplug.data.specs import Entry
+from hotplug.plugins.python import Given
+from hotplug.testkit.fakes import fake_tool
+
+DIMENSIONS = 256
+_TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description")
+
+
+def offline(entries: Entries) -> Entries:
+    """Stores move to memory and publishers go. A provider or a tool that is elsewhere gets a stand-in."""
+    return {each: _offline(each, entry) for each, entry in entries.items() if kind_of(each) != "event_publisher"}
+
+
+def tool_options(component: str, entry: Entry) -> Entry:
+    """What a tool's replacement keeps of its entry, so that a fake of one that needs approval needs it too."""
+    return {key: entry[key] for key in _TOOL_OPTIONS if key in entry} if kind_of(component) == "tool" else {}
+
+
+def _offline(component: str, entry: Entry) -> Entry:
+    if kind_of(component) in STORE_KINDS:
+        return {"type": "memory"}
+    is_local = entry.get("type") == "scripted" or (entry.get("type") == "python" and "${" not in as_text(entry))
+    if is_local or (stand_in := _stand_in(component)) is None:
+        return entry
+    return {"type": "python", "target": Given(stand_in), **tool_options(component, entry)}
+
+
+def _stand_in(component: str) -> object | None:
+    name, cause = name_of(component), f"{component} needs a server or a secret, which a test does not get."
+    match kind_of(component):
+        case "chat_provider":
+            return _AbsentModel(f"{cause} Add .with_model({name!r}, ScriptedModel(…)).")
+        case "tool":
+            return fake_tool(name, ToolError(f"{cause} Add .with_tool(fake_tool({name!r}, …))."))
+        case "embedding_provider":
+            return WordEmbeddings()
+    return None
+
+
+class _AbsentModel:
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        raise ProviderError(self._message)
+
+
+class WordEmbeddings:
+    """Texts are as near as the words that they share."""
+
+    model = "testkit-words"
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        vectors = [[0.0] * DIMENSIONS for _ in texts]
+        for text, vector in zip(texts, vectors, strict=True):
+            for word in text.lower().split() or [""]:
+                vector[crc32(word.strip(".,;:!?").encode()) % DIMENSIONS] += 1
+        return vectors
