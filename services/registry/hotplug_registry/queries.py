@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from hotplug.data import requests
 from hotplug.data.base import Json
-from hotplug.data.revisions import FleetStatus
+from hotplug.data.revisions import FleetStatus, Replica
 from hotplug.data.specs import Descriptor
 from hotplug.registry import discovery
 from hotplug.transport import api, outbox, parcels, presence
@@ -43,7 +43,7 @@ class Queries:
         names = outbox.publishers(head.entries)
         replicas = await presence.replicas(self._wire)
         (queued, in_flight), dead = await asyncio.gather(self._backlog("invoke", RUNTIMES), self._state("dead"))
-        lags = await asyncio.gather(*(self._backlog("outbox", name) for name in names))
+        publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         return FleetStatus(
             revision=head.number,
             locked=head.locked,
@@ -51,8 +51,20 @@ class Queries:
             queued=queued,
             in_flight=in_flight,
             dead_letters=dead["messages"],
-            publishers={name: {"lag": sum(lag)} for name, lag in zip(names, lags, strict=True)},
+            publishers=dict(zip(names, publishers, strict=True)),
         )
+
+    async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:
+        backlog, (refused, last) = await asyncio.gather(
+            self._backlog("outbox", name), outbox.refusals(self._wire, name)
+        )
+        problems = [each.details.get("failing", {}).get(name) for each in replicas if each.service == "publisher"]
+        return {
+            "lag": sum(backlog),
+            "refused": refused,
+            "last_refusal": last and f"{last.event_id} ({last.kind}): {last.reason}",
+            "problem": next(filter(None, problems), None) if problems else "No publisher service is running.",
+        }
 
     async def _state(self, stream: str) -> Json:
         return (await self._wire.jetstream(f"STREAM.INFO.{self._wire.names.stream(stream)}"))["state"]

@@ -1,12 +1,14 @@
 """Tells the publishers that there is more to publish. Each has a durable consumer here, named after its entry."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 
+from hotplug.data.base import Json, Record
 from hotplug.data.events import Event
 from hotplug.data.ids import NO_RUN, kind_of, name_of
 from hotplug.data.revisions import Entries
-from hotplug.transport.streams import ensure_consumer, nanoseconds
-from hotplug.transport.wire import Wire
+from hotplug.transport.streams import ensure_consumer, ensure_stream, nanoseconds
+from hotplug.transport.wire import JetStreamError, Wire
 
 LOG_GREW = "outbox.log"
 """Its body is a root run's id."""
@@ -14,14 +16,50 @@ OUTSIDE = "outbox.event"
 """Its body is an event that belongs to no run, and so is in no log."""
 BY_REFERENCE = {"$ref": "runs.events"}
 """The payload of a live event that is too large for a message. The log has the real one."""
+REFUSED = "refused"
+"""The stream of `RefusedEvent`s, with a subject for each publisher. The first refusal creates it."""
+HAND_ON = "notices"
+"""Gives a publisher replica `Notices` of the runs that are its to deliver."""
+IN_HAND = 2048
+"""How many notices of one publisher the replicas hold between them. The rest wait in the stream."""
+
+
+class Notice(Record):
+    """A message of the outbox, as one publisher's consumer gave it."""
+
+    seq: int
+    ack: str
+    """The subject on which it is acknowledged."""
+    run_id: str
+    event: Event | None = None
+    """One that belongs to no run."""
+
+
+class Notices(Record):
+    publisher: str
+    notices: list[Notice]
+
+
+class RefusedEvent(Record):
+    """An event that a publisher's target refused for good."""
+
+    publisher: str
+    event_id: str
+    kind: str
+    time: datetime
+    reason: str
 
 
 def publishers(entries: Entries) -> list[str]:
     return [name_of(component) for component in entries if kind_of(component) == "event_publisher"]
 
 
+def by_reference(event: Event) -> Event:
+    return event.model_copy(update={"payload": BY_REFERENCE})
+
+
 def fitted(event: Event, line: bytes, room: int) -> bytes:
-    return line if len(line) <= room else event.model_copy(update={"payload": BY_REFERENCE}).encode()
+    return line if len(line) <= room else by_reference(event).encode()
 
 
 async def notify(wire: Wire, run_id: str) -> None:
@@ -37,8 +75,9 @@ async def announce(wire: Wire, events: Sequence[Event]) -> None:
 
 
 async def open_consumers(wire: Wire, names: Collection[str]) -> None:
+    ack_wait = nanoseconds(wire.settings.ack_wait)
     for name in names:
-        await ensure_consumer(wire, "outbox", name, ack_wait=nanoseconds(wire.settings.ack_wait), max_ack_pending=-1)
+        await ensure_consumer(wire, "outbox", name, ack_wait=ack_wait, max_ack_pending=IN_HAND)
 
 
 async def consumers(wire: Wire) -> list[str]:
@@ -47,3 +86,31 @@ async def consumers(wire: Wire) -> list[str]:
 
 async def close_consumer(wire: Wire, name: str) -> None:
     await wire.jetstream(f"CONSUMER.DELETE.{wire.names.stream('outbox')}.{name}")
+
+
+async def stream_info(wire: Wire, stream: str, query: Json = None) -> Json:
+    """None if there is no such stream. `stream` is its whole name."""
+    try:
+        return await wire.jetstream(f"STREAM.INFO.{stream}", query)
+    except JetStreamError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+async def keep_refusal(wire: Wire, refused: RefusedEvent) -> None:
+    names = wire.names
+    limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": 1_000_000}
+    config = {"name": names.stream(REFUSED), "subjects": [names.subject(f"{REFUSED}.>")], **limits}
+    await ensure_stream(wire, config, update=False)
+    headers = {"Nats-Msg-Id": f"{refused.publisher}.{refused.event_id}"}
+    await wire.store(names.subject(f"{REFUSED}.{refused.publisher}"), refused.encode(), headers)
+
+
+async def refusals(wire: Wire, publisher: str) -> tuple[int, RefusedEvent | None]:
+    """How many of a publisher's refusals are kept, and the last."""
+    subject = wire.names.subject(f"{REFUSED}.{publisher}")
+    info = await stream_info(wire, wire.names.stream(REFUSED), {"subjects_filter": subject})
+    count = (info["state"].get("subjects") or {}).get(subject, 0) if info else 0
+    last = await wire.stored(REFUSED, last_by_subj=subject) if count else None
+    return count, RefusedEvent.model_validate_json(last.data) if last else None

@@ -1,0 +1,139 @@
+"""Takes events to one publisher, in order within a run, for as long as that takes."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from hotplug.data.base import utc_now
+from hotplug.data.errors import HotplugError, NotFound, describe
+from hotplug.data.events import Event
+from hotplug.data.ids import Position
+from hotplug.engine.archive import Archive
+from hotplug.engine.ledger import Ledger
+from hotplug.engine.stores import Stores
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.protocols import EventPublisher
+from hotplug.extensions.secrets import VAULT
+from hotplug.plugins.publishers.base import EventRefused, Publisher, TargetBusy
+from hotplug.transport import outbox
+from hotplug.transport.outbox import Notice, RefusedEvent
+from hotplug.transport.wire import Wire
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 32
+"""How many runs one replica delivers to one publisher at a time."""
+PAGE = 200
+"""The cursor is stored after that many events, so a crash repeats no more."""
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8
+
+
+class Courier:
+    def __init__(self, name: str, wire: Wire, extensions: Extensions) -> None:
+        self._name = name
+        self._wire = wire
+        self._extensions = extensions
+        self._stores = Stores()
+        self._slots = asyncio.Semaphore(AT_ONCE)
+        self._opened: object = None
+        self._failures: dict[str | None, str] = {}
+        """What each run's last try met; under None, what opening the target did."""
+
+    @property
+    def problem(self) -> str | None:
+        return next(reversed(self._failures.values()), None)
+
+    async def open(self) -> None:
+        """Makes a new entry's target ready. Should that fail, the first delivery tries again."""
+        with suppress(HotplugError), self._extensions.event_publishers.hold(self._name) as publisher:
+            if isinstance(publisher, Publisher) and publisher is not self._opened:
+                self._failures.pop(None, None)
+                try:
+                    await publisher.open()
+                    self._opened = publisher
+                except HotplugError as error:
+                    self._failed(None, error)
+
+    async def deliver(self, notice: Notice) -> None:
+        """Each try uses the latest entry. A pause keeps its slot, which bounds the calls on a target that is down."""
+        pause = FIRST_PAUSE
+        while True:
+            async with self._slots:
+                try:
+                    with self._extensions.pin() as pinned:
+                        await self._try(notice, pinned)
+                    return self._succeeded(notice.run_id)
+                except (Exception, SystemExit) as error:
+                    self._failed(notice.run_id, error)
+                    asked = error.seconds if isinstance(error, TargetBusy) else 0
+                await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
+                pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _failed(self, run_id: str | None, error: BaseException) -> None:
+        cause = _cause(error)
+        if cause not in self._failures.values():
+            log.warning("The publisher %s keeps its events, and will try again. %s", self._name, cause)
+        self._failures[run_id] = cause
+
+    def _succeeded(self, run_id: str) -> None:
+        if self._failures.pop(run_id, None):
+            self._failures.pop(None, None)
+            if not self._failures:
+                log.info("The publisher %s works again", self._name)
+
+    async def _try(self, notice: Notice, pinned: Extensions) -> None:
+        publisher = pinned.event_publishers.get(self._name)
+        if notice.event:
+            await self._send(publisher, [notice.event] if publisher.filter.matches(notice.event) else [])
+        else:
+            stores = self._stores.overlaid(pinned)
+            archive = Archive(stores, Ledger(stores.run, self._wire.settings, utc_now))
+            await self._send_log(publisher, archive, notice.run_id)
+
+    async def _send_log(self, publisher: EventPublisher, archive: Archive, run_id: str) -> None:
+        store = archive.stores.runtime_event
+        cursor, more = await store.cursor(run_id, self._name), True
+        while more:
+            try:
+                page = await archive.events(run_id, cursor, PAGE)
+            except NotFound:
+                if run_id in self._failures:
+                    log.error("Run %s was deleted before the publisher %s had all of its events", run_id, self._name)
+                return
+            events = map(Event.model_validate_json, page.lines)
+            wanted = [each for each in events if each.run.root_run_id == run_id and publisher.filter.matches(each)]
+            reached = [cursor]
+            try:
+                await self._send(publisher, wanted, reached.append)
+                reached.append(page.end)
+            finally:
+                if reached[-1] > cursor:
+                    await store.advance(run_id, self._name, reached[-1])
+            cursor, more = page.end, page.more
+
+    async def _send(
+        self, publisher: EventPublisher, events: Sequence[Event], passed: Callable[[Position], None] = lambda _: None
+    ) -> None:
+        """`passed` is told how far it has come. A batch that is refused goes again singly, to find the culprits."""
+        size = publisher.batch if isinstance(publisher, Publisher) else PAGE
+        for batch in (events[start : start + size] for start in range(0, len(events), size)):
+            try:
+                await publisher.publish(batch)
+            except EventRefused as error:
+                if len(batch) == 1:
+                    await self._keep_refusal(batch[0], _cause(error))
+                else:
+                    for event in batch:
+                        await self._send(publisher, [event], passed)
+            passed(batch[-1].position)
+
+    async def _keep_refusal(self, event: Event, reason: str) -> None:
+        log.warning("The publisher %s passes over event %s. %s", self._name, event.id, reason)
+        refused = RefusedEvent(publisher=self._name, event_id=event.id, kind=event.kind, time=utc_now(), reason=reason)
+        await outbox.keep_refusal(self._wire, refused)
+
+
+def _cause(error: BaseException) -> str:
+    return VAULT.mask(error.message if isinstance(error, HotplugError) else describe(error))[:500]

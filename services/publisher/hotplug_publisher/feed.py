@@ -1,0 +1,96 @@
+"""One publisher's notices, each held until what it tells of has been delivered."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+
+from hotplug.data.errors import Unavailable
+from hotplug.data.events import Event
+from hotplug.data.ids import NO_RUN
+from hotplug.extensions.tasks import Tasks
+from hotplug.transport import outbox
+from hotplug.transport.follower import Follower
+from hotplug.transport.outbox import Notice
+from hotplug.transport.pull import Puller
+from hotplug.transport.service import Service
+from hotplug_publisher.courier import Courier
+from hotplug_publisher.peers import Peers
+
+PULL = 256
+
+
+class Feed:
+    def __init__(self, name: str, service: Service, follower: Follower, peers: Peers) -> None:
+        self.courier = Courier(name, service.wire, follower.extensions)
+        self._name = name
+        self._wire = service.wire
+        self._follower = follower
+        self._peers = peers
+        self._puller = Puller(service.wire, "outbox", name)
+        self._held: dict[str, dict[int, Notice]] = {}
+        """By run and by seq. Each run here has one task in `_deliveries`."""
+        self._deliveries = Tasks()
+        self._chores = Tasks()
+        self._chores.spawn(self._pull_forever())
+        self._chores.spawn(self._hold_forever())
+
+    async def _pull_forever(self) -> None:
+        follower = self._follower
+        while True:
+            if messages := await self._puller.pull(PULL if follower.built is follower.head else 0):
+                with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
+                    await follower.catch_up()
+                    self.take(await self._peers.share(self._name, list(map(_notice, messages))))
+
+    def take(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if notice.run_id not in self._held:
+                self._held[notice.run_id] = {}
+                self._deliveries.spawn(self._deliver(notice.run_id))
+            self._held[notice.run_id][notice.seq] = notice
+
+    async def _deliver(self, run_id: str) -> None:
+        """A reading of the log answers each notice that came before it began. Other events go one by one."""
+        held = self._held[run_id]
+        try:
+            while held:
+                answered = [held[min(held)]] if run_id == NO_RUN else list(held.values())
+                await self.courier.deliver(answered[0])
+                await self._release(answered, b"+ACK")
+        finally:
+            del self._held[run_id]
+            await self._tell(held.values(), b"-NAK")
+
+    async def _hold_forever(self) -> None:
+        """Of a run's notices only the last need be held, so a run that is stuck does not crowd out the rest."""
+        while True:
+            await asyncio.sleep(self._wire.settings.ack_wait / 4)
+            for run_id, held in list(self._held.items()):
+                if run_id != NO_RUN:
+                    await self._release([held[seq] for seq in sorted(held)[:-1]], b"+ACK")
+                await self._tell(held.values(), b"+WPI")
+
+    async def _release(self, notices: list[Notice], verdict: bytes) -> None:
+        for notice in notices:
+            self._held[notice.run_id].pop(notice.seq, None)
+        await self._tell(notices, verdict)
+
+    async def _tell(self, notices: Iterable[Notice], verdict: bytes) -> None:
+        for notice in list(notices):
+            await self._wire.publish(notice.ack, verdict)
+
+    async def stop(self, patience: float) -> None:
+        """Gives deliveries that long to end, and leaves the rest to other replicas."""
+        await self._chores.aclose()
+        await self._tell(map(_notice, await self._puller.aclose()), b"-NAK")
+        await self._deliveries.join(patience)
+        await self._deliveries.aclose()
+
+
+def _notice(message: Msg) -> Notice:
+    seq = message.metadata.sequence.stream
+    if message.subject.endswith(outbox.OUTSIDE):
+        return Notice(seq=seq, ack=message.reply, run_id=NO_RUN, event=Event.model_validate_json(message.data))
+    return Notice(seq=seq, ack=message.reply, run_id=message.data.decode())

@@ -1,0 +1,73 @@
+"""The publisher service: it gives each `event_publishers` entry the events that its filter matches."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from hotplug.data.base import Json, Record
+from hotplug.data.errors import NotFound
+from hotplug.transport import outbox
+from hotplug.transport.follower import Follower
+from hotplug.transport.service import Service
+from hotplug_publisher.feed import Feed
+from hotplug_publisher.peers import Peers
+
+KINDS = ("event_publisher", "run_store", "runtime_event_store", "alias")
+
+
+@asynccontextmanager
+async def lifespan(service: Service) -> AsyncIterator[None]:
+    async with Feeds(service) as feeds:
+        service.checks.append(feeds.peers.refresh)
+        service.reports.append(feeds.report)
+        await service.listen(service.wire.names.of_replica(service.id, outbox.HAND_ON), outbox.Notices, feeds.take)
+        try:
+            yield
+        finally:
+            await service.stop_answering()
+            await feeds.stop()
+
+
+class Feeds(Follower):
+    """Keeps one feed running for each publisher of the revision that is built."""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service, KINDS)
+        self.peers = Peers(service)
+        self._feeds: dict[str, Feed] = {}
+        self._opening: asyncio.Task[None] | None = None
+        self.on_commit.append(self._match_revision)
+
+    def _match_revision(self) -> None:
+        names = self.extensions.event_publishers.names()
+        for name in self._feeds.keys() - names:
+            self._service.tasks.spawn(self._feeds.pop(name).stop(0))
+        for name in names - self._feeds.keys():
+            self._feeds[name] = Feed(name, self._service, self, self.peers)
+        self._opening = self._service.tasks.spawn(self._open_targets())
+
+    async def _open_targets(self) -> None:
+        """One after another, since several publishers may share a stream."""
+        for feed in list(self._feeds.values()):
+            await feed.courier.open()
+
+    async def catch_up(self) -> None:
+        """`apply` waits for this, so a new publisher's stream exists when it returns."""
+        await super().catch_up()
+        if self._opening and not self._opening.done():
+            await asyncio.wait([self._opening])
+
+    async def take(self, request: outbox.Notices) -> Record:
+        await self.catch_up()
+        if request.publisher not in self._feeds:
+            raise NotFound(f"The publisher {request.publisher} has been removed.")
+        self._feeds[request.publisher].take(request.notices)
+        return Record()
+
+    def report(self) -> dict[str, Json]:
+        problems = {name: feed.courier.problem for name, feed in self._feeds.items() if feed.courier.problem}
+        return {"details": {"failing": problems} if problems else {}}
+
+    async def stop(self) -> None:
+        self.on_commit.remove(self._match_revision)
+        await asyncio.gather(*(feed.stop(min(self._service.settings.grace, 2)) for feed in self._feeds.values()))

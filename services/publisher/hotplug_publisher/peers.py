@@ -1,0 +1,51 @@
+"""Which replica delivers which run.
+
+Two replicas on one run would lose nothing and keep its order, but would send its events twice. So each run has one
+replica, by rendezvous hashing, and the others hand its notices on. Nothing else rests on their agreeing.
+"""
+
+import asyncio
+from collections import defaultdict
+from hashlib import blake2b
+
+from hotplug.data.base import Record
+from hotplug.data.errors import HotplugError
+from hotplug.transport import outbox, presence
+from hotplug.transport.outbox import Notice, Notices
+from hotplug.transport.requester import ask
+from hotplug.transport.service import Service
+
+
+class Peers:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._others: set[str] = set()
+
+    async def refresh(self) -> None:
+        service = self._service
+        replicas = await presence.replicas(service.wire)
+        self._others = {each.id for each in replicas if each.service == service.name and each.ready} - {service.id}
+
+    async def share(self, publisher: str, notices: list[Notice]) -> list[Notice]:
+        """Hands on what is others', and returns the rest."""
+        if not self._others:
+            return notices
+        shares: dict[str, list[Notice]] = defaultdict(list)
+        for notice in notices:
+            shares[self._replica_for(notice.run_id)].append(notice)
+        own = shares.pop(self._service.id, [])
+        handing = (self._hand_on(peer, Notices(publisher=publisher, notices=share)) for peer, share in shares.items())
+        return own + [notice for returned in await asyncio.gather(*handing) for notice in returned]
+
+    def _replica_for(self, run_id: str) -> str:
+        return max((self._service.id, *self._others), key=lambda each: blake2b(f"{each} {run_id}".encode()).digest())
+
+    async def _hand_on(self, peer: str, share: Notices) -> list[Notice]:
+        """Returns the notices if the peer does not take them."""
+        wire = self._service.wire
+        try:
+            await ask(wire, wire.names.of_replica(peer, outbox.HAND_ON), share, Record, wire.settings.ack_wait / 4)
+        except HotplugError:
+            self._others.discard(peer)
+            return share.notices
+        return []

@@ -1,0 +1,65 @@
+"""What every type of publisher has in common."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import PositiveFloat
+
+from hotplug.data.errors import HotplugError, TimedOut, Unavailable
+from hotplug.data.events import Event, EventFilter
+from hotplug.data.specs import VERBATIM, Spec
+from hotplug.events.redaction import Rules
+
+
+class EventRefused(HotplugError, code="event_refused"):
+    """A publisher's target will never take this event, so it is noted and passed over."""
+
+
+class TargetBusy(Unavailable):
+    """A publisher's target asked to be left alone for a while."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class PublisherOptions(Spec):
+    """What every type of publisher accepts."""
+
+    filter: Annotated[EventFilter, VERBATIM] = EventFilter()
+    redact: Annotated[Rules, VERBATIM] = Rules()
+    """What this target may not see, beyond secrets."""
+    timeout: PositiveFloat = 15
+    """Seconds that one delivery may take before it is tried again."""
+
+
+class Publisher(ABC):
+    """Building one touches nothing, so a dry run leaves no trace, and a replica starts while a target is down."""
+
+    batch = 1
+    """How many events one call of `send` takes. A call that fails is repeated whole."""
+
+    def __init__(self, options: PublisherOptions) -> None:
+        self.filter = options.filter
+        self._options = options
+
+    async def open(self) -> None:  # noqa: B027 - most targets need nothing.
+        """Makes the target ready, once the entry is committed."""
+
+    @abstractmethod
+    async def send(self, events: Sequence[Event]) -> None:
+        """Returns once the target has them."""
+
+    async def publish(self, events: Sequence[Event]) -> None:
+        seconds = self._options.timeout
+        events = [self._options.redact.apply(event) for event in events]
+        for start in range(0, len(events), self.batch):
+            try:
+                async with asyncio.timeout(seconds) as limit:
+                    await self.send(events[start : start + self.batch])
+            except TimeoutError:
+                if limit.expired():
+                    raise TimedOut(f"The target did not answer within the entry's timeout ({seconds:g} s).") from None
+                raise

@@ -1,0 +1,145 @@
+"""`type: jetstream`: a stream that Hotplug creates and updates, and never deletes."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field
+
+from hotplug.data.base import Json
+from hotplug.data.errors import ChangeRefused
+from hotplug.data.events import Event
+from hotplug.extensions.factories import Factory, Site
+from hotplug.plugins.publishers.base import EventRefused, Publisher
+from hotplug.plugins.publishers.formats import FormattedOptions
+from hotplug.transport import outbox
+from hotplug.transport.streams import ensure_stream, nanoseconds
+from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
+
+UNSTORED = ("api", "events", "internal")
+"""The second tokens of a fleet's subjects that no stream holds, so that the server cannot tell that they are taken."""
+TOO_LARGE = 10054
+
+
+class JetStreamSpec(Factory, FormattedOptions):
+    """Stores each event once, on `<subject>.<root run id>.<kind>`."""
+
+    stream: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
+    subject: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*$", max_length=256)]
+    """The first tokens of each event's subject, with no wildcard."""
+    retention: Literal["limits", "interest", "workqueue"] = "limits"
+    max_age: Annotated[float, Field(ge=1, le=1e9)] | None = None
+    """Seconds that an event is kept. Unset, for good."""
+    max_bytes: Annotated[ByteSize, Field(gt=0)] | None = None
+    """Such as `10GiB`."""
+    max_msgs: Annotated[int, Field(gt=0, lt=2**63)] | None = None
+    replicas: Annotated[int, Field(ge=1, le=5)] | None = None
+    """Unset, as many as the fleet's own streams have."""
+    duplicate_window: Annotated[float, Field(ge=1, le=1e9)] = 600
+    """Seconds for which the stream recognises an event that is sent again."""
+
+    async def build(self, site: Site) -> object:
+        return JetStreamPublisher(self, site.name, await wire_at(site))
+
+    def limits(self) -> dict[str, Json]:
+        """As JetStream spells them."""
+        return {
+            "retention": self.retention,
+            # Under the other policies a stored event is one that has not been handled yet.
+            "discard": "old" if self.retention == "limits" else "new",
+            "max_age": nanoseconds(self.max_age or 0),
+            "max_bytes": int(self.max_bytes or -1),
+            "max_msgs": self.max_msgs or -1,
+            "duplicate_window": nanoseconds(min(self.duplicate_window, self.max_age or self.duplicate_window)),
+        } | ({"num_replicas": self.replicas} if self.replicas else {})
+
+
+class JetStreamPublisher(Publisher):
+    def __init__(self, spec: JetStreamSpec, name: str, wire: Wire) -> None:
+        super().__init__(spec)
+        self._spec = spec
+        self._name = name
+        self._wire = wire
+        self._format = spec.writer(wire.names.namespace)
+        self._mark = f"Events published by the Hotplug namespace {wire.names.namespace}"
+        """The description of each stream that this fleet owns. NATS 2.9 has no other place for it."""
+        self._opened = False
+
+    async def check(self) -> None:
+        await self._examine()
+
+    async def open(self) -> None:
+        """Several publishers may share a stream, so the subjects that it has are kept."""
+        subjects = widened((await self._examine()).get("subjects", []), self._spec.subject)
+        config = {"name": self._spec.stream, "description": self._mark, "subjects": subjects, **self._spec.limits()}
+        await ensure_stream(self._wire, config, update=True)
+        self._opened = True
+
+    async def _examine(self) -> dict[str, Json]:
+        """The stream's configuration, empty if there is none. Raises unless the entry can be carried out."""
+        spec = self._spec
+        await self._check_subject()
+        if (spec.replicas or 1) > 1 and "cluster" not in self._wire.nats._server_info:
+            raise ChangeRefused(f"{spec.replicas} replicas need a NATS cluster. Leave `replicas` out.")
+        if (info := await outbox.stream_info(self._wire, spec.stream)) is None:
+            return {}
+        found: dict[str, Json] = info["config"]
+        if found.get("description") != self._mark:
+            raise ChangeRefused(
+                f"The stream {spec.stream} exists, and no publisher of this fleet made it. Choose another `stream`."
+            )
+        if found["retention"] != spec.retention:
+            raise ChangeRefused(
+                f"The stream {spec.stream} has the retention {found['retention']!r}, which cannot be changed. "
+                "Keep it, or choose another `stream` and `subject`."
+            )
+        return found
+
+    async def _check_subject(self) -> None:
+        subject = self._spec.subject
+        first, second, *_ = *subject.split("."), None
+        if second in (None, *UNSTORED) and (
+            first == self._wire.names.namespace or f"{first}_invoke" in await self._streams_on(f"{first}.invoke.>")
+        ):
+            raise ChangeRefused(f"{subject}.> overlaps the subjects of the fleet {first!r}. Choose another `subject`.")
+        if others := [name for name in await self._streams_on(f"{subject}.>") if name != self._spec.stream]:
+            raise ChangeRefused(
+                f"{subject}.> overlaps the subjects of the stream {others[0]}. Choose another `subject`."
+            )
+
+    async def _streams_on(self, subject: str) -> list[str]:
+        return (await self._wire.jetstream("STREAM.NAMES", {"subject": subject}))["streams"] or []
+
+    async def send(self, events: Sequence[Event]) -> None:
+        (event,) = events
+        if not self._opened:
+            await self.open()
+        try:
+            await self._store(event)
+        except NoResponders:  # Someone has deleted the stream, or taken the subject from it.
+            await self.open()
+            await self._store(event)
+
+    async def _store(self, event: Event) -> None:
+        room = self._wire.room
+        if len(body := self._format.encode(event)) > room:
+            body = self._format.encode(outbox.by_reference(event))
+        if len(body) > room:
+            raise EventRefused(f"Even without its payload it is over NATS's max_payload ({room:,} bytes).")
+        headers = {
+            "Nats-Msg-Id": f"{self._name}.{event.id}",
+            "Nats-Expected-Stream": self._spec.stream,
+            "Content-Type": self._format.content_type,
+        }
+        try:
+            await self._wire.store(f"{self._spec.subject}.{event.run.root_run_id}.{event.kind}", body, headers)
+        except JetStreamError as error:
+            if error.number == TOO_LARGE:
+                raise EventRefused(error.message) from None
+            raise
+
+
+def widened(subjects: list[str], prefix: str) -> list[str]:
+    """A stream's subjects with `<prefix>.>` among them. None may lie within another."""
+    if any(f"{prefix}.".startswith(subject.removesuffix(">")) for subject in subjects):
+        return subjects
+    return [*(subject for subject in subjects if not subject.startswith(f"{prefix}.")), f"{prefix}.>"]

@@ -1,0 +1,39 @@
+"""`type: python`: a function that takes events, or an object whose `publish` does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hotplug.data.errors import TypeMismatch
+from hotplug.data.events import Event
+from hotplug.extensions.factories import Site
+from hotplug.extensions.functions import call
+from hotplug.extensions.protocols import Checkable
+from hotplug.plugins.publishers.base import Publisher, PublisherOptions
+from hotplug.plugins.python import Python
+
+
+class PythonPublisher(Python, PublisherOptions):
+    """A function, sync or async, that takes a list of one run's events; or an `EventPublisher`."""
+
+    async def build(self, site: Site) -> object:
+        return CodePublisher(self, await self.load(site, as_is=True))
+
+
+class CodePublisher(Publisher):
+    batch = 100
+
+    def __init__(self, spec: PythonPublisher, target: Any) -> None:
+        super().__init__(spec)
+        self._target = target
+        self._publish = getattr(target, "publish", target)
+        if not callable(self._publish):
+            raise TypeMismatch(f"The target gives a {type(target).__name__}, which is no function and lacks publish.")
+        if "filter" not in spec.model_fields_set:
+            self.filter = getattr(target, "filter", self.filter)
+
+    async def check(self) -> None:
+        if isinstance(self._target, Checkable):
+            await self._target.check()
+
+    async def send(self, events: Sequence[Event]) -> None:
+        await call(self._publish, list(events))
