@@ -1,0 +1,115 @@
+"""What the routes share: the way to the fleet, and the count of callers who wait on it."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from time import monotonic
+from typing import Any, Unpack
+
+from starlette.requests import HTTPConnection
+
+from hotplug.data.base import Json, encode, utc_now
+from hotplug.data.errors import LimitExceeded, NotFound, Unavailable
+from hotplug.data.forms import read
+from hotplug.data.ids import check_component
+from hotplug.data.runs import InvokeOptions, RunInfo
+from hotplug.events.run import Run
+from hotplug.transport import api, requester
+from hotplug.transport.client import Client
+from hotplug.transport.service import Service
+from hotplug_gateway.access import Access
+from hotplug_gateway.problems import Overloaded
+from hotplug_gateway.settings import PREFIX, GatewaySettings
+
+RECHECK = 1
+"""Seconds for which a name that the registry knew is taken to exist still."""
+
+
+class Gateway:
+    def __init__(self, service: Service, settings: GatewaySettings) -> None:
+        self.service = service
+        self.settings = settings
+        self.access = Access(settings)
+        self.connected: Client | None = None
+        self.streams = 0
+        self._checked: dict[str, float] = {}
+
+    @staticmethod
+    def of(connection: HTTPConnection) -> "Gateway":
+        gateway: Gateway = connection.app.state.gateway
+        return gateway
+
+    @property
+    def client(self) -> Client:
+        if self.connected is None:
+            raise Unavailable("The gateway has not reached NATS yet. Start NATS, or check HOTPLUG_NATS_URL.")
+        return self.connected
+
+    @property
+    def stopping(self) -> asyncio.Event:
+        return self.service.stopping
+
+    async def ask(self, endpoint: api.Endpoint[Any, api.A], patience: float = 5, **fields: Json) -> api.A:
+        return await requester.call(self.client.wire, endpoint, read(endpoint.request, fields), 4, patience)
+
+    def check_room(self) -> None:
+        if self.streams >= self.settings.max_streams:
+            raise Overloaded(
+                f"This gateway has {self.streams:,} streams open ({PREFIX}MAX_STREAMS). Wait, or add gateways."
+            )
+
+    @contextmanager
+    def counted(self) -> Iterator[None]:
+        self.streams += 1
+        try:
+            yield
+        finally:
+            self.streams -= 1
+
+    async def invoke(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+        """For a caller who stays to watch."""
+        self.check_room()
+        await self._check_exists(component)
+        with _backpressure():
+            return await self.client.invoke(component, input, **options)
+
+    async def submit(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
+        """While no runtime is up to keep a record, the stored invoke is described from here."""
+        await self._check_exists(component)
+        with _backpressure():
+            run_id = (await self.client.submit(component, input, admit=True, **options)).run_id
+        with suppress(NotFound, Unavailable):
+            return await self.ask(api.GET_RUN, 0, run_id=run_id)
+        now, thread = utc_now(), options.get("thread_id")
+        return RunInfo(
+            run_id=run_id, root_run_id=run_id, component=component, thread_id=thread, created=now, updated=now
+        )
+
+    async def _check_exists(self, component: str) -> None:
+        """A mistyped name is refused at once. Runs need no registry, so without one the runtime is left to judge."""
+        if monotonic() < self._checked.get(component, 0):
+            return
+        request = api.COMPONENT.request(id=check_component(component))
+        wire = self.client.wire
+        with suppress(Unavailable):
+            await requester.call(wire, api.COMPONENT, request, timeout=0.5, patience=0)
+        if len(self._checked) > self.service.settings.max_components:
+            self._checked.clear()
+        self._checked[component] = monotonic() + RECHECK
+
+
+def keyed_id(key: str | None, *scope: Json) -> str | None:
+    """The id that an idempotency key stands for. Every gateway derives the same one, so none has to remember it."""
+    return "k" + sha256(encode([key, *scope])).hexdigest()[:32] if key else None
+
+
+@contextmanager
+def _backpressure() -> Iterator[None]:
+    """A limit that JetStream ran into is the queue's, and no fault of the request."""
+    try:
+        yield
+    except LimitExceeded as error:
+        if isinstance(error.__context__, Unavailable):
+            raise Overloaded(error.message) from None
+        raise

@@ -1,0 +1,62 @@
+"""What holds for every request, whatever its route."""
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hotplug.data.errors import HotplugError, LimitExceeded
+from hotplug_gateway.access import Access
+from hotplug_gateway.problems import problem
+from hotplug_gateway.settings import PREFIX
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; "
+    "font-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"private, no-cache, no-transform"),
+]
+
+
+class Guard:
+    """Turns foreign pages and large bodies away, and tells browsers to take no answer for more than it says it is."""
+
+    def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int) -> None:
+        self._app = app
+        self._access = access
+        self._limit = max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        received = 0
+
+        async def receive_counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._check_size(received)
+            return message
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        connection = HTTPConnection(scope)
+        try:
+            if self._access.open:
+                self._access.check_local(connection)
+            self._check_size(int(connection.headers.get("content-length", 0)))
+        except HotplugError as error:
+            return await problem(error)(scope, receive, send_marked)
+        await self._app(scope, receive_counted, send_marked)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise LimitExceeded(
+                f"The body is over {self._limit:,} bytes ({PREFIX}MAX_BODY_BYTES). "
+                "Keep large data elsewhere and pass its address."
+            )

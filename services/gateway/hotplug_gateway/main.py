@@ -1,0 +1,48 @@
+"""The gateway service. It keeps nothing of its own, so any number may run, and it needs NATS alone."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from hotplug.data.settings import Settings
+from hotplug.transport.client import Client
+from hotplug.transport.revisions import RevisionLog
+from hotplug.transport.service import Service
+from hotplug.transport.wire import patiently
+from hotplug_gateway.app import create_app
+from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.server import WebServer
+from hotplug_gateway.settings import GatewaySettings
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings, host: str, port: int) -> None:
+    """Serves until SIGTERM or SIGINT. The port opens at once, and answers 503 until NATS is there."""
+    gateway = Gateway(Service("gateway", settings), GatewaySettings.load())
+    gateway.access.check_address(host)
+    server = WebServer(create_app(gateway), settings.grace)
+
+    @asynccontextmanager
+    async def lifespan(service: Service) -> AsyncIterator[None]:
+        async with aclosing(await patiently(Client(settings=settings).__aenter__)) as gateway.connected:
+            _report(service, gateway)
+            yield
+            await server.stop()
+
+    async with server.listening(host, port):
+        log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        await gateway.service.run(lifespan)
+
+
+def _report(service: Service, gateway: Gateway) -> None:
+    """A gateway builds nothing, so it is on whatever revision is the latest. Reading that also shows NATS to work."""
+    revisions, revision = RevisionLog(service.wire), 0
+
+    async def check() -> None:
+        nonlocal revision
+        if not revision or await revisions.after(revision):
+            revision = (await revisions.head()).number
+
+    service.checks.append(check)
+    service.reports.append(lambda: {"revision": revision, "details": {"streams": gateway.streams}})

@@ -1,0 +1,118 @@
+"""Errors as HTTP answers: RFC 9457 problem JSON that carries the library's codes."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+
+from hotplug.data import errors
+from hotplug.data.base import Record
+from hotplug.data.errors import ErrorInfo, HotplugError, Problem
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Unauthenticated(errors.PermissionDenied):
+    """The request has no token that this gateway knows."""
+
+
+class Overloaded(errors.LimitExceeded):
+    """Too much is going on at once. Trying again later may help."""
+
+
+class ProblemDetails(Record):
+    title: str
+    status: int
+    detail: str
+    """The cause and the remedy."""
+    code: str
+    """Stable, and the same as in the library and on NATS."""
+    problems: tuple[Problem, ...] = ()
+    """Each fault of a refused change."""
+    error: dict[str, str]
+    """`code` and `message`, where NATS callers and OpenAI clients look for them."""
+
+
+_STATUSES: dict[type[HotplugError], int] = {
+    errors.InvalidRequest: 400,
+    errors.InvalidName: 400,
+    Unauthenticated: 401,
+    errors.PermissionDenied: 403,
+    errors.NotFound: 404,
+    errors.ComponentNotFound: 404,
+    errors.Conflict: 409,
+    errors.ThreadBusy: 409,
+    errors.DataLoss: 409,
+    errors.Cancelled: 409,
+    errors.Interrupted: 409,
+    errors.DuplicateComponent: 409,
+    errors.RegistrationLocked: 409,
+    errors.LimitExceeded: 413,
+    Overloaded: 429,
+    errors.ProviderError: 502,
+    errors.Unavailable: 503,
+    errors.TimedOut: 504,
+}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+
+def status_of(error: HotplugError) -> int:
+    if error.problems and isinstance(error, errors.InvalidName | errors.ComponentNotFound):
+        return 422  # The fault is in the change, not in the URL.
+    known = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), None)
+    return known or (500 if error.code == HotplugError.code else 422)
+
+
+def problem(error: HotplugError, status: int | None = None, headers: Mapping[str, str] | None = None) -> Response:
+    status, info = status or status_of(error), error.info
+    body = ProblemDetails(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=info.message,
+        code=info.code,
+        problems=info.problems,
+        error=info.brief(),
+    )
+    return Response(body.encode(), status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
+
+
+def info_of(error: Exception) -> ErrorInfo:
+    """What a caller may know of an error. One that was not expected goes to the log instead."""
+    if isinstance(error, HotplugError):
+        return error.info
+    log.error("A request failed", exc_info=error)
+    return HotplugError("The gateway failed. Its log has the cause.").info
+
+
+async def _ours(connection: HTTPConnection, error: HotplugError) -> Response:
+    return problem(error)
+
+
+async def _invalid(connection: HTTPConnection, error: RequestValidationError) -> Response:
+    faults = (f"{'.'.join(map(str, fault['loc'][1:]))[:200]}: {fault['msg']}." for fault in error.errors()[:10])
+    return problem(errors.InvalidRequest(" ".join(faults)))
+
+
+async def _unrouted(connection: HTTPConnection, error: HTTPException) -> Response:
+    kind = errors.NotFound if error.status_code == 404 else errors.InvalidRequest
+    return problem(kind(f"{error.detail}. /openapi.json lists the routes."), error.status_code, error.headers)
+
+
+async def _unexpected(connection: HTTPConnection, error: Exception) -> Response:
+    """The server logs it."""
+    return problem(HotplugError("The gateway failed. Its log has the cause."))
+
+
+HANDLERS = {
+    HotplugError: _ours,
+    RequestValidationError: _invalid,
+    WebSocketRequestValidationError: _invalid,
+    HTTPException: _unrouted,
+    Exception: _unexpected,
+}

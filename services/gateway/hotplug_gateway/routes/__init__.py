@@ -1,0 +1,1 @@
+"""Hotplug's own HTTP API."""

@@ -1,0 +1,136 @@
+"""Events as they happen, over SSE and WebSocket."""
+
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect
+from pydantic import Field
+
+from hotplug.data.base import Record
+from hotplug.data.errors import HotplugError, InvalidRequest, NotFound
+from hotplug.data.events import EventFilter, Level
+from hotplug.data.ids import Position, RunId, ThreadId
+from hotplug.data.runs import ACTIVE
+from hotplug.events.run import Run
+from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.routing import STREAMED, TheGateway, needs, requiring
+from hotplug_gateway.streams import EventStream, Outlet, Producer, Source, hang_up, until
+
+router = APIRouter(tags=["events"])
+
+PROTOCOL = "hotplug"
+
+_Terms = Annotated[list[Annotated[str, Field(max_length=256)]], Field(max_length=64)]
+
+
+class Watch(Record):
+    run_id: RunId | None = None
+    """Without it, the whole fleet's events from now on, at most once each."""
+    last_event_id: str | None = None
+    """Go on after this event of the run. The `Last-Event-ID` header overrides it."""
+    wait: bool = False
+    """Wait for a run that has no record yet, instead of answering 404."""
+    kind: _Terms = []
+    """Globs, such as `tool.*`."""
+    component: _Terms = []
+    """Globs over component ids."""
+    thread_id: ThreadId | None = None
+    tag: _Terms = []
+    level: Level | None = None
+    """The lowest level. By default all of a run's events, and the fleet's from `info` up."""
+
+    @property
+    def filter(self) -> EventFilter:
+        return EventFilter(
+            kinds=tuple(self.kind),
+            components=tuple(self.component),
+            thread_id=self.thread_id,
+            tags=tuple(self.tag),
+            level=self.level or ("debug" if self.run_id else "info"),
+        )
+
+
+def as_sse(source: Source, after: str | None = None) -> Producer:
+    async def produce(outlet: Outlet) -> None:
+        with suppress(NotFound):  # The run was deleted under its reader, who hears so on connecting again.
+            async with aclosing(outlet.paced(source, after)) as events:
+                async for event in events:
+                    outlet.put(b"id: %s\ndata: %s\n\n" % (event.id.encode(), event.encode()))
+
+    return produce
+
+
+async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | None:
+    """None if the run has stopped, and the reader has had all that it asks for."""
+    gateway.check_room()
+    client, wanted = gateway.client, watch.filter
+    if watch.run_id is None:
+        return lambda after: client.events(wanted)
+    Position.of(after)
+    try:
+        info = await client.get_run(watch.run_id)
+    except NotFound:
+        if not watch.wait:
+            raise
+        return partial(Run(client, watch.run_id, queued=True).events, filter=wanted)
+    if after and not after.startswith(f"{info.root_run_id}."):
+        raise InvalidRequest(f"{after[:80]!r} is not an event of run {info.run_id}. Send the last id that it gave.")
+    source = partial(client.run(watch.run_id).events, filter=wanted)
+    if after and info.status not in ACTIVE:
+        async with aclosing(source(after)) as rest:
+            if await anext(rest, None) is None:
+                return None
+    return source
+
+
+@router.get(
+    "/events/stream",
+    response_class=Response,
+    responses={200: STREAMED, 204: {"description": "The run has stopped, and no event follows that one."}},
+    **needs("read"),
+)
+async def stream_events(
+    gateway: TheGateway,
+    watch: Annotated[Watch, Query()],
+    resumed_at: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
+) -> Response:
+    """SSE, with the event's id as `id` and its envelope as `data`. A run's stream ends when it ends or pauses.
+
+    A WebSocket to the same address gets one envelope a message.
+    """
+    after = resumed_at or watch.last_event_id
+    if (source := await _open(gateway, watch, after)) is None:
+        return Response(status_code=204)
+    produce = as_sse(source, after)
+
+    async def until_stopping(outlet: Outlet) -> None:
+        await until(gateway.stopping.wait(), produce(outlet))
+
+    return EventStream(gateway, until_stopping)
+
+
+@router.websocket("/events/stream", dependencies=[requiring("read")])
+async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
+    source = await _open(gateway, watch, watch.last_event_id)
+    await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+    with gateway.counted(), suppress(WebSocketDisconnect):
+        await until(hang_up(socket.receive), _relay(socket, source, watch.last_event_id))
+
+
+async def _relay(socket: WebSocket, source: Source | None, after: str | None) -> None:
+    async def produce(outlet: Outlet) -> None:
+        if source:
+            async with aclosing(outlet.paced(source, after)) as events:
+                async for event in events:
+                    outlet.put(event.encode())
+
+    try:
+        async with aclosing(Outlet().batches(produce)) as batches:
+            async for batch in batches:
+                for frame in batch:
+                    await socket.send_text(frame.decode())
+    except HotplugError as error:
+        await socket.close(1011, error.code)
+    else:
+        await socket.close()

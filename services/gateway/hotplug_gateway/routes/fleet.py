@@ -1,0 +1,57 @@
+"""The fleet, this gateway, and the console."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from starlette.responses import FileResponse
+
+from hotplug.data.base import Record
+from hotplug.data.revisions import FleetStatus, Replica
+from hotplug_gateway.routing import TheGateway, needs
+from hotplug_gateway.settings import Role
+
+router = APIRouter(tags=["fleet"])
+
+CONSOLE = Path(__file__).parent.parent / "console"
+
+
+class Auth(Record):
+    role: Role | None
+    """The caller's."""
+    tokens: bool
+    """Whether this gateway has any."""
+
+
+class Liveness(Record):
+    alive: bool
+
+
+@router.get("/status", **needs("read"))
+async def fleet_status(gateway: TheGateway) -> FleetStatus:
+    """The replicas and the queue."""
+    return await gateway.client.status()
+
+
+@router.get("/auth")
+async def auth(gateway: TheGateway, request: Request) -> Auth:
+    """What the caller may do."""
+    return Auth(role=gateway.access.caller(request).role, tokens=gateway.access.has_tokens)
+
+
+@router.get("/healthz", responses={503: {"model": Liveness}})
+async def healthz(gateway: TheGateway, response: Response) -> Liveness:
+    """503 only when a restart would help."""
+    response.status_code = 200 if gateway.service.alive else 503
+    return Liveness(alive=gateway.service.alive)
+
+
+@router.get("/readyz", responses={503: {"model": Replica}})
+async def readyz(gateway: TheGateway, response: Response) -> Replica:
+    """503 while NATS is away, and once the gateway is stopping."""
+    response.status_code = 200 if gateway.service.ready else 503
+    return gateway.service.state()
+
+
+@router.get("/", include_in_schema=False)
+async def console() -> FileResponse:
+    return FileResponse(CONSOLE / "index.html")

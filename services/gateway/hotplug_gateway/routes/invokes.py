@@ -1,0 +1,58 @@
+"""Starting runs."""
+
+from typing import Annotated, Any, cast
+
+from fastapi import APIRouter, Header, Request, Response
+
+from hotplug.data.forms import read_object
+from hotplug.data.ids import Position
+from hotplug.data.runs import Invoke, InvokeOptions, RunInfo, read_invoke
+from hotplug_gateway import streams
+from hotplug_gateway.gateway import Gateway, keyed_id
+from hotplug_gateway.routes.events import as_sse
+from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
+
+router = APIRouter(tags=["runs"])
+
+Prefer = Annotated[str, Header(description="With `respond-async`, the answer is 202 as soon as the invoke is stored.")]
+_ROUTE: dict[str, Any] = {
+    "response_model": RunInfo,
+    "responses": {200: STREAMED, 202: {"model": RunInfo, "description": "The invoke is stored."}},
+    "description": "Answers with the run once it ends or pauses, or with its events under `Accept: text/event-stream`.",
+}
+
+
+@router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
+async def invoke_agent(
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ""
+) -> Response:
+    return await _invoke(request, f"agent:{name}", idempotency_key, prefer)
+
+
+@router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
+async def invoke_graph(
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ""
+) -> Response:
+    return await _invoke(request, f"graph:{name}", idempotency_key, prefer)
+
+
+async def _invoke(request: Request, component: str, key: str | None, prefer: str) -> Response:
+    gateway = Gateway.of(request)
+    invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
+    options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
+    options["run_id"] = invoke.run_id or keyed_id(key, component, invoke.thread_id)
+    if "respond-async" in prefer.lower():
+        info = await gateway.submit(component, invoke.input, **options)
+        headers = _location(info.run_id) | {"preference-applied": "respond-async"}
+        return Response(info.encode(), 202, headers, "application/json")
+    after = request.headers.get("last-event-id") if options["run_id"] else None
+    Position.of(after)
+    run = await gateway.invoke(component, invoke.input, **options)
+    if streams.MEDIA_TYPE in request.headers.get("accept", ""):
+        return streams.EventStream(gateway, as_sse(run.events, after), _location(run.run_id))
+    info = await streams.while_connected(request, run.wait())
+    return Response(info.encode(), 200, _location(run.run_id), "application/json")
+
+
+def _location(run_id: str) -> dict[str, str]:
+    return {"location": f"/runs/{run_id}", "hotplug-run-id": run_id}

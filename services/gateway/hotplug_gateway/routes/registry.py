@@ -1,0 +1,112 @@
+"""Reading and changing the registry."""
+
+import posixpath
+from collections.abc import Mapping
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from hotplug.data.base import Form, Json
+from hotplug.data.errors import InvalidManifest
+from hotplug.data.requests import LARGEST_PAGE, PageSize
+from hotplug.data.revisions import Applied, Change
+from hotplug.data.specs import Descriptor
+from hotplug.registry.bundles import Bundle
+from hotplug.registry.manifest import Manifest
+from hotplug.transport import api
+from hotplug_gateway.gateway import keyed_id
+from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
+
+router = APIRouter(tags=["registry"], prefix="/registry")
+
+SourcePath = Annotated[str, Field(pattern=r"^([A-Za-z0-9_-]+/)*[A-Za-z0-9_-]+\.py$", max_length=256)]
+
+
+class _Overrides(Form):
+    dry_run: bool = False
+    """Check the change on every replica, and stop before the commit."""
+    abandon_data: bool = False
+    force: bool = False
+    """Pass replicas that refuse, as long as one runtime agrees."""
+
+
+class Apply(_Overrides):
+    manifest: dict[str, Json]
+    """Entries by section."""
+    files: dict[SourcePath, str] = {}
+    """The source of each file that a `target` names or imports, by its path."""
+    prune: bool = False
+    """Remove whatever is not in the manifest."""
+
+
+class Rollback(_Overrides):
+    revision: NonNegativeInt | None = None
+    """By default, the one before the last change."""
+
+
+class SentManifest(Manifest):
+    """Its code came with it. Nothing is read from the gateway's disk."""
+
+    def __init__(self, sections: Mapping[str, Json], files: dict[str, str]) -> None:
+        self._files = dict(sorted(files.items()))
+        super().__init__(sections)
+
+    def _pack(self, file: str) -> str:
+        main = posixpath.normpath(file)
+        if main not in self._files:
+            raise InvalidManifest(f"The request has no file {file[:256]!r}. Send its source in `files`.")
+        if main not in self._digests:
+            roots = tuple(dict.fromkeys([posixpath.dirname(main) or ".", "."]))
+            bundle = Bundle(main=main, roots=roots, files=self._files)
+            self._digests[main] = digest = bundle.digest
+            self.bundles[digest] = bundle
+        return self._digests[main]
+
+
+@router.get("/components", **needs("read"))
+async def list_components(
+    gateway: TheGateway, kind: str | None = None, after: str | None = None, limit: PageSize = LARGEST_PAGE
+) -> api.Components:
+    """Sorted by id."""
+    return await gateway.ask(api.COMPONENTS, kind=kind, after=after, limit=limit)
+
+
+@router.get("/components/{kind}/{name}", **needs("read"))
+async def get_component(gateway: TheGateway, kind: str, name: str) -> Descriptor:
+    return await gateway.client.component(f"{kind}:{name}")
+
+
+@router.get("/history", **needs("read"))
+async def history(gateway: TheGateway, before: PositiveInt | None = None, limit: PageSize = 20) -> api.Revisions:
+    """Revisions with their differences, newest first. For the next page, pass the last number as `before`."""
+    return api.Revisions(revisions=await gateway.client.history(before=before, limit=limit))
+
+
+@router.post("/apply", **needs("admin", Apply))
+async def apply(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Applied:
+    """Adds or replaces every entry of a manifest, on all replicas or on none."""
+    body = await body_of(request, Apply)
+    manifest = SentManifest(body.manifest, body.files)
+    change = Change(
+        put=manifest.entries,
+        validate_only=bool(manifest.problems),
+        id=keyed_id(idempotency_key, "apply", body.dry_run),
+        **body.model_dump(exclude={"manifest", "files"}),
+    )
+    with manifest.located():
+        applied = await gateway.client.change(change, manifest.bundles)
+    manifest.check_read()
+    return applied
+
+
+@router.post("/rollback", **needs("admin", Rollback))
+async def rollback(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Applied:
+    """Commits the entries of an earlier revision as a new one."""
+    body = await body_of(request, Rollback)
+    change = Change(
+        rollback=-1 if body.revision is None else body.revision,
+        id=keyed_id(idempotency_key, "rollback", body.dry_run),
+        **body.model_dump(exclude={"revision"}),
+    )
+    return await gateway.client.change(change)

@@ -1,0 +1,95 @@
+"""Runs and threads."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, NonNegativeInt
+
+from hotplug.data.base import Form, Json
+from hotplug.data.ids import RunId, ThreadId
+from hotplug.data.requests import LARGEST_PAGE, PageSize
+from hotplug.data.runs import EventPage, MessagePage, RunInfo, RunPage, Status
+from hotplug.transport import api
+from hotplug_gateway.routing import TheGateway, body_of, needs
+
+router = APIRouter(tags=["runs"])
+
+DOWNLOAD = "application/octet-stream"
+
+
+class Answers(Form):
+    answers: Annotated[dict[str, Json], Field(min_length=1)]
+    """By interrupt id. An approval's answer is `true`, `false` or `{"approved", "by", "reason"}`."""
+
+
+@router.get("/runs", **needs("read"))
+async def list_runs(
+    gateway: TheGateway, status: Status | None = None, after: str | None = None, limit: PageSize = 50
+) -> RunPage:
+    """Root runs, newest first."""
+    return await gateway.client.runs(status, after=after, limit=limit)
+
+
+@router.get("/runs/{run_id}", **needs("read"))
+async def get_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
+    return await gateway.client.get_run(run_id)
+
+
+@router.get("/runs/{run_id}/events", **needs("read"))
+async def read_events(
+    gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = LARGEST_PAGE
+) -> EventPage:
+    """A page of stored events. `after` is an event id."""
+    return await gateway.client.read_events(run_id, after, limit)
+
+
+@router.post("/runs/{run_id}/cancel", **needs("invoke"))
+async def cancel_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
+    return await gateway.client.cancel(run_id)
+
+
+@router.post("/runs/{run_id}/resume", **needs("invoke", Answers))
+async def resume_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
+    """Answers some or all of a paused run's interrupts."""
+    return await gateway.client.resume(run_id, (await body_of(request, Answers)).answers)
+
+
+@router.get("/runs/{run_id}/artifacts", **needs("read"))
+async def list_artifacts(gateway: TheGateway, run_id: RunId) -> api.ArtifactNames:
+    """Those of the run, or of its thread."""
+    return api.ArtifactNames(names=await gateway.client.artifacts(run_id))
+
+
+@router.get(
+    "/runs/{run_id}/artifacts/{name:text}",
+    response_class=Response,
+    responses={200: {"content": {DOWNLOAD: {}}}},
+    **needs("read"),
+)
+async def download_artifact(gateway: TheGateway, run_id: RunId, name: str) -> Response:
+    """Always a download, whatever its name or content."""
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return Response(await gateway.client.artifact(run_id, name), 200, {"content-disposition": disposition}, DOWNLOAD)
+
+
+@router.get("/threads/{thread_id:text}/runs", **needs("read"))
+async def thread_runs(
+    gateway: TheGateway, thread_id: ThreadId, after: str | None = None, limit: PageSize = 50
+) -> RunPage:
+    """Newest first."""
+    return await gateway.client.thread_runs(thread_id, after=after, limit=limit)
+
+
+@router.get("/threads/{thread_id:text}/messages", **needs("read"))
+async def thread_messages(
+    gateway: TheGateway, thread_id: ThreadId, after: NonNegativeInt = 0, limit: PageSize = 100
+) -> MessagePage:
+    """Oldest first. `after` and `limit` count turns."""
+    return await gateway.client.thread_messages(thread_id, after=after, limit=limit)
+
+
+@router.delete("/threads/{thread_id:text}", **needs("invoke"))
+async def delete_thread(gateway: TheGateway, thread_id: ThreadId) -> api.Deleted:
+    """Deletes its history, runs, events, session data and artifacts."""
+    return api.Deleted(runs=await gateway.client.delete_thread(thread_id))

@@ -1,0 +1,56 @@
+"""How a route states the role that it needs and the body that it takes."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Header
+from pydantic import BaseModel
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.requests import HTTPConnection, Request
+
+from hotplug.data.forms import M, read, read_object
+from hotplug_gateway import streams
+from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.settings import Role
+
+SCHEMAS = "#/components/schemas/{model}"
+STREAMED: dict[str, Any] = {"content": {streams.MEDIA_TYPE: {"schema": {"type": "string"}}}}
+"""In OpenAPI, an answer that may be SSE."""
+
+IdempotencyKey = Annotated[
+    str | None, Header(max_length=256, description="Sending the same key again repeats the answer, not the work.")
+]
+
+
+class _Text(PathConvertor):
+    regex = "(?s:.+)"
+
+
+register_url_convertor("text", _Text())  # `{name:text}` takes any text, slashes and line breaks included.
+
+
+def needs(role: Role, body: type[BaseModel] | None = None) -> dict[str, Any]:
+    """Arguments for a route's decorator. The route reads its body with `body_of`, so only once the role is known."""
+    extra: dict[str, Any] = {"security": [{"token": [role]}]}
+    if body:
+        schema = body.model_json_schema(ref_template=SCHEMAS)
+        extra["requestBody"] = {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}
+    return {"dependencies": [requiring(role)], "openapi_extra": extra}
+
+
+def requiring(role: Role) -> Any:
+    async def check(connection: HTTPConnection) -> None:
+        Gateway.of(connection).access.require(connection, role)
+
+    return Depends(check)
+
+
+async def body_of(request: Request, model: type[M]) -> M:
+    """Read as a body on NATS is, with the same errors."""
+    return read(model, read_object(await request.body() or b"{}"))
+
+
+async def _gateway(connection: HTTPConnection) -> Gateway:
+    return Gateway.of(connection)
+
+
+TheGateway = Annotated[Gateway, Depends(_gateway)]

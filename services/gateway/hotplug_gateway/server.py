@@ -1,0 +1,62 @@
+"""uvicorn, inside a service that has its own event loop and signals."""
+
+import asyncio
+import logging
+import resource
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from math import ceil
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from hotplug.data.errors import Unavailable
+
+
+class WebServer(uvicorn.Server):
+    def __init__(self, app: ASGIApp, grace: float) -> None:
+        """Once it is told to stop, requests have `grace` seconds to end."""
+        logging.getLogger("uvicorn").setLevel(logging.WARNING)  # Below that, it logs URLs and headers.
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,  # Longer than a load balancer's, so that it is the one to close.
+            timeout_graceful_shutdown=ceil(grace),
+            ws_max_size=4096,  # Readers have nothing to say.
+            ws_per_message_deflate=False,
+        )
+        super().__init__(config)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[None]:
+        _allow_many_connections()
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family)
+        except (OSError, OverflowError) as error:
+            raise Unavailable(f"Cannot listen on {host}, port {port} ({error}). Choose another --port.") from None
+        self._serving = asyncio.create_task(self.serve([listener]))
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    async def stop(self) -> None:
+        self.should_exit = True
+        await self._serving
+
+
+def _allow_many_connections() -> None:
+    """Each stream holds a file descriptor, and many systems start a process with room for 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard, 10_240), hard))

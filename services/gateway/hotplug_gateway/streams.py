@@ -1,0 +1,131 @@
+"""Answers that take time: writing them in batches, at the reader's pace, for as long as the reader is there."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, TypeAlias, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from hotplug.data.base import Json, encode
+from hotplug.data.events import Event
+from hotplug_gateway.gateway import Gateway
+
+T = TypeVar("T")
+Source: TypeAlias = Callable[[str | None], AsyncGenerator[Event, None]]
+"""Gives the events after an event id."""
+Producer: TypeAlias = Callable[["Outlet"], Coroutine[Any, Any, None]]
+
+MEDIA_TYPE = "text/event-stream"
+BUFFER_BYTES = 64 * 1024
+STALL = 0.5
+"""Seconds with a full buffer after which a reader loses its subscription."""
+
+
+class Outlet:
+    """Frames on their way to one reader. All that gather while the last batch is being written go as the next."""
+
+    def __init__(self) -> None:
+        self._frames: list[bytes] = []
+        self._size = 0
+        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
+
+    def put(self, frame: bytes) -> None:
+        self._frames.append(frame)
+        self._size += len(frame)
+        self._filled.set()
+
+    def put_data(self, value: Json) -> None:
+        """One SSE message. JSON holds no line break, so no text can end it early."""
+        self.put(b"data: %s\n\n" % encode(value))
+
+    async def paced(self, source: Source, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """The source's events, no faster than the reader takes frames.
+
+        Nothing piles up for a reader that has stalled: the source is closed, and opened again where it left off.
+        """
+        while True:
+            async with aclosing(source(after)) as events:
+                async for event in events:
+                    yield event
+                    after = event.id
+                    if self._size > BUFFER_BYTES and not await self._taken(STALL):
+                        break
+                else:
+                    return
+            await self._emptied.wait()
+
+    async def _taken(self, timeout: float) -> bool:
+        self._emptied.clear()
+        return await _within(timeout, self._emptied)
+
+    async def batches(self, producer: Producer, quiet: float | None = None) -> AsyncGenerator[list[bytes], None]:
+        """Runs `producer` to its end. A batch is empty after `quiet` seconds without a frame."""
+        producing = asyncio.create_task(producer(self))
+        producing.add_done_callback(lambda _: self._filled.set())
+        try:
+            while self._frames or not producing.done():
+                timely = self._filled.is_set() or await _within(quiet, self._filled)
+                batch, self._frames, self._size = self._frames, [], 0
+                self._filled.clear()
+                self._emptied.set()
+                if batch or not timely:
+                    yield batch
+            producing.result()
+        finally:
+            producing.cancel()
+
+
+async def _within(timeout: float | None, signal: asyncio.Event) -> bool:
+    try:
+        async with asyncio.timeout(timeout):
+            return await signal.wait()
+    except TimeoutError:
+        return False
+
+
+async def until(ending: Coroutine[Any, Any, object], work: Awaitable[T]) -> T | None:
+    """The result of `work`; or None, and `work` is cancelled, if `ending` returns first."""
+    working, watching = asyncio.ensure_future(work), asyncio.create_task(ending)
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        watching.cancel()
+
+
+async def hang_up(receive: Receive) -> None:
+    while not (await receive())["type"].endswith(".disconnect"):
+        pass
+
+
+async def while_connected(request: Request, work: Awaitable[T]) -> T:
+    """Gives up waiting once the caller has gone. The run that it waited for goes on."""
+    with Gateway.of(request).counted():
+        if (result := await until(hang_up(request.receive), work)) is None:
+            raise ClientDisconnect
+        return result
+
+
+class EventStream(Response):
+    media_type = MEDIA_TYPE
+
+    def __init__(self, gateway: Gateway, producer: Producer, headers: Mapping[str, str] | None = None) -> None:
+        self._gateway = gateway
+        self._producer = producer
+        self.status_code, self.background = 200, None
+        self.init_headers({"x-accel-buffering": "no", **(headers or {})})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._gateway.counted(), suppress(OSError):
+            await until(hang_up(receive), self._write(send))
+
+    async def _write(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        async with aclosing(Outlet().batches(self._producer, self._gateway.settings.keepalive)) as batches:
+            async for batch in batches:
+                await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
+        await send({"type": "http.response.body"})
