@@ -125,6 +125,8 @@ class ModelServer:
 
     async def _answer(self, request):
         body, api = await request.json(), request.match_info["path"]
+        if not body:
+            return web.json_response({"error": "model is required"}, status=400 if _has_key(request) else 401)
         self.requests.append(body)
         answer = self._next(api, body) if _has_key(request) else Refuse(401)
         if isinstance(answer, Refuse):

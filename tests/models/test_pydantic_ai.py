@@ -45,7 +45,7 @@ async def test_a_tool_run_keeps_its_thinking_and_counts_its_tokens(lab):
 
 
 async def test_the_responses_api_gets_its_encrypted_reasoning_back(lab):
-    await bridge(lab, "openai-responses", "gpt-5")
+    await bridge(lab, "openai-responses", "gpt-6.1-sol")
     thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
     call = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "add", "arguments": '{"a": 2, "b": 3}'}
     lab.server.will(response(thought, call), response(MESSAGE))

@@ -54,7 +54,7 @@ async def _loop(
     toolbox = await Toolbox.of(scope, agent).extended(scope, run_time_tools)
     window = Window(await _instructions(scope, agent, turn), *await earlier_turns(scope), turn)
     conversation = Conversation(scope, agent, window, toolbox.descriptors, middleware)
-    output, repeats = Output(agent.output_schema), Repeats(getattr(scope.policy, "max_repeats", 3))
+    output, repeats = Output(agent.output_schema), Repeats(scope.policy.max_repeats)
 
     for index in range(scope.policy.max_model_calls):
         answer = await conversation.next_answer(index)

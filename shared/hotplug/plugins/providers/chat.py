@@ -43,7 +43,6 @@ class Reader(ABC):
 
 
 class ChatEndpoint(Endpoint, ProviderOptions):
-    path: ClassVar[str]
     reader: ClassVar[type[Reader]]
 
     raw: bool = False
@@ -60,7 +59,7 @@ class ChatEndpoint(Endpoint, ProviderOptions):
         reader = self.reader(request)
         raw: list[Json] | None = [] if self.raw else None
         parser, size = EventParser(), 0
-        async with self.post(self.path, self.body(request)) as response:
+        async with self.post(self.body(request)) as response:
             if response.content_type == "application/json":
                 for chunk in _read(reader, [ServerEvent(b"", await response.read())], raw):
                     yield chunk

@@ -17,6 +17,8 @@ from hotplug.plugins.providers.openai import OPENAI
 class OpenAIEmbeddingsSpec(Endpoint):
     """The embeddings API of OpenAI or any compatible server."""
 
+    path = "embeddings"
+
     base_url: Annotated[str, PUBLIC] = OPENAI
     batch_size: PositiveInt = 32
     """How many texts go in one request."""
@@ -43,7 +45,7 @@ class OpenAIEmbeddingsSpec(Endpoint):
     async def _request(self, texts: Sequence[str]) -> list[list[float]]:
         body = {"model": self.model, "input": [text or " " for text in texts], "encoding_format": "float"}
         try:
-            async with asyncio.timeout(self.timeout), self.post("embeddings", body) as response:
+            async with asyncio.timeout(self.timeout), self.post(body) as response:
                 answer = parsed(await response.read())
         except TimeoutError:
             raise ProviderUnavailable(f"The provider gave no embeddings within {self.timeout:g} s.") from None

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -19,6 +19,7 @@ from hotplug.plugins.providers.failures import failure
 
 CONNECT_TIMEOUT = 10
 LONGEST_ERROR = 64 * 1024
+_REJECTED = (401, 403)
 
 
 def guard(fields: Mapping[str, Json]) -> None:
@@ -32,6 +33,8 @@ def guard(fields: Mapping[str, Json]) -> None:
 
 class Endpoint(Factory):
     """An entry that is its own instance. Built directly in Python, it is closed by `async with`."""
+
+    path: ClassVar[str]
 
     model: Annotated[str, Field(min_length=1), PUBLIC]
     base_url: Annotated[str, PUBLIC]
@@ -81,27 +84,29 @@ class Endpoint(Factory):
 
     async def check(self) -> None:
         """Spends no tokens. A server with no list of models passes; a rejected key does not."""
-        with self.connected():
-            async with self._session.get(self._url("models"), allow_redirects=False) as response:
-                # A key may be allowed to call a model, yet not to list them: that is a 403, or a missing scope.
-                if response.status in (401, 502, 503, 504):
-                    error = await _refusal(response)
-                    if "Missing scopes" not in error.message:
-                        raise error
+        status, error = await self._probe("GET", "models")
+        if status in _REJECTED:  # A key may be allowed to call a model, yet not to list them.
+            status, error = await self._probe("POST", self.path, b"{}")
+        if status in (*_REJECTED, 502, 503, 504) or (status == 400 and "api key" in error.message.lower()):
+            raise error
+
+    async def _probe(self, method: str, path: str, data: bytes | None = None) -> tuple[int, ProviderError]:
+        with self._translating():
+            async with self._session.request(method, self._url(path), data=data, allow_redirects=False) as response:
+                return response.status, await _refusal(response)
 
     @asynccontextmanager
-    async def post(self, path: str, body: dict[str, Json]) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def post(self, body: dict[str, Json]) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response. Redirects are not followed, as they would take the key elsewhere."""
         data = encode({name: value for name, value in (body | self.options).items() if value is not None})
-        del body
-        with self.connected():
-            async with self._session.post(self._url(path), data=data, allow_redirects=False) as response:
+        with self._translating():
+            async with self._session.post(self._url(self.path), data=data, allow_redirects=False) as response:
                 if response.status >= 300:
                     raise await _refusal(response)
                 yield response
 
     @contextmanager
-    def connected(self) -> Iterator[None]:
+    def _translating(self) -> Iterator[None]:
         try:
             yield
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
