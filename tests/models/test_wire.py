@@ -10,6 +10,7 @@ from hotplug import ToolDescriptor, Usage, errors
 from hotplug.extensions.functions import FunctionTool
 from hotplug.plugins.providers.anthropic import VERSION
 from hotplug.plugins.providers.embeddings import OpenAIEmbeddingsSpec
+from tests.models import strict
 from tests.models.server import KEY, Refuse, Say, Send, anthropic_events, chunk, openai_events, sse
 
 IMAGES = [
@@ -217,3 +218,18 @@ async def test_too_few_embeddings_are_an_error(lab):
     async with OpenAIEmbeddingsSpec(model="m", base_url=lab.server.url, api_key=KEY) as provider:
         with pytest.raises(errors.ProviderError, match="one vector for each text"):
             await provider.embed(["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda text: text.replace("Hmm.", "Hm."), "a changed signature"),
+        (lambda text: text.replace('"name": "add"', '"name": "a.b"'), "bad tool name"),
+        (lambda text: json.dumps((body := json.loads(text)) | {"messages": body["messages"][:-1]}), "unanswered call"),
+    ],
+)
+async def test_the_mock_refuses_what_the_real_apis_do(lab, api, spoil, reason):
+    lab.server.will(ADD, "Five.")
+    await lab.run()
+    with pytest.raises(AssertionError, match=reason):
+        getattr(strict, f"check_{api}")(json.loads(spoil(json.dumps(lab.server.requests[1]))))
