@@ -1,0 +1,96 @@
+// Requests to the gateway. The token lives as long as the tab, and travels in the Authorization header alone.
+
+import { parse } from "./format.js";
+
+const TOKEN = "hotplug.token";
+
+/** The gateway's problem JSON. Status 0 means that nothing answered. */
+export class Problem extends Error {
+  constructor(status, { code, detail }) {
+    super(detail);
+    this.status = status;
+    this.code = code;
+  }
+
+  /** Whether the same request may work later. */
+  get passing() {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
+}
+
+const unreachable = () => new Problem(0, { code: "unavailable", detail: "The gateway does not answer." });
+
+export function keepToken(token) {
+  if (token) sessionStorage.setItem(TOKEN, token);
+  else sessionStorage.removeItem(TOKEN);
+}
+
+export const hasToken = () => TOKEN in sessionStorage;
+
+/** A template tag that escapes each value as one segment of a path. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function withQuery(base, query = {}) {
+  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")));
+  return text ? `${base}?${text}` : base;
+}
+
+/** `route` is relative, so the console also works under a proxy's path prefix. */
+export async function send(route, { method, query, body, headers, signal, token = sessionStorage[TOKEN] } = {}) {
+  const request = new Request(withQuery(route, query), {
+    method,
+    signal,
+    cache: "no-store",
+    body: JSON.stringify(body),
+    headers: {
+      ...(token && { Authorization: `Bearer ${token}` }),
+      ...(body && { "Content-Type": "application/json" }),
+      ...headers,
+    },
+  });
+  const response = await reached(fetch(request));
+  if (response.ok) return response;
+  const detail = `The gateway answered with status ${response.status}.`;
+  throw new Problem(response.status, { detail, ...(await response.json().catch(() => ({}))) });
+}
+
+function reached(transfer) {
+  return transfer.catch((error) => Promise.reject(error instanceof TypeError ? unreachable() : error));
+}
+
+export async function get(route, options) {
+  return parse(await reached((await send(route, options)).text()));
+}
+
+export const post = (route, body, options) => get(route, { method: "POST", body, ...options });
+
+/** The items under `field` on every page of a list. */
+export async function getAll(route, field, { query, signal } = {}) {
+  const pages = [];
+  do pages.push(await get(route, { query: { ...query, after: pages.at(-1)?.next }, signal }));
+  while (pages.at(-1).next != null);
+  return pages.flatMap((page) => page[field]);
+}
+
+/** A run's events after the id `after`, until the stream ends. `EventSource` could not send the token. */
+export async function* events(runId, after, signal) {
+  const headers = { Accept: "text/event-stream", ...(after && { "Last-Event-ID": after }) };
+  const response = await send("events/stream", { query: { run_id: runId }, headers, signal });
+  for await (const message of messages(response.body)) {
+    const data = message.split("\n").find((line) => line.startsWith("data:"));
+    const event = data && parse(data.slice("data:".length));
+    if (event?.kind) yield event;
+  }
+}
+
+async function* messages(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk; !(chunk = await reached(reader.read())).done; ) {
+    rest += chunk.value;
+    if (!chunk.value.includes("\n")) continue;
+    const whole = rest.split("\n\n");
+    rest = whole.pop();
+    yield* whole;
+  }
+}

@@ -1,0 +1,46 @@
+// Values as text.
+
+/** JSON whose long integers keep every digit: an id in a call that awaits approval must not be rounded. */
+export function parse(text) {
+  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  const inexact = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return JSON.parse(text, (_, value, { source }) => (inexact(value) ? JSON.rawJSON(source) : value));
+}
+
+export const asText = (value, indent) => (typeof value === "string" ? value : (JSON.stringify(value, null, indent) ?? ""));
+
+export const number = (value) => value.toLocaleString("en");
+
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const kindOf = (component) => component?.split(":")[0] ?? "";
+
+export const nameOf = (component) => component?.split(":")[1] ?? "";
+
+export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export function duration(ms) {
+  const seconds = Math.round(ms / 1000);
+  if (ms < 999.5) return `${Math.max(0, Math.round(ms))} ms`;
+  if (seconds < 60) return `${(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+export function ago(time) {
+  const seconds = (Date.now() - Date.parse(time)) / 1000;
+  const units = [["d", 86_400], ["h", 3600], ["min", 60]];
+  const [unit, size] = units.find(([, size]) => seconds >= size) ?? [];
+  return unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+}
+
+export function tokens(usage) {
+  if (!usage?.input_tokens && !usage?.output_tokens) return null;
+  const cached = usage.cached_tokens ? ` (${number(usage.cached_tokens)} cached)` : "";
+  return `${number(usage.input_tokens)} in${cached} · ${number(usage.output_tokens)} out`;
+}
+
+export function randomId(prefix) {
+  const bytes = [...crypto.getRandomValues(new Uint8Array(6))];
+  return `${prefix}-${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}

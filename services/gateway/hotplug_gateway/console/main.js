@@ -1,0 +1,94 @@
+// The frame around the pages: navigation, the theme and the token.
+
+import { access, learnRole, signIn } from "./lib/access.js";
+import { hasToken, keepToken } from "./lib/api.js";
+import { h, show } from "./lib/dom.js";
+import { icon } from "./lib/icons.js";
+import { listenForKeys, showKeys } from "./lib/keys.js";
+import { patiently } from "./lib/live.js";
+import { badge, button, empty, failure, heading } from "./lib/widgets.js";
+import { components } from "./pages/components.js";
+import { fleet } from "./pages/fleet.js";
+import { history } from "./pages/history.js";
+import { playground } from "./pages/playground.js";
+import { run } from "./pages/run.js";
+import { runs } from "./pages/runs.js";
+
+const TITLES = { fleet: "Fleet", runs: "Runs", components: "Components", history: "History", playground: "Playground" };
+/** A page fills its element, and keeps it current until `signal` says that it was left. */
+const PAGES = { fleet, components, history, playground, runs: (page) => (page.parts.length ? run : runs)(page) };
+const THEME = "hotplug.theme";
+
+const main = document.querySelector("main");
+let visit = null;
+
+async function open() {
+  const [, route, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
+  const [first, ...parts] = route.split("/").filter(Boolean);
+  const name = Object.hasOwn(PAGES, first) ? first : "fleet";
+  const element = h(`div.page.${name}`);
+  main.replaceChildren(element);
+  if (visit) main.focus();
+  visit?.abort();
+  const { signal } = (visit = new AbortController());
+  document.title = `${parts.at(-1) ?? TITLES[name]} · Hotplug`;
+  drawNavigation(name);
+  try {
+    if (!access.role) await patiently(signal, learnRole);
+    if (access.role) await PAGES[name]({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
+    else await locked(element);
+  } catch (error) {
+    if (signal.aborted) return;
+    if (error.status === 401) await locked(element);
+    else element.replaceChildren(heading(TITLES[name]), failure(error));
+    if (!error.status) throw error;
+  }
+}
+
+async function locked(element) {
+  const enter = async () => (await signIn()) && open();
+  element.replaceChildren(empty("This fleet needs a token", button("Sign in", enter, "primary")));
+  await enter();
+}
+
+function drawNavigation(current) {
+  const link = ([name, title]) =>
+    h("a", { href: `#/${name}`, "aria-current": name === current && "page" }, icon(name), h("span", title));
+  show(document.querySelector("nav"), Object.entries(TITLES).map(link));
+}
+
+function drawTools() {
+  const tool = (name, label, onclick, more) => button([icon(name), h("span", label), more], onclick, "quiet");
+  const role = access.role && badge(access.role, "neutral");
+  show(
+    document.getElementById("tools"),
+    tool("key", hasToken() ? "Sign out" : "Use a token", switchToken, role),
+    tool("theme", "Switch theme", switchTheme),
+    tool("keyboard", "Keyboard", () => showKeys(TITLES)),
+  );
+}
+
+async function switchToken() {
+  if (hasToken()) keepToken((access.role = null));
+  else if (!(await signIn())) return;
+  await open();
+}
+
+/** Going back to the system's theme follows the system again. */
+function switchTheme() {
+  const opposite = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+  localStorage.setItem(THEME, localStorage.getItem(THEME) === opposite ? "" : opposite);
+  applyTheme();
+}
+
+function applyTheme() {
+  document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
+}
+
+applyTheme();
+drawTools();
+listenForKeys(TITLES);
+access.addEventListener("change", drawTools);
+document.getElementById("skip").onclick = () => main.focus();
+window.addEventListener("hashchange", open);
+open();

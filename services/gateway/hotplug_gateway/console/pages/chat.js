@@ -1,0 +1,46 @@
+// A conversation as bubbles: stored messages, and a turn that is still being written.
+
+import { path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { asText, duration, tokens } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { badge, failure, labelled } from "../lib/widgets.js";
+import { questions } from "../run/controls.js";
+
+export function stored(messages) {
+  const calls = new Map();
+  return messages.map(({ role, content, tool_calls, tool_call_id, is_error }) => {
+    const text = typeof content === "string" ? content : content.map((part) => part.text ?? "[image]").join("\n");
+    for (const each of tool_calls) calls.set(each.id, each);
+    if (role !== "tool") return bubble(role, text);
+    return call({ ...calls.get(tool_call_id), kind: "tool", status: is_error ? "failed" : "completed", output: text });
+  });
+}
+
+/** `tree` has the run's events so far. Text of a model call that failed is left out: it does not count. */
+export function turn({ run, tree, input }) {
+  const steps = (tree.root?.children ?? []).filter((span) => !span.mark);
+  const step = (span) => (span.kind !== "model" ? call(span) : span.status !== "failed" && bubble("assistant", span.text));
+  const figures = [tree.root && duration(tree.now), tokens(run.usage)].filter(Boolean).join(" · ");
+  return h(
+    "div.turn",
+    { key: run.run_id },
+    bubble("user", asText(input ?? tree.root?.input)),
+    steps.map(step),
+    questions(run),
+    run.status === "failed" && failure(run.error),
+    h("footer", badge(run.status), figures, h("a", { href: path`#/runs/${run.run_id}` }, "Open the run")),
+  );
+}
+
+const bubble = (role, text) => text && h("div.bubble", { "data-role": role }, text);
+
+function call({ kind, name, status, input, arguments: given = input, output, error }) {
+  return h(
+    "details.call",
+    h("summary", icon(kind), h("code", name), badge(status)),
+    labelled("Arguments", given),
+    labelled("Result", output),
+    error && failure(error),
+  );
+}

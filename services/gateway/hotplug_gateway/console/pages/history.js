@@ -1,0 +1,87 @@
+// Revisions with their differences, and rollback.
+
+import { action } from "../lib/access.js";
+import { get, post } from "../lib/api.js";
+import { ask, toast } from "../lib/dialogs.js";
+import { h, show } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { poll } from "../lib/live.js";
+import { badge, button, empty, heading, time } from "../lib/widgets.js";
+
+const PAGE = 20;
+const MOST_DIFFERENCES = 200;
+const MOST_UNFOLDED = 4;
+
+export async function history({ element, query, signal }) {
+  let shown;
+  await poll(signal, async () => {
+    const { revision: head } = await get("status", { signal });
+    if (head === shown) return;
+    const { revisions } = await get("registry/history", { query: { before: query.before, limit: PAGE }, signal });
+    const oldest = revisions.at(-1)?.number;
+    shown = head;
+    show(
+      element,
+      heading("History", "Every change to the registry, newest first. A rollback is one more revision."),
+      revisions.map((each) => revision(each, head)),
+      !oldest && empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), "."),
+      h(
+        "div.actions",
+        query.before && h("a.button", { href: "#/history" }, "Newest"),
+        oldest > 1 && h("a.button", { href: `#/history?before=${oldest}` }, "Older"),
+      ),
+    );
+  });
+}
+
+function revision({ number, time: when, differences, locked }, head) {
+  const title = `Revision ${number}`;
+  const summary = differences.length ? count(differences.length, "change") : locked ? "Locked" : "Unlocked";
+  const hidden = differences.length - MOST_DIFFERENCES;
+  return h(
+    "section.card",
+    { key: number, "aria-label": title },
+    h(
+      "header",
+      h("h2", title),
+      h("span.muted", summary, when && [" · ", time(when)]),
+      number === head ? badge("current", "completed") : button("Roll back to this", action("admin", () => rollBack(number))),
+    ),
+    differences.slice(0, MOST_DIFFERENCES).map((each) => difference(each, differences.length <= MOST_UNFOLDED)),
+    hidden > 0 && h("p.cut", `And ${count(hidden, "more change")}.`),
+  );
+}
+
+function difference({ component, action, before, after }, open) {
+  const [old, now] = [lines(before ?? {}), lines(after ?? {})];
+  const changed = [...new Set([...old.keys(), ...now.keys()])].filter((key) => old.get(key) !== now.get(key));
+  const line = (tag, key, text) => text !== undefined && h(tag, `${key}: ${text}`);
+  return h(
+    "details.difference",
+    { open },
+    h("summary", h("code", component), badge(action)),
+    h("div.diff", changed.map((key) => [line("del", key, old.get(key)), line("ins", key, now.get(key))])),
+  );
+}
+
+/** An entry's values as JSON, by their dotted paths. A list of plain values is one value. */
+function lines(value, path = [], found = new Map()) {
+  const nested = (each) => each !== null && typeof each === "object" && !JSON.isRawJSON(each);
+  const opens = Array.isArray(value) ? value.some(nested) : nested(value) && Object.keys(value).length > 0;
+  if (opens) for (const [key, inner] of Object.entries(value)) lines(inner, [...path, key], found);
+  else if (path.length) found.set(path.join("."), JSON.stringify(value));
+  return found;
+}
+
+function rollBack(number) {
+  return ask({
+    title: `Roll back to revision ${number}?`,
+    content: h("p", "Every replica checks the change, then all switch together. Runs in flight keep their revision."),
+    action: "Roll back",
+    style: "danger",
+    async submit() {
+      const { committed, revision } = await post("registry/rollback", { revision: number });
+      toast(committed ? `Rolled back. The fleet is on revision ${revision}.` : `Nothing differs from revision ${number}.`);
+    },
+  });
+}
