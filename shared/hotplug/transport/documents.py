@@ -1,4 +1,4 @@
-"""The requests behind `hotplug ingest`. A caller cuts documents up; a runtime, which has the keys, embeds and stores."""
+"""The requests behind `hotplug ingest`. A caller cuts documents up; a runtime, which has the keys, does the rest."""
 
 from typing import Annotated
 
