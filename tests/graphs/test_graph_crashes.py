@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotplug import Context, errors
-from hotplug.data.graphs import Graph
+from hotplug import Context, Graph, errors
 from hotplug.testkit import TestRegistry, fake_tool
 from tests.graphs.crashes import Gate, hosted
 

@@ -4,8 +4,7 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
-from hotplug import Manifest, errors
-from hotplug.data.graphs import Graph
+from hotplug import Graph, Manifest, errors
 from hotplug.testkit import TestRegistry, fake_tool
 from hotplug_cli.drawing import mermaid
 

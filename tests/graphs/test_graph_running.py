@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, errors
-from hotplug.data.graphs import Graph
+from hotplug import Agent, AgentRuntime, Context, Extensions, Graph, RuntimePolicy, errors
 from hotplug.testkit import EventRecorder, ScriptedModel, TestRegistry, fake_agent, fake_tool
 from tests.graphs.crashes import Gate
 

@@ -13,7 +13,7 @@ from hotplug.data.base import Json
 from hotplug.data.errors import ExpressionError, suggest
 from hotplug.data.forms import Path
 
-Syntax = dict[str, Any]
+Syntax = Mapping[str, Any]
 """A node of jmespath's syntax tree."""
 
 EVERYTHING = "@"

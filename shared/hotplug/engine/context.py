@@ -11,7 +11,6 @@ from hotplug.data.base import Json, decode
 from hotplug.data.errors import InvalidRequest, NotFound
 from hotplug.data.events import RunRef
 from hotplug.engine.scope import Scope, span_id
-from hotplug.events.redaction import masked
 
 _OWN_KIND = re.compile(
     r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
@@ -71,7 +70,7 @@ class RunContext:
         self._emit(kind, dict(payload or {}))
 
     def _emit(self, kind: str, payload: dict[str, Json]) -> None:
-        payload = masked(decode(self.scope.policy.checked(payload, f"The payload of {kind}")))
+        payload = decode(self.scope.policy.checked(payload, f"The payload of {kind}"))
         if threading.get_ident() == self._thread:
             self._emit_if_open(kind, payload)
         else:

@@ -86,7 +86,7 @@ class EventRecorder:
         self.filter = filter or EventFilter()
         self.events: list[Event] = []
 
-    async def __call__(self, event: Event) -> None:
+    def __call__(self, event: Event) -> None:
         self.events.append(event)
 
     def saw(self, kind: str, component: str | None = None, **payload: Json) -> Seen:

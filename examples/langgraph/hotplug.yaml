@@ -1,0 +1,2 @@
+agents:
+  forecaster: {type: python, target: "host.py:forecaster"}
