@@ -1,12 +1,18 @@
 """Gateways for tests, and SSE as a caller reads it."""
 
 import json
+from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx
 
-from tests.harness import free_port
+from hotplug import Manifest
+from tests.harness import Fleet, free_port
 
 TOKENS = {role: f"{role}-token-for-tests" for role in ("read", "invoke", "admin")}
+
+SSE = {"accept": "text/event-stream"}
+ASYNC = {"prefer": "respond-async"}
 
 
 def bearer(role):
@@ -23,6 +29,17 @@ def launch(fleet, **settings):
     return gateway
 
 
+@asynccontextmanager
+async def served(servers, folder, fleet_options=None, **settings):
+    """A fleet that runs sample/hotplug.yaml, with a gateway as `fleet.gateway`."""
+    async with Fleet(servers, folder, **fleet_options or {}) as fleet:
+        fleet.gateway = launch(fleet, **settings)
+        await fleet.client.apply(Manifest.load(Path(__file__).parent / "sample" / "hotplug.yaml"))
+        await fleet.ready(fleet.gateway)
+        async with fleet.gateway.http:
+            yield fleet
+
+
 def data_of(text):
     """The JSON of each whole message in a piece of SSE."""
     lines = [line for message in text.split("\n\n")[:-1] for line in message.split("\n")]
@@ -35,3 +52,27 @@ async def messages(response):
         whole, mark, rest = (rest + text).rpartition("\n\n")
         for data in data_of(whole + mark):
             yield data
+
+
+def script(*tries):
+    """An input for the `puppet` agent."""
+    return json.dumps(tries)
+
+
+def gate(path):
+    """A step at which the puppet waits until the file exists."""
+    return {"gate": str(path)}
+
+
+def refusal(response):
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    assert response.json()["status"] == response.status_code
+    return response.status_code, response.json()["code"]
+
+
+async def stored(http, run_id):
+    events, more = [], True
+    while more:
+        page = (await http.get(f"/runs/{run_id}/events", params={"after": events[-1]["id"]} if events else {})).json()
+        events, more = events + page["events"], page["more"]
+    return events

@@ -13,10 +13,11 @@ from hotplug.data.base import encode
 from hotplug_gateway import problems
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
+from hotplug_gateway.protocols import ag_ui, mcp, openai
 from hotplug_gateway.routes import events, fleet, invokes, registry, runs
 from hotplug_gateway.routing import SCHEMAS
 
-ROUTERS = [module.router for module in (invokes, events, runs, registry, fleet)]
+ROUTERS = [module.router for module in (invokes, events, runs, registry, fleet, openai, ag_ui, mcp)]
 
 _PROBLEM = {
     "description": "A refusal or a failure.",
@@ -31,6 +32,7 @@ def _routed() -> FastAPI:
         summary="Start, watch and steer a fleet's runs, and change what it is made of.",
         openapi_url=None,
         redirect_slashes=False,
+        telemetry={"operation_spans": False, "logs": False},
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )

@@ -14,6 +14,7 @@ from hotplug.data.errors import LimitExceeded, NotFound, Unavailable
 from hotplug.data.forms import read
 from hotplug.data.ids import check_component
 from hotplug.data.runs import InvokeOptions, RunInfo
+from hotplug.data.specs import Descriptor
 from hotplug.events.run import Run
 from hotplug.transport import api, requester
 from hotplug.transport.client import Client
@@ -23,7 +24,7 @@ from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
 
 RECHECK = 1
-"""Seconds for which a name that the registry knew is taken to exist still."""
+"""Seconds for which the registry's word on a component is kept."""
 
 
 class Gateway:
@@ -33,7 +34,7 @@ class Gateway:
         self.access = Access(settings)
         self.connected: Client | None = None
         self.streams = 0
-        self._checked: dict[str, float] = {}
+        self._described: dict[str, tuple[float, Descriptor | None]] = {}
 
     @staticmethod
     def of(connection: HTTPConnection) -> "Gateway":
@@ -70,13 +71,13 @@ class Gateway:
     async def invoke(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
         """For a caller who stays to watch."""
         self.check_room()
-        await self._check_exists(component)
+        await self.describe(component)
         with _backpressure():
             return await self.client.invoke(component, input, **options)
 
     async def submit(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """While no runtime is up to keep a record, the stored invoke is described from here."""
-        await self._check_exists(component)
+        await self.describe(component)
         with _backpressure():
             run_id = (await self.client.submit(component, input, admit=True, **options)).run_id
         with suppress(NotFound, Unavailable):
@@ -86,22 +87,26 @@ class Gateway:
             run_id=run_id, root_run_id=run_id, component=component, thread_id=thread, created=now, updated=now
         )
 
-    async def _check_exists(self, component: str) -> None:
-        """A mistyped name is refused at once. Runs need no registry, so without one the runtime is left to judge."""
-        if monotonic() < self._checked.get(component, 0):
-            return
-        request = api.COMPONENT.request(id=check_component(component))
-        wire = self.client.wire
-        with suppress(Unavailable):
-            await requester.call(wire, api.COMPONENT, request, timeout=0.5, patience=0)
-        if len(self._checked) > self.service.settings.max_components:
-            self._checked.clear()
-        self._checked[component] = monotonic() + RECHECK
+    async def describe(self, component: str) -> Descriptor | None:
+        """Refuses a name that the registry does not know. Runs need no registry, so without one this is None."""
+        until, descriptor = self._described.get(component, (0, None))
+        if monotonic() > until:
+            request, wire = api.COMPONENT.request(id=check_component(component)), self.client.wire
+            with suppress(Unavailable):
+                descriptor = await requester.call(wire, api.COMPONENT, request, timeout=RECHECK, patience=0)
+            if len(self._described) > self.service.settings.max_components:
+                self._described.clear()
+            self._described[component] = monotonic() + RECHECK, descriptor
+        return descriptor
 
 
 def keyed_id(key: str | None, *scope: Json) -> str | None:
     """The id that an idempotency key stands for. Every gateway derives the same one, so none has to remember it."""
     return "k" + sha256(encode([key, *scope])).hexdigest()[:32] if key else None
+
+
+def run_headers(run_id: str) -> dict[str, str]:
+    return {"location": f"/runs/{run_id}", "hotplug-run-id": run_id}
 
 
 @contextmanager

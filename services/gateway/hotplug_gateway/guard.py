@@ -29,8 +29,6 @@ class Guard:
         self._limit = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
         received = 0
 
         async def receive_counted() -> Message:
@@ -51,8 +49,9 @@ class Guard:
                 self._access.check_local(connection)
             self._check_size(int(connection.headers.get("content-length", 0)))
         except HotplugError as error:
-            return await problem(error)(scope, receive, send_marked)
-        await self._app(scope, receive_counted, send_marked)
+            await problem(error)(scope, receive, send_marked)
+        else:
+            await self._app(scope, receive_counted, send_marked)
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:

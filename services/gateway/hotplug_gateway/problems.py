@@ -1,7 +1,7 @@
 """Errors as HTTP answers: RFC 9457 problem JSON that carries the library's codes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
@@ -109,7 +109,7 @@ async def _unexpected(connection: HTTPConnection, error: Exception) -> Response:
     return problem(HotplugError("The gateway failed. Its log has the cause."))
 
 
-HANDLERS = {
+HANDLERS: dict[type[Exception], Callable[..., Awaitable[Response]]] = {
     HotplugError: _ours,
     RequestValidationError: _invalid,
     WebSocketRequestValidationError: _invalid,

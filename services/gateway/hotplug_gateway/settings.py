@@ -45,6 +45,8 @@ class GatewaySettings(BaseSettings):
     """Open streams and waiting invokes, together."""
     keepalive: PositiveFloat = 15
     """Seconds of quiet after which an SSE stream carries a comment."""
+    live_text: bool = True
+    """Whether OpenAI and AG-UI streams carry text as the model writes it, or only the finished answer."""
 
     @classmethod
     def load(cls) -> "GatewaySettings":

@@ -5,9 +5,8 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from hotplug.data.base import Record
 from hotplug.data.errors import HotplugError, InvalidRequest, NotFound
 from hotplug.data.events import EventFilter, Level
 from hotplug.data.ids import Position, RunId, ThreadId
@@ -24,7 +23,9 @@ PROTOCOL = "hotplug"
 _Terms = Annotated[list[Annotated[str, Field(max_length=256)]], Field(max_length=64)]
 
 
-class Watch(Record):
+class Watch(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     run_id: RunId | None = None
     """Without it, the whole fleet's events from now on, at most once each."""
     last_event_id: str | None = None

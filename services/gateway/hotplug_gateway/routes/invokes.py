@@ -8,7 +8,7 @@ from hotplug.data.forms import read_object
 from hotplug.data.ids import Position
 from hotplug.data.runs import Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
-from hotplug_gateway.gateway import Gateway, keyed_id
+from hotplug_gateway.gateway import Gateway, keyed_id, run_headers
 from hotplug_gateway.routes.events import as_sse
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
 
@@ -43,16 +43,12 @@ async def _invoke(request: Request, component: str, key: str | None, prefer: str
     options["run_id"] = invoke.run_id or keyed_id(key, component, invoke.thread_id)
     if "respond-async" in prefer.lower():
         info = await gateway.submit(component, invoke.input, **options)
-        headers = _location(info.run_id) | {"preference-applied": "respond-async"}
+        headers = run_headers(info.run_id) | {"preference-applied": "respond-async"}
         return Response(info.encode(), 202, headers, "application/json")
     after = request.headers.get("last-event-id") if options["run_id"] else None
     Position.of(after)
     run = await gateway.invoke(component, invoke.input, **options)
     if streams.MEDIA_TYPE in request.headers.get("accept", ""):
-        return streams.EventStream(gateway, as_sse(run.events, after), _location(run.run_id))
+        return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
     info = await streams.while_connected(request, run.wait())
-    return Response(info.encode(), 200, _location(run.run_id), "application/json")
-
-
-def _location(run_id: str) -> dict[str, str]:
-    return {"location": f"/runs/{run_id}", "hotplug-run-id": run_id}
+    return Response(info.encode(), 200, run_headers(run.run_id), "application/json")

@@ -1,0 +1,28 @@
+"""The route to the MCP server, whose SDK is loaded by the first request for it."""
+
+import asyncio
+from functools import cache
+from importlib.util import find_spec
+from pkgutil import resolve_name
+
+from fastapi import APIRouter, Request, Response
+
+from hotplug.data.errors import Unsupported
+from hotplug_gateway.routing import TheGateway, needs
+
+router = APIRouter(tags=["MCP"])
+
+
+@cache
+def _exchange() -> "type[Response]":
+    if find_spec("mcp") is None:
+        raise Unsupported("This gateway has no MCP server. Install the extra: pip install 'hotplug[mcp]'.")
+    exchange: type[Response] = resolve_name("hotplug_gateway.protocols.mcp_server:Exchange")
+    return exchange
+
+
+@router.post("/mcp", **needs("invoke"))
+async def mcp(gateway: TheGateway, request: Request) -> Response:
+    """MCP over Streamable HTTP, with no sessions. Each agent and each graph is a tool."""
+    gateway.check_room()
+    return (await asyncio.to_thread(_exchange))(await request.body())

@@ -1,0 +1,125 @@
+"""Chat Completions, where the model is an agent."""
+
+from contextlib import aclosing
+from functools import partial
+from time import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from hotplug.data.base import Json, Record, as_text, encode
+from hotplug.data.errors import HotplugError
+from hotplug.data.ids import name_of
+from hotplug.data.messages import Usage, input_messages
+from hotplug.events.run import Run
+from hotplug_gateway.gateway import keyed_id, run_headers
+from hotplug_gateway.problems import info_of, problem
+from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
+from hotplug_gateway.protocols.transcript import Transcript
+from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheGateway, body_of, needs
+from hotplug_gateway.streams import EventStream, Outlet, while_connected
+
+router = APIRouter(tags=["OpenAI"], prefix="/v1")
+
+
+class StreamOptions(Record):
+    include_usage: bool | None = None
+
+
+class ChatCompletion(Record):
+    """The agent has its own model settings and tools, so the other fields of the API are passed over."""
+
+    model: str
+    """An agent's name."""
+    messages: Annotated[list[dict[str, Json]], Field(min_length=1)]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    n: Literal[1] | None = None
+    metadata: dict[str, Json] | None = None
+    user: str | None = None
+    """Tools find it in `ctx.context`."""
+
+
+class Model(Record):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "hotplug"
+
+
+class Models(Record):
+    object: Literal["list"] = "list"
+    data: list[Model]
+
+
+@router.get("/models", **needs("read"))
+async def list_models(gateway: TheGateway) -> Models:
+    """The agents."""
+    return Models(data=[Model(id=agent.name) for agent in await gateway.client.components("agent")])
+
+
+@router.get("/models/{name}", **needs("read"))
+async def get_model(gateway: TheGateway, name: str) -> Model:
+    return Model(id=name_of((await gateway.client.component(f"agent:{name}")).id))
+
+
+@router.post("/chat/completions", responses={200: STREAMED}, **needs("invoke", ChatCompletion))
+async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    """Runs an agent on the messages, on no thread."""
+    body = await body_of(request, ChatCompletion)
+    agent, input = f"agent:{body.model}", {"messages": body.messages}
+    input_messages(input)
+    live = await speaks_live(gateway, agent)
+    run = await gateway.invoke(
+        agent,
+        input,
+        run_id=keyed_id(idempotency_key, agent, None),
+        metadata=body.metadata or {},
+        context=body.model_dump(include={"user"}, exclude_none=True),
+    )
+    head, headers = {"id": run.run_id, "created": int(time()), "model": body.model}, run_headers(run.run_id)
+    if body.stream:
+        return EventStream(gateway, partial(_stream, run, head, body.stream_options or StreamOptions(), live), headers)
+    info = await while_connected(request, run.wait())
+    try:
+        message = {"role": "assistant", "content": as_text(output_of(info))}
+    except HotplugError as error:  # A client that tried again would run the agent's tools again.
+        return problem(error, headers=headers | {"x-should-retry": "false"})
+    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    completion = head | {"object": "chat.completion", "choices": choices, "usage": _usage(info.usage)}
+    return Response(encode(completion), 200, headers, "application/json")
+
+
+async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live: bool, outlet: Outlet) -> None:
+    head = head | {"object": "chat.completion.chunk"}
+
+    def put(delta: dict[str, str], finish: str | None = None) -> None:
+        outlet.put_data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    transcript = Transcript(run.run_id, lambda text: put({"content": text}))
+    put({"role": "assistant", "content": ""})
+    try:
+        if live:
+            async with aclosing(outlet.paced(run.events)) as events:
+                async for event in events:
+                    if is_own(event):
+                        transcript.add(event)
+        info = await run.wait()
+        transcript.end(as_text(output_of(info)))
+    except Exception as error:
+        outlet.put_data({"error": info_of(error).brief()})
+    else:
+        put({}, "stop")
+        if options.include_usage:
+            outlet.put_data(head | {"choices": [], "usage": _usage(info.usage)})
+    outlet.put(b"data: [DONE]\n\n")
+
+
+def _usage(usage: Usage) -> dict[str, Json]:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+    }
