@@ -1,7 +1,8 @@
 """Events that belong to no run, such as the registry's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import count
 from secrets import randbelow
 
@@ -10,9 +11,11 @@ from hotplug.data.errors import Problem
 from hotplug.data.events import Event, Level, RunRef
 from hotplug.data.ids import NO_RUN
 from hotplug.data.revisions import RevisionInfo
-from hotplug.events.pipeline import Pipeline
+from hotplug.events.audience import FAILED, Audience, mailboxes
 from hotplug.events.redaction import masked
+from hotplug.events.redactors import redacted, redactors
 from hotplug.extensions.facade import Extensions
+from hotplug.extensions.tasks import Tasks
 
 _ACTIONS = {"added": "registered", "replaced": "replaced", "removed": "removed"}
 
@@ -62,7 +65,30 @@ class Outside:
 
 
 async def announce(pinned: Extensions, events: Sequence[Event]) -> None:
-    """Gives such events to this process's listeners."""
-    pipeline = Pipeline(pinned, lambda *args, **named: None)
-    await pipeline.deliver(events)
-    await pipeline.aclose()
+    """Gives such events to this process's listeners. One that never waits has heard them when this returns."""
+    if mailboxes(pinned):
+        audience = Audience(pinned, partial(report_failure, pinned))
+        await audience.deliver([redacted(event, redactors(pinned)) for event in events])
+        await audience.settle()
+        await audience.aclose()
+
+
+_FAILURES = Outside.of_replica()
+_REPORTING = Tasks()
+
+
+def report_failure(
+    pinned: Extensions,
+    component: str,
+    payload: dict[str, Json],
+    publish: Callable[[Sequence[Event], Sequence[bytes]], Awaitable[None]] | None = None,
+) -> None:
+    """Tells of a listener's failure that no run's log can take."""
+    event = redacted(_FAILURES.event(FAILED, component, pinned.revision, payload, "error"), redactors(pinned))
+
+    async def tell() -> None:
+        await Audience(pinned, lambda *failure: None).deliver([event])
+        if publish:
+            await publish([event], [event.encode()])
+
+    _REPORTING.spawn(tell())

@@ -1,61 +1,123 @@
-"""An event's way through one process: redaction before it is stored, and listeners after."""
+"""An event's way through one process: redaction before it is stored; listeners, transformers and telemetry after."""
 
-import inspect
-import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from hotplug.data.events import DELTAS, Event, EventFilter
-from hotplug.events.redaction import masked
+from hotplug.data.base import Json
+from hotplug.data.errors import ErrorInfo
+from hotplug.data.events import DELTAS, ENDINGS, Event, RunRef
+from hotplug.data.runs import RunRecord
+from hotplug.events.audience import FAILED, Audience, mailboxes
+from hotplug.events.observers import CURRENT_RUN, OBSERVERS
+from hotplug.events.outside import report_failure
+from hotplug.events.redactors import redacted, redactors, without_secrets
+from hotplug.events.views import Emit, Views
 from hotplug.extensions.facade import Extensions
 
-log = logging.getLogger(__name__)
+__all__ = ["Emit", "Pipeline", "wants_debug"]
 
-Emit = Callable[..., None]
-"""`emit(kind, payload, level="info", component=None)` adds an event to the run's log."""
-
-
-def _readers(extensions: Extensions) -> list[tuple[EventFilter, Callable[[Event], object]]]:
-    listeners = [(getattr(each, "filter", EventFilter()), each) for _, each in extensions.listeners.items()]
-    publishers = extensions.event_publishers.items() if extensions.queue else []
-    return [*listeners, *((each.filter, lambda event, to=each: to.publish([event])) for _, each in publishers)]
+_NOTHING = nullcontext()
 
 
 def wants_debug(extensions: Extensions) -> bool:
-    """Whether any listener or publisher of a pinned snapshot asks for debug events."""
-    return extensions.derived(
-        wants_debug, lambda: extensions.debug or any(wanted.level == "debug" for wanted, _ in _readers(extensions))
-    )
+    """Whether any listener, transformer or publisher of a pinned snapshot asks for debug events."""
+
+    def asked() -> bool:
+        filters = [each.delivery.filter for each in mailboxes(extensions)]
+        filters += [each.input_filter for _, each in extensions.transformers.items()]
+        return extensions.debug or any(wanted.level == "debug" for wanted in filters)
+
+    return extensions.derived(wants_debug, asked)
 
 
 class Pipeline:
-    """Serves one attempt of one run, or the events outside any run. `extensions` is a pinned snapshot."""
+    """Serves one attempt of one run. It builds only the parts that its revision has a use for."""
 
-    def __init__(self, extensions: Extensions, emit: Emit) -> None:
-        self._readers = extensions.derived(_readers, lambda: _readers(extensions))
-        self.decisive = False
+    def __init__(
+        self,
+        pinned: Extensions,
+        emit: Emit,
+        record: RunRecord | None = None,
+        abort: Callable[[ErrorInfo], None] = lambda error: None,
+        publish: Callable[[Sequence[Event], Sequence[bytes]], Awaitable[None]] | None = None,
+    ) -> None:
+        """`abort` ends the run with an error. `publish` takes what comes too late for its log to live readers."""
+        self.decisive = bool(mailboxes(pinned) or pinned.transformers)
         """Whether `settle` may add events or fail the run, and so must come before its ending."""
+        self._pinned, self._emit, self._abort, self._publish = pinned, emit, abort, publish
+        self._ended = False
+        self._redactors = redactors(pinned)
+        self._observers = [observe(record, pinned) for observe in OBSERVERS] if record else []
+        self._plain = not (self.decisive or self._redactors or self._observers)
+        self._audience = audience = Audience(pinned, self._report) if self.decisive else None
+        self._views = Views(pinned, emit, audience.failed) if audience and pinned.transformers else None
+        CURRENT_RUN.set(record)
 
     async def restore(self, past: AsyncIterator[Event]) -> None:
         """Catches up with what earlier attempts logged. `past` costs nothing unless it is read."""
+        observers = [each for each in self._observers if each.needs_past]
+        if self._views or observers:
+            async for event in past:
+                for observer in observers:
+                    observer.replay(event)
+                if self._views:
+                    await self._views.replay(event)
 
     def redact(self, event: Event) -> Event:
         """The event to store and publish. A payload that had to change says so, with `redacted: true`."""
-        if event.kind in DELTAS or (clean := masked(event.payload)) is event.payload:
-            return event
-        return event.model_copy(update={"payload": {**clean, "redacted": True}})
+        if self._plain:
+            return event if event.kind in DELTAS else without_secrets(event)
+        event = redacted(event, self._redactors)
+        if event.kind not in DELTAS:
+            self._ended = self._ended or event.kind in ENDINGS
+            for observer in self._observers:
+                observer.emitted(event)
+        return event
+
+    def inside(self, span: RunRef) -> AbstractContextManager[object]:
+        """For a tool's own code, whose spans then join the run's trace."""
+        if not self._observers:
+            return _NOTHING
+        stack = ExitStack()
+        for observer in self._observers:
+            stack.enter_context(observer.inside(span))
+        return stack
 
     async def deliver(self, events: Sequence[Event]) -> None:
         """Takes events in order, as they are published."""
-        for wanted, reader in self._readers:
-            for event in filter(wanted.matches, events):
-                try:
-                    if inspect.isawaitable(result := reader(event)):
-                        await result
-                except Exception:
-                    log.exception("A listener failed")
+        if self._plain:
+            return
+        for observer in self._observers:
+            for event in events:
+                observer.delivered(event)
+        if self._views:
+            await self._views.deliver(events)
+        if self._audience:
+            await self._audience.deliver(events)
+
+    def _report(self, component: str, payload: dict[str, Json]) -> None:
+        """Nothing may follow a run's ending, so a failure after it is an event outside any run."""
+        if self._ended:
+            report_failure(self._pinned, component, payload, self._publish)
+            return
+        self._emit(FAILED, payload, "error", component)
+        if self._audience and self._audience.fatal.done():
+            self._abort(self._audience.fatal.result().info)
 
     async def settle(self) -> None:
-        """Waits until all that was delivered has been handled. Raises if that must fail the run."""
+        """Waits for transformers and required listeners to handle all that was delivered."""
+        if self._views:
+            await self._views.settle()
+        if self._audience:
+            await self._audience.settle()
 
     async def aclose(self) -> None:
         """Called after the attempt's last `deliver`."""
+        self._ended = True
+        CURRENT_RUN.set(None)
+        for observer in self._observers:
+            observer.close()
+        if self._views:
+            self._views.close()
+        if self._audience:
+            await self._audience.aclose()

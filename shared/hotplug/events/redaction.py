@@ -80,6 +80,12 @@ def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
     return event.model_copy(update={"payload": {**payload, "redacted": True}})
 
 
+def detached(event: Event) -> Event:
+    """A copy that shares nothing with the engine's own values, for code that might change it."""
+    payload, metadata = decode(encode((event.payload, event.metadata)))
+    return event.model_copy(update={"payload": payload, "metadata": metadata})
+
+
 class Rules(Form):
     """What a reader may not see, beyond secrets. The word `summary` stands for `{summary: true}`."""
 
@@ -102,15 +108,17 @@ class Rules(Form):
         if not (self.summary or self.keys or self.patterns):
             return event
         metadata = {} if self.summary else self._clean(event.metadata)
-        event = carrying(event, self.payload(event))
+        event = carrying(event, self._payload(event))
         return event if metadata == event.metadata else event.model_copy(update={"metadata": metadata})
 
-    def payload(self, event: Event) -> dict[str, Json]:
+    def _payload(self, event: Event) -> dict[str, Json]:
         payload = event.payload
         if self.summary:
             payload = _summary(payload) if _OUR_KINDS.match(event.kind) else {}
         elif self.patterns and event.kind in DELTAS and not self.keep_deltas:
             payload = payload | {"text": ""}
+        elif event.kind == "model.completed" and "raw" in payload:
+            payload = payload | {"raw": MASK}  # It has the same content in pieces, where no rule would find it.
         return self._clean(payload)
 
     def _clean(self, value: dict[str, Json]) -> dict[str, Json]:
@@ -139,15 +147,21 @@ class Holdback:
     """Masks streamed text. An end that could be the start of a secret waits for the next piece."""
 
     def __init__(self) -> None:
-        self.held = ""
+        self._held = ""
+
+    @property
+    def held(self) -> str:
+        """What is left to show when the stream ends."""
+        return self._held and VAULT.mask(self._held)
 
     def feed(self, text: str) -> str:
-        if not VAULT.values:
+        if not VAULT.values or not VAULT.opening.search(text := self._held + text):
             return text
-        text = VAULT.mask(self.held + text)
         cut = min(_start_of_part(text, secret) for secret in VAULT.values)
-        self.held = text[cut:]
-        return text[:cut]
+        while (earlier := min(_start_across(text, secret, cut) for secret in VAULT.values)) < cut:
+            cut = earlier
+        self._held = text[cut:]
+        return VAULT.mask(text[:cut])
 
 
 def _start_of_part(text: str, secret: str) -> int:
@@ -155,3 +169,9 @@ def _start_of_part(text: str, secret: str) -> int:
     while start >= 0 and not secret.startswith(text[start:]):
         start = text.find(secret[0], start + 1)
     return start if start >= 0 else len(text)
+
+
+def _start_across(text: str, secret: str, cut: int) -> int:
+    """Where a whole secret starts that a cut there would split; or the cut."""
+    start = text.find(secret, max(0, cut - len(secret) + 1))
+    return start if 0 <= start < cut else cut

@@ -99,6 +99,8 @@ class Resolver(Protocol):
 
 @runtime_checkable
 class Listener(Protocol):
+    """It may have attributes named as the keys of a listener's entry, such as `filter` and `required`."""
+
     def __call__(self, event: Event, /) -> Awaitable[None] | None: ...
 
 
@@ -110,6 +112,8 @@ class Redactor(Protocol):
 
 @runtime_checkable
 class Transformer(Protocol):
+    """Each root run gets a deep copy of it, or what its own `for_run(extensions)` returns if it has that."""
+
     @property
     def id(self) -> str: ...
 

@@ -1,11 +1,12 @@
 """References such as `${API_KEY}`: resolving them, and keeping what they resolve to out of sight."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from hotplug.data.base import Json, encode
 from hotplug.data.errors import ChangeRefused
@@ -35,11 +36,16 @@ class Vault:
     def __init__(self) -> None:
         self.values: list[str] = []
         """Longest first, so that a secret that contains another is masked whole."""
+        self.opening = re.compile("(?!)")
+        """Finds where a secret might begin, even at the very end of a text. Most text has no such place."""
 
     def add(self, secret: str | None) -> None:
         if secret and len(secret) >= SHORTEST_SECRET:
-            spellings = {secret, quote(secret, safe=""), encode(secret).decode()[1:-1], repr(secret)[1:-1]}
-            self.values = sorted({*self.values, *spellings}, key=len, reverse=True)
+            in_urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+            in_quotes = {each[1:-1] for each in (encode(secret).decode(), json.dumps(secret), repr(secret))}
+            self.values = sorted({*self.values, secret, *in_urls, *in_quotes}, key=len, reverse=True)
+            starts = {rf"{re.escape(each[0])}(?:{re.escape(each[1])}|\Z)" for each in self.values}
+            self.opening = re.compile("|".join(sorted(starts)))
 
     def add_url(self, url: str) -> None:
         for password in _URL_PASSWORD.findall(url):

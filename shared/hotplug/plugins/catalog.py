@@ -36,9 +36,16 @@ _TYPES = {
     | _in("plugins.publishers.python", python="PythonPublisher"),
     "agents": _in("data.specs", agent="Agent"),
     "graphs": _in("data.graphs", graph="Graph"),
-    "listeners": {},
-    "transformers": {},
-    "redactors": {},
+    "listeners": _in("plugins.listeners.stdout", stdout="StdoutSpec")
+    | _in("plugins.listeners.python", python="PythonListener"),
+    "transformers": _in("plugins.transformers.timeline", tool_timeline="ToolTimelineSpec")
+    | _in("plugins.transformers.agents", agent_tree="AgentTreeSpec")
+    | _in("plugins.transformers.text", token_text="TokenTextSpec")
+    | _in("plugins.transformers.graph", graph_diff="GraphDiffSpec")
+    | _in("plugins.transformers.usage", usage="UsageSpec")
+    | _in("plugins.transformers.python", python="PythonTransformer"),
+    "redactors": _in("plugins.redactors.rules", rules="RulesSpec")
+    | _in("plugins.redactors.python", python="PythonRedactor"),
     "resolvers": {},
     "aliases": _in("data.specs", alias="Alias"),
 }

@@ -1,4 +1,4 @@
-"""`/healthz` and `/readyz`, where `HOTPLUG_HEALTH_PORT` asks for them."""
+"""`/healthz`, `/readyz` and `/metrics`, where `HOTPLUG_HEALTH_PORT` asks for them."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -6,11 +6,14 @@ from contextlib import asynccontextmanager
 from hotplug.data.errors import Unavailable
 from hotplug.data.revisions import Replica
 from hotplug.data.settings import Settings
+from hotplug.transport.telemetry import Scrape
+
+_PROMETHEUS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
 @asynccontextmanager
 async def health_server(
-    settings: Settings, alive: Callable[[], bool], state: Callable[[], Replica]
+    settings: Settings, alive: Callable[[], bool], state: Callable[[], Replica], scrape: Scrape | None = None
 ) -> AsyncIterator[None]:
     if settings.health_port is None:
         yield
@@ -24,8 +27,13 @@ async def health_server(
         replica = state()
         return web.json_response(body=replica.encode(), status=200 if replica.ready else 503)
 
+    async def metrics(request: web.Request) -> web.Response:
+        if scrape is None:
+            return web.Response(status=404, text="There are no metrics while OTEL_SDK_DISABLED is true.")
+        return web.Response(body=await scrape(), headers=_PROMETHEUS)
+
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:

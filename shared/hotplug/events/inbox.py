@@ -1,0 +1,169 @@
+"""A bounded queue in front of one reader, so that a slow or failing reader harms nobody else."""
+
+import asyncio
+import inspect
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Literal, Self, TypeAlias
+
+from pydantic import PositiveFloat, PositiveInt
+
+from hotplug.data.base import Form
+from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, describe
+from hotplug.data.events import Event, EventFilter
+from hotplug.events.redaction import Rules, detached
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 10.0
+"""Seconds that a reader has for one event, and for the rest of its queue when it is closed."""
+DROPPED: Counter[str] = Counter()
+"""The events that this process's readers have lost to full queues, by component."""
+
+OnFailure: TypeAlias = Callable[["Mailbox", Event, HotplugError], None]
+
+_WORKERS: set[asyncio.Task[None]] = set()
+"""The event loop alone would not keep them alive."""
+
+
+class Delivery(Form):
+    """How a listener gets its events."""
+
+    filter: EventFilter = EventFilter()
+    capacity: PositiveInt = 10_000
+    """How many events may wait for it."""
+    when_full: Literal["block", "drop_oldest", "drop_newest", "fail"] | None = None
+    """Unset, `block` for a required listener and `drop_oldest` for any other."""
+    required: bool = False
+    """A run waits for it before it ends, and fails if it does."""
+    redact: Rules | None = None
+    timeout: PositiveFloat | None = PATIENCE
+    """Seconds for one event."""
+
+    @classmethod
+    def of(cls, listener: object, **stated: object) -> "Delivery":
+        """What is `stated`, or else what the listener's own attributes of those names say."""
+        own = {name: value for name in cls.model_fields if (value := getattr(listener, name, None)) is not None}
+        return cls.model_validate({name: value for name, value in own.items() if not callable(value)} | stated)
+
+
+class Mailbox:
+    """The queue and its policy. Whoever takes from `_queue` is the reader."""
+
+    def __init__(self, component: str, delivery: Delivery) -> None:
+        self.component = component
+        self.delivery = delivery
+        self.dropped = 0
+        self._policy = delivery.when_full or ("block" if delivery.required else "drop_oldest")
+        self._queue: asyncio.Queue[tuple[Event, OnFailure]] = asyncio.Queue(delivery.capacity)
+        self._accepted = 0
+        self._busy = False
+        """The reader is behind, rather than only yet to have its turn."""
+        self._stuck = False
+        """Waiting for the reader would be in vain."""
+
+    async def put(self, event: Event, on_failure: OnFailure) -> None:
+        """The reader gets a copy of its own, so it can change nothing that others see."""
+        if self._queue.full() and not self._busy:
+            await asyncio.sleep(0)
+        if self._queue.full() and not self._make_room(event, on_failure):
+            return
+        shown = self.delivery.redact.apply(event) if self.delivery.redact else event
+        await self._queue.put((detached(shown), on_failure))
+        self._accepted += 1
+        self._arrived()
+
+    def _make_room(self, event: Event, on_failure: OnFailure) -> bool:
+        """Whether the event may still be put."""
+        if self._policy == "block" and not self._stuck:
+            return True
+        if not self.dropped:
+            log.warning("%s is too slow and is losing events. Raise its capacity or narrow its filter", self.component)
+        self.dropped += 1
+        DROPPED[self.component] += 1
+        if self._policy == "drop_oldest":
+            self._queue.get_nowait()
+            return True
+        if self._policy != "drop_newest":
+            behind = f"{self.component} is {self.delivery.capacity:,} events behind"
+            on_failure(self, event, EventQueueFull(f"Event queue full: {behind}. Raise its capacity, or speed it up."))
+        return False
+
+    def _arrived(self) -> None:
+        raise NotImplementedError
+
+
+class Inbox(Mailbox):
+    """Calls a listener with one event at a time, in order, from a task that lives while there are any."""
+
+    def __init__(self, component: str, listener: Callable[[Event], object], delivery: Delivery) -> None:
+        super().__init__(component, delivery)
+        self.listener = listener
+        self._worker: asyncio.Task[None] | None = None
+        self._marks: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    def _arrived(self) -> None:
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work(), name=self.component, context=Context())
+            _WORKERS.add(self._worker)
+            self._worker.add_done_callback(_WORKERS.discard)
+
+    async def _work(self) -> None:
+        self._busy = True
+        try:
+            while not self._queue.empty():
+                event, on_failure = self._queue.get_nowait()
+                if failure := await self._hear(event):
+                    on_failure(self, event, failure)
+                self._pass_marks(self._accepted - self._queue.qsize())
+        finally:
+            self._busy = False
+            self._pass_marks(self._accepted)
+
+    async def _hear(self, event: Event) -> HotplugError | None:
+        limit, failure = None, None
+        try:
+            if inspect.isawaitable(result := self.listener(event)):
+                async with asyncio.timeout(self.delivery.timeout) as limit:
+                    await result
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and self._worker and self._worker.cancelling():
+                raise
+            late = limit and limit.expired() and f"It took over its timeout ({self.delivery.timeout:g} s)."
+            failure = ListenerFailure(f"{self.component} failed on {event.kind}. {late or describe(error)}")
+            failure.__cause__ = error
+        self._stuck = bool(limit and limit.expired())
+        return failure
+
+    def _pass_marks(self, handled: int) -> None:
+        while self._marks and self._marks[0][0] <= handled:
+            if not (reached := self._marks.popleft()[1]).done():
+                reached.set_result(None)
+
+    def caught_up(self) -> asyncio.Future[None]:
+        """Done once the listener is through with what has been put so far."""
+        reached = asyncio.get_running_loop().create_future()
+        self._marks.append((self._accepted, reached))
+        if self._worker is None or self._worker.done():
+            self._pass_marks(self._accepted)
+        return reached
+
+    def stop(self) -> None:
+        if self._worker:
+            self._worker.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.caught_up(), self.delivery.timeout or PATIENCE)
+        finally:
+            self.stop()
+            if left := self._queue.qsize():
+                DROPPED[self.component] += left
+                log.warning("%s was closed with %d events unheard", self.component, left)

@@ -1,0 +1,130 @@
+"""What an event is called in OpenTelemetry: the GenAI conventions of version 1.41, and `hotplug.*` beyond them."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from hotplug.data.base import Json, as_text
+from hotplug.data.errors import ComponentNotFound, UnknownTool
+from hotplug.data.events import Event
+from hotplug.data.ids import name_of
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.secrets import VAULT
+
+Attributes = dict[str, str | int]
+
+LONGEST_CONTENT = 16_000
+
+
+class Phase(NamedTuple):
+    operation: str
+    ends: bool
+
+
+_OPERATIONS = {
+    "run.": "run",
+    "agent.": "invoke_agent",
+    "graph.": "invoke_workflow",
+    "graph.node_": "node",
+    "model.": "chat",
+    "tool.": "execute_tool",
+}
+PHASES = {
+    prefix + what: Phase(operation, what != "started")
+    for prefix, operation in _OPERATIONS.items()
+    for what in ("started", "completed", "failed")
+} | {"run.cancelled": Phase("run", True)}
+"""The kinds of event that start or end a span."""
+
+_VENDORS = {"OpenAISpec": "openai", "AnthropicSpec": "anthropic"}
+_TOKENS = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+}
+_CONTENT = {
+    "tool.started": ("arguments", "gen_ai.tool.call.arguments"),
+    "tool.completed": ("output", "gen_ai.tool.call.result"),
+    "model.completed": ("text", "hotplug.output"),
+    "agent.started": ("input", "hotplug.input"),
+    "graph.started": ("input", "hotplug.input"),
+    "agent.completed": ("output", "hotplug.output"),
+    "graph.completed": ("output", "hotplug.output"),
+}
+
+
+def labels(operation: str, event: Event, pinned: Extensions) -> tuple[str, Attributes]:
+    """What the operation acts on, and the attributes that say so. They take few values, so metrics can have them."""
+    name = name_of(event.component or "")
+    match operation:
+        case "chat":
+            return pinned.derived((labels, event.component), lambda: _of_provider(event.component or "", pinned))
+        case "execute_tool":
+            made_up = error_of(event, "code") == UnknownTool.code
+            name = "unknown" if made_up else str(event.payload.get("name", name))
+            return name, {"gen_ai.operation.name": operation, "gen_ai.tool.name": name}
+        case "invoke_agent":
+            return name, {"gen_ai.operation.name": operation, "gen_ai.agent.name": name}
+        case "invoke_workflow":
+            return name, {"gen_ai.operation.name": operation, "gen_ai.workflow.name": name}
+        case "node":
+            return (node := str(event.payload.get("node", ""))), {"hotplug.node": node}
+    component = str(event.component)
+    try:
+        pinned.get(component)
+    except (ComponentNotFound, KeyError):  # Any caller can make up a name.
+        name = component = "unknown"
+    return name, {"hotplug.component": component}
+
+
+def _of_provider(component: str, pinned: Extensions) -> tuple[str, Attributes]:
+    provider = None
+    with suppress(ComponentNotFound, KeyError):
+        provider = pinned.get(component)
+    model = getattr(provider, "model", None)
+    model = VAULT.mask(model) if isinstance(model, str) else name_of(component)
+    vendor = _VENDORS.get(type(provider).__name__, name_of(component))
+    return model, {"gen_ai.operation.name": "chat", "gen_ai.provider.name": vendor, "gen_ai.request.model": model}
+
+
+def identifiers(operation: str, event: Event) -> Attributes:
+    """For spans alone."""
+    found: Attributes = {"hotplug.run_id": event.run.run_id, "hotplug.revision": event.revision}
+    if event.run.thread_id:
+        found["gen_ai.conversation.id"] = event.run.thread_id
+    if operation == "execute_tool" and (call_id := event.payload.get("call_id")):
+        found["gen_ai.tool.call.id"] = str(call_id)
+    return found
+
+
+def results(event: Event) -> Attributes:
+    if event.kind != "model.completed":
+        return {}
+    found: Attributes = {_TOKENS[name]: count for name, count in tokens(event).items()}
+    return found | ({"gen_ai.response.model": str(model)} if (model := event.payload.get("model")) else {})
+
+
+def content(event: Event) -> Attributes:
+    field, name = _CONTENT.get(event.kind, ("", ""))
+    return {name: as_text(event.payload[field])[:LONGEST_CONTENT]} if field in event.payload else {}
+
+
+def tokens(event: Event) -> dict[str, int]:
+    usage = _mapping(event.payload.get("usage"))
+    return {name: usage[name] for name in _TOKENS if isinstance(usage.get(name), int)}
+
+
+def error_of(event: Event, field: str) -> str | None:
+    """The `code` or `message` of the error that the event reports; None if it reports none."""
+    if not event.kind.endswith(("failed", "cancelled")):
+        return None
+    return str(_mapping(event.payload.get("error")).get(field, "_OTHER"))
+
+
+def nanoseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1e6) * 1000
+
+
+def _mapping(value: Json) -> dict[str, Json]:
+    """A redactor may have put anything in a field's place."""
+    return value if isinstance(value, dict) else {}

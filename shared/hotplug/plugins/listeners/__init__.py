@@ -1,0 +1,1 @@
+"""Listeners: readers of events in the process that makes them."""

@@ -1,0 +1,1 @@
+"""Redactors, which change events before they are stored."""

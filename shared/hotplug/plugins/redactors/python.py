@@ -1,0 +1,34 @@
+"""`type: python` under `redactors`."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hotplug.data.base import Json
+from hotplug.data.errors import TypeMismatch
+from hotplug.data.events import Event, EventFilter
+from hotplug.extensions.factories import Site
+from hotplug.extensions.protocols import Redactor
+from hotplug.plugins.python import Python
+
+
+class PythonRedactor(Python):
+    """A plain function that takes an `Event` and returns its payload; or a class whose instances are called so."""
+
+    filter: EventFilter | None = None
+
+    async def build(self, site: Site) -> object:
+        redactor: Any = await super().build(site)
+        if inspect.iscoroutinefunction(redactor) or inspect.iscoroutinefunction(type(redactor).__call__):
+            raise TypeMismatch("A redactor runs as each event is made, so it cannot be async. Write it with `def`.")
+        return _Filtered(redactor, self.filter) if self.filter else redactor
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    redactor: Redactor
+    filter: EventFilter
+
+    def __call__(self, event: Event) -> Mapping[str, Json]:
+        return self.redactor(event)

@@ -1,0 +1,1 @@
+"""Transformers, which derive `view.*` events from a run's own."""

@@ -1,0 +1,44 @@
+"""What the built-in transformers share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+from hotplug.data.base import Json
+from hotplug.data.errors import InvalidManifest, Problem
+from hotplug.data.events import Event, EventFilter
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.factories import Factory, Site
+
+Payloads = list[dict[str, Json]]
+
+
+class View(ABC):
+    """A transformer. A redactor may have taken any field from what it reads, so it relies on envelopes alone."""
+
+    kinds: ClassVar[tuple[str, ...]]
+
+    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+        self.id = id
+        self.input_filter = input_filter or EventFilter(kinds=self.kinds)
+
+    def for_run(self, extensions: Extensions) -> Self:
+        return type(self)(self.id, self.input_filter)
+
+    @abstractmethod
+    async def transform(self, event: Event) -> Payloads: ...
+
+
+class ViewSpec(Factory):
+    view: ClassVar[type[View]]
+
+    filter: EventFilter = EventFilter()
+    """Narrows it to some runs, threads, tags or components."""
+
+    def problems(self) -> Iterator[Problem]:
+        if self.filter.kinds:
+            message = f"This type chooses its own kinds ({', '.join(self.view.kinds)}). Leave `kinds` out."
+            yield InvalidManifest.problem(message, path=("filter", "kinds"))
+
+    async def build(self, site: Site) -> object:
+        return self.view(site.name, self.filter.model_copy(update={"kinds": self.view.kinds}))

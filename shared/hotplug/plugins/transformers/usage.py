@@ -1,0 +1,102 @@
+"""`type: usage`."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from typing import Self
+
+import genai_prices
+from genai_prices.data_snapshot import get_snapshot
+from pydantic import ValidationError
+
+from hotplug.data.errors import ComponentNotFound
+from hotplug.data.events import Event
+from hotplug.data.messages import NO_USAGE, Usage
+from hotplug.data.specs import Prices
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.factories import Site
+from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+
+
+class UsageAndCost(View):
+    kinds = ("model.completed",)
+
+    _extensions: Extensions | None = None
+    _total = NO_USAGE
+    _known_cost = 0.0
+    _calls = _unpriced_calls = 0
+
+    def for_run(self, extensions: Extensions) -> Self:
+        fresh = super().for_run(extensions)
+        fresh._extensions = extensions
+        return fresh
+
+    async def transform(self, event: Event) -> Payloads:
+        try:
+            usage = Usage.model_validate(event.payload.get("usage"))
+        except ValidationError:  # A redactor took it.
+            usage, cost = NO_USAGE, None
+        else:
+            cost = self._cost(event, usage)
+        self._total += usage
+        self._calls += 1
+        self._unpriced_calls += cost is None
+        self._known_cost = round(self._known_cost + (cost or 0), 12)
+        call = {name: event.payload.get(name) for name in ("call_id", "model")} | {"run_id": event.run.run_id}
+        return [
+            {
+                "call": call | {"provider": event.component, "usage": usage, "cost": cost},
+                "calls": self._calls,
+                "usage": self._total,
+                "cost": None if self._unpriced_calls else self._known_cost,
+                "known_cost": self._known_cost,
+                "unpriced_calls": self._unpriced_calls,
+            }
+        ]
+
+    def _cost(self, event: Event, usage: Usage) -> float | None:
+        """In US dollars."""
+        provider = None
+        with suppress(ComponentNotFound):
+            provider = self._extensions.get(event.component) if self._extensions and event.component else None
+        if prices := getattr(provider, "prices", None):
+            return _at(Prices.model_validate(prices), usage)
+        model = event.payload.get("model") or getattr(provider, "model", None)
+        return _listed(str(model), str(getattr(provider, "base_url", "")), usage, event.time) if model else None
+
+
+def _at(prices: Prices, usage: Usage) -> float:
+    cached = prices.input if prices.cached is None else prices.cached
+    read = (usage.input_tokens - usage.cached_tokens) * prices.input + usage.cached_tokens * cached
+    return round((read + usage.output_tokens * prices.output) / 1e6, 12)
+
+
+def _listed(model: str, url: str, usage: Usage, time: datetime) -> float | None:
+    if (vendor := _vendor(model, url)) is None:
+        return None
+    used = genai_prices.Usage(
+        input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, cache_read_tokens=usage.cached_tokens
+    )
+    with suppress(LookupError, ValueError):
+        return float(genai_prices.calc_price(used, model, provider_id=vendor, genai_request_timestamp=time).total_price)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _vendor(model: str, url: str) -> str | None:
+    """Whose list has the model: the vendor at that address, or else the model's maker, as behind a proxy."""
+    for address in (url or None, None):
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(model.lower(), None, None, address)[0].id
+    return None
+
+
+class UsageSpec(ViewSpec):
+    """The run's tokens and cost so far, after each model call."""
+
+    view = UsageAndCost
+
+    async def build(self, site: Site) -> object:
+        await asyncio.to_thread(get_snapshot)  # The price list takes long to load.
+        return await super().build(site)
