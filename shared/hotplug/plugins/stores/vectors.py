@@ -52,10 +52,13 @@ class Index:
         return await asyncio.to_thread(self._search, vector, limit, where or {}) if self._documents else []
 
     def _search(self, vector: Sequence[float], limit: int, where: Mapping[str, Json]) -> list[Passage]:
+        import numpy as np
+
         passages, values = self._table
         if len(values) != len(passages) * len(vector):
             raise TypeMismatch(f"The query has {len(vector)} dimensions, and the stored vectors do not. Ingest again.")
-        scores = values.reshape(len(passages), -1) @ _unit([vector])[0]
+        # Unlike `@`, this keeps to one core, and leaves the others to the runs.
+        scores = np.einsum("ij,j->i", values.reshape(len(passages), -1), _unit([vector])[0])
         found: list[Passage] = []
         for row in (-scores).argsort(kind="stable"):
             if len(found) == limit:
@@ -73,8 +76,9 @@ class MemoryEmbeddingStore(MemoryStore[dict[str, Document]]):
     async def put(
         self, model: str, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]
     ) -> None:
+        document = await asyncio.to_thread(Document.of, digest, passages, vectors)
         documents = self._data.setdefault(model, {})
-        documents[source] = Document.of(digest, passages, vectors)
+        documents[source] = document
         if not passages:
             del documents[source]
         self._indexes.pop(model, None)

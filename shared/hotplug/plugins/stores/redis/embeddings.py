@@ -5,16 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from pydantic import TypeAdapter
-
 from hotplug.data.base import Json, decode, encode
 from hotplug.extensions.stores import Passage
 from hotplug.plugins.stores.redis.base import RedisStore
 from hotplug.plugins.stores.redis.keys import Keys
 from hotplug.plugins.stores.redis.link import Link
 from hotplug.plugins.stores.vectors import Document, Index
-
-_PASSAGES = TypeAdapter(list[Passage])
 
 
 @dataclass
@@ -33,8 +29,7 @@ class RedisEmbeddingStore(RedisStore):
     async def put(
         self, model: str, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]
     ) -> None:
-        document = Document.of(digest, passages, vectors)
-        data = b"\n".join([encode(digest), encode(passages), document.vectors]) if passages else b""
+        data = await asyncio.to_thread(lambda: _packed(Document.of(digest, passages, vectors)))
         keys = (self._keys.embedding_models(), *self._keys.embeddings(model))
         await self._link.run("put_vectors", keys, model, source, digest, data, uuid4().hex)
 
@@ -61,13 +56,25 @@ class RedisEmbeddingStore(RedisStore):
         for start in range(0, len(stale), 32):
             sources = stale[start : start + 32]
             found = await self._link.call("HMGET", self._keys.embeddings(model)[1], *sources)
-            documents |= {source: _document(data) for source, data in zip(sources, found, strict=True) if data}
+            documents |= await asyncio.to_thread(_documents, sources, found)
         copy.documents, copy.index = documents, Index(documents.values())
 
     async def models(self) -> list[str]:
         return sorted(model.decode() for model in await self._link.call("HKEYS", self._keys.embedding_models()))
 
 
-def _document(data: bytes) -> Document:
-    digest, passages, vectors = data.split(b"\n", 2)
-    return Document(decode(digest), _PASSAGES.validate_json(passages), vectors)
+def _packed(document: Document) -> bytes:
+    """A line for the digest and their number, a line for each passage, then the vectors. With no passages, nothing."""
+    lines = [passage.encode() for passage in document.passages]
+    return b"\n".join([encode([document.digest, len(lines)]), *lines, document.vectors]) if lines else b""
+
+
+def _documents(sources: Sequence[str], found: Sequence[bytes | None]) -> dict[str, Document]:
+    return {source: _unpacked(data) for source, data in zip(sources, found, strict=True) if data}
+
+
+def _unpacked(data: bytes) -> Document:
+    """One passage at a time, as a single call for all of them would keep the event loop from the interpreter."""
+    digest, count = decode(data[: data.index(b"\n")])
+    _, *lines, vectors = data.split(b"\n", count + 1)
+    return Document(digest, [Passage.model_validate_json(line) for line in lines], vectors)

@@ -1,0 +1,48 @@
+"""`type: mcp`: the tools of an MCP server. An entry can be checked without the SDK."""
+
+import asyncio
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Annotated
+
+from pydantic import Field
+
+from hotplug.data.errors import InvalidManifest, Problem, Unsupported
+from hotplug.data.specs import PUBLIC, ToolOptions
+from hotplug.extensions.factories import Factory, Site
+from hotplug.plugins.tools.remote import HeaderName
+
+
+class McpSpec(Factory, ToolOptions):
+    """A server that each runtime starts (`command`) or reaches by streamable HTTP (`url`). Needs the `mcp` extra."""
+
+    command: Annotated[str | None, PUBLIC] = None
+    """A program on the runtime's machine. No shell reads it."""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default={}, repr=False)
+    """Of the runtime's own variables, the program gets only a few, such as PATH and HOME."""
+    cwd: Annotated[str | None, PUBLIC] = None
+    url: str | None = None
+    headers: dict[HeaderName, str] = Field(default={}, repr=False)
+    only: tuple[str, ...] | None = None
+    """The tools to offer, by the server's names. By default all."""
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] = ""
+    """Goes before each tool's name, to tell two servers' tools apart."""
+
+    def problems(self) -> Iterator[Problem]:
+        if bool(self.command) == bool(self.url):
+            yield InvalidManifest.problem("Give either `command`, for stdio, or `url`, for streamable HTTP.")
+            return
+        needed, strays = ("command", ("args", "env", "cwd")) if self.url else ("url", ("headers",))
+        for key in strays:
+            if getattr(self, key):
+                yield InvalidManifest.problem(f"This key goes with `{needed}` only.", path=(key,))
+        if self.url and not self.url.startswith(("http://", "https://", "${")):
+            yield InvalidManifest.problem("It must start with http:// or https://.", path=("url",))
+
+    async def build(self, site: Site) -> object:
+        try:  # The import takes a second, and runs must go on.
+            module = await asyncio.to_thread(import_module, "hotplug.plugins.tools.mcp_client")
+        except ImportError as error:
+            raise Unsupported(f"It needs the MCP SDK ({error}). Install hotplug[mcp] on every runtime.") from None
+        return await module.McpServer(self, site).start()

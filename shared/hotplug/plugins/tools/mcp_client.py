@@ -1,0 +1,162 @@
+"""An MCP server through the official SDK: connecting, connecting again, and calling."""
+
+import asyncio
+import mimetypes
+from base64 import b64decode
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Self, cast
+from uuid import uuid4
+
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client import Transport
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+from hotplug.data.base import Json, as_text
+from hotplug.data.errors import InvalidManifest, ToolError, describe, suggest
+from hotplug.data.messages import ToolDescriptor
+from hotplug.extensions.context import Context
+from hotplug.extensions.factories import Site
+from hotplug.extensions.lifecycle import Pool, Started
+from hotplug.plugins.providers.http import CONNECT_TIMEOUT, guard
+from hotplug.plugins.tools.mcp import McpSpec
+from hotplug.plugins.tools.remote import MAY_HAVE_RUN, excerpt
+
+IDEMPOTENCY_KEY = "hotplug/idempotency-key"
+"""In the `_meta` of each call."""
+
+
+class McpServer:
+    """A call first makes sure that the server is there, and connects again if not. So no call is ever sent twice."""
+
+    def __init__(self, spec: McpSpec, site: Site) -> None:
+        guard(spec.headers | spec.env | {"url": spec.url})
+        self._spec = spec
+        self._site = site
+        self._tools: list[McpTool] = []
+        self._connections = Pool()  # One that has been replaced stays open for the calls that are on it.
+        self._current: Started | None = None
+        self._connecting = asyncio.Lock()
+
+    def tools(self) -> Sequence["McpTool"]:
+        return self._tools
+
+    async def start(self) -> Self:
+        self._site.closing.push_async_callback(self._disconnect)
+        async with self.client() as client:
+            listed = {tool.name: tool async for tool in _listed(client)}
+        for name in listed if self._spec.only is None else self._spec.only:
+            if name not in listed:
+                raise InvalidManifest(f"The server has no tool {name!r}. {suggest(name, listed)}")
+            self._tools.append(McpTool(self, name, self._descriptor(listed[name])))
+        return self
+
+    def _descriptor(self, tool: types.Tool) -> ToolDescriptor:
+        """What the server says of a tool's safety is only a hint, so `idempotent` and `approval` are the entry's."""
+        fields = self._spec.descriptor_fields()
+        fields["description"] = tool.description or tool.title or ""
+        name = self._spec.prefix + tool.name
+        return ToolDescriptor(name=name, parameters=tool.input_schema, returns=tool.output_schema, **fields)
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[Client]:
+        seen = self._current
+        gone = seen is not None and not await _answers(cast("Client", seen.instance))
+        async with self._connecting:
+            if self._current is None or (gone and self._current is seen):
+                await self._disconnect()
+                self._current = await self._hold(uuid4().bytes)
+            held = await self._hold(self._current.fingerprint)
+        try:
+            yield cast("Client", held.instance)
+        finally:
+            await self._connections.release(held)
+
+    async def _hold(self, connection: bytes) -> Started:
+        try:
+            return await self._connections.acquire(self._site.component, connection, self._connect)
+        except Exception as error:
+            remedy = "Check `url` and `headers`" if self._spec.url else "Check `command`, and the runtime's log"
+            raise ToolError(f"Cannot connect to the MCP server ({describe(error)}). {remedy}.") from None
+
+    async def _disconnect(self) -> None:
+        if current := self._current:
+            self._current = None
+            await self._connections.release(current)
+
+    async def _connect(self, closing: AsyncExitStack) -> Client:
+        spec = self._spec
+        server: Transport | StdioServerParameters
+        if spec.url:
+            timeout = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)
+            http = await closing.enter_async_context(httpx2.AsyncClient(headers=spec.headers, timeout=timeout))
+            most = self._site.host.settings.max_value_bytes
+            server = streamable_http_client(
+                spec.url, http_client=http, max_sse_event_size=most, keep_open_on_network_error=True
+            )
+        else:
+            server = StdioServerParameters(command=spec.command or "", args=list(spec.args), env=spec.env, cwd=spec.cwd)
+        return await closing.enter_async_context(Client(server, cache=None))
+
+
+async def _answers(client: Client) -> bool:
+    """The protocol versions that have `server/discover` have no `ping`."""
+    try:
+        if client.session.discover_result:
+            await client.session.send_discover(client.protocol_version)
+        else:
+            await client.session.send_ping()
+    except Exception as error:
+        return isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND
+    return True
+
+
+async def _listed(client: Client) -> AsyncIterator[types.Tool]:
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        for tool in page.tools:
+            yield tool
+        if not (cursor := page.next_cursor):
+            return
+
+
+@dataclass(frozen=True, eq=False)
+class McpTool:
+    server: McpServer
+    name: str
+    descriptor: ToolDescriptor
+
+    async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(message or "", progress=progress, total=total)
+
+        meta: Any = {IDEMPOTENCY_KEY: ctx.idempotency_key}
+        async with self.server.client() as client:
+            try:
+                result = await client.call_tool(self.name, arguments, progress_callback=report, meta=meta)
+            except ConnectionClosedError:
+                raise ToolError(f"The MCP server went away during the call. {MAY_HAVE_RUN}") from None
+        if result.structured_content is not None and not result.is_error:
+            return result.structured_content
+        text = "\n".join([await _text(block, ctx) for block in result.content])
+        if result.is_error:
+            raise ToolError(excerpt(text or as_text(result.structured_content)))
+        return text
+
+
+async def _text(block: types.ContentBlock, ctx: Context) -> str:
+    """What is not text is kept as an artifact, whose name the model is told."""
+    content = block.resource if isinstance(block, types.EmbeddedResource) else block
+    if isinstance(content, types.TextContent | types.TextResourceContents):
+        return content.text
+    if isinstance(content, types.ResourceLink):
+        return f"[{content.name}]({content.uri})"
+    data = b64decode(content.blob if isinstance(content, types.BlobResourceContents) else content.data)
+    name = f"mcp-{blake2b(data, digest_size=8).hexdigest()}{mimetypes.guess_extension(content.mime_type or '') or ''}"
+    await ctx.artifacts.put(name, data)
+    return f"[{content.mime_type or 'Data'}, {len(data):,} bytes, kept as the artifact {name}]"

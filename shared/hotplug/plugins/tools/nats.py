@@ -1,0 +1,86 @@
+"""`type: nats`: a request to a service, which may be written in any language."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from nats import errors
+from nats.aio.msg import Msg
+
+from hotplug.data.base import Json, as_text, encode
+from hotplug.data.errors import InvalidManifest, LimitExceeded, Problem, ToolError, describe, refusal
+from hotplug.data.messages import ToolDescriptor
+from hotplug.data.specs import PUBLIC
+from hotplug.extensions.context import Context
+from hotplug.extensions.factories import Site
+from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt, json_or_text
+from hotplug.transport.wire import Wire, wire_at
+
+SERVICE_ERROR = "Nats-Service-Error"
+"""The header with which NATS's service libraries report a failure."""
+FOREVER = 7 * 24 * 3600
+"""The engine ends a call at the tool's timeout."""
+
+_SUBJECT = re.compile(r"[^\s\0.*>{}]+(\.[^\s\0.*>{}]+)*")
+
+
+class NatsSpec(RemoteSpec):
+    """The request's body is the arguments as JSON, and the reply is the output."""
+
+    subject: Annotated[str, PUBLIC]
+    """Fixed: no call can change it."""
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if "${" not in self.subject:
+            yield from self._subject_problems()
+
+    def _subject_problems(self, namespace: str | None = None) -> Iterator[Problem]:
+        first = self.subject.partition(".")[0]
+        if len(self.subject) > 256 or not _SUBJECT.fullmatch(self.subject):
+            message = "It must be up to 256 characters, in words joined by dots: no space, wildcard or placeholder."
+            yield InvalidManifest.problem(message, path=("subject",))
+        elif first.startswith(("$", "_INBOX")) or first == namespace:
+            owner = "the fleet" if first == namespace else "NATS"
+            message = f"Subjects under {first} belong to {owner}. Use one of your own, such as tools.weather."
+            yield InvalidManifest.problem(message, path=("subject",))
+
+    async def build(self, site: Site) -> object:
+        if problems := list(self._subject_problems(site.host.settings.namespace)):
+            raise refusal(problems)
+        return NatsTool(self, self.descriptor(site.name), await wire_at(site))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NatsTool:
+    spec: NatsSpec
+    descriptor: ToolDescriptor
+    wire: Wire
+
+    async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
+        headers = self.spec.headers_for(self.spec.values(arguments, ctx), ctx, **{"Hotplug-Run-Id": ctx.run.run_id})
+        body = encode(arguments)
+        if (size := len(body) + len(encode(headers))) > self.wire.room:
+            raise LimitExceeded(f"The request has {size:,} bytes, and NATS's max_payload allows {self.wire.room:,}.")
+        return _output(await self._request(body, headers))
+
+    async def _request(self, body: bytes, headers: dict[str, str]) -> Msg:
+        if not self.wire.nats.is_connected:
+            raise ToolError("The connection to NATS is down. Nothing was sent.")
+        try:
+            return await self.wire.nats.request(self.spec.subject, body, FOREVER, headers=headers)
+        except errors.NoRespondersError:
+            raise ToolError(f"No service answers on {self.spec.subject}, so nothing ran.") from None
+        except errors.Error as error:
+            raise ToolError(f"The request failed ({describe(error)}). {MAY_HAVE_RUN}") from None
+
+
+def _output(reply: Msg) -> Json:
+    text = reply.data.decode("utf-8-sig", errors="replace")
+    if reply.headers and SERVICE_ERROR in reply.headers:
+        raise ToolError(excerpt(f"{reply.headers[SERVICE_ERROR]} {text}") or "The service failed.")
+    output = json_or_text(text)
+    if isinstance(output, dict) and output.keys() == {"error"} and output["error"]:
+        raise ToolError(excerpt(as_text(output["error"])))
+    return output
