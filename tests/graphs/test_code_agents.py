@@ -1,11 +1,12 @@
 import asyncio
 import sys
+from contextlib import suppress
 from itertools import count
 
 import pytest
 
 from hotplug import Completion, Usage, errors
-from hotplug.engine import replay
+from hotplug.engine import code_calls, replay
 from hotplug.testkit import EventRecorder, ScriptedModel, TestRegistry, fake_tool
 from tests.graphs.crashes import Gate, hosted
 
@@ -138,6 +139,23 @@ async def test_a_pause_is_no_exception_to_the_agent():
 
     info, _ = await finished(builder_of(agent, cleanup))
     assert (info.output, len(cleanup.calls)) == ("?", 1)
+
+
+async def test_code_that_swallows_every_cancel_cannot_hold_up_a_pause(monkeypatch):
+    monkeypatch.setattr(code_calls, "CLEAN_UP", 0.05)
+    stubborn, tasks = True, []
+
+    async def agent(input, ctx):
+        tasks.append(asyncio.current_task())
+        while stubborn:
+            with suppress(BaseException):
+                return await ctx.ask("?")
+        return None
+
+    info, _ = await finished(builder_of(agent))
+    stubborn = False
+    tasks[0].cancel()
+    assert info.output == "?"
 
 
 async def test_a_failed_call_fails_the_same_way_on_replay():

@@ -139,6 +139,16 @@ async def test_a_child_that_timed_out_inside_such_a_call_is_not_retried_either()
     assert len(tool.calls) == 1
 
 
+async def test_a_timeout_still_fires_after_a_failure_below_it_was_handled():
+    rounds = iter([lambda: ValueError("first"), Gate()])
+    inner = Graph().node("a", tool="twice").node("b", tool="echo")
+    middle = Graph().node("a", graph="inner", retry=1, backoff=0)
+    outer = Graph().node("a", graph="middle", timeout=0.2, on_error="=error.code")
+    builder = built(outer, fake_tool("twice", lambda _: next(rounds)()))
+    async with builder.with_graph(middle, "middle").with_graph(inner, "inner").build() as registry:
+        assert await registry.graph("g").invoke(None) == {"a": "timeout"}
+
+
 async def test_a_denied_call_is_not_asked_for_again():
     async with built(Graph().node("a", tool="pay", retry=3), fake_tool("pay", approval=True)).build() as registry:
         run = await registry.graph("g").start(None)

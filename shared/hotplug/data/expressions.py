@@ -8,6 +8,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
+from jmespath.visitor import TreeInterpreter
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ExpressionError, suggest
@@ -19,6 +20,8 @@ Syntax = Mapping[str, Any]
 EVERYTHING = "@"
 """Stands among an expression's names when it reads all that is in scope, as `@` and `*` do."""
 
+_INTERPRETER = TreeInterpreter()
+"""`search` would make a new one each time, which costs more than most expressions do."""
 _CHAINS = ("subexpression", "index_expression", "pipe", "projection", "filter_projection", "value_projection")
 """Their first child reads the scope, and the others read what it gives."""
 
@@ -54,7 +57,7 @@ def holds(condition: Json, scope: Mapping[str, Json]) -> bool:
 
 def _evaluate(expression: str, scope: Mapping[str, Json]) -> Json:
     try:
-        return _compiled(expression).search(scope)
+        return _INTERPRETER.visit(_compiled(expression).parsed, scope)
     except JMESPathTypeError as error:  # Its own message holds the value, which may be large or private.
         wanted = " or ".join(error.expected_types)
         raise ExpressionError(

@@ -114,6 +114,8 @@ class Graph(Spec):
             yield InvalidManifest.problem(message, path=["nodes", cycle[0]])
 
     def conflicts(self, described: Callable[[str], Descriptor | None]) -> Iterator[Problem]:
+        if any(self.problems()):
+            return
         check = TypeCheck(self.input_schema, described)
         for name in self.waits():
             yield from check.node(name, self.nodes[name])

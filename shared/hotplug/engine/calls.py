@@ -13,7 +13,6 @@ from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
 from hotplug.engine.sensitive import shown_error
 from hotplug.engine.tools import call_tool, tools_at
-from hotplug.extensions.protocols import Tool
 
 
 def copied(scope: Scope, value: object, what: str) -> Json:
@@ -24,24 +23,27 @@ def copied(scope: Scope, value: object, what: str) -> Json:
         raise TypeMismatch(f"{what} is not JSON: {error}.") from None
 
 
-def find_tool(scope: Scope, target: str) -> tuple[str, str, Tool]:
-    """The component, the name and the tool that `entry` or `entry.name` means."""
-    component = scope.tree.extensions.resolve(component_of("tool", target))
-    offered = tools_at(scope, component)
-    name = chosen_tool(target, offered)
-    return component, name, offered[name]
+class NamedTool:
+    """The tool that `entry` or `entry.name` means."""
 
+    def __init__(self, scope: Scope, target: str) -> None:
+        self._component = scope.tree.extensions.resolve(component_of("tool", target))
+        offered = tools_at(scope, self._component)
+        self._name = chosen_tool(target, offered)
+        self._tool = offered[self._name]
+        self.sensitive = self._tool.descriptor.sensitive
 
-async def use_tool(above: Scope, step: str, target: str, arguments: Json) -> Json:
-    component, name, tool = find_tool(above, target)
-    scope = above.enter(step, component)
-    call = ToolCall(id=f"call_{scope.run.span_id}", name=name, arguments=copied(scope, arguments, "The input"))
-    try:
-        return await call_tool(scope, tool, call)
-    except HotplugError as error:
-        if tool.descriptor.sensitive:  # With no model to take it, the error goes on into the events of the runs above.
-            raise ErrorInfo.model_validate(shown_error(error.info, tool.descriptor.sensitive)).exception() from None
-        raise
+    async def use(self, above: Scope, step: str, arguments: Json) -> Json:
+        scope = above.enter(step, self._component)
+        call = ToolCall(
+            id=f"call_{scope.run.span_id}", name=self._name, arguments=copied(scope, arguments, "The input")
+        )
+        try:
+            return await call_tool(scope, self._tool, call)
+        except HotplugError as error:
+            if self.sensitive:  # With no model to take it, the error goes on into the events of the runs above.
+                raise ErrorInfo.model_validate(shown_error(error.info, self.sensitive)).exception() from None
+            raise
 
 
 async def use_child(above: Scope, step: str, component: str, input: Json, tags: Sequence[str]) -> Json:

@@ -11,7 +11,7 @@ from hotplug.data.errors import AgentError, InvalidRequest, LimitExceeded, TypeM
 from hotplug.data.messages import ChatRequest, Chunk, Message, input_messages
 from hotplug.data.schemas import check_schema
 from hotplug.engine.answer import BREATH, Answer
-from hotplug.engine.calls import copied, use_child, use_tool
+from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code_calls import Calls
 from hotplug.engine.context import RunContext
 from hotplug.engine.history import earlier_turns
@@ -75,8 +75,8 @@ class CodeContext(RunContext):
         return await self._call("model", model, asked, lambda step: ask_model(scope.enter(step, provider), request))
 
     async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json:
-        given = dict(arguments or {})
-        return await self._call("tool", name, given, lambda step: use_tool(self._scope, step, name, given))
+        scope, given = self._scope, dict(arguments or {})
+        return await self._call("tool", name, given, lambda step: NamedTool(scope, name).use(scope, step, given))
 
     async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
         return await self._child("agent", name, input, tags)
@@ -129,10 +129,12 @@ class CodeContext(RunContext):
         found = await self._call("history", "", None, lambda step: self._scope.enter(step).step(read))
         return [Message.model_validate(message) for message in found]
 
-    def _emit(self, kind: str, payload: dict[str, Json]) -> None:
+    def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
         """What the function emits between its calls, it emits again on replay. Only the first time counts."""
+        if self._calls.closed:
+            return
         if self.scope is not self._scope or self._scope.first_time(self._calls.name("emit", kind, None)):
-            super()._emit(kind, payload)
+            super()._emit_if_open(kind, payload)
 
 
 async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) -> str:

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from hotplug.data.base import Json, encode
 from hotplug.data.errors import AgentError, HotplugError
@@ -21,6 +21,9 @@ T = TypeVar("T")
 
 LULL = 32
 """Turns of the event loop in which a branch whose call has ended can be expected to make its next."""
+CLEAN_UP = 5.0
+"""Seconds that a cancelled function has for its `finally` blocks before the run goes on without it."""
+MOST_CANCELS = 100
 
 
 class Calls:
@@ -33,7 +36,8 @@ class Calls:
         """The tasks that are inside a call."""
         self._suspended = 0
         self._changed = asyncio.Event()
-        self._closed = False
+        self.closed = False
+        """The function is being cancelled, or has returned."""
 
     def name(self, method: str, target: str, arguments: Json) -> str:
         """The same on every replay, and different for each call."""
@@ -43,8 +47,9 @@ class Calls:
         return f"{alike}.{self._counts[alike]}"
 
     async def make(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
-        if self._closed or (task := asyncio.current_task()) is None:
-            raise asyncio.CancelledError
+        task = cast("asyncio.Task[Any]", asyncio.current_task())
+        if self.closed:
+            await _turn_away(task)
         self._callers.add(task)
         try:
             await self._replay.start(name, in_branch=task is not self._main)
@@ -69,7 +74,7 @@ class Calls:
                 await asyncio.Future()
         finally:
             self._suspended -= 1
-            if not self._closed:  # The function itself gave up waiting.
+            if not self.closed:  # The function itself gave up waiting.
                 self._scope.tree.journal.withdraw(f"{self._scope.key}/{name}")
 
     async def run(self, function: Callable[[], Awaitable[Json]]) -> Json:
@@ -101,11 +106,18 @@ class Calls:
                     raise Suspended
 
     async def _close(self, *tasks: asyncio.Task[Any]) -> None:
-        self._closed = True
+        self.closed = True
         everyone = {*tasks, *self._callers}
         for task in everyone:
             task.cancel()
-        await asyncio.gather(*everyone, return_exceptions=True)
+        await asyncio.wait([asyncio.gather(*everyone, return_exceptions=True)], timeout=CLEAN_UP)
+
+
+async def _turn_away(task: asyncio.Task[Any]) -> None:
+    """Cancels a call made during clean-up. Code that swallows this in a loop is left waiting, so it cannot spin."""
+    if task.cancelling() < MOST_CANCELS:
+        task.cancel()
+    await asyncio.Future()
 
 
 async def _contained(function: Callable[[], Awaitable[Json]]) -> Json:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from hotplug.data.base import Json
-from hotplug.data.errors import InvalidOutput, InvalidRequest, refusal
+from hotplug.data.errors import HotplugError, InvalidOutput, InvalidRequest, refusal
 from hotplug.data.expressions import render
 from hotplug.data.graphs import Graph
 from hotplug.data.schemas import violation
 from hotplug.engine.journal import Suspended
-from hotplug.engine.node import NodeRun, blamed
+from hotplug.engine.node import NodeRun, prefixed
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 
@@ -44,8 +44,9 @@ async def _run_nodes(scope: Scope, graph: Graph, waits: Mapping[str, Sequence[st
             if not all(other in results for other in waits[name]):
                 raise Suspended
             names = {"input": input} | {other: results[other] for other in waits[name]}
-            with blamed(f"Node {name}"):
-                results[name] = await NodeRun(scope, name, graph.nodes[name]).result(names)
+            results[name] = await NodeRun(scope, name, graph.nodes[name]).result(names)
+        except HotplugError as error:
+            raise prefixed(f"Node {name}", error) from error
         except Suspended:
             at_rest[name].set()
             raise

@@ -4,10 +4,7 @@ Each decision follows from recorded results alone, so a replay makes it again.
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from random import uniform
 
 from hotplug.data.base import Json
@@ -23,7 +20,7 @@ from hotplug.data.errors import (
 from hotplug.data.events import Level
 from hotplug.data.expressions import holds, render
 from hotplug.data.graph_nodes import Node
-from hotplug.engine.calls import copied, find_tool, use_child, use_tool
+from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 from hotplug.events.redaction import concealed
@@ -32,22 +29,20 @@ Names = dict[str, Json]
 """What expressions can read."""
 
 LONGEST_BACKOFF = 30
+_IN_DOUBT = "Not retried, as a call that is not idempotent may have taken effect"
 _FINAL = (Denied, InvalidArguments, LimitExceeded)
 """Another try would end the same way, or would overrule a person."""
 
 
-@contextmanager
-def blamed(place: str) -> Iterator[None]:
-    """An error from inside says where it happened, and keeps its code."""
-    try:
-        yield
-    except HotplugError as error:
-        raise ErrorInfo(code=error.code, message=f"{place}: {error.message}").exception() from error
+def prefixed(words: str, error: HotplugError) -> HotplugError:
+    """The same kind of error, saying where it happened or what came of it."""
+    return ErrorInfo(code=error.code, message=f"{words}: {error.message}").exception()
 
 
 def _part(scope: Scope, name: str) -> Scope:
     """A place for steps of its own, within the same span."""
-    return replace(scope, key=f"{scope.key}/{name}")
+    key = f"{scope.key}/{name}"
+    return Scope(scope.tree, key, scope.component, scope.run, scope.tags, scope.metadata, scope.policy, scope.depth)
 
 
 class NodeRun:
@@ -56,6 +51,10 @@ class NodeRun:
         self._name = name
         self._node = node
         self._skipped = False
+
+    @cached_property
+    def _tool(self) -> NamedTool:
+        return NamedTool(self._scope, self._node.tool or "")
 
     async def result(self, names: Names) -> Json:
         return await self._scope.step(partial(self._work, names), self._report)
@@ -83,8 +82,10 @@ class NodeRun:
 
         async def one(index: int, item: Json) -> Json:
             scope = _part(self._scope, f"item.{index}")
-            with blamed(f"Item {index}"):
+            try:
                 return await self._guarded(scope, names | {"item": item, "index": index}, index=index)
+            except HotplugError as error:
+                raise prefixed(f"Item {index}", error) from error
 
         return await parallel([partial(one, *each) for each in enumerate(items)], self._node.limit)
 
@@ -123,8 +124,7 @@ class NodeRun:
                 raise
             except HotplugError as error:
                 if scope.tree.journal.in_doubt(inner.key):
-                    with blamed("Not retried, as a call that is not idempotent may have taken effect"):
-                        raise
+                    raise prefixed(_IN_DOUBT, error) from error
                 fresh = self._route(inner, "retry", **where, tries=number, error=error.info.brief())
             if fresh and node.backoff:
                 await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), LONGEST_BACKOFF) * uniform(0.75, 1.25))
@@ -142,7 +142,7 @@ class NodeRun:
         """One run of the body."""
         node = self._node
         if node.tool:
-            return await use_tool(scope, "tool", node.tool, input)
+            return await self._tool.use(scope, "tool", input)
         if node.component:
             return await use_child(scope, "run", node.component, input, node.tags)
         return scope.enter("ask").ask(copied(scope, input, "The question"), node.answer_schema)
@@ -155,12 +155,12 @@ class NodeRun:
         return fresh
 
     def _report(self, output: Json, error: ErrorInfo | None) -> None:
-        scope, tool = self._scope, self._node.tool
+        scope = self._scope
         if error:
             scope.emit("graph.node_failed", {"node": self._name, "error": error.brief()}, "error")
             return
-        if tool and not self._skipped:
-            output = concealed("output", output, find_tool(scope, tool)[2].descriptor.sensitive)
+        if self._node.tool and not self._skipped:
+            output = concealed("output", output, self._tool.sensitive)
         saved = {"node": self._name, "checkpoint_id": f"k{scope.run.span_id}"}
         scope.emit("graph.node_completed", saved | {"output": output, "skipped": self._skipped})
         scope.emit("graph.checkpoint_saved", saved)

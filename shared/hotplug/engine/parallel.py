@@ -15,27 +15,38 @@ async def parallel(branches: Sequence[Callable[[], Awaitable[T]]], limit: int | 
         return [await branches[0]()]
     results: list[Any] = [None] * len(branches)
     pending = enumerate(branches)
-    suspended = failed = False
+    suspended = False
+    failures: list[Exception] = []
 
     async def work() -> None:
-        nonlocal suspended, failed
+        nonlocal suspended
         for index, branch in pending:
-            if failed:  # The group cancels this task only on the loop's next turn.
+            if failures:  # This task is cancelled only on a later turn of the loop.
                 return
             try:
                 results[index] = await branch()
             except Suspended:
                 suspended = True
-            except Exception:
-                failed = True
+            except Exception as error:
+                failures.append(error)
                 raise
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(limit or len(branches), len(branches))):
-                group.create_task(work())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+    await _until_one_fails([asyncio.create_task(work()) for _ in range(min(limit or len(branches), len(branches)))])
+    if failures:
+        raise failures[0]
     if suspended:
         raise Suspended
     return results
+
+
+async def _until_one_fails(tasks: Sequence[asyncio.Task[None]]) -> None:
+    """Not a `TaskGroup`: before Python 3.13, one that fails leaves a cancel counted, which breaks outer timeouts."""
+    try:
+        if tasks:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        if any(task.cancelled() for task in tasks):
+            raise asyncio.CancelledError
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
