@@ -19,7 +19,7 @@ from hotplug.extensions.secrets import VAULT
 from hotplug.plugins.publishers.base import EventRefused, Publisher, TargetBusy
 from hotplug.transport import outbox
 from hotplug.transport.outbox import Notice, RefusedEvent
-from hotplug.transport.wire import Wire
+from hotplug.transport.wire import Wire, patiently
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Courier:
             if isinstance(publisher, Publisher) and publisher is not self._opened:
                 self._failures.pop(None, None)
                 try:
-                    await publisher.open()
+                    await patiently(publisher.open, 0.5)  # Another replica may be making the same stream.
                     self._opened = publisher
                 except HotplugError as error:
                     self._failed(None, error)
@@ -65,7 +65,9 @@ class Courier:
                     with self._extensions.pin() as pinned:
                         await self._try(notice, pinned)
                     return self._succeeded(notice.run_id)
-                except (Exception, SystemExit) as error:
+                except (Exception, SystemExit, asyncio.CancelledError) as error:  # A user's code can raise any.
+                    if (task := asyncio.current_task()) and task.cancelling():
+                        raise
                     self._failed(notice.run_id, error)
                     asked = error.seconds if isinstance(error, TargetBusy) else 0
                 await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
@@ -78,10 +80,8 @@ class Courier:
         self._failures[run_id] = cause
 
     def _succeeded(self, run_id: str) -> None:
-        if self._failures.pop(run_id, None):
-            self._failures.pop(None, None)
-            if not self._failures:
-                log.info("The publisher %s works again", self._name)
+        if self._failures.pop(run_id, None) and not self._failures:
+            log.info("The publisher %s works again", self._name)
 
     async def _try(self, notice: Notice, pinned: Extensions) -> None:
         publisher = pinned.event_publishers.get(self._name)
@@ -100,7 +100,7 @@ class Courier:
                 page = await archive.events(run_id, cursor, PAGE)
             except NotFound:
                 if run_id in self._failures:
-                    log.error("Run %s was deleted before the publisher %s had all of its events", run_id, self._name)
+                    await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
                 return
             events = map(Event.model_validate_json, page.lines)
             wanted = [each for each in events if each.run.root_run_id == run_id and publisher.filter.matches(each)]
@@ -121,17 +121,18 @@ class Courier:
         for batch in (events[start : start + size] for start in range(0, len(events), size)):
             try:
                 await publisher.publish(batch)
+                self._failures.pop(None, None)
             except EventRefused as error:
                 if len(batch) == 1:
-                    await self._keep_refusal(batch[0], _cause(error))
+                    await self._keep_refusal(batch[0].id, batch[0].kind, _cause(error))
                 else:
                     for event in batch:
                         await self._send(publisher, [event], passed)
             passed(batch[-1].position)
 
-    async def _keep_refusal(self, event: Event, reason: str) -> None:
-        log.warning("The publisher %s passes over event %s. %s", self._name, event.id, reason)
-        refused = RefusedEvent(publisher=self._name, event_id=event.id, kind=event.kind, time=utc_now(), reason=reason)
+    async def _keep_refusal(self, event_id: str, kind: str, reason: str) -> None:
+        log.warning("The publisher %s passes over event %s. %s", self._name, event_id, reason)
+        refused = RefusedEvent(publisher=self._name, event_id=event_id, kind=kind, time=utc_now(), reason=reason)
         await outbox.keep_refusal(self._wire, refused)
 
 

@@ -1,5 +1,6 @@
 """`type: jetstream`: a stream that Hotplug creates and updates, and never deletes."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -15,8 +16,8 @@ from hotplug.transport import outbox
 from hotplug.transport.streams import ensure_stream, nanoseconds
 from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
 
-UNSTORED = ("api", "events", "internal")
-"""The second tokens of a fleet's subjects that no stream holds, so that the server cannot tell that they are taken."""
+RESERVED = re.compile(rf"|api|events|internal|{outbox.REFUSED}|index_.*")
+"""A fleet's second tokens that no stream holds, or none yet, so that the server cannot tell that they are taken."""
 TOO_LARGE = 10054
 
 
@@ -96,8 +97,8 @@ class JetStreamPublisher(Publisher):
 
     async def _check_subject(self) -> None:
         subject = self._spec.subject
-        first, second, *_ = *subject.split("."), None
-        if second in (None, *UNSTORED) and (
+        first, second, *_ = *subject.split("."), ""
+        if RESERVED.fullmatch(second) and (
             first == self._wire.names.namespace or f"{first}_invoke" in await self._streams_on(f"{first}.invoke.>")
         ):
             raise ChangeRefused(f"{subject}.> overlaps the subjects of the fleet {first!r}. Choose another `subject`.")

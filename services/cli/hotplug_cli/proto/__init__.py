@@ -1,0 +1,1 @@
+"""Generates `proto/` from the models: `python -m hotplug_cli.proto DIR`."""

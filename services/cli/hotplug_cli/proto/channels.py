@@ -1,0 +1,118 @@
+"""Every subject of a fleet, and what travels on it."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from hotplug.data.base import Json, Record
+from hotplug.data.events import Event
+from hotplug.data.requests import Nothing, OfRun
+from hotplug.data.revisions import Replica, Verdict
+from hotplug.data.runs import Invoke
+from hotplug.transport import api, outbox
+from hotplug.transport.follower import Prepare, Settle
+from hotplug.transport.names import TICKET, Names
+from hotplug.transport.parcels import Reference
+from hotplug_runtime.host import RECHECK
+from hotplug_runtime.keeper import HOLDS
+
+Body: TypeAlias = type[Record] | Literal["text", "bytes"]
+
+
+class StreamAck(Record):
+    """JetStream's own answer: where it stored the message, or why it did not."""
+
+    stream: str
+    seq: int
+    error: dict[str, Json] | None = None
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    address: str
+    summary: str
+    bodies: tuple[Body, ...]
+    replies: tuple[Body, ...] = ()
+    action: Literal["receive", "send"] = "receive"
+    """What the fleet does."""
+
+
+PARAMETERS = {
+    "namespace": "HOTPLUG_NAMESPACE.",
+    "kind": "`agent` or `graph`.",
+    "name": "The agent's or graph's name.",
+    "thread": "A thread's id, with bytes outside A-Z, a-z, 0-9, `_` and `-` percent-encoded in upper case.",
+    "root_run_id": "The root run's id, or `_` for events outside any run.",
+    "event_kind": "Such as `tool.failed`. It spans several tokens.",
+    "subject": "The `subject` of a `jetstream` publisher. It may span several tokens.",
+    "publisher": "A name in `event_publishers`.",
+    "replica": "A replica's id.",
+    "parcel": "The `$ref` of a body that travels by reference.",
+    "part": "Counts from 0.",
+    "digest": "A code bundle's digest.",
+    "bucket": "An artifact store's bucket.",
+    "artifact": "Stands for an artifact's owner and name. It spans several tokens.",
+}
+
+_N = Names("{namespace}")
+_INVOKE = _N.subject("invoke.{kind}.{name}")
+_INVOKES = (Invoke, Reference, OfRun)
+_AGAIN = f" Only the fleet sends a bare run id, with the header {TICKET}, to carry a run on."
+
+
+def _request(name: str, address: str, summary: str, request: type[Record], reply: Body) -> Channel:
+    return Channel(name, address, summary, (request, Reference), (reply, api.Refusal, Reference))
+
+
+def _of_replica(name: str, summary: str, request: type[Record], reply: type[Record] = Nothing) -> Channel:
+    return _request(f"replica.{name}", _N.of_replica("{replica}", name), summary, request, reply)
+
+
+def _stored(name: str, rest: str, summary: str, *bodies: Body) -> Channel:
+    return Channel(name, _N.subject(rest), summary, bodies, (StreamAck,))
+
+
+PUBLIC = [
+    Channel("invoke", _INVOKE, f"Starts a run. A request confirms that it is stored.{_AGAIN}", _INVOKES, (StreamAck,)),
+    Channel("invoke.thread", _INVOKE + ".{thread}", f"Starts a turn of a thread.{_AGAIN}", _INVOKES, (StreamAck,)),
+    Channel("events", _N.events("{root_run_id}", "{event_kind}"), "Live events.", (Event,), action="send"),
+    *(_request(each.name, _N.api(each.name), each.summary, each.request, each.reply) for each in api.ENDPOINTS),
+    _request(api.PART, _N.api(api.PART), "One part of a reply that came by reference.", api.OfPart, "bytes"),
+    _stored("input", "input.{parcel}.{part}", "A part of an invoke that is too large for a message.", "bytes"),
+    _stored("transfer", "transfer.{parcel}.{part}", "A part of such a request or reply.", "bytes"),
+    _stored("code", "code.{digest}", "A code bundle, compressed with Zstandard.", "bytes", Reference),
+    _stored("code.part", "code.{parcel}.{part}", "A part of a large bundle or revision.", "bytes"),
+    _stored("refused", outbox.REFUSED + ".{publisher}", "What a target refused for good.", outbox.RefusedEvent),
+    Channel(
+        "published",
+        "{subject}.{root_run_id}.{event_kind}",
+        "What a `jetstream` publisher stores. Under `format: cloudevents` the event is a CloudEvent's `data`.",
+        (Event,),
+        (StreamAck,),
+        "send",
+    ),
+]
+
+INTERNAL = [
+    _stored("revision", "revision.log", "A committed revision, compressed with Zstandard.", "bytes", Reference),
+    _stored("heartbeat", "replica.{replica}", "What a replica says of itself.", Replica),
+    _stored("dead", "dead.letter", "An invoke that could not start.", api.DeadLetter, Reference),
+    _stored("outbox.log", outbox.LOG_GREW, "The id of a run whose log has grown.", "text"),
+    _stored("outbox.event", outbox.OUTSIDE, "An event outside any run, for the publishers.", Event),
+    _stored("artifacts", "index_{bucket}.{artifact}", "Notes that an artifact exists.", "bytes"),
+    _of_replica("prepare", "Builds and checks a proposed change.", Prepare, Verdict),
+    _of_replica("settle", "The proposal was committed or dropped.", Settle),
+    _of_replica(RECHECK, "Asks a runtime to read a run's record again.", OfRun),
+    _of_replica(outbox.HAND_ON, "Gives a publisher replica the notices of its runs.", outbox.Notices),
+    Channel(
+        f"replica.{HOLDS}",
+        _N.of_replica("{replica}", HOLDS),
+        "Asks a runtime, with a run's id, whether it is working on that run. `yes` says that it is.",
+        ("text",),
+        ("text",),
+    ),
+    Channel("turn", _N.subject("internal.thread.{thread}"), "The place in the queue of a turn that ended.", ("text",)),
+]
+
+BODIES = list(dict.fromkeys(body for each in PUBLIC + INTERNAL for body in (*each.bodies, *each.replies)))
+MODELS = [body for body in BODIES if isinstance(body, type)]

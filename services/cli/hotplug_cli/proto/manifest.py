@@ -1,0 +1,49 @@
+"""The manifest's JSON Schema, for editors. `hotplug validate` checks more, such as what entries need of each other."""
+
+from hotplug.data.base import Json
+from hotplug.data.ids import KIND_OF, NAME
+from hotplug.extensions.factories import FactoryRegistry
+from hotplug.registry.entries import IMPLIED_TYPES
+from hotplug_cli.proto.schemas import DIALECT, definitions
+
+
+def manifest_schema(factories: FactoryRegistry) -> dict[str, Json]:
+    specs = {kind: {name: factories.spec(kind, name) for name in factories.types(kind)} for kind in KIND_OF.values()}
+    references, defs = definitions(dict.fromkeys(spec for types in specs.values() for spec in types.values()))
+    for reference in references.values():
+        defs[reference["$ref"].rpartition("/")[2]]["properties"]["type"] = {"type": "string"}
+    sections = {
+        section: {
+            "type": ["object", "null"],
+            "propertyNames": {"pattern": f"^{NAME.pattern}$"},
+            "additionalProperties": _entry(kind, {name: references[spec] for name, spec in specs[kind].items()}),
+        }
+        for section, kind in KIND_OF.items()
+    }
+    return DIALECT | {
+        "title": "Hotplug manifest",
+        "type": "object",
+        "properties": sections,
+        "patternProperties": {r"^(x-|\$)": {}},
+        "additionalProperties": False,
+        "$defs": defs,
+    }
+
+
+def _entry(kind: str, types: dict[str, Json]) -> dict[str, Json]:
+    """An alias may be just its target, and an agent may be left empty."""
+    implied = IMPLIED_TYPES.get(kind)
+
+    def has_type(name: str) -> dict[str, Json]:
+        return {
+            "type": "object",
+            "properties": {"type": {"const": name}},
+            "required": [] if name == implied else ["type"],
+        }
+
+    return {
+        "type": {"alias": ["object", "string"], "agent": ["object", "null"]}.get(kind, "object"),
+        "properties": {"type": {"enum": list(types)}},
+        "required": [] if implied else ["type"],
+        "allOf": [{"if": has_type(name), "then": reference} for name, reference in types.items()],
+    }

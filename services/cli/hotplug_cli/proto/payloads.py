@@ -1,0 +1,202 @@
+"""What the payload of each kind of event holds, at least. The engine writes dicts; a test holds them to these."""
+
+from typing import Literal
+
+from hotplug.data.base import Json, Record
+from hotplug.data.errors import Problem
+from hotplug.data.messages import ToolCall, Usage
+from hotplug.data.runs import Interrupt
+
+
+class Failure(Record):
+    code: str
+    message: str
+
+
+class Failed(Record):
+    error: Failure
+
+
+class RunStarted(Record):
+    replica: str | None
+
+
+class Started(Record):
+    input: Json
+
+
+class Completed(Record):
+    output: Json
+    usage: Usage
+    """Children included."""
+
+
+class RunFailed(Failed):
+    usage: Usage
+
+
+class RunInterrupted(Record):
+    interrupts: list[Interrupt]
+
+
+class InterruptAnswered(Record):
+    id: str
+    answer: Json
+
+
+class Compacted(Record):
+    turns: int
+    """How many of the thread's turns the summary stands for."""
+    messages: int
+    """And how many of this run's messages."""
+
+
+class OfCall(Record):
+    call_id: str
+
+
+class ModelStarted(OfCall):
+    """Each try of a model call has its own `call_id`."""
+
+    purpose: str | None = None
+    """Set on a call that the engine makes for itself, such as a summary."""
+
+
+class ModelDelta(OfCall):
+    """It counts only if its call reaches `model.completed`."""
+
+    text: str
+
+
+class ModelCompleted(ModelStarted):
+    text: str
+    tool_calls: list[ToolCall]
+    model: str
+    usage: Usage
+    raw: Json = None
+    """The provider's own payload, where its entry asks for that."""
+
+
+class ModelFailed(ModelStarted):
+    error: Failure | None
+    retry_in: float | None = None
+    """Seconds until the next try."""
+
+
+class OfTool(OfCall):
+    name: str
+
+
+class ToolStarted(OfTool):
+    arguments: Json
+
+
+class ToolProgress(OfCall):
+    message: str
+
+
+class ToolCompleted(OfTool):
+    output: Json
+
+
+class ToolFailed(OfTool, Failed):
+    pass
+
+
+class OfNode(Record):
+    node: str
+
+
+class NodeStarted(OfNode):
+    kind: str
+    target: str | None
+
+
+class CheckpointSaved(OfNode):
+    checkpoint_id: str
+
+
+class NodeCompleted(CheckpointSaved):
+    output: Json
+    skipped: bool
+
+
+class NodeFailed(OfNode, Failed):
+    pass
+
+
+class RouteSelected(OfNode):
+    route: Literal["run", "skip", "on_error", "retry", "repeat", "done", "max"]
+    error: Failure | None = None
+
+
+class ComponentChanged(Record):
+    keys: list[str]
+    """Those of the entry that differ."""
+
+
+class ValidationFailed(Record):
+    problems: list[Problem]
+
+
+class AliasResolved(Record):
+    target: str
+
+
+class Resolving(Record):
+    name: str
+
+
+class ListenerFailed(Failed):
+    event: str
+    """The id of the event that it failed on."""
+
+
+class Source(Record):
+    source: str
+    score: float
+
+
+class Retrieved(Record):
+    passages: list[Source]
+
+
+class Empty(Record):
+    """The envelope says it all."""
+
+
+PAYLOADS: dict[type[Record], tuple[str, ...]] = {
+    RunStarted: ("run.started", "run.resumed"),
+    RunFailed: ("run.failed", "run.cancelled"),
+    RunInterrupted: ("run.interrupted",),
+    InterruptAnswered: ("interrupt.answered",),
+    Started: ("agent.started", "graph.started"),
+    Completed: ("run.completed", "agent.completed", "graph.completed"),
+    Failed: ("agent.failed", "graph.failed"),
+    Compacted: ("agent.compacted",),
+    ModelStarted: ("model.started",),
+    ModelDelta: ("model.delta", "model.reasoning"),
+    ModelCompleted: ("model.completed",),
+    ModelFailed: ("model.failed",),
+    ToolStarted: ("tool.started",),
+    ToolProgress: ("tool.progress",),
+    ToolCompleted: ("tool.completed",),
+    ToolFailed: ("tool.failed",),
+    NodeStarted: ("graph.node_started",),
+    NodeCompleted: ("graph.node_completed",),
+    NodeFailed: ("graph.node_failed",),
+    CheckpointSaved: ("graph.checkpoint_saved",),
+    RouteSelected: ("graph.route_selected",),
+    ComponentChanged: ("registry.component_registered", "registry.component_replaced", "registry.component_removed"),
+    ValidationFailed: ("registry.validation_failed",),
+    AliasResolved: ("registry.alias_resolved",),
+    Resolving: ("registry.resolve_started", "registry.resolve_completed", "registry.resolve_declined"),
+    Empty: (
+        "registry.lookup_started",
+        "registry.lookup_completed",
+        "registry.instantiate_started",
+        "registry.instantiate_completed",
+    ),
+    Retrieved: ("retrieval.completed",),
+    ListenerFailed: ("listener.failed",),
+}
