@@ -95,7 +95,8 @@ class Fleet:
             ready = {each.id for each in await presence.replicas(self.client.wire) if each.ready}
             return all(service.id in ready for service in services)
 
-        await eventually(all_ready, "the services to be ready")
+        if services:
+            await eventually(all_ready, "the services to be ready")
 
     def live(self, name):
         return [service for service in self.services if service.name == name and service.alive]

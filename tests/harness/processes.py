@@ -31,8 +31,8 @@ async def eventually(condition, what=None, timeout=60):
     deadline, found = time.monotonic() + timeout, None
     while time.monotonic() < deadline:
         with suppress(Unavailable, NotFound):
-            found = condition()
-            if found := await found if inspect.isawaitable(found) else found:
+            answer = condition()
+            if found := await answer if inspect.isawaitable(answer) else answer:
                 return found
         await asyncio.sleep(0.03)
     raise AssertionError(f"Waited {timeout} s for {what or inspect.getsource(condition).strip()}; last saw {found!r}")

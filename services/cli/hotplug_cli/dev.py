@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from secrets import token_urlsafe
 
 from watchfiles import awatch
 
@@ -64,6 +65,8 @@ async def local_fleet(
         "HOTPLUG_GRACE": str(GRACE),
         "HOTPLUG_HEALTH_PORT": "",
         "HOTPLUG_LOG_FORMAT": "text",
+        "HOTPLUG_GATEWAY_OPEN": "true",
+        "HOTPLUG_GATEWAY_ADMIN_TOKENS": _admin_token(data / "admin-token"),
     }
 
     def hear(line: str) -> None:
@@ -77,17 +80,25 @@ async def local_fleet(
     services += [service("runtime", label=f"runtime-{number}") for number in range(1, runtimes + 1)]
     backing = [Child(name, command, {}, logs, lambda line: None) for name, command in commands.items()]
     async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
-        await patiently(lambda: _all_up(client, runtimes, gateway, logs), 60)
+        await patiently(lambda: _all_up(client, runtimes, logs), 60)
         started = True
         yield client
         started = False
 
 
-async def _all_up(client: Client, runtimes: int, gateway: int, logs: Path) -> None:
+def _admin_token(file: Path) -> str:
+    """What the console asks for before it changes the registry."""
+    if not file.exists():
+        file.touch(0o600)
+        file.write_text(token_urlsafe(24))
+    return file.read_text().strip()
+
+
+async def _all_up(client: Client, runtimes: int, logs: Path) -> None:
     """A runtime that cannot build the stored revision counts: applying the manifest may be what mends it."""
     replicas = (await client.status()).replicas
     up = [each.service for each in replicas if each.ready or "cannot be built" in (each.problem or "")]
-    if up.count("runtime") < runtimes or "publisher" not in up or servers.free_port(gateway):
+    if up.count("runtime") < runtimes or not {"publisher", "gateway"} <= set(up):
         raise Unavailable(f"The fleet did not become ready. See the logs in {logs}.")
 
 

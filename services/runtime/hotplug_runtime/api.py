@@ -14,6 +14,7 @@ from hotplug.transport import api
 from hotplug.transport.follower import Follower
 from hotplug.transport.service import Service
 from hotplug_runtime.dispatch import Dispatcher
+from hotplug_runtime.documents import serve_documents
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued
 
@@ -45,6 +46,7 @@ class Api:
         await self._answer(api.ARTIFACT, self._artifact, 25)
         await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
         await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
+        await serve_documents(self._service, self._follower)
 
     async def _answer(
         self,

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from hotplug.data.errors import Fenced, HotplugError, Unavailable
 from hotplug.data.runs import ACTIVE, RunRecord
 from hotplug.engine.runner import busy_error
+from hotplug.extensions.secrets import VAULT
 from hotplug.transport import api, parcels
 from hotplug.transport.service import Service
 from hotplug.transport.streams import nanoseconds
@@ -158,7 +159,7 @@ class Dispatcher:
             time=record.created,
             subject=queued.subject,
             error=record.abort,
-            body=queued.data.decode(errors="backslashreplace"),
+            body=VAULT.mask(queued.data.decode(errors="backslashreplace")),
             size=len(queued.data),
         )
         body = await parcels.pack(self._wire, "input", letter.encode())

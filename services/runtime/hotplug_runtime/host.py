@@ -33,6 +33,7 @@ class FleetHost:
         self.keeper = Keeper(service.settings, service.id, lambda: service.tasks.spawn(self.recheck_all()))
         self.endings = Tasks()
         """Runs that this replica ends without holding their messages."""
+        self.takeovers = 0
         self._service = service
         self._wire = service.wire
         self._follower = follower
@@ -115,6 +116,7 @@ class FleetHost:
             )
             with self.owning(record.run_id):
                 claimed = await ledger.swap(record, claim)
+                self.takeovers += bool(claimed and record.status == "running")
                 return claimed and await self.runner.attempt(claimed, pinned)
 
     async def owner_says(self, record: RunRecord) -> bool | None:

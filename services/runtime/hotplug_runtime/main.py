@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from hotplug.data.ids import SECTION_OF
 from hotplug.data.requests import OfRun
+from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
 from hotplug.transport.follower import Follower
 from hotplug.transport.service import Service
@@ -13,6 +14,7 @@ from hotplug_runtime.api import Api
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.host import RECHECK, FleetHost
 from hotplug_runtime.intake import Intake
+from hotplug_runtime.overhear import overhear
 from hotplug_runtime.sweep import sweep_forever
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
@@ -31,8 +33,10 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
         service.checks += [lambda: asyncio.shield(answering), lambda: _check_stores(host)]
         service.on_ready.append(intake.wake)
         service.reports.append(lambda: {"runs": len(host.runner.attempts), "slots": service.settings.slots})
+        service.reports.append(lambda: {"details": {"takeovers": host.takeovers, "dropped_events": dict(DROPPED)}})
         service.wire.connection.on_reconnect.append(lambda: service.tasks.spawn(host.recheck_all()))
         await service.listen(service.wire.names.of_replica(service.id, RECHECK), OfRun, host.recheck)
+        await overhear(service.wire, follower.extensions)
         host.keeper.start()
         service.tasks.spawn(sweep_forever(service, host))
         pulling = service.tasks.spawn(intake.run())

@@ -13,6 +13,7 @@ from hotplug.data.forms import read_object
 from hotplug.data.ids import RUN_ID, check_run_id
 from hotplug.data.runs import RunRecord, read_invoke
 from hotplug.engine.runner import Runner
+from hotplug.events.observers import OBSERVERS
 from hotplug.extensions.facade import Extensions
 from hotplug.transport import parcels
 from hotplug.transport.names import TICKET
@@ -26,6 +27,8 @@ class Queued:
     subject: str
     data: bytes
     seq: int
+    microseconds: int
+    """When it was stored."""
     ticket: str
     """Tells this message from any other with the same run id."""
     again: bool
@@ -47,7 +50,7 @@ class Queued:
             body = error
         stated = body.get("run_id") if isinstance(body, dict) else None
         run_id = stated if isinstance(stated, str) and RUN_ID.fullmatch(stated) else own
-        return cls(subject, data, seq, ticket or own, ticket is not None, run_id, body)
+        return cls(subject, data, seq, microseconds, ticket or own, ticket is not None, run_id, body)
 
     @classmethod
     def delivered(cls, message: Msg) -> Self:
@@ -72,6 +75,8 @@ class Queued:
     async def new_record(self, wire: Wire, runner: Runner, pinned: Extensions) -> RunRecord:
         """A message that cannot start a run gets a record too, which says with what error to end."""
         fields: dict[str, Json] = {"ticket": self.ticket, "queue_seq": self.seq, "traceparent": self.traceparent}
+        if OBSERVERS:
+            fields["enqueued"] = _EPOCH + timedelta(microseconds=self.microseconds)
         component = invoke = None
         try:
             body = await self._whole_body(wire)

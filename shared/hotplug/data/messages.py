@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
@@ -106,6 +107,8 @@ class Turn(Record):
     """What one run added to its thread."""
 
     run_id: str
+    began: datetime | None = None
+    """Tells it from a later run that has the same id, which can be once this one has expired."""
     messages: list[Message]
 
 

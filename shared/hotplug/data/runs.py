@@ -135,6 +135,8 @@ class RunRecord(RunInfo):
     crashes: int = 0
     active_seconds: float = 0
     traceparent: str | None = None
+    enqueued: datetime | None = None
+    """When the invoke was stored in the queue. Kept only where telemetry is on."""
 
     @property
     def is_marker(self) -> bool:

@@ -46,8 +46,10 @@ class Attempt:
         self.was_decided = False
         """Whether an earlier attempt had reached the outcome, and left only writes to finish."""
         self._lease = Lease(record.run_id, record.attempt)
+        self._turn_lease = Lease(record.cursor, record.attempt)
+        """A thread outlives its runs, so a later run may come to have the same id."""
         self._journal = Journal(
-            record, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named)
+            record, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named), self.abort
         )
         self._tree = Tree(record, pinned, stores, Ledger(stores.run, policy, now), policy, self._journal, perform)
         self._tree.ending = record.abort
@@ -103,7 +105,7 @@ class Attempt:
         journal.restore(lines)
         await stores.execution.put(lease, [step.execution for step in journal.steps.values() if step.execution])
         if self.record.thread_id:
-            await stores.session.open(self.record.thread_id, lease)
+            await stores.session.open(self.record.thread_id, self._turn_lease)
         if unlogged and (missing := unlogged.after(end)).lines:
             with suppress(Conflict):  # The store has lost the events before these, and the gap cannot be closed.
                 await stores.runtime_event.append(lease, missing)
@@ -128,11 +130,15 @@ class Attempt:
             suspended = True
         except Exception as failure:
             error = as_failure(failure).info
-            self._traceback = VAULT.mask("".join(traceback.format_exception(failure))[-16_000:])
+            self._traceback = VAULT.mask("".join(traceback.format_exception(failure)))[-16_000:]
         if suspended and self._tree.ending:
             error, suspended = self._tree.ending, False
         paused = suspended and not self._journal.halted and bool(self._journal.interrupts)
         self._journal.halted = True
+        if self._journal.pipeline.decisive and (paused or not suspended):
+            await self._let_readers_finish()
+            if self._tree.ending and not error:
+                error, suspended, paused = self._tree.ending, False, False
         self._journal.writer.withhold()
         if paused:
             self._scope.emit(
@@ -170,13 +176,14 @@ class Attempt:
         except Suspended:
             await journal.quiet()
             raise
-        finally:
-            while journal.pipeline.decisive and not self._tree.ending and not self._tree.leaving:
-                seq = journal.writer.seq
-                await journal.writer.published()
-                await journal.pipeline.settle()
-                if journal.writer.seq == seq:
-                    break
+
+    async def _let_readers_finish(self) -> None:
+        """What transformers derive, and what listeners report, must be in the log before the ending."""
+        writer, seq = self._journal.writer, None
+        while seq != writer.seq:
+            seq = writer.seq
+            await writer.published()
+            await self._journal.pipeline.settle()
 
     def _end(self, output: Json, error: ErrorInfo | None) -> None:
         usage = self._scope.usage.model_dump()
@@ -201,8 +208,9 @@ class Attempt:
             outcome = {"status": "interrupted", "interrupts": tuple(journal.interrupts.values())}
         await writer.steps_written()
         if self.record.thread_id and journal.messages and outcome["status"] != "queued":
-            turn = Turn(run_id=self.record.run_id, messages=whole(journal.messages, paused=end is None))
-            await self._tree.stores.session.put(self.record.thread_id, self._lease, turn)
+            messages = whole(journal.messages, paused=end is None)
+            turn = Turn(run_id=self.record.run_id, began=self.record.created, messages=messages)
+            await self._tree.stores.session.put(self.record.thread_id, self._turn_lease, turn)
         await writer.logged()
         seconds = self.record.active_seconds + monotonic() - self._began
         record = await self._tree.ledger.settle(self.record, **outcome, usage=self._scope.usage, active_seconds=seconds)

@@ -61,4 +61,5 @@ async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
         if not is_paused(turn)
     ]
     found += enumerate(await stores.session.turns(thread, summary.turns), summary.turns)
-    return summary, dict(takewhile(lambda placed: placed[1].run_id != scope.run.run_id, found))
+    own = (scope.run.run_id, scope.tree.record.created)
+    return summary, dict(takewhile(lambda placed: (placed[1].run_id, placed[1].began) != own, found))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from hotplug.data.base import Json
-from hotplug.data.errors import OutcomeUnknown, TimedOut
+from hotplug.data.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.data.events import Event, Level, RunRef
 from hotplug.data.messages import NO_USAGE, Message, Usage
 from hotplug.data.runs import Interrupt, Lease, RunRecord, Step
@@ -32,10 +32,11 @@ class Journal:
         outlet: Outlet,
         now: Callable[[], datetime],
         emit: Emit,
+        abort: Callable[[ErrorInfo], None],
     ) -> None:
         self.lease = lease = Lease(record.run_id, record.attempt)
         self.now = now
-        self.pipeline = Pipeline(pinned, emit)
+        self.pipeline = Pipeline(pinned, emit, record, abort, outlet.publish)
         self.writer = Writer(lease, stores, outlet, self.pipeline.deliver)
         self.steps: dict[str, Step] = {}
         self.messages: list[Message] = []

@@ -13,6 +13,7 @@ from hotplug.data.runs import RunRecord
 from hotplug.engine.memory import MemoryRunStore
 from hotplug.engine.runner import Runner, busy_error
 from hotplug.engine.scope import as_failure
+from hotplug.events.audience import flush
 from hotplug.events.feed import Feed
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.tasks import Tasks
@@ -66,7 +67,7 @@ class LocalHost:
         self._start(record, takeover=takeover)
 
     async def stop(self, record: RunRecord) -> None:
-        if (attempt := self.runner.attempts.get(record.run_id)) and record.abort:
+        if record.status == "running" and (attempt := self.runner.attempts.get(record.run_id)) and record.abort:
             attempt.abort(record.abort)
         else:
             await self._carry(record.run_id, takeover=False)
@@ -145,6 +146,7 @@ class LocalHost:
         return count
 
     async def aclose(self) -> None:
+        await flush(self.runner.extensions)
         await self._tasks.aclose()
         for run_id in list(self._pins):
             self._unpin(run_id)

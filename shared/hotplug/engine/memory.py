@@ -140,7 +140,7 @@ class MemorySessionStore(MemoryStore[dict[str, Turn]]):
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
         self._fence(thread_id, lease)
-        self._data.setdefault(thread_id, {})[turn.run_id] = turn
+        self._data.setdefault(thread_id, {})[lease.run_id] = turn
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         return list(islice(self._data.get(thread_id, {}).values(), start, None if limit is None else start + limit))

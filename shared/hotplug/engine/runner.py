@@ -16,6 +16,7 @@ from hotplug.engine.attempt import Attempt
 from hotplug.engine.ledger import Ledger
 from hotplug.engine.stores import Stores
 from hotplug.engine.writer import Outlet
+from hotplug.events.redaction import masked
 from hotplug.extensions.facade import Extensions
 
 CANCELLED = Cancelled("The run was cancelled.").info
@@ -65,7 +66,7 @@ class Runner:
     def new_record(self, run_id: str, component: str | None, invoke: Invoke | None, **fields: Json) -> RunRecord:
         now = self.now()
         if invoke:
-            fields = {"invoke": invoke, "thread_id": invoke.thread_id, "tags": invoke.tags, **fields}
+            fields = {"invoke": invoke, "thread_id": invoke.thread_id, "tags": masked(invoke.tags), **fields}
         return RunRecord(run_id=run_id, root_run_id=run_id, component=component, created=now, updated=now, **fields)
 
     async def attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:

@@ -16,6 +16,7 @@ from hotplug.engine.journal import Journal, Suspended
 from hotplug.engine.ledger import Ledger
 from hotplug.engine.stores import Stores
 from hotplug.events.pipeline import wants_debug
+from hotplug.events.redaction import masked_values
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import VAULT
 
@@ -171,7 +172,7 @@ class Scope:
         interrupt_id = f"i{self.run.span_id}"
         if interrupt_id not in self.tree.record.answers:
             self.tree.journal.interrupts[self.key] = Interrupt(
-                id=interrupt_id, payload=payload, answer_schema=schema
+                id=interrupt_id, payload=masked_values(payload), answer_schema=schema
             )
             raise Suspended
         answer = self.tree.record.answers[interrupt_id]

@@ -139,7 +139,8 @@ async def _run(scope: Scope, tool: Tool, call: ToolCall) -> Json:
     seconds = _timeout(scope, tool.descriptor)
     try:
         async with asyncio.timeout(seconds) as limit:
-            output = await tool.call(call.arguments, RunContext(scope, call.id))
+            with scope.tree.journal.pipeline.inside(scope.run):
+                output = await tool.call(call.arguments, RunContext(scope, call.id))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise

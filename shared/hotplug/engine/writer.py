@@ -187,6 +187,6 @@ class Writer:
         if count := stop - 1 - self._delivered:
             events, lines = self._unpublished[:count], self._unpublished_lines[:count]
             del self._unpublished[:count], self._unpublished_lines[:count]
-            await self._outlet.publish(events, lines)
             await self._deliver(events)
+            await self._outlet.publish(events, lines)
             self._delivered += count

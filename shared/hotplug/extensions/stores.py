@@ -75,7 +75,7 @@ class SessionStore(Store, Protocol):
         """Fences earlier attempts."""
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        """Appends the run's turn, or replaces it where it stands."""
+        """Appends a turn, or replaces the one that was put under that lease's `run_id`, where it stands."""
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]: ...
 

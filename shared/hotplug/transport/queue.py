@@ -2,6 +2,7 @@
 
 from hotplug.data.errors import LimitExceeded, Unavailable
 from hotplug.data.runs import Invoke
+from hotplug.events.observers import trace_headers
 from hotplug.transport import parcels
 from hotplug.transport.wire import JetStreamError, NoResponders, Wire, patiently
 
@@ -14,7 +15,8 @@ async def send(wire: Wire, component: str, invoke: Invoke, run_id: str, patience
     body = invoke.__pydantic_serializer__.to_json(invoke, exclude_unset=True)
     try:
         body = await parcels.pack(wire, "input", body, run_id=run_id)
-        return await patiently(lambda: put(wire, wire.names.invoke(component, invoke.thread_id), body), patience)
+        subject, headers = wire.names.invoke(component, invoke.thread_id), trace_headers() or None
+        return await patiently(lambda: put(wire, subject, body, headers), patience)
     except NoResponders:
         raise Unavailable(
             f"There is no queue in the namespace {wire.names.namespace!r}: no service has run there yet. "

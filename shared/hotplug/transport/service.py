@@ -26,6 +26,7 @@ from hotplug.transport import api, parcels, presence
 from hotplug.transport.connection import Connection
 from hotplug.transport.health import health_server
 from hotplug.transport.streams import provision
+from hotplug.transport.telemetry import telemetry
 from hotplug.transport.wire import Wire, patiently
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,11 @@ class Service:
         """Waits for NATS, then serves inside `lifespan` until SIGTERM or SIGINT."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
-        async with health_server(self.settings, lambda: self.alive, self.state), AsyncExitStack() as stack:
+        async with (
+            telemetry(self.settings, self.state, lambda: getattr(self, "wire", None)) as scrape,
+            health_server(self.settings, lambda: self.alive, self.state, scrape),
+            AsyncExitStack() as stack,
+        ):
             starting = asyncio.create_task(self._start(stack, lifespan))
             ending = [asyncio.create_task(event.wait()) for event in (self.stopping, self._connection.closed)]
             await asyncio.wait([starting, *ending], return_when=asyncio.FIRST_COMPLETED)

@@ -1,0 +1,62 @@
+.DEFAULT_GOAL := help
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.run servers ## Start a fleet, swap a tool's code under runs in flight, and stop it
+	@$(BIN)/python examples/demo/demo.py
+
+dev: $(VENV)/.run servers ## Leave a fleet running with the demo's agent
+	$(BIN)/hotplug dev examples/demo/hotplug.yaml --runtimes 2
+
+test: $(VENV)/.dev ## Run the tests against real servers; ARGS goes to pytest
+	@sh scripts/install-servers --or-docker
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-cluster: $(VENV)/.dev servers ## Run the slow checks: clusters, failovers and Kubernetes
+	$(BIN)/pytest tests/cluster $(ARGS)
+
+chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random kills and freezes
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.dev servers ## Measure speed beside the peers; ARGS names benchmarks
+	$(BIN)/python -m tests.bench $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and import layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Format the code, and fix what ruff can
+	$(BIN)/ruff check --fix --exit-zero --quiet
+	$(BIN)/ruff format
+
+proto: $(VENV)/.dev ## Generate proto/ from the code
+	$(BIN)/python -m hotplug_cli.proto proto
+
+pin: $(BIN)/uv ## Pin every dependency in constraints.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --no-header --no-annotate \
+		pyproject.toml --output-file constraints.txt
+
+servers: ## Install nats-server and redis-server, if they are missing
+	@sh scripts/install-servers
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Hotplug needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV) --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV) --editable '.[mcp,pydantic-ai]' --group dev
+	@touch $@ $(VENV)/.run
+
+.PHONY: help demo dev test test-cluster chaos bench lint format proto pin servers

@@ -1,0 +1,15 @@
+"""What holds for every store."""
+
+from uuid import UUID
+
+from hotplug.data.runs import Lease
+from hotplug.extensions.stores import Store
+
+FIRST, SECOND = Lease("r1", 1), Lease("r1", 2)
+ODD_TEXT = "a {b} *.>:é\n/.."
+"""As an id or a name, it must stay text."""
+
+
+class StoreContract:
+    async def test_its_identity_is_a_uuid_that_stays(self, store: Store) -> None:
+        assert UUID(await store.identity()) == UUID(await store.identity())

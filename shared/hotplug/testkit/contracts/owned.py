@@ -1,0 +1,83 @@
+"""The contracts of the stores whose data belongs to a thread."""
+
+import pytest
+
+from hotplug.data.errors import Fenced
+from hotplug.data.messages import Message, Opaque, ToolCall, Turn
+from hotplug.data.runs import Lease
+from hotplug.extensions.stores import ArtifactStore, SessionDataStore, SessionStore
+from hotplug.testkit.contracts.base import FIRST, ODD_TEXT, SECOND, StoreContract
+
+
+def _turn(run_id: str, text: str = "") -> Turn:
+    call = ToolCall(id="c", name="add", arguments={"none": None, "list": []})
+    opaque = Opaque(data={"signature": None}, binding="b")
+    return Turn(run_id=run_id, messages=[Message(role="assistant", content=text, tool_calls=(call,), opaque=opaque)])
+
+
+class SessionStoreContract(StoreContract):
+    async def test_turns_come_back_whole_in_order_and_in_pages(self, store: SessionStore) -> None:
+        turns = [_turn(f"r{number}") for number in range(5)]
+        for turn in turns:
+            await store.put(ODD_TEXT, Lease(turn.run_id, 1), turn)
+        assert await store.turns(ODD_TEXT) == turns
+        assert await store.turns(ODD_TEXT, 1, 2) == turns[1:3]
+        assert await store.turns("other") == []
+
+    async def test_a_resumed_turn_is_replaced_where_it_stands(self, store: SessionStore) -> None:
+        await store.put("t", FIRST, _turn("r1", "paused"))
+        await store.put("t", Lease("r2", 1), _turn("r2"))
+        await store.put("t", SECOND, _turn("r1", "done"))
+        assert await store.turns("t") == [_turn("r1", "done"), _turn("r2")]
+
+    async def test_opening_fences_the_earlier_attempt_of_that_run_alone(self, store: SessionStore) -> None:
+        await store.open("t", SECOND)
+        with pytest.raises(Fenced):
+            await store.put("t", FIRST, _turn("r1"))
+        await store.put("t", Lease("r2", 1), _turn("r2"))
+        assert await store.turns("t") == [_turn("r2")]
+
+    async def test_a_run_id_that_is_used_again_after_its_run_expired_adds_a_turn(self, store: SessionStore) -> None:
+        old, new = _turn("r1", "old"), _turn("r1", "new")
+        await store.put("t", SECOND, old)
+        await store.put("t", Lease("later", 1), new)
+        assert await store.turns("t") == [old, new]
+
+    async def test_delete_removes_one_thread(self, store: SessionStore) -> None:
+        for thread_id in ("t", "t2"):
+            await store.put(thread_id, FIRST, _turn("r1"))
+        await store.delete("t")
+        assert (await store.turns("t"), await store.turns("t2")) == ([], [_turn("r1")])
+
+
+class _OwnedContract(StoreContract):
+    async def test_values_are_replaced_and_kept_apart_by_owner(self, store: SessionDataStore | ArtifactStore) -> None:
+        await store.put(ODD_TEXT, ODD_TEXT, b"old")
+        await store.put(ODD_TEXT, ODD_TEXT, b"\xff\x00")
+        await store.put("other", "empty", b"")
+        assert await store.get(ODD_TEXT, ODD_TEXT) == b"\xff\x00"
+        assert (await store.get("other", "empty"), await store.get("other", ODD_TEXT)) == (b"", None)
+
+    async def test_delete_removes_all_of_one_owner(self, store: SessionDataStore | ArtifactStore) -> None:
+        for owner in ("thread:t", "thread:t2"):
+            await store.put(owner, "a", b"1")
+        await store.delete("thread:t")
+        assert (await store.get("thread:t", "a"), await store.get("thread:t2", "a")) == (None, b"1")
+
+
+class SessionDataStoreContract(_OwnedContract):
+    async def test_none_removes_a_key(self, store: SessionDataStore) -> None:
+        await store.put("owner", "a", b"1")
+        await store.put("owner", "a", None)
+        assert await store.get("owner", "a") is None
+
+
+class ArtifactStoreContract(_OwnedContract):
+    async def test_names_are_listed_once_and_sorted(self, store: ArtifactStore) -> None:
+        for name in ("b", ODD_TEXT, "b"):
+            await store.put("owner", name, b"1")
+        assert (await store.names("owner"), await store.names("other")) == ([ODD_TEXT, "b"], [])
+
+    async def test_it_holds_megabytes(self, store: ArtifactStore) -> None:
+        await store.put("owner", "large", data := bytes(range(256)) * 12_000)
+        assert await store.get("owner", "large") == data

@@ -1,0 +1,53 @@
+"""Every built-in store passes its contract, built from its manifest entry as a user's would be."""
+
+from secrets import token_hex
+
+import pytest
+
+from hotplug import Manifest
+from hotplug.data.ids import KIND_OF
+from hotplug.testkit import contracts
+
+
+class BuiltIn:
+    @pytest.fixture(params=["memory", "shared"])
+    async def store(self, request, servers, monkeypatch):
+        monkeypatch.setenv("HOTPLUG_NATS_URL", servers.nats_url)
+        monkeypatch.setenv("HOTPLUG_REDIS_URL", servers.redis_url)
+        monkeypatch.setenv("HOTPLUG_NAMESPACE", f"t{token_hex(4)}")
+        shared = "jetstream" if self.section == "artifact_stores" else "redis"
+        manifest = Manifest({self.section: {"it": {"type": "memory" if request.param == "memory" else shared}}})
+        async with await manifest.into_extensions() as extensions:
+            yield extensions.default(KIND_OF[self.section])
+
+
+class TestRuns(BuiltIn, contracts.RunStoreContract):
+    section = "run_stores"
+
+
+class TestSnapshots(BuiltIn, contracts.SnapshotStoreContract):
+    section = "snapshot_stores"
+
+
+class TestEvents(BuiltIn, contracts.EventStoreContract):
+    section = "runtime_event_stores"
+
+
+class TestExecutions(BuiltIn, contracts.ExecutionStoreContract):
+    section = "execution_stores"
+
+
+class TestSessions(BuiltIn, contracts.SessionStoreContract):
+    section = "session_stores"
+
+
+class TestSessionData(BuiltIn, contracts.SessionDataStoreContract):
+    section = "session_data_stores"
+
+
+class TestArtifacts(BuiltIn, contracts.ArtifactStoreContract):
+    section = "artifact_stores"
+
+
+class TestEmbeddings(BuiltIn, contracts.EmbeddingStoreContract):
+    section = "embedding_stores"
