@@ -3,7 +3,7 @@
 import asyncio
 import json
 import random
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from itertools import cycle
 
 import httpx
@@ -11,12 +11,13 @@ import psutil
 import pytest
 
 from tests.gateway.support import ASYNC, SSE, gate, launch, messages, refusal, script, served, stored
-from tests.harness import Fleet, Servers, eventually, listening
+from tests.harness import Fleet, Servers, eventually
+from tests.harness.processes import listening
 
 
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
-    async with served(servers, tmp_path_factory.mktemp("fleet"), {"runtimes": 2, "ack_wait": 2}) as fleet:
+    async with served(servers, tmp_path_factory.mktemp("fleet"), {"runtimes": 2}) as fleet:
         yield fleet
 
 
@@ -30,19 +31,21 @@ class FlakyReader:
 
     def __init__(self, gateways, run_id, seed):
         self.events, self.connections = [], 0
-        self.done = asyncio.create_task(self._read(cycle(gateways), run_id, random.Random(seed)))
+        self.done = asyncio.create_task(
+            self._read(cycle(gateways), f"/events/stream?run_id={run_id}", random.Random(seed))
+        )
 
-    async def _read(self, gateways, run_id, chance):
+    async def _read(self, gateways, path, chance):
         while True:
             resume = {"last-event-id": self.events[-1]["id"]} if self.events else {}
-            with suppress(httpx.TransportError):
-                async with next(gateways).http.stream(
-                    "GET", f"/events/stream?run_id={run_id}", headers=resume
-                ) as reply:
+            try:
+                async with next(gateways).http.stream("GET", path, headers=resume) as reply:
                     if reply.status_code == 204:
                         return
                     self.connections += 1
                     await self._take(reply, len(self.events) + chance.randint(1, 40))
+            except httpx.TransportError:
+                await asyncio.sleep(0.05)
 
     async def _take(self, reply, until):
         async with aclosing(messages(reply)) as events:
@@ -74,11 +77,11 @@ async def test_readers_cut_off_at_random_get_the_stored_events_across_a_restart_
     (await fleet.owner(run_id)).kill()
     await fleet.ready(second)
     await eventually(lambda: all(reader.deltas(2) for reader in readers))
-    assert await first.stop() == 0
+    assert await second.stop() == 0
     (tmp_path / "2").touch()
     await asyncio.gather(*(reader.done for reader in readers))
 
-    fleet.gateway, events = second, await stored(second.http, run_id)
+    events = await stored(first.http, run_id)
     assert (events[-1]["kind"], events[-1]["attempt"]) == ("run.completed", 2)
     for reader in readers:
         assert (reader.events == events, reader.connections > 10) == (True, True)
@@ -103,7 +106,8 @@ async def test_a_stalled_reader_holds_little_memory_and_misses_nothing(fleet):
 
 
 async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_finish(fleet, tmp_path):
-    gateway, body = fleet.gateway, {"input": script([gate(tmp_path / "go"), "Done."])}
+    gateway, body = launch(fleet), {"input": script([gate(tmp_path / "go"), "Done."])}
+    await fleet.ready(gateway)
     async with (
         gateway.http.stream("POST", "/agents/puppet/invoke", json=body, headers=SSE) as invoke,
         gateway.http.stream("GET", "/events/stream?kind=none") as watcher,
@@ -117,7 +121,8 @@ async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_finish(fleet,
 
 
 async def test_a_gateway_waits_for_nats_and_queues_invokes_with_no_other_service(tmp_path):
-    async with Servers(tmp_path) as servers, Fleet(servers, tmp_path, runtimes=0, registries=0, max_queued=1) as fleet:
+    async with Servers(tmp_path) as servers, Fleet(servers, tmp_path, runtimes=0, max_queued=1) as fleet:
+        fleet.live("registry")[0].kill()
         servers.redis.kill()
         servers.nats.kill()
         gateway = launch(fleet)

@@ -19,6 +19,7 @@ from hotplug.events.run import Run
 from hotplug.transport import api, requester
 from hotplug.transport.client import Client
 from hotplug.transport.service import Service
+from hotplug.transport.wire import Silence
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
@@ -88,15 +89,19 @@ class Gateway:
         )
 
     async def describe(self, component: str) -> Descriptor | None:
-        """Refuses a name that the registry does not know. Runs need no registry, so without one this is None."""
+        """Refuses a name that the registry does not know. Runs need no registry, so without one this may be None."""
         until, descriptor = self._described.get(component, (0, None))
         if monotonic() > until:
-            request, wire = api.COMPONENT.request(id=check_component(component)), self.client.wire
-            with suppress(Unavailable):
-                descriptor = await requester.call(wire, api.COMPONENT, request, timeout=RECHECK, patience=0)
+            request, wire, keep = api.COMPONENT.request(id=check_component(component)), self.client.wire, RECHECK
+            try:
+                descriptor = await requester.call(wire, api.COMPONENT, request, timeout=1, patience=0)
+            except Silence:  # A frozen registry must not hold up every invoke.
+                keep *= 15
+            except Unavailable:
+                pass
             if len(self._described) > self.service.settings.max_components:
                 self._described.clear()
-            self._described[component] = monotonic() + RECHECK, descriptor
+            self._described[component] = monotonic() + keep, descriptor
         return descriptor
 
 

@@ -13,8 +13,9 @@ from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.settings import Role
 
 SCHEMAS = "#/components/schemas/{model}"
-STREAMED: dict[str, Any] = {"content": {streams.MEDIA_TYPE: {"schema": {"type": "string"}}}}
-"""In OpenAPI, an answer that may be SSE."""
+_MESSAGE = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
+STREAMED: dict[str, Any] = {"content": {streams.MEDIA_TYPE: {"schema": _MESSAGE}}}
+"""In OpenAPI, an answer that may be SSE. The schema is that of each message."""
 
 IdempotencyKey = Annotated[
     str | None, Header(max_length=256, description="Sending the same key again repeats the answer, not the work.")
@@ -50,6 +51,7 @@ async def body_of(request: Request, model: type[M]) -> M:
 
 
 async def _gateway(connection: HTTPConnection) -> Gateway:
+    """FastAPI would run a plain function in a thread."""
     return Gateway.of(connection)
 
 

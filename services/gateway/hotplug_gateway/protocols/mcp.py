@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from fastapi import APIRouter, Request, Response
 
 from hotplug.data.errors import Unsupported
-from hotplug_gateway.routing import TheGateway, needs
+from hotplug_gateway.routing import STREAMED, TheGateway, needs
 
 router = APIRouter(tags=["MCP"])
 
@@ -21,7 +21,11 @@ def _exchange() -> "type[Response]":
     return exchange
 
 
-@router.post("/mcp", **needs("invoke"))
+@router.post(
+    "/mcp",
+    responses={200: STREAMED, 202: {"description": "A notification was taken."}, "4XX": {"description": "A refusal."}},
+    **needs("invoke"),
+)
 async def mcp(gateway: TheGateway, request: Request) -> Response:
     """MCP over Streamable HTTP, with no sessions. Each agent and each graph is a tool."""
     gateway.check_room()

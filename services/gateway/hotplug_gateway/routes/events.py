@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field
 
-from hotplug.data.errors import HotplugError, InvalidRequest, NotFound
+from hotplug.data.errors import HotplugError, InvalidRequest, NotFound, Unavailable
 from hotplug.data.events import EventFilter, Level
 from hotplug.data.ids import Position, RunId, ThreadId
 from hotplug.data.runs import ACTIVE
@@ -71,10 +71,11 @@ async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | N
     Position.of(after)
     try:
         info = await client.get_run(watch.run_id)
-    except NotFound:
-        if not watch.wait:
+    except (NotFound, Unavailable) as error:
+        resuming = after and isinstance(error, Unavailable)  # An EventSource that gets a 503 never comes back.
+        if not (watch.wait or resuming):
             raise
-        return partial(Run(client, watch.run_id, queued=True).events, filter=wanted)
+        return partial(Run(client, watch.run_id, queued=watch.wait).events, filter=wanted)
     if after and not after.startswith(f"{info.root_run_id}."):
         raise InvalidRequest(f"{after[:80]!r} is not an event of run {info.run_id}. Send the last id that it gave.")
     source = partial(client.run(watch.run_id).events, filter=wanted)
