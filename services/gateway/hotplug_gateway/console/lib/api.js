@@ -76,6 +76,7 @@ export async function getAll(route, field, { query, signal } = {}) {
 export async function* events(runId, after, signal) {
   const headers = { Accept: "text/event-stream", ...(after && { "Last-Event-ID": after }) };
   const response = await send("events/stream", { query: { run_id: runId }, headers, signal });
+  if (response.status === 204) return;
   for await (const message of messages(response.body)) {
     const data = message.split("\n").find((line) => line.startsWith("data:"));
     const event = data && parse(data.slice("data:".length));

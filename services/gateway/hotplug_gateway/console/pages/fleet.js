@@ -78,7 +78,7 @@ function revision(replica, head, opening) {
 }
 
 function load({ runs, slots }) {
-  return h("span.load", h("progress", { value: runs, max: slots, "aria-label": "Slots in use" }), `${runs} / ${slots}`);
+  return h("span.load", h("progress", { value: runs, max: slots, "aria-label": "Slots in use" }), `${number(runs)} / ${number(slots)}`);
 }
 
 function publishers(status) {

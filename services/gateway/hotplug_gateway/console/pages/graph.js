@@ -5,7 +5,7 @@ import { asText } from "../lib/format.js";
 import { componentHref } from "../lib/widgets.js";
 
 const BOX = { width: 200, height: 52 };
-const GAP = { x: 28, y: 36 };
+const GAP = { x: 28, y: 48 };
 const OPTIONS = ["if", "each", "until", "retry", "timeout", "on_error"];
 
 export function drawing({ nodes, edges }) {

@@ -84,7 +84,7 @@ function about(run, tree, artifacts) {
     Thread: run.thread_id && h("a.clipped", { href: withQuery("#/runs", { thread: run.thread_id }) }, run.thread_id),
     Created: time(run.created),
     Active: tree.root && duration(tree.now),
-    Tokens: tokens(run.usage),
+    Tokens: tokens(tree.root?.usage ?? run.usage),
     Revision: run.revision,
     Replica: run.replica && h("code", run.replica),
     Takeovers: takeovers > 0 && number(takeovers),

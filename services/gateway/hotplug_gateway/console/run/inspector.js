@@ -10,6 +10,7 @@ const LATEST = 50;
 export function spanDetail(span, now) {
   if (span.mark) return eventDetail(span.events[0]);
   const discarded = ["failed", "cancelled"].includes(span.status);
+  const writer = writing(span);
   const routes = span.events.filter((event) => event.kind === "graph.route_selected").slice(-LATEST);
   const latest = span.events.slice(-LATEST).map(({ kind, payload }) => ({ kind, payload }));
   return [
@@ -28,11 +29,17 @@ export function spanDetail(span, now) {
     labelled("Arguments", span.arguments),
     labelled("Progress", span.progress),
     labelled("Reasoning", span.reasoning),
-    labelled(discarded ? "Text, discarded" : "Text", span.text),
+    writer ? h("div.streaming", labelled("Streaming", writer.text)) : labelled(discarded ? "Text, discarded" : "Text", span.text),
     span.tool_calls?.length > 0 && labelled("Tool calls", span.tool_calls),
     labelled(span.kind === "tool" ? "Result" : "Output", span.output),
     folded(latest.length < span.events.length ? `Latest ${count(LATEST, "event")}` : "Events", value(latest)),
   ];
+}
+
+/** The latest model call, at or below a span, that is in mid-answer. */
+function writing(span) {
+  if (span?.status !== "running") return null;
+  return span.text ? span : writing(span.children.findLast((child) => child.status === "running"));
 }
 
 export function eventDetail({ payload, ...envelope }) {

@@ -102,11 +102,19 @@ function absorb(span, event) {
   }
   span.events.push(event);
   if (kind === "model.started") span.text = span.reasoning = "";
-  if (kind === "model.completed") span.text = asText(payload.text);
+  if (kind === "model.completed") {
+    span.text = asText(payload.text);
+    for (let above = span.parent; above; above = above.parent) above.usage = sum(above.usage, payload.usage);
+  }
   if (kind === "tool.progress") span.progress = payload.message;
   if (kind === "graph.checkpoint_saved") span.checkpoint = payload.checkpoint_id;
   if (!CHANGE.test(kind)) return;
   for (const field of ["input", "arguments", "output", "tool_calls", "model", "usage"]) {
     if (field in payload) span[field] = payload[field];
   }
+}
+
+function sum(...usages) {
+  const total = (field) => usages.reduce((count, usage) => count + (usage?.[field] ?? 0), 0);
+  return Object.fromEntries(["input_tokens", "output_tokens", "cached_tokens"].map((field) => [field, total(field)]));
 }

@@ -1,0 +1,53 @@
+"""A fleet with a gateway, and a real browser on its console."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.console.shopfront import Shopfront
+from tests.harness import Fleet
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="session")
+async def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH. Install Debian's `chromium`.")
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
+
+
+@pytest.fixture(scope="session")
+async def shop(browser, servers, tmp_path_factory):
+    async with Fleet(servers, tmp_path_factory.mktemp("console"), runtimes=2) as fleet:
+        shop = Shopfront(fleet)
+        await fleet.client.apply(Path(__file__).parent / "shop" / "hotplug.yaml")
+        await fleet.ready(shop.gateway)
+        yield shop
+
+
+@pytest.fixture
+async def page(browser, shop):
+    """Any test fails if its page throws, breaks the content security policy, alerts, or calls another host."""
+    faults = []
+    async with await browser.new_context(base_url=shop.url, viewport={"width": 1360, "height": 860}) as context:
+        page = await context.new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: shop.is_proper(request.url) or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """The input for the agent `writer`, which stops in mid-answer until this file is touched."""
+    yield (path := tmp_path / "gate")
+    path.touch()

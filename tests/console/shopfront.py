@@ -1,0 +1,35 @@
+"""The gateway that the browser talks to."""
+
+from urllib.parse import urlsplit
+
+from tests.harness import free_port
+
+ADMIN_TOKEN = "admin-token-of-the-console-tests"
+READ_TOKEN = "read-token-of-the-console-tests"
+
+
+class Shopfront:
+    """If it is `open`, callers may read and invoke without a token, as under `hotplug dev`."""
+
+    def __init__(self, fleet, *, open=True):
+        self.fleet, self.client, port = fleet, fleet.client, free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        settings = {"OPEN": str(open), "ADMIN_TOKENS": ADMIN_TOKEN, "READ_TOKENS": READ_TOKEN}
+        env = {f"HOTPLUG_GATEWAY_{name}": value for name, value in settings.items()}
+        self.gateway = fleet.start("gateway", "--port", str(port), env=env)
+
+    @staticmethod
+    def is_proper(url):
+        local = urlsplit(url.removeprefix("blob:")).hostname == "127.0.0.1"
+        return local and ADMIN_TOKEN not in url and READ_TOKEN not in url
+
+    async def watch(self, page, name, input, **options):
+        """Starts a run, and opens its page."""
+        run = await self.client.submit(name, input, admit=True, **options)
+        await page.goto(f"/#/runs/{run.run_id}")
+        return run
+
+
+async def sign_in(page, token):
+    await page.get_by_role("dialog").get_by_label("Token").fill(token)
+    await page.keyboard.press("Enter")
