@@ -1,0 +1,6 @@
+import socket
+
+
+def replica() -> str:
+    """Names the container that runs this tool."""
+    return socket.gethostname()

@@ -1,0 +1,15 @@
+# Scales the runtimes on the depth of the queue, in place of the base's autoscaler. List it under `components`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources:
+  - scaler.yaml
+
+patches:
+  - patch: |
+      $patch: delete
+      apiVersion: autoscaling/v2
+      kind: HorizontalPodAutoscaler
+      metadata:
+        name: hotplug-runtime
+        namespace: hotplug
