@@ -7,10 +7,12 @@ from typing import Any
 from rich.text import Text
 
 from hotplug import Client, Manifest
-from hotplug.data.base import Json, encode
+from hotplug.data.base import encode
 from hotplug.data.revisions import CODE, RELOADED, Applied, Difference
+from hotplug.data.specs import Entry
 from hotplug_cli.output import Output, plain
 
+WIDTH = 70
 _MARKS = {"added": ("+", "green"), "replaced": ("~", "yellow"), "removed": ("-", "red")}
 
 
@@ -61,7 +63,8 @@ def show(output: Output, applied: Applied) -> None:
         yield from _differences(applied.differences)
         for verdict in applied.verdicts:
             if verdict.problems:
-                yield plain(f"{verdict.replica} refused: {'; '.join(map(str, verdict.problems))}", "red")
+                yield plain(f"{verdict.replica} refused, and --force passed it:", "red")
+                yield from (plain(f"    {problem}", "red") for problem in verdict.problems)
             else:
                 yield plain(f"{verdict.replica} agreed", "dim")
         if applied.committed:
@@ -77,13 +80,23 @@ def _differences(differences: Sequence[Difference]) -> Iterator[Text]:
         mark, style = _MARKS[difference.action]
         yield plain(f"{mark} {difference.component}", style)
         if difference.before is not None and difference.after is not None:
-            for key in difference.keys:
-                own = {CODE: "its code changed", RELOADED: "built again"}.get(key)
-                yield plain(
-                    f"    {own or f'{key}: {_short(difference.before.get(key))} → {_short(difference.after.get(key))}'}"
-                )
+            yield from (plain(f"    {line}") for line in _edits(difference.before, difference.after, difference.keys))
 
 
-def _short(value: Json) -> str:
-    text = encode(value).decode()
-    return text if len(text) <= 70 else f"{text[:69]}…"
+def _edits(before: Entry, after: Entry, keys: list[str]) -> Iterator[str]:
+    for key in keys:
+        if key == CODE:
+            yield "its code changed"
+        elif key != RELOADED:
+            old, new = (encode(entry[key]).decode() if key in entry else "(unset)" for entry in (before, after))
+            alike = next((at for at, char in enumerate(old) if new[at : at + 1] != char), 0)
+            start = alike - WIDTH // 3 if max(len(old), len(new)) > WIDTH else 0
+            yield f"{key}: {_excerpt(old, start)} → {_excerpt(new, start)}"
+        elif key in after:
+            yield "built again"
+
+
+def _excerpt(text: str, start: int) -> str:
+    """A long value is shown from a little before the place where it differs."""
+    text = f"…{text[start:]}" if start > 0 else text
+    return text if len(text) <= WIDTH else f"{text[: WIDTH - 1]}…"

@@ -6,15 +6,16 @@ from contextlib import suppress
 from secrets import token_hex
 from time import monotonic
 
-from hotplug.data.base import Json
+from hotplug.data.base import utc_now
 from hotplug.data.errors import HotplugError, Unavailable
 from hotplug.data.events import Event
-from hotplug.data.revisions import Applied, Change, Revision, Verdict
+from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo, Verdict
 from hotplug.events.outside import Outside
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.registry import discovery
-from hotplug.registry.changes import FLEET_STORES, Proposal, propose, starting_point
-from hotplug.registry.validation import Validator, type_of
+from hotplug.registry.changes import Proposal, propose, starting_point
+from hotplug.registry.entries import type_of
+from hotplug.registry.validation import Validator
 from hotplug.transport import outbox
 from hotplug.transport.follower import Prepare
 from hotplug.transport.service import Service
@@ -23,6 +24,12 @@ from hotplug_registry.head import Head
 from hotplug_registry.poll import poll, settle, tally
 
 log = logging.getLogger(__name__)
+
+
+def _events_of(revision: RevisionInfo) -> list[Event]:
+    """Their ids follow from the revision alone, so that a reader can tell a repeat."""
+    time = revision.time or utc_now()
+    return Outside(lambda: time, revision.number).committed(revision)
 
 
 class Changer:
@@ -66,18 +73,18 @@ class Changer:
         base = await self._head.read()
         if done := await self._committed_already(change, base):
             return done
-        start = await starting_point(base, change, FLEET_STORES, self._head.log.get)
+        start = await starting_point(base, change, self._head.log.get)
         proposal = propose(self._validator, base, change, start)
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
         prepare = Prepare(
-            proposal=token_hex(8), base=base.number, differences=proposal.differences, describe=proposal.undescribed
+            proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
         verdicts = await poll(self._wire, prepare) if proposal.differences else []
         try:
             if await self._head.log.after(base.number):
                 return None
-            revision = await self._revision(proposal, verdicts)
+            revision = self._revision(proposal, verdicts)
             if not change.dry_run and not await self._commit(revision):
                 return None
         finally:
@@ -90,24 +97,23 @@ class Changer:
         )
 
     async def _committed_already(self, change: Change, base: Revision) -> Applied | None:
-        if number := base.recent_changes.get(change.id or ""):
-            found = await self._head.log.after(number - 1)
-            return Applied(revision=number, committed=True, differences=found.differences if found else ())
-        return None
+        """Whoever committed it may have died before its events were out, so they are sent again."""
+        number = base.recent_changes.get(change.id or "")
+        if not number or not (found := await self._head.log.after(number - 1)):
+            return None
+        await self._announce(_events_of(found))
+        return Applied(revision=number, committed=True, differences=found.differences)
 
-    async def _revision(self, proposal: Proposal, verdicts: list[Verdict]) -> Revision:
+    def _revision(self, proposal: Proposal, verdicts: list[Verdict]) -> Revision:
         if not proposal.differences:
-            return proposal.revision(self._validator, {}, [])
+            return proposal.revision({})
         descriptors, problems = tally(verdicts, force=proposal.change.force)
-        for name in outbox.publishers(proposal.entries):
-            if (component := f"event_publisher:{name}") in proposal.changed and component not in descriptors:
-                descriptors[component] = await self._describe_unbuilt(component, proposal.entries[component])
-        return proposal.revision(self._validator, descriptors, problems)
-
-    async def _describe_unbuilt(self, component: str, entry: dict[str, Json]) -> Json:
-        """No publisher service is up yet. Its entries wait for one, and so do their events."""
-        spec = self._validator.spec(component, entry)
-        return (await discovery.describe(component, type_of(component, entry), spec, None)).model_dump(mode="json")
+        for component in proposal.changed - proposal.removed - descriptors.keys():
+            if component.startswith("event_publisher:"):  # No publisher is up yet. It waits for one, with its events.
+                entry = proposal.entries[component]
+                spec = self._validator.spec(component, entry)
+                descriptors[component] = discovery.describe(component, type_of(component, entry), spec)
+        return proposal.revision(descriptors, problems)
 
     async def _commit(self, revision: Revision) -> bool:
         added = {each.component: each.after for each in revision.differences if each.before is None and each.after}
@@ -116,7 +122,7 @@ class Changer:
             return False
         self._head.known = revision
         log.info("Committed revision %d with %d differences", revision.number, len(revision.differences))
-        await self._announce(self._outside.committed(revision))
+        await self._announce(_events_of(revision))
         for name in outbox.publishers({each.component: {} for each in revision.differences if each.after is None}):
             with suppress(Unavailable):
                 await outbox.close_consumer(self._wire, name)

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from time import monotonic
 
 from hotplug.data.base import Json, Record
-from hotplug.data.errors import ChangeRefused, DataLoss, Problem, Unavailable
+from hotplug.data.errors import ChangeRefused, HotplugError, Problem, Unavailable
 from hotplug.data.revisions import Replica, Verdict
 from hotplug.transport import presence
 from hotplug.transport.follower import Prepare, Settle
 from hotplug.transport.requester import ask
-from hotplug.transport.wire import NoResponders, Wire, patiently
+from hotplug.transport.wire import Silence, Wire, patiently
+
+_SPLIT = "It does not reach the same data or model as on the other replicas. Give them all the same settings."
 
 
 async def poll(wire: Wire, prepare: Prepare) -> list[Verdict]:
@@ -24,25 +27,49 @@ async def poll(wire: Wire, prepare: Prepare) -> list[Verdict]:
 
 async def _voters(wire: Wire) -> list[Replica]:
     replicas = await patiently(lambda: presence.replicas(wire), 10)
+    if await _was_unsettled(wire):
+        return await _voters(wire)
     return [each for each in replicas if each.service in ("runtime", "publisher") and not each.stopping]
+
+
+async def _was_unsettled(wire: Wire) -> bool:
+    """After NATS has been away, a missing heartbeat means nothing until each replica has had time for another."""
+    wait = wire.connection.reconnected_at + wire.settings.ack_wait / 2 - monotonic()
+    if wait > 0:
+        await asyncio.sleep(wait)
+    return wait > 0
 
 
 async def _verdict(wire: Wire, replica: Replica, prepare: Prepare) -> Verdict | None:
     seconds = 2 * wire.settings.prepare_timeout
-    with suppress(TimeoutError):
+    asking = asyncio.create_task(_ask(wire, replica, prepare))
+    try:
         async with asyncio.timeout(seconds):
-            while True:
-                try:
-                    return await ask(wire, wire.names.of_replica(replica.id, "prepare"), prepare, Verdict, timeout=1)
-                except NoResponders:
-                    await asyncio.sleep(0.1)
-                except Unavailable:
-                    pass
+            while not (await asyncio.wait([asking], timeout=wire.settings.ack_wait / 8))[0]:
                 latest = await patiently(lambda: presence.find(wire, replica.id))
-                if latest is None or latest.stopping:
+                if (latest is None or latest.stopping) and not await _was_unsettled(wire):
                     return None
-    silent = ChangeRefused.problem(f"It is alive, but gave no verdict within {seconds:g} s.")
-    return Verdict(replica=replica.id, service=replica.service, problems=(silent,))
+        return asking.result()
+    except TimeoutError:
+        problem = ChangeRefused.problem(f"It is alive, but gave no verdict within {seconds:g} s.")
+    except HotplugError as error:
+        problem = ChangeRefused.problem(f"It could not take the request. {error.message}")
+    finally:
+        asking.cancel()
+    return Verdict(replica=replica.id, service=replica.service, problems=(problem,))
+
+
+async def _ask(wire: Wire, replica: Replica, prepare: Prepare) -> Verdict:
+    """A request or its answer may be lost, but a large change is slow to send, so the waits grow."""
+    timeout, task = 2, asyncio.current_task()
+    while task and not task.cancelling():  # nats-py can swallow a cancellation.
+        try:
+            return await ask(wire, wire.names.of_replica(replica.id, "prepare"), prepare, Verdict, timeout)
+        except Silence:
+            timeout *= 2
+        except Unavailable:
+            await asyncio.sleep(0.1)
+    raise asyncio.CancelledError
 
 
 async def settle(wire: Wire, proposal: str, verdicts: Sequence[Verdict]) -> None:
@@ -60,25 +87,21 @@ def tally(verdicts: Sequence[Verdict], *, force: bool) -> tuple[dict[str, Json],
     runtimes = [verdict for verdict in verdicts if verdict.service == "runtime"]
     if not runtimes:
         return {}, [ChangeRefused.problem("No runtime is live to check the change. Start one: hotplug serve runtime.")]
-    passable = force and any(not _faults(verdict) for verdict in runtimes)
-    counted = [verdict for verdict in verdicts if not (passable and _faults(verdict))]
-    problems = _merged(
-        [each.model_copy(update={"replica": verdict.replica}) for verdict in counted for each in verdict.problems]
-    )
+    passable = any(not verdict.problems for verdict in runtimes)
+    hint = " (Other replicas agreed. --force would leave this one unready.)" if passable else ""
+    problems = [
+        each.model_copy(update={"replica": verdict.replica, "message": each.message + hint})
+        for verdict in verdicts
+        for each in (() if passable and force else verdict.problems)
+    ]
     descriptors: dict[str, Json] = {}
-    for verdict in counted:
+    for verdict in verdicts:
         for component, descriptor in verdict.descriptors.items():
             if descriptors.setdefault(component, descriptor).get("identity") != descriptor.get("identity"):
-                message = "The replicas do not reach the same data or model through it. Give them the same settings."
                 problems.append(
-                    ChangeRefused.problem(message, component).model_copy(update={"replica": verdict.replica})
+                    Problem(code=ChangeRefused.code, message=_SPLIT, component=component, replica=verdict.replica)
                 )
-    return descriptors, problems
-
-
-def _faults(verdict: Verdict) -> bool:
-    """Data that would be lost is no sickness of a replica, and `force` does not pass it."""
-    return any(problem.code != DataLoss.code for problem in verdict.problems)
+    return descriptors, _merged(problems)
 
 
 def _merged(problems: list[Problem]) -> list[Problem]:

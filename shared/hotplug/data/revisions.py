@@ -1,5 +1,6 @@
 """The registry's state, and changes to it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 
@@ -52,7 +53,22 @@ class Difference(Record):
     def keys(self) -> list[str]:
         """The keys that differ."""
         before, after = self.before or {}, self.after or {}
-        return [key for key in before | after if before.get(key) != after.get(key)]
+        return [key for key in before | after if not same(before.get(key), after.get(key))]
+
+
+def same(left: Json, right: Json) -> bool:
+    """Stricter than `==`, for which 1 and true are alike."""
+    return left is right or (left == right and repr(left) == repr(right))
+
+
+def changed(entries: Entries, differences: Iterable[Difference]) -> Entries:
+    entries = dict(entries)
+    for each in differences:
+        if each.after is None:
+            entries.pop(each.component, None)
+        else:
+            entries[each.component] = each.after
+    return entries
 
 
 class RevisionInfo(Record):

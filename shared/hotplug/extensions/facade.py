@@ -1,16 +1,17 @@
 """Every extension point, in one place."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar, cast
 
-from hotplug.data.errors import ComponentNotFound, Unsupported
+from hotplug.data.errors import ComponentNotFound, Unsupported, suggest
 from hotplug.data.ids import KIND_OF, POINTS, kind_of, name_of
 from hotplug.data.specs import Agent, Alias, Spec
 from hotplug.extensions import protocols as p
 from hotplug.extensions import stores as s
-from hotplug.extensions.point import ExtensionPoint, Holds
+from hotplug.extensions.point import ExtensionPoint, Hold, Holds
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class _Shared:
     revision: int | None = None
     debug: bool = False
     derived: dict[object, Any] = field(default_factory=dict)
-    snapshot: "tuple[int, Extensions, frozenset[int]] | None" = None
+    snapshot: "tuple[int, Hold[Extensions]] | None" = None
 
 
 class Extensions:
@@ -73,9 +74,15 @@ class Extensions:
         return self.point("event_publisher")
 
     def point(self, kind: str) -> ExtensionPoint[Any]:
-        if kind == "event_publisher" and not self.queue:
+        if kind in self._points:
+            return self._points[kind]
+        if kind == "event_publisher":
             raise Unsupported(QUEUE_GATE)
-        return self._points[kind]
+        raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, self._points)}")
+
+    def copy(self) -> Self:
+        """Another facade over the same entries."""
+        return copy(self)
 
     def populated_categories(self) -> int:
         """How many of the 13 points have an entry."""
@@ -117,22 +124,21 @@ class Extensions:
         self._shared.revision, self._shared.debug = revision, debug
         self._shared.holds.version += 1
 
-    @contextmanager
-    def pin(self) -> Iterator["Extensions"]:
-        """The entries as they are now: later swaps do not reach them, and all count as held until the block ends."""
+    def pin(self) -> Hold["Extensions"]:
+        """`with extensions.pin() as pinned`: the entries as they are now, beyond later swaps, and all held."""
         shared = self._shared
         if shared.snapshot is None or shared.snapshot[0] != shared.holds.version:
-            shared.snapshot = (shared.holds.version, *self._snapshot())
-        _, snapshot, view = shared.snapshot
-        with shared.holds.holding(view):
-            yield snapshot
+            shared.snapshot = (shared.holds.version, self._snapshot())
+        return shared.snapshot[1]
 
-    def _snapshot(self) -> tuple["Extensions", frozenset[int]]:
+    def _snapshot(self) -> Hold["Extensions"]:
         snapshot = Extensions(queue=self.queue)
         snapshot.stamp(self.revision, debug=self.debug)
+        instances: list[object] = []
         for kind, point in self._points.items():
             snapshot._points[kind]._entries.update(point._entries)
-        return snapshot, frozenset(id(item) for point in self._points.values() for item in point._entries.values())
+            instances += point._entries.values()
+        return Hold(self._shared.holds, snapshot, instances)
 
     def derived(self, key: object, compute: Callable[[], T]) -> T:
         """Something computed from a pinned snapshot, once for all the runs that share it."""

@@ -1,17 +1,23 @@
 """From a section and a `type` to the spec that checks an entry and builds its instance."""
 
+import logging
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any, Self, TypeAlias
 
-from hotplug.data.errors import DuplicateComponent, InvalidManifest, suggest
+from hotplug.data.errors import DuplicateComponent, InvalidManifest, Unsupported, describe, suggest
 from hotplug.data.ids import KIND_OF, kind_of, name_of
 from hotplug.data.settings import Settings
 from hotplug.data.specs import Spec
+from hotplug.extensions.lifecycle import Pool
+
+log = logging.getLogger(__name__)
 
 ENTRY_POINTS = "hotplug.factories"
 
@@ -25,9 +31,10 @@ class Host:
 
     settings: Settings
     import_code: Callable[[str | None, str], AbstractAsyncContextManager[Any]]
-    """Given a bundle digest (None for installed code) and a target: that object, loaded until exit."""
+    """Given a `Site.code` (None for installed code) and a target: that object, loaded until exit."""
     wire: Any = None
     """A service's `Wire` to NATS. In process there is none. Plug-ins get one from `transport.wire.wire_at`."""
+    pool: Pool = field(default_factory=Pool)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Site:
     closing: AsyncExitStack
     """Unwound when the component is closed."""
     code: str | None = None
-    """The digest of the entry's code bundle."""
+    """The digest of the entry's code bundle and, after a dot, its reload mark."""
 
     @property
     def kind(self) -> str:
@@ -55,6 +62,16 @@ class Site:
             return instance
         entered = await self.closing.enter_async_context(instance)
         return instance if entered is None else entered
+
+    async def share(self, instance: Any) -> Any:
+        """Like `start`, for an object that other components may have too: it is entered once for all of them."""
+        if not isinstance(instance, AbstractAsyncContextManager):
+            return instance
+        started = await self.host.pool.acquire(
+            self.component, b"%d" % id(instance), lambda closing: replace(self, closing=closing).start(instance)
+        )
+        self.closing.push_async_callback(self.host.pool.release, started)
+        return started.instance
 
 
 class Factory(Spec):
@@ -73,13 +90,15 @@ class FactoryRegistry:
     def installed(cls) -> Self:
         """The built-in types, and those of each package with a `hotplug.factories` entry point to a `Types`."""
         factories = cls()
-        for entry_point in entry_points(group=ENTRY_POINTS):
-            for section, types in entry_point.load().items():
+        for package in _offered(tuple(sys.path)):
+            for section, types in package.items():
                 for name, spec in types.items():
                     factories.register(section, name, spec)
         return factories
 
     def register(self, section: str, type: str, spec: type[Spec] | str) -> None:
+        if section not in KIND_OF:
+            raise InvalidManifest(f"The type {type!r} names an unknown section. {suggest(section, KIND_OF)}")
         types = self._types[KIND_OF[section]]
         if types.setdefault(type, spec) != spec:
             raise DuplicateComponent(f"Two factories claim the type {type!r} in {section}. Rename or uninstall one.")
@@ -96,6 +115,21 @@ class FactoryRegistry:
         if (spec := self._types[kind].get(type)) is None:
             raise InvalidManifest(f"Unknown type {type!r}. {suggest(type, self._types[kind])}")
         if isinstance(spec, str):
-            loaded: Any = resolve_name(spec)
+            try:
+                loaded: Any = resolve_name(spec)
+            except (ImportError, AttributeError) as error:
+                raise Unsupported(f"The type {type!r} does not load ({describe(error)}). Reinstall it.") from None
             spec = self._types[kind][type] = loaded
         return spec
+
+
+@lru_cache(maxsize=1)
+def _offered(path: tuple[str, ...]) -> list[Types]:
+    """Searching `sys.path` is slow, so it is done again only when that has changed."""
+    found = []
+    for entry_point in entry_points(group=ENTRY_POINTS):
+        try:
+            found.append(entry_point.load())
+        except Exception as error:
+            log.warning("The types of %s are left out. %s", entry_point.value, describe(error))
+    return found

@@ -52,12 +52,12 @@ class FunctionTool:
         self._fixed = function.keywords if isinstance(function, partial) else {}
         """Set by the entry's `options`, and so out of the model's reach."""
         self._context_parameters: list[str] = []
-        name = name or function.__name__
+        name = name or getattr(_bare(function), "__name__", "tool")
         try:
             hints = _hints(function)
             self._arguments = self._arguments_model(hints)
             parameters = self._arguments.model_json_schema(schema_generator=_Untitled)
-        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+        except (PydanticUserError, NameError, AttributeError, TypeError, ValueError) as error:
             cause = describe(error).splitlines()[0]
             raise InvalidSchema(
                 f"The signature of {name} gives no JSON Schema ({cause}). "
@@ -65,7 +65,7 @@ class FunctionTool:
             ) from None
         del parameters["title"]
         described = {
-            "description": inspect.getdoc(getattr(function, "func", function)) or "",
+            "description": docstring(function),
             "returns": _schema_of(hints.get("return")),
         }
         self.descriptor = ToolDescriptor.model_validate({"name": name, "parameters": parameters} | described | options)
@@ -86,7 +86,7 @@ class FunctionTool:
             else:
                 # Aliased, since a parameter may have a name that pydantic keeps for itself, such as `schema`.
                 default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"argument_{name}"] = (Annotated[hint, Field(alias=name)], default)
+                fields[f"argument_{name}"] = (Annotated[hint, Field(alias=name, **_note_in(hint))], default)
         return create_model("Arguments", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
 
     def parse(self, arguments: Json) -> dict[str, Any]:
@@ -102,10 +102,23 @@ class FunctionTool:
         return await call(self._function, **(self.parse(arguments) | dict.fromkeys(self._context_parameters, ctx)))
 
 
+def docstring(function: object) -> str:
+    return inspect.getdoc(_bare(function)) or ""
+
+
+def _bare(function: Any) -> Any:
+    return _bare(function.func) if isinstance(function, partial) else function
+
+
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    while isinstance(function, partial):
-        function = function.func
+    function = _bare(function)
     return get_type_hints(function if inspect.isroutine(function) else type(function).__call__, include_extras=True)
+
+
+def _note_in(hint: Any) -> dict[str, Any]:
+    """`Annotated[int, "The order's number."]` describes the parameter."""
+    notes = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+    return {"description": " ".join(notes)} if notes else {}
 
 
 def _schema_of(hint: Any) -> dict[str, Json] | None:

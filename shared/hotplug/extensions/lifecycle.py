@@ -11,6 +11,11 @@ log = logging.getLogger(__name__)
 
 Start = Callable[[AsyncExitStack], Awaitable[object]]
 
+CLOSING_SECONDS = 30.0
+
+_LIVES: set[asyncio.Task[None]] = set()
+"""The loop keeps no task alive. Without this, dropping a facade would close instances that others still hold."""
+
 
 class Started:
     """One running instance. It is entered and left in a task of its own, as anyio-based clients require."""
@@ -22,6 +27,8 @@ class Started:
         self._stop = asyncio.Event()
         self.ready: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         self._life = asyncio.create_task(self._live(start), name=component)
+        _LIVES.add(self._life)
+        self._life.add_done_callback(_LIVES.discard)
 
     @property
     def instance(self) -> object:
@@ -32,19 +39,23 @@ class Started:
             async with AsyncExitStack() as closing:
                 self.ready.set_result(await start(closing))
                 await self._stop.wait()
-        except (Exception, SystemExit) as error:  # User code may call sys.exit() as it is imported.
-            if self.ready.done():
+        except (Exception, SystemExit) as error:  # User code may call sys.exit().
+            if self.ready.done() or self._stop.is_set():
                 log.exception("%s failed to close", self.component)
             else:
                 self.ready.set_exception(error if isinstance(error, Exception) else ChangeRefused(describe(error)))
         finally:
+            if not (self.ready.done() or self._stop.is_set()):
+                self.ready.set_exception(ChangeRefused("It was cancelled as it started."))
             self.ready.cancel()
 
     async def stop(self) -> None:
         self._stop.set()
         if not self.ready.done():
             self._life.cancel()
-        await asyncio.wait([self._life])
+        await asyncio.wait([self._life], timeout=CLOSING_SECONDS)
+        if self._life.cancel():
+            log.warning("%s did not close within %g s, and was cancelled", self.component, CLOSING_SECONDS)
 
 
 class Pool:

@@ -1,9 +1,8 @@
 """Named instances of one kind, replaceable while they are in use."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Generic, TypeVar
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar
 
 from hotplug.data.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, suggest
 from hotplug.data.ids import check_name
@@ -12,35 +11,41 @@ T = TypeVar("T")
 
 
 class Holds:
-    """Who holds what, across the points of one facade.
-
-    A holder holds a whole view, not each instance in it, so taking a hold costs the same however much is registered.
-    """
+    """Who holds what, across the points of one facade."""
 
     def __init__(self) -> None:
         self.version = 0
         """Rises with every change to any of the points."""
-        self._views: dict[frozenset[int], int] = {}
-        self._released = asyncio.Event()
+        self.taken: set[Hold[Any]] = set()
 
-    @contextmanager
-    def holding(self, view: frozenset[int]) -> Iterator[None]:
-        self._views[view] = self._views.get(view, 0) + 1
-        try:
-            yield
-        finally:
-            self._views[view] -= 1
-            if not self._views[view]:
-                del self._views[view]
-                self._released.set()
 
-    def held(self, instance: object) -> bool:
-        return any(id(instance) in view for view in self._views)
+class Hold(Generic[T]):
+    """Instances that count as in use while anyone is inside `with`. Entering costs the same however many they are."""
 
-    async def drained(self, instance: object) -> None:
-        while self.held(instance):
-            self._released.clear()
-            await self._released.wait()
+    def __init__(self, holds: Holds, value: T, instances: Iterable[object]) -> None:
+        self.ids = frozenset(map(id, instances))
+        self.holders = 0
+        self._taken = holds.taken
+        self._value = value
+        self._released: asyncio.Future[None] | None = None
+
+    def __enter__(self) -> T:
+        self.holders += 1
+        self._taken.add(self)
+        return self._value
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.holders -= 1
+        if not self.holders:
+            self._taken.remove(self)
+            if self._released:
+                self._released.set_result(None)
+                self._released = None
+
+    def released(self) -> asyncio.Future[None]:
+        """Done when the last of the present holders leaves. It is shared, so use it with `asyncio.wait`."""
+        self._released = self._released or asyncio.get_running_loop().create_future()
+        return self._released
 
 
 class ExtensionPoint(Generic[T]):
@@ -71,7 +76,7 @@ class ExtensionPoint(Generic[T]):
 
     def unregister(self, name: str, *, force: bool = False) -> T:
         """Refused while the instance is held, unless `force`: its holders then keep it, as after `replace`."""
-        if not force and self._holds.held(self.get(name)):
+        if not force and self.holds_on(self.get(name)):
             raise ComponentInUse(f"{self.kind}:{name} is still held. Await drained() first, or replace it instead.")
         old = self.get(name)
         del self._entries[name]
@@ -93,16 +98,18 @@ class ExtensionPoint(Generic[T]):
         """Names and instances, sorted by name."""
         return [(name, self._entries[name]) for name in self.names()]
 
-    @contextmanager
-    def hold(self, name: str) -> Iterator[T]:
-        """The current instance, which counts as in use until the block ends."""
+    def hold(self, name: str) -> Hold[T]:
+        """`with point.hold(name) as instance`: the current instance, which counts as in use until the block ends."""
         instance = self.get(name)
-        with self._holds.holding(frozenset([id(instance)])):
-            yield instance
+        return Hold(self._holds, instance, [instance])
+
+    def holds_on(self, instance: T) -> list[Hold[Any]]:
+        return [hold for hold in self._holds.taken if id(instance) in hold.ids]
 
     async def drained(self, instance: T) -> None:
         """Returns once nobody holds `instance`."""
-        await self._holds.drained(instance)
+        while holds := self.holds_on(instance):
+            await asyncio.wait([hold.released() for hold in holds])
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count
 from typing import Any, Self, Unpack
 
 from hotplug.data.base import Json, utc_now
 from hotplug.data.errors import HotplugError
-from hotplug.data.events import Event
+from hotplug.data.events import Event, EventFilter
 from hotplug.data.ids import kind_of, new_run_id
 from hotplug.data.policy import RuntimePolicy
-from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo
+from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo, changed
 from hotplug.data.runs import InvokeOptions
 from hotplug.data.settings import Settings
 from hotplug.data.specs import Descriptor, Spec
@@ -19,6 +21,7 @@ from hotplug.engine.runtime import AgentRuntime
 from hotplug.events import outside
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.run import Run
+from hotplug.events.subscription import Subscription, subscribe
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
@@ -29,6 +32,7 @@ from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import propose, starting_point
 from hotplug.registry.commands import Commands
 from hotplug.registry.importer import Importer
+from hotplug.registry.manifest import entry_of
 from hotplug.registry.validation import Validator
 
 
@@ -73,7 +77,9 @@ class Registry(Commands):
         self._validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
         workshop = Workshop(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
         self._assembly = Assembly(workshop, self.extensions)
-        self._revisions = [Revision()]
+        self._head = Revision()
+        self._history: list[RevisionInfo] = []
+        self._listeners = count(1)
         self._changing = asyncio.Lock()
 
     async def register_tool(self, tool: Any, name: str | None = None, **options: Json) -> Applied:
@@ -90,47 +96,47 @@ class Registry(Commands):
         return await self.register(f"graph:{name}", graph, **options)
 
     async def register_listener(self, listener: Any, name: str | None = None, **options: Json) -> Applied:
-        return await self.register(f"listener:{name or f'listener-{len(self._revisions)}'}", listener, **options)
+        return await self.register(f"listener:{name or f'listener-{next(self._listeners)}'}", listener, **options)
 
     def _entry(self, component: str, given: Any) -> Any:
-        if isinstance(given, Mapping | str):
+        if isinstance(given, Mapping) or (isinstance(given, str) and kind_of(component) == "alias"):
             return given
-        if isinstance(given, Spec) and (
-            type_name := self._validator.factories.type_of(kind_of(component), type(given))
-        ):
-            return {"type": type_name, **given.model_dump(mode="json", by_alias=True, exclude_unset=True)}
+        factories = self._validator.factories
+        if isinstance(given, Spec) and factories.type_of(kind_of(component), type(given)):
+            return entry_of(component, given, factories)
         return {"type": "python", "target": Given(given)}
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
-        async with self._changing:
-            self._bundles |= bundles
-            try:
-                return await self._change(change)
-            except HotplugError as error:
-                if error.problems:
-                    await self._announce([self._outside.refused(self._revisions[-1].number, error.problems)])
-                raise
+        """Listeners are told once the change is over, so they may make changes of their own."""
+        self._bundles |= bundles
+        try:
+            async with self._changing:
+                applied = await self._change(change)
+        except HotplugError as error:
+            if error.problems:
+                await self._announce([self._outside.refused(self._head.number, error.problems)])
+            raise
+        if applied.committed:
+            await self._announce(self._outside.committed(self._history[applied.revision - 1]))
+        return applied
 
     async def _change(self, change: Change) -> Applied:
-        base = self._revisions[-1]
-        proposal = propose(self._validator, base, change, await starting_point(base, change, {}, self._revision))
+        base = self._head
+        proposal = propose(self._validator, base, change, await starting_point(base, change, self._revision))
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
-        staged = await self._assembly.stage(proposal.entries)
-        try:
-            revision = proposal.revision(self._validator, *await self._assembly.examine(staged, proposal.undescribed))
-            if change.dry_run:
-                return Applied(revision=base.number, committed=False, differences=revision.differences)
-            self._assembly.commit(staged)
-        finally:
-            await self._assembly.discard(staged)
-        self._revisions.append(revision)
-        self.extensions.stamp(revision.number)
-        await self._announce(self._outside.committed(revision))
-        return Applied(revision=revision.number, committed=True, differences=revision.differences)
+        revision = await self._assembly.adopt(proposal)
+        if not change.dry_run:
+            self._head = revision
+            self._history.append(revision.info())
+        return Applied(revision=self._head.number, committed=not change.dry_run, differences=revision.differences)
 
     async def _revision(self, number: int) -> Revision:
-        return self._revisions[number]
+        past = self._history[:number]
+        entries = changed({}, (difference for each in past for difference in each.differences))
+        return Revision.model_construct(
+            number=number, entries=entries, differences=past[-1].differences if past else ()
+        )
 
     async def _bundle(self, digest: str) -> Bundle:
         return self._bundles[digest]
@@ -144,6 +150,10 @@ class Registry(Commands):
         with self.extensions.pin() as pinned:
             await outside.announce(pinned, events)
 
+    def subscribe(self, filter: EventFilter | None = None, **options: Json) -> AbstractContextManager[Subscription]:
+        """`with registry.subscribe(filter) as events`, and then `async for event in events`."""
+        return subscribe(self.extensions, filter, **options)
+
     def agent(self, name: str) -> Handle:
         return Handle(self.runtime, self._found(f"agent:{name}"))
 
@@ -155,13 +165,13 @@ class Registry(Commands):
         return component
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
-        return [await self.component(each) for each in discovery.listed(self._revisions[-1], kind)]
+        return [await self.component(each) for each in discovery.listed(self._head, kind)]
 
     async def component(self, component: str) -> Descriptor:
-        return discovery.find(self._revisions[-1], component)
+        return discovery.find(self._head, component)
 
     async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
-        return [revision.info() for revision in self._revisions[1:before][::-1][:limit]]
+        return [each for each in reversed(self._history) if before is None or each.number < before][:limit]
 
     async def aclose(self) -> None:
         await self.runtime.aclose()

@@ -1,8 +1,8 @@
 """`type: python`: a component from the user's own code."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from hotplug.data.base import Json
 from hotplug.data.errors import InvalidManifest, TypeMismatch, refusal
 from hotplug.data.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
+from hotplug.engine.memory import MemoryStore
 from hotplug.extensions import protocols, stores
 from hotplug.extensions.factories import Factory, Site
 from hotplug.extensions.functions import FunctionTool
@@ -87,6 +88,8 @@ class Python(Factory):
         instance = await self.load(site, as_is=site.kind != "resource" and isinstance(len, protocol))
         if not isinstance(instance, protocol):
             raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
+        if isinstance(instance, MemoryStore) and site.host.wire:
+            raise TypeMismatch("The target gives an in-memory store, which cannot serve a fleet. Use a shared one.")
         if isinstance(instance, Spec) and (problems := list(instance.problems())):
             raise refusal(problems)
         return instance
@@ -94,13 +97,12 @@ class Python(Factory):
     async def load(self, site: Site, *, as_is: bool) -> Any:
         """The started instance. With `as_is`, a function is the instance; otherwise it is called to make one."""
         found = await self._find(site)
-        if inspect.isroutine(found) and as_is:
-            return partial(found, **self.options) if self.options else found
-        if inspect.isclass(found) or inspect.isroutine(found):
-            found = found(**self.options)
-            if inspect.isawaitable(found) and not isinstance(found, AbstractAsyncContextManager):
-                found = await found
-        return await site.start(found)
+        if self.options:
+            _check_options(found, self.options)
+        if inspect.isclass(found) or (inspect.isroutine(found) and not as_is):
+            return await _make(site, found, self.options)
+        found = await site.share(found)
+        return partial(found, **self.options) if self.options else found
 
     async def _find(self, site: Site) -> Any:
         if isinstance(self.target, Given):
@@ -123,6 +125,28 @@ class PythonTool(Python, ToolOptions):
         if not callable(tool):
             raise TypeMismatch(f"The target gives a {type(tool).__name__}, not a function, a Tool or a Toolset.")
         return FunctionTool(tool, site.name, **fields)
+
+
+def _check_options(target: Any, options: dict[str, Json]) -> None:
+    try:
+        inspect.signature(target).bind_partial(**options)
+    except TypeError as error:
+        cause = error if callable(target) else "it is no class or function"
+        raise InvalidManifest(f"The target does not take these options: {cause}.") from None
+    except ValueError:  # Written in C, with no signature to check.
+        pass
+
+
+async def _make(site: Site, maker: Callable[..., Any], options: dict[str, Json]) -> Any:
+    """Calls a class or a function. A generator yields the instance, and goes on when the component closes."""
+    if inspect.isasyncgenfunction(maker):
+        maker = asynccontextmanager(maker)
+    elif inspect.isgeneratorfunction(bare := inspect.unwrap(maker)):
+        return site.closing.enter_context((contextmanager(maker) if bare is maker else maker)(**options))
+    made = maker(**options)
+    if inspect.isawaitable(made) and not isinstance(made, AbstractAsyncContextManager):
+        made = await made
+    return await site.start(made)
 
 
 def _lack(instance: object, protocol: Any, kind: str) -> str:

@@ -3,8 +3,10 @@
 import ast
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from hashlib import sha256
 from importlib.util import decode_source
+from itertools import takewhile
 from pathlib import Path
 
 from hotplug.data.base import Record
@@ -15,11 +17,11 @@ class Bundle(Record):
     main: str
     """The file that targets name."""
     roots: tuple[str, ...]
-    """The folders that absolute imports search: the main file's, then the manifest's."""
+    """The folders that absolute imports search: that of the main file or of its package, then the manifest's."""
     files: dict[str, str]
     """Source text, by path below a common folder."""
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return sha256(self.encode()).hexdigest()[:32]
 
@@ -39,15 +41,16 @@ def is_file_target(target: object) -> bool:
 def pack(main: Path, folder: Path, limit: int, read: set[Path]) -> Bundle:
     """The bundle for a file that a manifest in `folder` names. Each file that it tries is added to `read`."""
     main = Path(os.path.normpath(main))
-    roots = list(dict.fromkeys([main.parent, folder]))
+    packages = list(takewhile(Path.is_file, (above / "__init__.py" for above in main.parents)))
+    roots = list(dict.fromkeys([packages[-1].parent.parent if packages else main.parent, folder]))
     sources: dict[Path, str] = {}
-    pending, size = [main], 0
+    pending, size = [*packages, main], 0
     while pending:
         if (file := pending.pop()) not in sources:
             read.add(file)
             sources[file], tree = _parse(file, limit - size)
             size += len(sources[file])
-            pending.extend(found for found in _imports(tree, file, roots) if found.is_file())
+            pending.extend(found for found in _imports(tree, file, [*roots, main.parent]) if found.is_file())
     top = Path(os.path.commonpath([*roots, *(file.parent for file in sources)]))
     return Bundle(
         main=main.relative_to(top).as_posix(),

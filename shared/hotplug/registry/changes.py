@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from secrets import token_hex
 
 from hotplug.data.base import Json, utc_now
 from hotplug.data.errors import (
     ComponentNotFound,
-    DataLoss,
     DuplicateComponent,
     NotFound,
     Problem,
@@ -16,19 +16,22 @@ from hotplug.data.errors import (
     suggest,
 )
 from hotplug.data.ids import STORE_KINDS, kind_of
-from hotplug.data.revisions import RELOADED, Change, Difference, Entries, Revision
+from hotplug.data.revisions import RELOADED, Change, Difference, Entries, Revision, same
 from hotplug.data.specs import Entry
-from hotplug.registry.validation import Validator, same, store_in_use
+from hotplug.registry import safety
+from hotplug.registry.validation import Validator, unmet
 
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
     "artifact_store:default": {"type": "jetstream"}
 }
+REMEMBERED_CHANGES = 100
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A valid state that no replica has seen yet."""
+    """A state that no replica has seen yet."""
 
+    validator: Validator
     base: Revision
     change: Change
     entries: Entries
@@ -43,83 +46,72 @@ class Proposal:
         """There is nothing to prepare or commit."""
         return self.change.validate_only or not (self.differences or self.locked != self.base.locked)
 
-    @property
+    @cached_property
     def changed(self) -> set[str]:
         return {difference.component for difference in self.differences}
 
     @property
-    def undescribed(self) -> list[str]:
-        """The components for which the replicas must supply descriptors."""
-        changed = self.changed
-        return [each for each in self.entries if each in changed or each not in self.base.descriptors]
+    def removed(self) -> set[str]:
+        return self.changed - self.entries.keys()
 
-    def revision(self, validator: Validator, described: Mapping[str, Json], found: Sequence[Problem]) -> Revision:
+    @property
+    def to_examine(self) -> list[str]:
+        """What replicas must check and describe: what changes, and the stores whose data bears on the change."""
+        put = [each.component for each in self.differences if each.after is not None]
+        known = self.base.descriptors
+        unseen = [each for each in FLEET_STORES if each in self.entries and "identity" not in known.get(each, ())]
+        vectors = [each for each in self.entries if each.startswith("embedding_store:")]
+        return list(dict.fromkeys([*put, *unseen, *(vectors if any(map(self._bears_on_vectors, put)) else ())]))
+
+    def _bears_on_vectors(self, component: str) -> bool:
+        needs = (need.component for need in self.validator.needs(component, self.entries[component]))
+        return any(each.startswith("embedding_") for each in (component, *needs))
+
+    def revision(self, described: Mapping[str, Json], found: Sequence[Problem] = ()) -> Revision:
         """The revision to commit, given what the replicas described and `found`. Raises if it may not be."""
-        descriptors = {each: known for each in self.entries if (known := described.get(each) or self._kept(each))}
-        problems = [
-            *found,
-            *validator.conflicts(self.entries, descriptors, self.changed),
-            *self._abandoned(descriptors),
-        ]
-        if problems := [each for each in problems if not (self.change.abandon_data and each.code == DataLoss.code)]:
-            raise refusal(problems)
-        return Revision.model_construct(
-            number=self.base.number + 1,
+        if found:
+            raise refusal(found)
+        base, number, removed = self.base, self.base.number + 1, self.removed
+        descriptors = {**base.descriptors, **described}
+        for component in removed:
+            descriptors.pop(component, None)
+        revision = Revision.model_construct(
+            number=number,
             time=utc_now(),
-            recent_changes=dict(
-                [*self.base.recent_changes.items(), (self.change.id or "", self.base.number + 1)][-100:]
-            ),
+            recent_changes=dict([*base.recent_changes.items(), (self.change.id or "", number)][-REMEMBERED_CHANGES:]),
             locked=self.locked,
             differences=self.differences,
             entries=self.entries,
             descriptors=descriptors,
         )
+        if problems := [
+            *unmet(self.entries, descriptors, removed),
+            *self.validator.conflicts(self.entries, descriptors, self.changed),
+            *(() if self.change.abandon_data else self._losses(revision, described)),
+        ]:
+            raise refusal(problems)
+        return revision
 
-    def _kept(self, component: str) -> Json:
-        return (
-            self.base.descriptors.get(component)
-            if self.base.entries.get(component) is self.entries[component]
-            else None
-        )
-
-    def _abandoned(self, descriptors: Mapping[str, Json]) -> Iterator[Problem]:
-        """Stores whose data nothing would reach any more, or that the engine would stop using."""
-        for kind in STORE_KINDS:
-            before = _identities(self.base.descriptors, kind)
-            after = _identities(descriptors, kind)
-            in_use = store_in_use(self.base.entries, kind)
-            for store, identity in before.items():
-                heir = store_in_use(self.entries, kind) if store == in_use else store
-                if identity not in ([after.get(heir)] if heir in self.entries else after.values()):
-                    message = (
-                        "This change would leave the store's data behind. Point it at the same data, "
-                        "copy the data over first, or pass --abandon-data."
-                    )
-                    yield DataLoss.problem(message, store)
+    def _losses(self, revision: Revision, described: Mapping[str, Json]) -> Iterator[Problem]:
+        yield from safety.abandoned(self.base, revision)
+        for store, descriptor in described.items():
+            if models := descriptor.get("models"):
+                yield from safety.foreign_vectors(self.base, revision, store, set(models))
 
 
-def _identities(descriptors: Mapping[str, Json], kind: str) -> dict[str, str]:
-    prefix = f"{kind}:"
-    return {each: found["identity"] for each, found in descriptors.items() if each.startswith(prefix)}
-
-
-async def starting_point(
-    base: Revision, change: Change, defaults: Entries, read: Callable[[int], Awaitable[Revision]]
-) -> Entries:
+async def starting_point(base: Revision, change: Change, read: Callable[[int], Awaitable[Revision]]) -> Entries:
     """The entries that a change goes on top of."""
     if change.rollback is None:
-        return defaults if change.prune else base.entries
-    number = change.rollback
-    if number < 0:
-        latest = base
-        while latest.number and not latest.differences:  # A lock or an unlock is nothing to roll back.
-            latest = await read(latest.number - 1)
-        number = latest.number - 1
-    if not 0 <= number <= base.number:
-        raise NotFound(
-            f"There is no such revision to roll back to: the latest is {base.number}. See `hotplug history`."
-        )
-    return (await read(number)).entries
+        return (await read(0)).entries if change.prune else base.entries
+    if change.rollback > base.number:
+        raise NotFound(f"There is no revision {change.rollback}: the latest is {base.number}. See `hotplug history`.")
+    if change.rollback >= 0:
+        return (await read(change.rollback)).entries
+    while base.number:
+        undone, base = base, await read(base.number - 1)
+        if any(each.action != "replaced" or each.keys != [RELOADED] for each in undone.differences):
+            return base.entries  # A lock, an unlock or a reload is nothing to undo.
+    raise NotFound("There is nothing to roll back: no change has been applied yet.")
 
 
 def propose(validator: Validator, base: Revision, change: Change, start: Entries) -> Proposal:
@@ -127,36 +119,43 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
 
     Raises with every problem that can be found without building anything.
     """
-    entries = {
-        component: _unless_same(base.entries.get(component), new) for component, new in (start | change.put).items()
-    }
-    problems = list(_unexpected(base.entries, change))
-    for component in change.reload:
-        if component in entries:
-            entries[component] = entries[component] | {RELOADED: token_hex(4)}
-    for component in change.remove:
-        entries.pop(component, None)
-    differences = tuple(_differences(base.entries, entries))
-    proposal = Proposal(base, change, entries, differences)
-    if differences and base.locked and proposal.locked:
+    wanted = _wanted(validator, change, start)
+    entries = {each: _unless_same(base.entries.get(each), entry) for each, entry in wanted.items()}
+    for component in entries.keys() & change.reload:
+        entries[component] = entries[component] | {RELOADED: token_hex(4)}
+    proposal = Proposal(validator, base, change, entries, tuple(_differences(base.entries, entries)))
+    if proposal.differences and base.locked and proposal.locked:
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")
-    removed = {each.component: each for each in differences if each.action == "removed"}
     if problems := [
-        *problems,
-        *validator.problems(entries, removed),
+        *_unexpected(base.entries, change),
+        *validator.problems(entries, proposal.removed),
         *validator.conflicts(entries, {}, proposal.changed),
     ]:
         raise refusal(problems)
     return proposal
 
 
+def _wanted(validator: Validator, change: Change, start: Entries) -> Entries:
+    entries = start | change.put
+    for component in change.remove:
+        entries.pop(component, None)
+    built_in = f"{kind_of(str(change.put.get('alias:default', {}).get('target')))}:default"
+    if built_in in FLEET_STORES and built_in not in change.put and entries.get(built_in) == FLEET_STORES[built_in]:
+        del entries[built_in]  # A default store that nobody wrote gives way to an alias of that name.
+    if not validator.fleet:  # A manifest may count on a fleet's default stores. In process they are in memory.
+        needed = {need.component for each, entry in change.put.items() for need in validator.needs(each, entry)}
+        for store in sorted(needed & FLEET_STORES.keys()):
+            if not any(kind_of(each) == kind_of(store) for each in entries):
+                entries[store] = {"type": "memory"}
+    return entries
+
+
 def _unless_same(old: Entry | None, new: Entry) -> Entry:
     """The old entry, with its reload mark, where the new one says nothing else."""
-    if old is None or old is new:
+    if old is None:
         return new
-    return (
-        old if same(*({key: entry[key] for key in sorted(entry) if key != RELOADED} for entry in (old, new))) else new
-    )
+    alike = same(old, new) or all(same(old.get(key), new.get(key)) for key in old | new if key != RELOADED)
+    return old if alike else new
 
 
 def _unexpected(entries: Entries, change: Change) -> Iterator[Problem]:

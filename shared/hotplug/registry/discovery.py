@@ -2,24 +2,25 @@
 
 import inspect
 from collections.abc import Iterable
+from functools import partial
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ComponentNotFound, suggest
-from hotplug.data.ids import SECTION_OF, kind_of, name_of
+from hotplug.data.ids import KIND_OF, SECTION_OF, STORE_KINDS, kind_of, name_of
 from hotplug.data.revisions import Revision
 from hotplug.data.schemas import check_schema
 from hotplug.data.specs import Descriptor, Spec
 from hotplug.events.redaction import masked_values
-from hotplug.extensions.functions import FunctionTool
+from hotplug.extensions.functions import FunctionTool, docstring
 from hotplug.extensions.protocols import EmbeddingProvider, Tool
-from hotplug.extensions.stores import Store
+from hotplug.extensions.stores import EmbeddingStore, Store
 from hotplug.extensions.tools import tools_of
 from hotplug.registry.validation import resolve
 
-_GRAPH = ("started", "node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved", "completed", "failed")
+_NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {
     "agent": ("agent.started", "agent.completed", "agent.failed"),
-    "graph": tuple(f"graph.{what}" for what in _GRAPH),
+    "graph": tuple(f"graph.{what}" for what in ("started", *_NODE, "completed", "failed")),
     "tool": ("tool.started", "tool.progress", "tool.completed", "tool.failed"),
     "chat_provider": ("model.started", "model.delta", "model.reasoning", "model.completed", "model.failed"),
     "listener": ("listener.failed",),
@@ -32,12 +33,14 @@ _RUN_MODES = {
 }
 
 
-async def describe(component: str, type: str, spec: Spec, instance: object) -> Descriptor:
+def describe(component: str, type: str, spec: Spec, instance: object = None) -> dict[str, Json]:
+    """The fields of its `Descriptor` that are not at their defaults."""
     kind, name = kind_of(component), name_of(component)
+    specs = [instance, spec] if isinstance(instance, Spec) and type == "python" else [spec]
     fields: dict[str, Json] = {
-        "display_name": spec.display_name or name.replace("_", " ").replace("-", " ").capitalize(),
-        "description": inspect.getdoc(instance) or "" if inspect.isroutine(instance) else "",
-        "dependencies": tuple(dict.fromkeys(need.component for need in spec.needs())),
+        "display_name": name.replace("_", " ").replace("-", " ").capitalize(),
+        "description": docstring(instance) if inspect.isroutine(instance) or isinstance(instance, partial) else "",
+        "dependencies": tuple(dict.fromkeys(need.component for each in specs for need in each.needs())),
         "events": (f"view.{name}",) if kind == "transformer" else _EVENTS.get(kind, ()),
         "run_modes": _RUN_MODES.get(kind, ()),
     }
@@ -45,12 +48,19 @@ async def describe(component: str, type: str, spec: Spec, instance: object) -> D
         fields |= masked_values(_tool_fields(name, instance))
     elif kind == "embedding_provider" and isinstance(instance, EmbeddingProvider):
         fields["identity"] = instance.model
-    elif kind.endswith("_store") and isinstance(instance, Store):
-        fields["identity"] = await instance.identity()
-    if isinstance(instance, Spec) and instance is not spec:
-        fields |= instance.details()
-    fields |= spec.details() | ({"description": spec.description} if spec.description else {})
-    return Descriptor(id=component, kind=kind, name=name, type=type, tags=spec.tags, **fields)
+    for each in specs:
+        labels = {"display_name": each.display_name, "description": each.description, "tags": each.tags}
+        fields |= each.details() | {key: label for key, label in labels.items() if label}
+    descriptor = Descriptor(id=component, kind=kind, name=name, type=type, **fields)
+    return descriptor.model_dump(mode="json", exclude_defaults=True)
+
+
+async def contents(component: str, instance: object) -> dict[str, Json]:
+    """What a store's data says of itself."""
+    if kind_of(component) not in STORE_KINDS or not isinstance(instance, Store):
+        return {}
+    vectors = {"models": await instance.models()} if isinstance(instance, EmbeddingStore) else {}
+    return {"identity": await instance.identity(), **vectors}
 
 
 def _tool_fields(name: str, instance: object) -> dict[str, Json]:
@@ -74,7 +84,7 @@ def find(revision: Revision, component: str) -> Descriptor:
 
 def listed(revision: Revision, kind: str | None = None) -> Iterable[str]:
     """Component ids, sorted. `kind` may be a kind or its section."""
-    kind = next((each for each, section in SECTION_OF.items() if section == kind), kind)
+    kind = KIND_OF.get(kind or "", kind)
     if kind is not None and kind not in SECTION_OF:
         raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, SECTION_OF)}")
     return sorted(each for each in revision.descriptors if kind in (None, kind_of(each)))

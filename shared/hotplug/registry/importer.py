@@ -3,12 +3,13 @@
 import asyncio
 import builtins
 import linecache
+import logging
 import sys
-from collections import Counter
+import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from functools import reduce
-from importlib import import_module
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial, reduce
+from importlib import import_module, util
 from importlib.machinery import ModuleSpec
 from itertools import count
 from pathlib import PurePosixPath
@@ -16,30 +17,39 @@ from types import ModuleType
 from typing import Any
 
 from hotplug.data.errors import ChangeRefused, suggest
+from hotplug.extensions.lifecycle import Pool
 from hotplug.registry.bundles import Bundle, split_target
 
+PREFIX = "hotplug_code_"
 _SERIAL = count(1)
 
 
-def _dotted(path: str) -> list[str]:
-    return [part.replace(".", "_") for part in PurePosixPath(path.removesuffix(".py")).parts if part != "__init__"]
+class _Finder:
+    """One for all bundles: taking a finder out of `sys.meta_path` would make an import in another thread skip one."""
+
+    packages: "dict[str, _Package]" = {}
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        package = cls.packages.get(name.partition(".")[0])
+        return package.spec(name) if package else None
 
 
 class _Package:
-    """The finder and loader of one bundle's modules."""
+    """The loader of one bundle's modules, which can be imported inside `with`."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.name = f"hotplug_code_{next(_SERIAL)}"
+        self.name = f"{PREFIX}{next(_SERIAL)}"
         self.main = self._module(bundle.main)
         self._bundle = bundle
-        self._roots = [self._module(root) for root in bundle.roots]
         self._files = {self._module(path): path for path in bundle.files}
         self._folders = {self._module(str(folder)) for path in bundle.files for folder in PurePosixPath(path).parents}
 
     def _module(self, path: str) -> str:
-        return ".".join([self.name, *_dotted(path)])
+        parts = PurePosixPath(path.removesuffix(".py")).parts
+        return ".".join([self.name, *(part.replace(".", "_") for part in parts if part != "__init__")])
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def spec(self, name: str) -> ModuleSpec | None:
         if name not in self._files and name not in self._folders:
             return None
         return ModuleSpec(name, self, is_package=name in self._folders)  # type: ignore[arg-type]
@@ -51,11 +61,12 @@ class _Package:
         if path := self._files.get(module.__name__):
             source, module.__file__ = self._bundle.files[path], f"{self.name}/{path}"
             linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
-            module.__dict__["__builtins__"] = vars(builtins) | {"__import__": self._import}
+            module.__dict__["__builtins__"] = vars(builtins) | {"__import__": partial(self._import, module.__name__)}
             exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
 
     def _import(
         self,
+        importer: str,
         name: str,
         globals: Mapping[str, object] | None = None,
         locals: Any = None,
@@ -64,22 +75,40 @@ class _Package:
     ) -> ModuleType:
         """`import helpers` means this bundle's `helpers`, where it has one."""
         top = name.partition(".")[0]
-        for root in () if level else self._roots:
-            local = f"{root}.{top}"
+        if level or (root := self._root_of(top, importer)) is None:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{root}.{name}", fromlist=fromlist)
+        return module if fromlist else sys.modules[f"{root}.{top}"]
+
+    def _root_of(self, top: str, importer: str) -> str | None:
+        """An installed package wins over a plain folder, a neighbour in a package, and the importing file itself."""
+        for folder in (*self._bundle.roots, str(PurePosixPath(self._bundle.main).parent)):
+            local = f"{self._module(folder)}.{top}"
             if local in self._files or local in self._folders:
-                module = builtins.__import__(f"{root}.{name}", fromlist=fromlist)
-                return module if fromlist else sys.modules[local]
-        return builtins.__import__(name, globals, locals, fromlist, level)
+                is_self = local == importer and local not in self._folders
+                if (local in self._files and folder in self._bundle.roots and not is_self) or not _installed(top):
+                    return self._module(folder)
+        return None
 
-    def load(self) -> None:
-        sys.meta_path.append(self)
+    def __enter__(self) -> "_Package":
+        if _Finder not in sys.meta_path:
+            sys.meta_path.append(_Finder)
+        _Finder.packages[self.name] = self
+        return self
 
-    def unload(self) -> None:
-        sys.meta_path.remove(self)
+    def __exit__(self, *exc_info: object) -> None:
+        del _Finder.packages[self.name]
         for module in (*self._files, *self._folders):
             sys.modules.pop(module, None)
+            logging.root.manager.loggerDict.pop(module, None)
         for path in self._bundle.files:
             linecache.cache.pop(f"{self.name}/{path}", None)
+        for clear in getattr(typing, "_cleanups", ()):  # A cached `Optional[Order]` would keep all of Order's module.
+            clear()
+
+
+def _installed(name: str) -> bool:
+    return bool(getattr(util.find_spec(name), "origin", None))
 
 
 class Importer:
@@ -87,39 +116,24 @@ class Importer:
 
     def __init__(self, fetch: Callable[[str], Awaitable[Bundle]]) -> None:
         self._fetch = fetch
-        self._packages: dict[str, asyncio.Task[_Package]] = {}
-        self._users: Counter[str] = Counter()
+        self._modules = Pool()
 
     @asynccontextmanager
-    async def __call__(self, digest: str | None, target: str) -> AsyncIterator[Any]:
+    async def __call__(self, code: str | None, target: str) -> AsyncIterator[Any]:
         place, name = split_target(target)
-        if digest is None:
-            yield _attribute(await asyncio.to_thread(import_module, place), place, name)
-            return
-        if digest not in self._packages:
-            self._packages[digest] = asyncio.create_task(self._load(digest))
-        self._users[digest] += 1
+        module = await self._modules.acquire(place, (code or place).encode(), partial(self._load, code, place))
         try:
-            package = await asyncio.shield(self._packages[digest])
-            yield _attribute(await asyncio.to_thread(import_module, package.main), place, name)
+            yield _attribute(module.instance, place, name)
         finally:
-            self._release(digest)
+            await self._modules.release(module)
 
-    async def _load(self, digest: str) -> _Package:
-        package = _Package(await self._fetch(digest))
-        package.load()
-        return package
-
-    def _release(self, digest: str) -> None:
-        self._users[digest] -= 1
-        if not self._users[digest]:
-            del self._users[digest]
-            loading = self._packages.pop(digest)
-            if not loading.cancel() and not loading.cancelled() and not loading.exception():
-                loading.result().unload()
+    async def _load(self, code: str | None, place: str, closing: AsyncExitStack) -> ModuleType:
+        if code is not None:
+            place = closing.enter_context(_Package(await self._fetch(code.partition(".")[0]))).main
+        return await asyncio.to_thread(import_module, place)
 
 
-def _attribute(module: ModuleType, place: str, name: str) -> Any:
+def _attribute(module: object, place: str, name: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:

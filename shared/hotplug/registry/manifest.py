@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import cached_property, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any, Self
@@ -11,18 +11,21 @@ from pydantic import ValidationError
 
 from hotplug.data.base import Json
 from hotplug.data.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
+from hotplug.data.forms import Path as KeyPath
 from hotplug.data.ids import KIND_OF, SECTION_OF, kind_of, name_of
 from hotplug.data.revisions import CODE, Change, Entries, Revision
 from hotplug.data.settings import Settings
-from hotplug.data.specs import Entry, Spec
+from hotplug.data.specs import Spec
+from hotplug.events.audience import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.registry.assembly import Assembly, Workshop
 from hotplug.registry.bundles import Bundle, is_file_target, pack, split_target
-from hotplug.registry.changes import FLEET_STORES, propose
+from hotplug.registry.changes import FLEET_STORES, Proposal, propose
+from hotplug.registry.entries import type_of
 from hotplug.registry.importer import Importer
 from hotplug.registry.source import Source
-from hotplug.registry.validation import Validator, type_of
+from hotplug.registry.validation import Validator
 
 
 class Manifest:
@@ -60,10 +63,10 @@ class Manifest:
             self.problems.append(InvalidManifest.problem("A manifest is a mapping of sections, such as `agents:`."))
             return
         for section, entries in (sections or {}).items():
-            if section.startswith(("x-", "$")):  # A place for anchors, and `$schema`.
+            if str(section).startswith(("x-", "$")):  # A place for anchors, and `$schema`.
                 continue
             if section not in KIND_OF:
-                message = f"Unknown section. {suggest(section, KIND_OF)}"
+                message = f"Unknown section. {suggest(str(section), KIND_OF)}"
                 self.problems.append(InvalidManifest.problem(message, path=[section]))
             elif not isinstance(entries or {}, Mapping):
                 message = "A section is a mapping from names to entries, not a list or a value."
@@ -75,40 +78,44 @@ class Manifest:
     def add(self, component: str, entry: Json, **options: Json) -> None:
         """Adds or replaces an entry: a mapping, a spec such as `Agent(…)`, or for an alias its target."""
         if isinstance(entry, Spec):
-            entry = entry.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            entry = entry_of(component, entry, FactoryRegistry.installed())
         elif isinstance(entry, str) and kind_of(component) == "alias":
             entry = {"target": entry}
         if not isinstance(entry or {}, Mapping):
-            self.problems.append(InvalidManifest.problem("An entry is a mapping of keys to values.", component))
+            message = "An entry is a mapping of keys to values, such as {type: python, target: 'tools.py:search'}."
+            self.problems.append(InvalidManifest.problem(message, component))
             return
-        self.entries[component] = entry = {**(entry or {}), **options}
+        self.entries[component] = entry = _copied({**(entry or {}), **options})
         if entry.get("type") == "python" and is_file_target(entry.get("target")):
             try:
                 entry[CODE] = self._pack(split_target(entry["target"])[0])
             except HotplugError as error:
                 self.problems.append(error.problem(error.message, component, ["target"]))
 
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings.load()
+
     def _pack(self, file: str) -> str:
         if file not in self._digests:
             path = self._folder / file.replace("\\", "/")
-            bundle = pack(path, self._folder, Settings.load().max_bundle_bytes, self.files)
+            bundle = pack(path, self._folder, self._settings.max_bundle_bytes, self.files)
             self._digests[file] = bundle.digest
             self.bundles[bundle.digest] = bundle
         return self._digests[file]
 
     def _respell(self, source: Source, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""
-        for component in {f"{KIND_OF.get(str(path[0]))}:{path[1]}" for path in source.numerals if len(path) > 2}:
-            entry: Entry = self.entries.get(component, {})
-            try:
-                factories.spec(kind_of(component), type_of(component, entry)).model_validate(entry)
-            except (HotplugError, KeyError):
-                continue
-            except ValidationError as error:
-                for path in (fault["loc"] for fault in error.errors() if fault["type"] == "string_type"):
-                    if spelling := source.numerals.get((*_place(component), *path)):
-                        parent: Any = reduce(getitem, path[:-1], entry)  # type: ignore[arg-type]
-                        parent[path[-1]] = None if parent[path[-1]] is None else spelling
+        spelt: dict[str, dict[KeyPath, str]] = {}
+        for path, spelling in source.numerals.items():
+            if len(path) > 2:
+                spelt.setdefault(f"{KIND_OF.get(str(path[0]))}:{path[1]}", {})[path[2:]] = spelling
+        for component in spelt.keys() & self.entries.keys():
+            entry = self.entries[component]
+            for fault in _faults(component, entry, factories):
+                for path in (fault[:end] for end in range(1, len(fault) + 1) if fault[:end] in spelt[component]):
+                    parent: Any = reduce(getitem, path[:-1], entry)  # type: ignore[arg-type]
+                    parent[path[-1]] = None if parent[path[-1]] is None else spelt[component][path]
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -133,13 +140,15 @@ class Manifest:
         path = (*(_place(problem.component) if problem.component else ()), *problem.path)
         return problem.model_copy(update={"file": str(self._file), "line": problem.line or self._source.line(path)})
 
-    def validate(self, validator: Validator | None = None, beside: Entries = FLEET_STORES) -> Entries:
+    def validate(self, factories: FactoryRegistry | None = None) -> None:
         """Raises with every problem that it would have in a new fleet. It needs no servers or secrets."""
-        validator = validator or Validator(FactoryRegistry.installed(), Settings.load(), fleet=True)
+        self._propose(Validator(factories or FactoryRegistry.installed(), self._settings, fleet=True), FLEET_STORES)
+
+    def _propose(self, validator: Validator, beside: Entries) -> Proposal:
         with self.located():
             proposal = propose(validator, Revision(entries=beside), Change(put=self.entries), beside)
         self.check_read()
-        return proposal.entries
+        return proposal
 
     def check_read(self) -> None:
         if self.problems:
@@ -152,16 +161,41 @@ class Manifest:
         """Builds, starts and health-checks every entry in dependency order. `aclose()` closes them in reverse."""
         settings = Settings.load(queue=queue)
         validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
-        entries = self.validate(validator, beside={})
+        proposal = self._propose(validator, beside={})
         assembly = Assembly(Workshop(validator, Host(settings, Importer(self.bundle))), Extensions(queue=queue))
         with self.located():
-            staged = await assembly.stage(entries)
-            if problems := (await assembly.examine(staged, entries))[1]:
-                await assembly.discard(staged)
-                raise refusal(problems)
-        assembly.commit(staged)
+            await assembly.adopt(proposal)
         assembly.extensions.on_close(assembly.aclose)
+        assembly.extensions.on_close(lambda: flush(assembly.extensions))
         return assembly.extensions
+
+
+def entry_of(component: str, spec: Spec, factories: FactoryRegistry) -> dict[str, Json]:
+    """The entry that says what `spec` does. A class that is no registered type shows up as an unknown one."""
+    name = factories.type_of(kind_of(component), type(spec)) or type(spec).__name__
+    fields = spec.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return fields if name == type_of(component, {}) else {"type": name, **fields}
+
+
+def _copied(value: Json) -> Json:
+    """So that the caller's later edits are changes. What is passed to Python code stays the caller's own."""
+    if isinstance(value, Mapping):
+        return {
+            str(key): dict(item) if key == "options" and isinstance(item, dict) else _copied(item)
+            for key, item in value.items()
+        }
+    return list(map(_copied, value)) if isinstance(value, list | tuple) else value
+
+
+def _faults(component: str, entry: dict[str, Json], factories: FactoryRegistry) -> list[KeyPath]:
+    """The places where a value is not of the type that the entry's spec wants."""
+    try:
+        factories.spec(kind_of(component), type_of(component, entry)).model_validate(entry)
+    except ValidationError as error:
+        return [fault["loc"] for fault in error.errors() if fault["type"].endswith("_type")]
+    except HotplugError:
+        pass
+    return []
 
 
 def _place(component: str) -> tuple[str, str]:

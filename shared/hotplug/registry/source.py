@@ -1,11 +1,12 @@
 """Reads a manifest's YAML into plain data, and remembers the line of every key."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 import yaml
 
-from hotplug.data.base import Json
+from hotplug.data.base import Json, decode
 from hotplug.data.errors import DuplicateComponent, InvalidManifest, Problem
 from hotplug.data.forms import Path
 
@@ -20,16 +21,17 @@ _PLAIN = (
     (re.compile(r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=[0-9])(?=[eE]))([eE][-+]?[0-9]+)?"), float),
 )
 """JSON's scalars and no others: `no`, `2024-01-01`, `007` and `1:30` stay text."""
+_ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class Source:
-    def __init__(self, data: bytes | str) -> None:
+    def __init__(self, data: bytes) -> None:
         self.lines: dict[Path, int] = {}
         self.numerals: dict[Path, str] = {}
         """How each number and boolean was spelt, for the places that want text."""
         self.problems: list[Problem] = []
         try:
-            root = yaml.compose(data, yaml.CBaseLoader)
+            root = yaml.compose(_as_yaml(data), yaml.CBaseLoader)
         except yaml.YAMLError as error:
             self.problems.append(_syntax_problem(error, data))
             root = None
@@ -39,6 +41,8 @@ class Source:
         if len(path) > DEEPEST or len(self.lines) > MOST_VALUES:
             raise InvalidManifest("The manifest nests too deeply, or its anchors expand without end. Flatten it.")
         self.lines.setdefault(path, node.start_mark.line + 1)
+        if node.tag.startswith("!"):
+            self._fault(InvalidManifest.code, f"Tags such as {node.tag} are not read. For a variable: ${{NAME}}.", node)
         if isinstance(node, yaml.SequenceNode):
             return [self._read(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -79,12 +83,19 @@ class Source:
         return next((self.lines[path[:end]] for end in range(len(path), 0, -1) if path[:end] in self.lines), None)
 
 
-def _syntax_problem(error: yaml.YAMLError, data: bytes | str) -> Problem:
+def _as_yaml(data: bytes) -> bytes:
+    """JSON is YAML, but for the pairs of escapes in which it writes a character such as an emoji."""
+    if not data.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
+        return data
+    return _ESCAPES.sub(lambda match: decode(b'"%s"' % match[0]).encode() if match[1] else match[0], data)
+
+
+def _syntax_problem(error: yaml.YAMLError, data: bytes) -> Problem:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         message = f"This is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
         return Problem(code=InvalidManifest.code, message=message)
     number = error.problem_mark.line
-    line = b"".join((data.encode() if isinstance(data, str) else data).splitlines()[number : number + 1])
+    line = b"".join(data.splitlines()[number : number + 1])
     if re.match(rb" *\t", line):
         message = "This line is indented with a tab, which YAML forbids. Use spaces."
     elif re.search(rb"[{\[,].*[^\"']\$\{", line):

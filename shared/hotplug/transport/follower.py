@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from time import monotonic
 from typing import Self
 
 from hotplug.data.base import Json, Record
-from hotplug.data.errors import HotplugError, Unavailable, describe
-from hotplug.data.ids import kind_of
-from hotplug.data.revisions import Difference, Entries, RevisionInfo, Verdict
+from hotplug.data.errors import Conflict, HotplugError, Unavailable, describe
+from hotplug.data.revisions import Difference, Entries, RevisionInfo, Verdict, changed, same
 from hotplug.events.outside import Outside
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
-from hotplug.registry.assembly import Assembly, Workshop
+from hotplug.extensions.secrets import VAULT
+from hotplug.registry.assembly import Assembly, Staged, Workshop
 from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.transport import outbox
@@ -33,7 +35,8 @@ class Prepare(Record):
     proposal: str
     base: int
     differences: tuple[Difference, ...]
-    describe: list[str]
+    examine: list[str]
+    """The components to health-check and describe."""
 
 
 class Settle(Record):
@@ -42,17 +45,16 @@ class Settle(Record):
     proposal: str
 
 
-def changed(entries: Entries, differences: Sequence[Difference]) -> Entries:
-    entries = entries | {each.component: each.after for each in differences if each.after is not None}
-    for each in differences:
-        if each.after is None:
-            entries.pop(each.component, None)
-    return entries
+@dataclass
+class _Prepared:
+    base: int
+    verdict: asyncio.Future[Verdict] = field(default_factory=asyncio.Future)
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 def asks_for_debug(entries: Entries) -> bool:
     """Whether a publisher, which runs in another process, wants debug events."""
-    filters = (entry.get("filter") or {} for each, entry in entries.items() if kind_of(each) == "event_publisher")
+    filters = (entry.get("filter") or {} for each, entry in entries.items() if each.startswith("event_publisher:"))
     return any(wanted.get("level") == "debug" for wanted in filters)
 
 
@@ -79,7 +81,9 @@ class Follower:
         self._outside = Outside.of_replica()
         self._advancing = asyncio.Lock()
         self._failure: tuple[float, str] = (0, "")
-        self._prepared: dict[str, tuple[asyncio.Future[Verdict], asyncio.Event]] = {}
+        self._prepared: dict[str, _Prepared] = {}
+        self._doubts: set[str] = set()
+        """Components in changes that it refused. Should `force` commit one, it is checked before it is used."""
 
     async def __aenter__(self) -> Self:
         service, names = self._service, self._service.wire.names
@@ -92,12 +96,12 @@ class Follower:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        for _, settled in self._prepared.values():
-            settled.set()
+        for prepared in self._prepared.values():
+            prepared.settled.set()
         await self.assembly.aclose()
 
     def _report(self) -> dict[str, Json]:
-        draining = [started.component for started in self.assembly.draining[:100]]
+        draining = [started.component for started in islice(self.assembly.draining, 100)]
         return {"revision": self.built.number if self.built else 0, "draining": draining}
 
     async def catch_up(self) -> None:
@@ -150,7 +154,7 @@ class Follower:
         if monotonic() < self._failure[0]:
             raise Unavailable(self._failure[1])
         try:
-            staged = await self.assembly.stage(entries)
+            staged = await self._stage(entries)
         except HotplugError as error:
             cause = f"Revision {head.number} cannot be built here. {error.message}"
             self._failure = (monotonic() + REBUILD_PAUSE if self.head is head else 0, cause)
@@ -159,45 +163,60 @@ class Follower:
         self.assembly.commit(staged)
         self.extensions.stamp(head.number, debug=asks_for_debug(entries))
         self.built = head
+        self.workshop.validator.forget_all_but(entries)
         log.info("On revision %d", head.number)
+        for prepared in self._prepared.values():
+            if prepared.base < head.number:  # Its registry may have died before it could say so.
+                prepared.settled.set()
         for callback in self.on_commit:
             callback()
+
+    async def _stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
+        present = self.assembly.entries
+        examine = {*examine, *(each for each in self._doubts if not same(present.get(each), entries.get(each)))}
+        try:
+            staged = await self.assembly.stage(entries, examine)
+        except HotplugError:
+            self._doubts |= examine
+            raise
+        self._doubts -= examine
+        return staged
 
     async def _prepare(self, request: Prepare) -> Verdict:
         """Asking again gets the same verdict, so the registry can repeat a request that may have been lost."""
         if request.proposal not in self._prepared:
-            self._prepared[request.proposal] = asyncio.get_running_loop().create_future(), asyncio.Event()
-            self._service.tasks.spawn(self._hold(request, *self._prepared[request.proposal]))
-        return await asyncio.shield(self._prepared[request.proposal][0])
+            self._prepared[request.proposal] = _Prepared(request.base)
+            self._service.tasks.spawn(self._hold(request, self._prepared[request.proposal]))
+        return await asyncio.shield(self._prepared[request.proposal].verdict)
 
-    async def _hold(self, request: Prepare, verdict: asyncio.Future[Verdict], settled: asyncio.Event) -> None:
+    async def _hold(self, request: Prepare, prepared: _Prepared) -> None:
         """Keeps what it built running until the proposal is settled, so that the commit finds it in the pool."""
-        named: dict[str, Json] = {"replica": self._service.id, "service": self._service.name}
-        staged = None
+        verdict, staged = Verdict(replica=self._service.id, service=self._service.name), Staged({})
         try:
-            await patiently(self._learn)
-            base = (
-                self.entries
-                if self.head and self.head.number == request.base
-                else (await self.log.get(request.base)).entries
-            )
-            staged = await self.assembly.stage(changed(base, request.differences))
-            descriptors, problems = await self.assembly.examine(staged, request.describe)
-            verdict.set_result(Verdict(**named, problems=tuple(problems), descriptors=descriptors))
+            entries = changed(await self._entries_at(request.base), request.differences)
+            staged = await self._stage(entries, request.examine)
+            prepared.verdict.set_result(verdict.model_copy(update={"descriptors": staged.descriptors}))
             with suppress(TimeoutError):
-                await asyncio.wait_for(settled.wait(), 2 * self._service.settings.prepare_timeout)
+                await asyncio.wait_for(prepared.settled.wait(), 3 * self._service.settings.prepare_timeout)
         except Exception as error:
-            failure = error if isinstance(error, HotplugError) else HotplugError(describe(error))
-            verdict.set_result(Verdict(**named, problems=failure.problems or (failure.problem(failure.message),)))
+            failure = error if isinstance(error, HotplugError) else HotplugError(VAULT.mask(describe(error)))
+            problems = failure.problems or (failure.problem(failure.message),)
+            prepared.verdict.set_result(verdict.model_copy(update={"problems": problems}))
         finally:
             del self._prepared[request.proposal]
-            if staged:
-                await self.assembly.discard(staged)
+            await self.assembly.discard(staged)
+
+    async def _entries_at(self, base: int) -> Entries:
+        """A proposal on anything but the head has lost its race, and is not worth building."""
+        await patiently(self._learn)
+        if self.head is None or self.head.number != base:
+            raise Conflict(f"Revision {base} is no longer the latest. Try again.")
+        return self.entries
 
     async def _settle(self, request: Settle) -> Record:
         failed = await self.try_catch_up()
         if prepared := self._prepared.get(request.proposal):
-            prepared[1].set()
+            prepared.settled.set()
         if not failed and self._service.problem:
             await self._service.check()
         await self._service.beat()

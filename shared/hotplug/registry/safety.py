@@ -1,0 +1,57 @@
+"""A swap loses no data: what a change would leave behind, judged from the descriptors before and after it."""
+
+from collections.abc import Iterator
+
+from hotplug.data.errors import DataLoss, Problem
+from hotplug.data.ids import STORE_KINDS, kind_of
+from hotplug.data.revisions import Revision
+from hotplug.registry.validation import resolve, store_in_use
+
+_LEFT_BEHIND = (
+    "This change would leave the store's data behind. Point it at the same data, "
+    "copy the data over first, or pass --abandon-data."
+)
+
+
+def abandoned(before: Revision, after: Revision) -> Iterator[Problem]:
+    """Stores whose data nothing would reach any more, or that the engine would stop using."""
+    touched = {each.component for each in after.differences}
+    for kind in STORE_KINDS if any(kind_of(each) in (*STORE_KINDS, "alias") for each in touched) else ():
+        reached, in_use = _identities(after, kind), store_in_use(before.entries, kind)
+        for store, identity in _identities(before, kind).items():
+            heir = store_in_use(after.entries, kind) if store == in_use else store
+            kept = reached.get(heir) == identity if heir in after.entries else identity in reached.values()
+            if not kept and (heir != store or store in touched):
+                yield DataLoss.problem(_LEFT_BEHIND, store)
+
+
+def foreign_vectors(before: Revision, after: Revision, store: str, stored: set[str]) -> Iterator[Problem]:
+    """Vectors mean nothing to another embedding model. `stored` are the models that have some in `store`."""
+    old, new = _models(before), _models(after)
+    swapped_in = {model for provider, model in new.items() if old.get(provider) in stored}
+    newly_paired = _paired(after, store, new) - _paired(before, store, old)
+    if foreign := (swapped_in | newly_paired) - stored:
+        yield DataLoss.problem(
+            f"Its vectors come from {', '.join(sorted(stored))}, and would be searched with {min(foreign)}. "
+            "Keep the model, or pass --abandon-data and ingest again.",
+            store,
+        )
+
+
+def _identities(revision: Revision, kind: str) -> dict[str, str]:
+    prefix, found = f"{kind}:", revision.descriptors.items()
+    return {each: facts["identity"] for each, facts in found if each.startswith(prefix) and "identity" in facts}
+
+
+def _models(revision: Revision) -> dict[str, str]:
+    """By every id that means an embedding provider, aliases included."""
+    models = _identities(revision, "embedding_provider")
+    aliases = (facts for facts in revision.descriptors.values() if facts.get("target") in models)
+    return models | {f"embedding_provider:{alias['name']}": models[alias["target"]] for alias in aliases}
+
+
+def _paired(revision: Revision, store: str, models: dict[str, str]) -> set[str]:
+    """A component that needs both a store and a provider pairs them."""
+    needs = (facts.get("dependencies", ()) for facts in revision.descriptors.values())
+    users = (each for each in needs if any(resolve(revision.entries, need) == store for need in each))
+    return {models[need] for each in users for need in each if need in models}

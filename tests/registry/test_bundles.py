@@ -1,0 +1,166 @@
+"""Code travels with the change."""
+
+import gc
+import sys
+import weakref
+
+import pytest
+
+from hotplug import Manifest
+from hotplug.data.errors import ChangeRefused
+from tests.harness import eventually
+
+
+@pytest.fixture
+def load(registry, write, tmp_path):
+    """Writes files, applies the first one's `value` as a resource, and deletes them: only the bundle is left."""
+
+    async def load(files):
+        paths = [write(name, text) for name, text in files.items()]
+        entry = {"type": "python", "target": f"{next(iter(files))}:value"}
+        manifest = Manifest({"resources": {"it": entry}}, tmp_path)
+        for path in paths:
+            path.unlink()
+        await registry.apply(manifest)
+        return registry.extensions.resources.get("it")
+
+    return load
+
+
+LAYOUTS = {
+    "a neighbour": {"tools.py": "import helpers; value = helpers.X", "helpers.py": "X = 7"},
+    "inside a function": {"tools.py": "def value():\n    from helpers import X\n    return X", "helpers.py": "X = 7"},
+    "a package": {
+        "t.py": "import a.b as c; value = c.X",
+        "a/__init__.py": "",
+        "a/b.py": "from .c import X",
+        "a/c.py": "X = 7",
+    },
+    "a plain folder": {"tools.py": "from shop import prices; value = prices.X", "shop/prices.py": "X = 7"},
+    "beside the manifest": {"deep/tools.py": "from helpers import X as value", "helpers.py": "X = 7"},
+    "above the target": {"a/b/tools.py": "from ..c import X as value", "a/c.py": "X = 7"},
+    "a src layout": {
+        "src/app/tools.py": "from app.b import X as value",
+        "src/app/__init__.py": "",
+        "src/app/b.py": "X = 7",
+    },
+    "a neighbour in a package": {
+        "app/tools.py": "from b import X as value",
+        "app/__init__.py": "",
+        "app/b.py": "X = 7",
+    },
+    "a cycle": {"a.py": "X = 7\nimport b\nvalue = b.Y", "b.py": "import a\nY = a.X"},
+    "a folder named like an installed package": {"yaml/tools.py": "import yaml; value = yaml.safe_load('7')"},
+    "a file named like what it wraps": {"apis/yaml.py": "import yaml; value = yaml.safe_load('7')"},
+    "a package's module named like an installed one": {
+        "app/tools.py": "import json; value = json.loads('7')",
+        "app/__init__.py": "",
+        "app/json.py": "",
+    },
+    "dataclasses and models with postponed annotations": {
+        "tools.py": """
+            from __future__ import annotations
+            import dataclasses, pydantic
+            @dataclasses.dataclass
+            class Item:
+                n: int
+            class Order(pydantic.BaseModel):
+                item: Item
+            value = Order(item={"n": "7"}).item.n
+        """
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+async def test_imports_mean_what_they_mean_in_python(load, layout):
+    assert await load(LAYOUTS[layout]) == 7
+
+
+async def test_old_and_new_code_run_side_by_side_even_when_it_imports_late(load, registry):
+    main = "def read():\n    import helpers\n    return helpers.X\nvalue = [read]"
+    [old] = await load({"tools.py": main, "helpers.py": "X = 1"})
+
+    with registry.extensions.pin():
+        [new] = await load({"tools.py": main, "helpers.py": "X = 2"})
+
+        assert (old(), new()) == (1, 2)
+    assert "helpers" not in sys.modules
+
+
+def test_a_bundle_holds_only_what_is_imported_and_is_the_same_in_any_folder(write, tmp_path):
+    for folder in ("here", "over there"):
+        for name, text in {"tools.py": "import os, helpers", "helpers.py": "", "unrelated.py": folder}.items():
+            write(f"{folder}/{name}", text)
+    sections = {"tools": {"a": {"type": "python", "target": "tools.py:a"}}}
+
+    here, there = (Manifest(sections, tmp_path / folder) for folder in ("here", "over there"))
+
+    assert here.entries == there.entries
+    assert [list(bundle.files) for bundle in here.bundles.values()] == [["helpers.py", "tools.py"]]
+
+
+async def test_components_of_one_file_share_its_module_until_one_is_reloaded(registry, write, tmp_path):
+    write("state.py", "value = []")
+    entry = {"type": "python", "target": "state.py:value"}
+    await registry.apply(Manifest({"resources": {"a": entry, "b": entry}}, tmp_path))
+    resources = registry.extensions.resources
+    assert resources.get("a") is resources.get("b")
+
+    await registry.reload("resource:a")
+
+    assert resources.get("a") is not resources.get("b")
+
+
+async def test_a_dotted_target_names_installed_code(registry):
+    await registry.register("resource:digits", {"type": "python", "target": "string:digits"})
+
+    assert registry.extensions.resources.get("digits") == "0123456789"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("#\n\nimport not_installed", r"No module named 'not_installed' \(at tools.py:3\). Install it"),
+        ("x = 1\nvalue = x / 0", r"ZeroDivisionError: division by zero \(at tools.py:2\)"),
+        ("import sys; sys.exit(2)", "SystemExit: 2"),
+        ("import asyncio\nasync def value(): raise asyncio.CancelledError", "cancelled"),
+        ("valeu = 1", "Did you mean 'valeu'"),
+    ],
+)
+async def test_code_that_does_not_load_is_refused_with_the_cause(load, code, cause):
+    modules = {name for name in sys.modules if name.startswith("hotplug_code")}
+
+    with pytest.raises(ChangeRefused, match=cause):
+        await load({"tools.py": code})
+
+    assert {name for name in sys.modules if name.startswith("hotplug_code")} <= modules
+
+
+TOOL = """
+import logging
+from typing import Optional
+from pydantic import BaseModel
+
+log = logging.getLogger(__name__)
+
+class Order(BaseModel):
+    def total(self):
+        return {}
+
+def place(order: Optional[Order]) -> list[Order]: ...
+"""
+
+
+async def test_replaced_code_is_let_go(registry, write):
+    file = write("hotplug.yaml", "tools: {place: {type: python, target: 'tools.py:place'}}")
+    write("tools.py", TOOL.format(1))
+    await registry.apply(file)
+    module = registry.extensions.tools.get("place")._function.__globals__
+    order, log = weakref.ref(module["Order"]), weakref.ref(module["log"])
+    del module
+
+    write("tools.py", TOOL.format(2))
+    await registry.apply(file)
+
+    await eventually(lambda: gc.collect() >= 0 and order() is None and log() is None, timeout=5)

@@ -1,0 +1,96 @@
+import pytest
+
+from hotplug.data.errors import DataLoss
+from hotplug.engine.memory import MemorySessionStore
+from hotplug.extensions.stores import Passage
+
+MEMORY = {"type": "memory"}
+
+
+class Embedder:
+    def __init__(self, model):
+        self.model = model
+
+    async def embed(self, texts):
+        return [[1.0] for _ in texts]
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda registry, **flag: registry.replace("session_store:main", MemorySessionStore(), **flag),
+        lambda registry, **flag: registry.apply({"session_stores": {"default": MEMORY}}, **flag),
+        lambda registry, **flag: registry.apply(
+            {"session_stores": {"other": MEMORY}, "aliases": {"default": "session_store:other"}}, **flag
+        ),
+        lambda registry, **flag: registry.remove("session_store:main", **flag),
+        lambda registry, **flag: registry.reload("session_store:main", **flag),
+        lambda registry, **flag: registry.apply({}, prune=True, **flag),
+        lambda registry, **flag: registry.rollback(**flag),
+    ],
+    ids=["swap", "a new default", "an aliased default", "remove", "reload", "prune", "rollback"],
+)
+async def test_leaving_a_store_behind_takes_abandon_data(registry, act):
+    await registry.register("session_store:main", MEMORY)
+
+    with pytest.raises(DataLoss, match=r"session_store:main.*--abandon-data"):
+        await act(registry)
+
+    assert (await act(registry, abandon_data=True)).committed
+
+
+async def test_a_store_may_be_renamed_while_it_reaches_the_same_data(registry):
+    await registry.register("session_store:main", store := MemorySessionStore())
+    await registry.register("session_store:default", store)
+
+    assert (await registry.remove("session_store:main")).committed
+
+
+@pytest.fixture
+async def library(registry):
+    await registry.register("embedding_provider:small", Embedder("small-1"))
+    await registry.register("embedding_provider:large", Embedder("large-1"))
+    await registry.register("alias:default", "embedding_provider:small")
+    await registry.register("context_adapter:docs", {"type": "rag"})
+    return registry
+
+
+NEW_MODEL = {
+    "the provider's model": lambda registry: registry.replace("embedding_provider:small", Embedder("small-2")),
+    "the alias": lambda registry: registry.replace("alias:default", "embedding_provider:large"),
+    "the adapter": lambda registry: registry.replace(
+        "context_adapter:docs", {"type": "rag", "embedding_provider": "large"}
+    ),
+}
+
+
+async def fill(registry):
+    store = registry.extensions.embedding_stores.get("default")
+    await store.put("small-1", "a.md", "digest", [Passage(text="a", source="a.md")], [[1.0]])
+
+
+@pytest.mark.parametrize("way", NEW_MODEL)
+async def test_stored_vectors_may_not_get_another_model(library, way):
+    await fill(library)
+
+    with pytest.raises(DataLoss, match="vectors come from small-1"):
+        await NEW_MODEL[way](library)
+
+
+@pytest.mark.parametrize("way", NEW_MODEL)
+async def test_an_empty_store_may_get_another_model(library, way):
+    assert (await NEW_MODEL[way](library)).committed
+
+
+async def test_the_same_model_or_an_unused_one_may_change_beside_stored_vectors(library):
+    await fill(library)
+
+    assert (await library.replace("embedding_provider:small", Embedder("small-1"))).committed
+    assert (await library.replace("embedding_provider:large", Embedder("large-2"))).committed
+
+
+async def test_vectors_that_were_abandoned_do_not_block_later_changes(library):
+    await fill(library)
+    await library.replace("embedding_provider:small", Embedder("small-2"), abandon_data=True)
+
+    assert (await library.replace("context_adapter:docs", {"type": "rag", "top_k": 2})).committed
