@@ -10,6 +10,7 @@ from hotplug.data.base import Json, decode
 from hotplug.data.errors import InvalidManifest, InvalidSchema, Problem, suggest
 from hotplug.data.messages import ToolDescriptor
 from hotplug.data.specs import VERBATIM, ToolOptions
+from hotplug.events.observers import trace_headers
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Factory
 from hotplug.extensions.secrets import VAULT
@@ -59,7 +60,7 @@ class RemoteSpec(Factory, ToolOptions):
     def headers_for(self, values: Values, ctx: Context, **defaults: str) -> dict[str, str]:
         """The entry's own headers replace ours, in whatever case they are written."""
         own = values.headers(self.headers)
-        ours = {"Idempotency-Key": ctx.idempotency_key} | defaults
+        ours = {"Idempotency-Key": ctx.idempotency_key} | trace_headers() | defaults
         return {name: value for name, value in ours.items() if name.lower() not in map(str.lower, own)} | own
 
 
