@@ -45,9 +45,9 @@ class Delivery(Form):
 
     @classmethod
     def of(cls, listener: object, **stated: object) -> "Delivery":
-        """What is `stated`, or else what the listener's own attributes of those names say."""
-        own = {name: value for name in cls.model_fields if (value := getattr(listener, name, None)) is not None}
-        return cls.model_validate({name: value for name, value in own.items() if not callable(value)} | stated)
+        """What is `stated`, over what the listener's own attributes say."""
+        own = {name: getattr(listener, name, None) for name in ("filter", "required", "redact")}
+        return cls.model_validate({name: each for name, each in own.items() if each and not callable(each)} | stated)
 
 
 class Mailbox:

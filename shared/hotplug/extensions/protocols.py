@@ -99,7 +99,7 @@ class Resolver(Protocol):
 
 @runtime_checkable
 class Listener(Protocol):
-    """It may have attributes named as the keys of a listener's entry, such as `filter` and `required`."""
+    """It may have the attributes `filter`, `required` and `redact`, which mean what those keys of an entry do."""
 
     def __call__(self, event: Event, /) -> Awaitable[None] | None: ...
 

@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from html import escape
 from pathlib import Path
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-from hotplug.data.base import Json, encode
+from hotplug.data.base import Json
 from hotplug.data.errors import ChangeRefused
 from hotplug.data.forms import Path as KeyPath
 
@@ -41,9 +42,7 @@ class Vault:
 
     def add(self, secret: str | None) -> None:
         if secret and len(secret) >= SHORTEST_SECRET:
-            in_urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
-            in_quotes = {each[1:-1] for each in (encode(secret).decode(), json.dumps(secret), repr(secret))}
-            self.values = sorted({*self.values, secret, *in_urls, *in_quotes}, key=len, reverse=True)
+            self.values = sorted({*self.values, *_spellings(secret)}, key=len, reverse=True)
             starts = {rf"{re.escape(each[0])}(?:{re.escape(each[1])}|\Z)" for each in self.values}
             self.opening = re.compile("|".join(sorted(starts)))
 
@@ -57,6 +56,14 @@ class Vault:
             if secret in text:
                 text = text.replace(secret, MASK)
         return text
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """As it is, and in a URL, a page, JSON or a `repr`. Put into a URL unencoded, it also comes back decoded."""
+    for text in (secret, unquote_plus(secret)):
+        if len(text) >= SHORTEST_SECRET:
+            yield from (text, quote(text), quote(text, safe=""), quote_plus(text), quote_plus(text, "/"), escape(text))
+            yield from (each[1:-1] for each in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)))
 
 
 VAULT = Vault()

@@ -2,12 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache
+from importlib import import_module
 from typing import Self
 
-import genai_prices
-from genai_prices.data_snapshot import get_snapshot
 from pydantic import ValidationError
 
 from hotplug.data.errors import ComponentNotFound
@@ -63,7 +60,9 @@ class UsageAndCost(View):
         if prices := getattr(provider, "prices", None):
             return _at(Prices.model_validate(prices), usage)
         model = event.payload.get("model") or getattr(provider, "model", None)
-        return _listed(str(model), str(getattr(provider, "base_url", "")), usage, event.time) if model else None
+        from hotplug.plugins.transformers.price_list import cost
+
+        return cost(str(model), getattr(provider, "base_url", None), usage, event.time) if model else None
 
 
 def _at(prices: Prices, usage: Usage) -> float:
@@ -72,31 +71,11 @@ def _at(prices: Prices, usage: Usage) -> float:
     return round((read + usage.output_tokens * prices.output) / 1e6, 12)
 
 
-def _listed(model: str, url: str, usage: Usage, time: datetime) -> float | None:
-    if (vendor := _vendor(model, url)) is None:
-        return None
-    used = genai_prices.Usage(
-        input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, cache_read_tokens=usage.cached_tokens
-    )
-    with suppress(LookupError, ValueError):
-        return float(genai_prices.calc_price(used, model, provider_id=vendor, genai_request_timestamp=time).total_price)
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _vendor(model: str, url: str) -> str | None:
-    """Whose list has the model: the vendor at that address, or else the model's maker, as behind a proxy."""
-    for address in (url or None, None):
-        with suppress(LookupError):
-            return get_snapshot().find_provider_model(model.lower(), None, None, address)[0].id
-    return None
-
-
 class UsageSpec(ViewSpec):
     """The run's tokens and cost so far, after each model call."""
 
     view = UsageAndCost
 
     async def build(self, site: Site) -> object:
-        await asyncio.to_thread(get_snapshot)  # The price list takes long to load.
+        await asyncio.to_thread(import_module, "hotplug.plugins.transformers.price_list")
         return await super().build(site)
