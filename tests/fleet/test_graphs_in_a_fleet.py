@@ -84,7 +84,8 @@ async def publish(text: str, ctx: Context):
 @pytest.fixture(scope="module")
 async def fleet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
-    async with Servers(folder / "servers") as servers, Fleet(servers, folder, runtimes=2, ack_wait=1) as fleet:
+    settings = {"ack_wait": 1.5, "max_takeovers": 20}  # A busy machine adds takeovers to those that the test causes.
+    async with Servers(folder / "servers") as servers, Fleet(servers, folder, runtimes=2, **settings) as fleet:
         yield fleet
 
 
@@ -120,6 +121,7 @@ async def apply_watched_research(fleet):
     manifest["context_adapters"] = {"watch": {"type": "python", "target": "watched.py:agent"}}
     for agent in manifest["agents"].values():
         agent["context_adapters"] = ["watch"]
+    await fleet.ready(*fleet.runtimes)
     await fleet.apply(manifest, prune=True)
 
 

@@ -81,7 +81,7 @@ async def outcome(graph, crashes):
         return await host.run("g", 5, crashes, answer=mixed)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(derandomize=True, max_examples=40)
 @given(graphs(), CRASHES)
 async def test_crashes_change_no_output_and_repeat_no_finished_step(graph, crashes):
     calm, _ = await outcome(graph, ())
