@@ -15,7 +15,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 async def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH. Install Debian's `chromium`.")
@@ -23,7 +23,7 @@ async def browser():
         yield await playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 async def shop(browser, servers, tmp_path_factory):
     async with Fleet(servers, tmp_path_factory.mktemp("console"), runtimes=2) as fleet:
         shop = Shopfront(fleet)
@@ -32,12 +32,16 @@ async def shop(browser, servers, tmp_path_factory):
         yield shop
 
 
+@pytest.fixture(scope="package")
+async def profile(browser, shop):
+    return await browser.new_context(base_url=shop.url, viewport={"width": 1360, "height": 860})
+
+
 @pytest.fixture
-async def page(browser, shop):
+async def page(profile, shop):
     """Any test fails if its page throws, breaks the content security policy, alerts, or calls another host."""
     faults = []
-    async with await browser.new_context(base_url=shop.url, viewport={"width": 1360, "height": 860}) as context:
-        page = await context.new_page()
+    async with await profile.new_page() as page:
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

@@ -24,14 +24,16 @@ async def test_a_swap_is_seen_landing_on_every_runtime(page, shop):
     await expect(page.get_by_text(f"Revision {after} is live on 2 of 2 replicas")).to_be_visible()
 
 
-async def test_history_shows_what_changed(page, shop):
-    await greet_with(shop, "Hello")
+async def test_history_shows_the_keys_and_the_lines_that_changed(page, shop):
+    await shop.fleet.apply({"agents": {"clerk": {"instructions": "Greet.\nBe brief.\nSign off."}}})
     await page.goto("/#/history")
 
-    change = page.get_by_role("region", name=f"Revision {await greet_with(shop, 'Howdy')}", exact=True)
+    edited = {"instructions": "Greet.\nBe kind.\nSign off.", "model": "small"}
+    revision = (await shop.fleet.apply({"agents": {"clerk": edited}})).revision
 
-    await expect(change.locator("del")).to_have_text('replies: ["Hello"]')
-    await expect(change.locator("ins")).to_have_text('replies: ["Howdy"]')
+    change = page.get_by_role("region", name=f"Revision {revision}", exact=True)
+    await expect(change.locator("del")).to_have_text(["instructions, line 2: Be brief."])
+    await expect(change.locator("ins")).to_have_text(["instructions, line 2: Be kind.", 'model: "small"'])
 
 
 async def test_a_rollback_takes_an_admin_token_and_brings_the_old_behaviour_back(page, shop):

@@ -10,6 +10,7 @@ async def chat(page, agent, thread):
 
 
 async def say(page, text):
+    await expect(page.get_by_role("button", name="Send")).to_be_visible()
     await page.get_by_label("Message").fill(text)
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("Message")).to_be_empty()
@@ -20,6 +21,7 @@ async def test_a_chat_is_kept_on_its_thread_and_comes_back_after_a_reload(page, 
     await chat(page, "echo", thread)
 
     await say(page, "Hello")
+    await expect(page.get_by_text("completed")).to_be_visible()
     await say(page, "<b>Bye</b>")
 
     await expect(page.locator(".bubble")).to_have_text(said)
@@ -49,6 +51,14 @@ async def test_stop_cancels_an_answer_that_is_streaming(page, gate):
     await page.get_by_role("button", name="Stop").click()
 
     await expect(page.locator("footer")).to_contain_text("cancelled")
+
+
+async def test_what_an_agent_in_code_returns_is_its_answer(page):
+    await chat(page, "shouter", "code")
+
+    await say(page, "quiet")
+
+    await expect(page.locator(".bubble")).to_have_text(["quiet", "QUIET"])
 
 
 async def test_deleting_a_thread_empties_it(page, shop):

@@ -90,7 +90,7 @@ async def test_markup_in_a_tool_result_stays_text(page, shop):
     await expect(page.locator("main img, main script, main b")).to_have_count(0)
 
 
-async def test_an_error_is_shown_as_the_events_have_it(page, shop):
+async def test_an_error_is_shown_redacted_as_the_events_have_it(page, shop):
     run = await shop.watch(page, "checkout", {})
 
     await step(page, "charge").last.click()

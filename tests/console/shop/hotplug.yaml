@@ -52,6 +52,7 @@ agents:
   writer: {model: gated, description: Stops in mid-sentence until it is let go on.}
   cashier: {model: payer, description: Refunds an order., tools: [refund]}
   reader: {model: browser, description: Quotes a web page., tools: [fetch_page]}
+  shouter: {type: python, target: "tools.py:shout"}
 
 graphs:
   claim:

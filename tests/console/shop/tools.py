@@ -56,6 +56,11 @@ async def stock(shelf: int) -> int:
     return 1
 
 
+async def shout(input, ctx):
+    """Answers without a model."""
+    return input.upper()
+
+
 class Gated:
     """Its input names a file. It says half of its answer, and the rest once that file exists."""
 

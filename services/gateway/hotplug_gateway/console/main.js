@@ -27,6 +27,7 @@ async function open() {
   const [first, ...parts] = route.split("/").filter(Boolean);
   const name = Object.hasOwn(PAGES, first) ? first : "fleet";
   const element = h(`div.page.${name}`);
+  document.querySelector("dialog")?.close();
   main.replaceChildren(element);
   if (visit) main.focus();
   visit?.abort();
@@ -35,7 +36,8 @@ async function open() {
   drawNavigation(name);
   try {
     if (!access.role) await patiently(signal, learnRole);
-    if (access.role) await PAGES[name]({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
+    if (access.role)
+      await PAGES[name]({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
     else await locked(element);
   } catch (error) {
     if (signal.aborted) return;
@@ -70,7 +72,7 @@ function drawTools() {
 
 async function switchToken() {
   if (hasToken()) keepToken((access.role = null));
-  else if (!(await signIn())) return;
+  else if (!(await signIn(access.role ? "admin" : "read"))) return;
   await open();
 }
 

@@ -31,10 +31,16 @@ async function roleOf(token) {
 export function signIn(needed = "read") {
   const field = { name: "token", type: "password", required: true, autocomplete: "off", pattern: "\\s*[!-~]+\\s*" };
   return ask({
-    title: needed === "read" ? "Sign in" : `This needs an ${needed} token`,
+    title: needed === "read" ? "Sign in" : `Sign in with an ${needed} token`,
     content: [
       h("label.field", "Token", h("input", field)),
-      h("p.muted", "It is kept until this tab closes. ", h("code", "hotplug dev"), " keeps its admin token in ", h("code", ".hotplug/admin-token"), "."),
+      h(
+        "p.muted",
+        "Tokens are set in the gateway's ",
+        h("code", `HOTPLUG_GATEWAY_${needed.toUpperCase()}_TOKENS`),
+        ".",
+      ),
+      h("p.muted", h("code", "hotplug dev"), " keeps an admin token in ", h("code", ".hotplug/admin-token"), "."),
     ],
     action: "Sign in",
     async submit(form) {

@@ -87,7 +87,7 @@ export async function* events(runId, after, signal) {
 async function* messages(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reached(reader.read())).done; ) {
+  for (let chunk; !(chunk = await reached(reader.read())).done;) {
     rest += chunk.value;
     if (!chunk.value.includes("\n")) continue;
     const whole = rest.split("\n\n");

@@ -10,7 +10,11 @@ export function ask({ title, content, action, style = "primary", submit }) {
   const trouble = h("div");
   const cancel = button(action ? "Not now" : "Close", () => dialog.close());
   const buttons = h("div.actions", cancel, action && h(`button.${style}`, action));
-  const dialog = h("dialog", { "aria-label": title }, h("form", { onsubmit }, h("h2", title), content, trouble, buttons));
+  const dialog = h(
+    "dialog",
+    { "aria-label": title },
+    h("form", { onsubmit }, h("h2", title), content, trouble, buttons),
+  );
 
   async function onsubmit(event) {
     event.preventDefault();

@@ -2,12 +2,13 @@
 
 /** JSON whose long integers keep every digit: an id in a call that awaits approval must not be rounded. */
 export function parse(text) {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
   const inexact = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
   return JSON.parse(text, (_, value, { source }) => (inexact(value) ? JSON.rawJSON(source) : value));
 }
 
-export const asText = (value, indent) => (typeof value === "string" ? value : (JSON.stringify(value, null, indent) ?? ""));
+export const asText = (value, indent) =>
+  typeof value === "string" ? value : (JSON.stringify(value, null, indent) ?? "");
 
 export const number = (value) => value.toLocaleString("en");
 
@@ -29,7 +30,11 @@ export function duration(ms) {
 
 export function ago(time) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
-  const units = [["d", 86_400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86_400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, size] = units.find(([, size]) => seconds >= size) ?? [];
   return unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
 }

@@ -27,6 +27,14 @@ export function showKeys(pages) {
     ["← →", "Fold or unfold a step"],
     ["?", "Show this list"],
   ];
-  const line = ([names, meaning]) => h("div", h("dt", meaning), h("dd", names.split(" ").map((key) => h("kbd", key))));
+  const line = ([names, meaning]) =>
+    h(
+      "div",
+      h("dt", meaning),
+      h(
+        "dd",
+        names.split(" ").map((key) => h("kbd", key)),
+      ),
+    );
   ask({ title: "Keyboard", content: h("dl.keys", keys.map(line)) });
 }

@@ -50,7 +50,10 @@ export class Rows {
     const { scrollTop, clientHeight } = this.element;
     const first = Math.max(0, Math.floor(scrollTop / HEIGHT) - SPARE);
     const inSight = this.items.slice(first, Math.ceil((scrollTop + clientHeight) / HEIGHT) + SPARE);
-    show(this.#body, inSight.map((item, index) => this.#placed(item, first + index)));
+    show(
+      this.#body,
+      inSight.map((item, index) => this.#placed(item, first + index)),
+    );
     this.element.setAttribute("aria-activedescendant", this.#body.querySelector("[aria-selected=true]")?.id ?? "");
   }
 

@@ -31,21 +31,37 @@ export function card(title, ...content) {
 }
 
 export function table(columns, rows) {
-  const head = h("tr", columns.map((name) => h("th", { scope: "col" }, name)));
+  const head = h(
+    "tr",
+    columns.map((name) => h("th", { scope: "col" }, name)),
+  );
   return h("div.table", h("table", h("thead", head), h("tbody", rows)));
 }
 
-export const row = (key, ...cells) => h("tr", { key }, cells.map((cell) => h("td", cell)));
+export const row = (key, ...cells) =>
+  h(
+    "tr",
+    { key },
+    cells.map((cell) => h("td", cell)),
+  );
 
 /** Labelled values. Those that are missing are left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false && value.length !== 0);
-  return h("dl.facts", given.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))),
+  );
 }
 
 /** A redactor may have put anything in an error's place. */
 export function failure(error) {
-  return h("div.failure", { role: "alert" }, error.code && h("code", error.code), h("p", asText(error.message ?? error)));
+  return h(
+    "div.failure",
+    { role: "alert" },
+    error.code && h("code", error.code),
+    h("p", asText(error.message ?? error)),
+  );
 }
 
 /** Text as it is, and other JSON in colour. Only the start of a long value is drawn. */
@@ -55,7 +71,14 @@ export function value(data) {
   const block = typeof data === "string" ? h("div.value.prose", start) : h("pre.value", coloured(start));
   if (start === text) return block;
   const note = `The first ${number(start.length)} of ${number(text.length)} characters.`;
-  return [block, h("p.cut", note, button("Download all", () => download("value.txt", text), "quiet"))];
+  return [
+    block,
+    h(
+      "p.cut",
+      note,
+      button("Download all", () => download("value.txt", text), "quiet"),
+    ),
+  ];
 }
 
 function coloured(json) {
@@ -80,7 +103,10 @@ export function search(label, text, onText) {
 /** Whether each word of `filter` occurs in one of `texts`. */
 export function matches(filter, ...texts) {
   const all = texts.join(" ").toLowerCase();
-  return filter.toLowerCase().split(/\s+/).every((word) => all.includes(word));
+  return filter
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => all.includes(word));
 }
 
 /** One of a few options, as radio buttons, which the arrow keys move through. */

@@ -20,17 +20,25 @@ export function stored(messages) {
 /** `tree` has the run's events so far. Text of a model call that failed is left out: it does not count. */
 export function turn({ run, tree, input }) {
   const steps = (tree.root?.children ?? []).filter((span) => !span.mark);
-  const step = (span) => (span.kind !== "model" ? call(span) : span.status !== "failed" && bubble("assistant", span.text));
+  const step = (span) =>
+    span.kind !== "model" ? call(span) : span.status !== "failed" && bubble("assistant", span.text);
   const figures = [tree.root && duration(tree.now), tokens(run.usage)].filter(Boolean).join(" · ");
   return h(
     "div.turn",
     { key: run.run_id },
     bubble("user", asText(input ?? tree.root?.input)),
     steps.map(step),
+    bubble("assistant", unsaid(tree.root?.output, steps.at(-1)?.text)),
     questions(run),
-    run.status === "failed" && failure(run.error),
+    tree.error && failure(tree.error),
     h("footer", badge(run.status), figures, h("a", { href: path`#/runs/${run.run_id}` }, "Open the run")),
   );
+}
+
+/** The output, unless the model has just said it. An agent written in code may return anything. */
+function unsaid(output, said = "") {
+  const bare = (text) => text.replace(/\s/g, "");
+  return !bare(said).includes(bare(asText(output))) && asText(output, 2);
 }
 
 const bubble = (role, text) => text && h("div.bubble", { "data-role": role }, text);

@@ -15,7 +15,8 @@ export async function fleet({ element, signal }) {
   let opening, known, revisions;
   await poll(signal, async () => {
     const status = await get("status", { signal });
-    if (status.revision !== known) ({ revisions } = await get("registry/history", { query: { limit: RECENT }, signal }));
+    if (status.revision !== known)
+      ({ revisions } = await get("registry/history", { query: { limit: RECENT }, signal }));
     known = status.revision;
     opening ??= known;
     show(
@@ -32,7 +33,8 @@ export async function fleet({ element, signal }) {
 function landing({ revision, replicas }) {
   const followers = replicas.filter((replica) => FOLLOWERS.includes(replica.service));
   const landed = followers.filter((replica) => replica.revision >= revision).length;
-  if (!followers.some((replica) => replica.service === "runtime")) return "No runtime is up, so invokes wait in the queue.";
+  if (!followers.some((replica) => replica.service === "runtime"))
+    return "No runtime is up, so invokes wait in the queue.";
   const share = `${landed} of ${count(followers.length, "replica")}`;
   return h("span", { role: "status" }, `Revision ${revision} is live on ${share} that run components.`);
 }
@@ -40,7 +42,8 @@ function landing({ revision, replicas }) {
 function figures(status) {
   const ready = status.replicas.filter((replica) => replica.ready).length;
   const slots = status.replicas.reduce((sum, replica) => sum + replica.slots, 0);
-  const figure = (label, value, note) => h("div.card", h("dt", label), h("dd", h("b", number(value)), h("small", note)));
+  const figure = (label, value, note) =>
+    h("div.card", h("dt", label), h("dd", h("b", number(value)), h("small", note)));
   return [
     figure("Revision", status.revision, status.locked ? "locked" : "open to changes"),
     figure("Replicas ready", ready, `of ${status.replicas.length}`),
@@ -78,7 +81,11 @@ function revision(replica, head, opening) {
 }
 
 function load({ runs, slots }) {
-  return h("span.load", h("progress", { value: runs, max: slots, "aria-label": "Slots in use" }), `${number(runs)} / ${number(slots)}`);
+  return h(
+    "span.load",
+    h("progress", { value: runs, max: slots, "aria-label": "Slots in use" }),
+    `${number(runs)} / ${number(slots)}`,
+  );
 }
 
 function publishers(status) {
@@ -88,7 +95,8 @@ function publishers(status) {
 }
 
 function recent(revisions) {
-  if (!revisions.length) return empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), ".");
+  if (!revisions.length)
+    return empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), ".");
   const named = ({ action, component }) => h("span.change", { "data-tone": action, title: action }, component);
   const line = ({ number, time: when, differences, locked }) =>
     row(

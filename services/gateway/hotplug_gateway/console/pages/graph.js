@@ -15,7 +15,10 @@ export function drawing({ nodes, edges }) {
   layers.forEach((layer, depth) => place(layer, depth, width));
   const frame = { width: width + 8, height: height + 8, viewBox: `-4 -4 ${width + 8} ${height + 8}` };
   const boxes = layers.flat().filter((spot) => spot.node);
-  return h("div.drawing", svg("svg", { ...frame, role: "group", "aria-label": "Nodes" }, routes.map(edge), boxes.map(box)));
+  return h(
+    "div.drawing",
+    svg("svg", { ...frame, role: "group", "aria-label": "Nodes" }, routes.map(edge), boxes.map(box)),
+  );
 }
 
 /** An edge that passes a layer gets a narrow spot of its own there, so that it runs through no node. */
@@ -63,10 +66,20 @@ function box({ node, x, y }) {
   const options = OPTIONS.filter((option) => option in written);
   const content = h(
     "div.node",
-    { "data-kind": kind, title: Object.entries(written).map(([key, value]) => `${key}: ${asText(value)}`).join("\n") },
+    {
+      "data-kind": kind,
+      title: Object.entries(written)
+        .map(([key, value]) => `${key}: ${asText(value)}`)
+        .join("\n"),
+    },
     h("strong", name),
     h("small", options.join(" · ")),
-    h("span", target ? [`${kind} `, h("a", { href: componentHref(`${kind}:${target.split(".")[0]}`) }, target)] : "asks a person"),
+    h(
+      "span",
+      target
+        ? [`${kind} `, h("a", { href: componentHref(`${kind}:${target.split(".")[0]}`) }, target)]
+        : "asks a person",
+    ),
   );
   return svg("foreignObject", { x: x - BOX.width / 2, y, ...BOX }, content);
 }

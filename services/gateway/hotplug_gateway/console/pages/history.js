@@ -16,10 +16,11 @@ export async function history({ element, query, signal }) {
   let shown;
   await poll(signal, async () => {
     const { revision: head } = await get("status", { signal });
-    if (head === shown) return;
+    const state = `${head} ${new Date().getMinutes()}`;
+    if (state === shown) return;
     const { revisions } = await get("registry/history", { query: { before: query.before, limit: PAGE }, signal });
     const oldest = revisions.at(-1)?.number;
-    shown = head;
+    shown = state;
     show(
       element,
       heading("History", "Every change to the registry, newest first. A rollback is one more revision."),
@@ -45,7 +46,12 @@ function revision({ number, time: when, differences, locked }, head) {
       "header",
       h("h2", title),
       h("span.muted", summary, when && [" · ", time(when)]),
-      number === head ? badge("current", "completed") : button("Roll back to this", action("admin", () => rollBack(number))),
+      number === head
+        ? badge("current", "completed")
+        : button(
+            "Roll back to this",
+            action("admin", () => rollBack(number)),
+          ),
     ),
     differences.slice(0, MOST_DIFFERENCES).map((each) => difference(each, differences.length <= MOST_UNFOLDED)),
     hidden > 0 && h("p.cut", `And ${count(hidden, "more change")}.`),
@@ -53,23 +59,30 @@ function revision({ number, time: when, differences, locked }, head) {
 }
 
 function difference({ component, action, before, after }, open) {
-  const [old, now] = [lines(before ?? {}), lines(after ?? {})];
-  const changed = [...new Set([...old.keys(), ...now.keys()])].filter((key) => old.get(key) !== now.get(key));
-  const line = (tag, key, text) => text !== undefined && h(tag, `${key}: ${text}`);
-  return h(
-    "details.difference",
-    { open },
-    h("summary", h("code", component), badge(action)),
-    h("div.diff", changed.map((key) => [line("del", key, old.get(key)), line("ins", key, now.get(key))])),
-  );
+  const [old, now] = [leaves(before ?? {}), leaves(after ?? {})];
+  const changes = [...new Set([...old.keys(), ...now.keys()])].map((key) => change(key, old.get(key), now.get(key)));
+  return h("details.difference", { open }, h("summary", h("code", component), badge(action)), h("div.diff", changes));
 }
 
-/** An entry's values as JSON, by their dotted paths. A list of plain values is one value. */
-function lines(value, path = [], found = new Map()) {
-  const nested = (each) => each !== null && typeof each === "object" && !JSON.isRawJSON(each);
+/** Lines that both sides start or end with are left out, so an edit in long instructions stands alone. */
+function change(key, old = [], now = []) {
+  const most = Math.min(old.length, now.length);
+  let [start, end] = [0, 0];
+  while (start < most && old[start] === now[start]) start++;
+  while (start + end < most && old.at(-1 - end) === now.at(-1 - end)) end++;
+  const label = (index) => (Math.max(old.length, now.length) > 1 ? `${key}, line ${start + index + 1}` : key);
+  const side = (tag, lines) =>
+    lines.slice(start, lines.length - end).map((line, index) => h(tag, `${label(index)}: ${line}`));
+  return [side("del", old), side("ins", now)];
+}
+
+/** An entry's values by their dotted paths, each as its lines. A list of plain values is one value. */
+function leaves(value, path = [], found = new Map()) {
+  const nested = (each) => each !== null && typeof each === "object" && !JSON.isRawJSON?.(each);
   const opens = Array.isArray(value) ? value.some(nested) : nested(value) && Object.keys(value).length > 0;
-  if (opens) for (const [key, inner] of Object.entries(value)) lines(inner, [...path, key], found);
-  else if (path.length) found.set(path.join("."), JSON.stringify(value));
+  const lines = typeof value === "string" && value.includes("\n") ? value.split("\n") : null;
+  if (opens) for (const [key, inner] of Object.entries(value)) leaves(inner, [...path, key], found);
+  else if (path.length) found.set(path.join("."), lines ?? [JSON.stringify(value)]);
   return found;
 }
 
@@ -81,7 +94,9 @@ function rollBack(number) {
     style: "danger",
     async submit() {
       const { committed, revision } = await post("registry/rollback", { revision: number });
-      toast(committed ? `Rolled back. The fleet is on revision ${revision}.` : `Nothing differs from revision ${number}.`);
+      toast(
+        committed ? `Rolled back. The fleet is on revision ${revision}.` : `Nothing differs from revision ${number}.`,
+      );
     },
   });
 }

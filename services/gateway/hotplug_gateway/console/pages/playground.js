@@ -17,7 +17,11 @@ export async function playground({ element, query, signal }) {
   const load = (read) => patiently(signal, read);
   const agents = await load(() => getAll("registry/components", "components", { query: { kind: "agent" }, signal }));
   if (!agents.length) {
-    return show(element, heading("Playground"), empty("There is no agent yet", "Add one under ", h("code", "agents"), " and apply it."));
+    return show(
+      element,
+      heading("Playground"),
+      empty("There is no agent yet", "Add one under ", h("code", "agents"), " and apply it."),
+    );
   }
   const agent = (agents.find((each) => each.name === query.agent) ?? agents[0]).name;
   const chat = new Chat(agent, query.thread || randomId("chat"), signal);
@@ -43,7 +47,10 @@ function settings(chat, agents) {
     h("label.inline", "Agent", h("select", { onchange: (event) => chat.remember(event.currentTarget.value) }, options)),
     h("label.inline", "Thread", h("input", thread)),
     button("New thread", () => go(null)),
-    button("Delete", action("invoke", async () => (await ask(erase)) && go(null))),
+    button(
+      "Delete",
+      action("invoke", async () => (await ask(erase)) && go(null)),
+    ),
   ];
 }
 
@@ -82,9 +89,14 @@ class Chat {
     show(this.#history, stored(messages));
   }
 
+  /** The turn in progress. A message waits in the field meanwhile: a browser opens only a few streams at once. */
+  get #busy() {
+    return this.#turns.find(({ run }) => ["queued", "running"].includes(run.status));
+  }
+
   async #send() {
     const input = this.field.value;
-    if (!input.trim()) return;
+    if (!input.trim() || this.#busy) return;
     const headers = { Prefer: "respond-async" };
     this.#watch(await post(path`agents/${this.agent}/invoke`, { input, thread_id: this.thread }, { headers }), input);
     this.field.value = this.field.value.replace(input, "");
@@ -102,17 +114,26 @@ class Chat {
       this.redraw();
     };
     this.#turns.push(state);
-    follow(run.run_id, this.signal, { onRun, onEvent }).catch((error) => this.signal.aborted || toast(error.message, "failed"));
+    follow(run.run_id, this.signal, { onRun, onEvent }).catch(
+      (error) => this.signal.aborted || toast(error.message, "failed"),
+    );
   }
 
   #draw() {
     const log = this.#log;
     const atEnd = !this.#buttons.firstChild || log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END;
     const blank = !this.#turns.length && !this.#history.firstChild;
-    const busy = this.#turns.find(({ run }) => ["queued", "running"].includes(run.status));
-    const stop = busy && Object.assign(button("Stop", action("invoke", () => cancel(busy.run.run_id))), { key: "stop" });
-    show(this.#live, blank ? empty(`Chat with ${this.agent}`, "Enter sends. Shift and Enter start a new line.") : this.#turns.map(turn));
-    show(this.#buttons, stop, h("button.primary", "Send"));
+    const busy = this.#busy;
+    const stop =
+      busy &&
+      h("button", { key: "stop", type: "button", onclick: action("invoke", () => cancel(busy.run.run_id)) }, "Stop");
+    show(
+      this.#live,
+      blank
+        ? empty(`Chat with ${this.agent}`, "Enter sends. Shift and Enter start a new line.")
+        : this.#turns.map(turn),
+    );
+    show(this.#buttons, stop || h("button.primary", "Send"));
     if (atEnd) log.scrollTop = log.scrollHeight;
   }
 }

@@ -5,7 +5,7 @@ import { get, path, send, withQuery } from "../lib/api.js";
 import { download, eachFrame, h, show } from "../lib/dom.js";
 import { count, duration, nameOf, number, tokens } from "../lib/format.js";
 import { finished, follow, patiently } from "../lib/live.js";
-import { badge, button, choice, componentLink, facts, failure, folded, heading, tag, time } from "../lib/widgets.js";
+import { badge, button, choice, componentLink, facts, failure, heading, tag, time } from "../lib/widgets.js";
 import { cancelButton, questions } from "../run/controls.js";
 import { eventDetail, spanDetail } from "../run/inspector.js";
 import { Log } from "../run/log.js";
@@ -66,7 +66,7 @@ class RunPage {
       this.#summary,
       heading(title, h("code", run.run_id), !finished(run.status) && cancelButton(run.run_id)),
       h("div.card", facts(about(run, this.#tree, this.artifacts))),
-      run.status === "failed" && h("div", failure(run.error), run.traceback && folded("Traceback", h("pre.value", run.traceback))),
+      this.#tree.error && failure(this.#tree.error),
       questions(run),
     );
     show(this.#tally, count(this.#tree.events.length, "event"));
@@ -89,7 +89,13 @@ function about(run, tree, artifacts) {
     Replica: run.replica && h("code", run.replica),
     Takeovers: takeovers > 0 && number(takeovers),
     Tags: run.tags.map(tag),
-    Artifacts: artifacts.map((name) => button(name, action("read", () => save(run.run_id, name)), "link")),
+    Artifacts: artifacts.map((name) =>
+      button(
+        name,
+        action("read", () => save(run.run_id, name)),
+        "link",
+      ),
+    ),
   };
 }
 

@@ -4,7 +4,19 @@ import { get, path, withQuery } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { duration, tokens, words } from "../lib/format.js";
 import { changed, finished, poll } from "../lib/live.js";
-import { badge, choice, componentLink, empty, heading, matches, row, search, table, tag, time } from "../lib/widgets.js";
+import {
+  badge,
+  choice,
+  componentLink,
+  empty,
+  heading,
+  matches,
+  row,
+  search,
+  table,
+  tag,
+  time,
+} from "../lib/widgets.js";
 
 const STATUSES = ["queued", "running", "interrupted", "completed", "failed", "cancelled"];
 const PAGE = 50;
@@ -23,7 +35,12 @@ export async function runs({ element, query, signal }) {
   }
 
   const statuses = { "": "All", ...Object.fromEntries(STATUSES.map((status) => [status, words(status)])) };
-  const scope = wanted.thread && ["On the thread ", h("code", wanted.thread), ". ", h("a", { href: "#/runs" }, "Show all")];
+  const scope = wanted.thread && [
+    "On the thread ",
+    h("code", wanted.thread),
+    ". ",
+    h("a", { href: "#/runs" }, "Show all"),
+  ];
   element.append(
     heading("Runs", scope || "Newest first, as they happen."),
     h(
@@ -59,7 +76,14 @@ function listing({ runs, next }, wanted) {
 function nothing({ status, q, thread }, next) {
   if (status || q || thread) return empty("No run matches", next && "There are older runs to look through.");
   const playground = h("a", { href: "#/playground" }, "playground");
-  return empty("No runs yet", "Start one in the ", playground, ", or with ", h("code", "hotplug invoke NAME INPUT"), ".");
+  return empty(
+    "No runs yet",
+    "Start one in the ",
+    playground,
+    ", or with ",
+    h("code", "hotplug invoke NAME INPUT"),
+    ".",
+  );
 }
 
 function line(run) {

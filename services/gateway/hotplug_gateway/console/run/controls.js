@@ -12,7 +12,10 @@ export const cancel = (runId) => post(path`runs/${runId}/cancel`);
 export function cancelButton(runId) {
   const content = h("p", "The run and its children stop now. What its tools have done is not undone.");
   const question = { title: "Cancel this run?", content, action: "Cancel run", style: "danger" };
-  return button("Cancel run", action("invoke", () => ask({ ...question, submit: () => cancel(runId) })));
+  return button(
+    "Cancel run",
+    action("invoke", () => ask({ ...question, submit: () => cancel(runId) })),
+  );
 }
 
 /** A form for each question that the run waits on. */

@@ -29,7 +29,9 @@ export function spanDetail(span, now) {
     labelled("Arguments", span.arguments),
     labelled("Progress", span.progress),
     labelled("Reasoning", span.reasoning),
-    writer ? h("div.streaming", labelled("Streaming", writer.text)) : labelled(discarded ? "Text, discarded" : "Text", span.text),
+    writer
+      ? h("div.streaming", labelled("Streaming", writer.text))
+      : labelled(discarded ? "Text, discarded" : "Text", span.text),
     span.tool_calls?.length > 0 && labelled("Tool calls", span.tool_calls),
     labelled(span.kind === "tool" ? "Result" : "Output", span.output),
     folded(latest.length < span.events.length ? `Latest ${count(LATEST, "event")}` : "Events", value(latest)),

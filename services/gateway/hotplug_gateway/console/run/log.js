@@ -23,7 +23,9 @@ export class Log {
   draw() {
     const { events } = this.tree;
     this.rows.chosen ??= events[0];
-    this.rows.show(this.#filter ? events.filter((event) => matches(this.#filter, event.kind, event.component)) : events);
+    this.rows.show(
+      this.#filter ? events.filter((event) => matches(this.#filter, event.kind, event.component)) : events,
+    );
   }
 }
 

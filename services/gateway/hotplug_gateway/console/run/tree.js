@@ -2,7 +2,8 @@
 
 import { asText, duration, kindOf, nameOf } from "../lib/format.js";
 
-const CHANGE = /^(run\.|agent\.|graph\.node_|graph\.|model\.|tool\.)(started|resumed|completed|failed|interrupted|cancelled)$/;
+const CHANGE =
+  /^(run\.|agent\.|graph\.node_|graph\.|model\.|tool\.)(started|resumed|completed|failed|interrupted|cancelled)$/;
 const KINDS = { "graph.node_": "node", "model.": "model", "tool.": "tool" };
 const STREAMS = { "model.delta": "text", "model.reasoning": "reasoning" };
 
@@ -25,6 +26,11 @@ export class RunTree {
   get now() {
     if (!this.root) return 0;
     return this.root.end ?? this.clock(Math.max(Date.now(), Date.parse(this.events.at(-1).time)));
+  }
+
+  /** Why the run failed. Unlike the record's error, this one has been through the redactors. */
+  get error() {
+    return this.root?.status === "failed" ? this.root.error : null;
   }
 
   add(event) {
@@ -66,7 +72,7 @@ export class RunTree {
 
   #open(event, kind, at) {
     const { payload, component } = event;
-    const name = { node: payload.node, tool: payload.name }[kind] ?? nameOf(component);
+    const name = { node: payload.node, tool: payload.name }[kind] ?? (nameOf(component) || "run");
     const span = this.#attach(event, { kind: kind ?? kindOf(component), name: asText(name), start: at, end: null });
     if (!kind) this.#runs.set(event.run.run_id, span);
     this.root ??= span;
@@ -80,9 +86,24 @@ export class RunTree {
   }
 
   #attach({ run, component, time }, fields) {
-    const parent = this.#spans.get(run.parent_span_id) ?? this.#runs.get(run.run_id) ?? this.#runs.get(run.parent_run_id) ?? this.root;
+    const parent =
+      this.#spans.get(run.parent_span_id) ??
+      this.#runs.get(run.run_id) ??
+      this.#runs.get(run.parent_run_id) ??
+      this.root;
     const depth = parent ? parent.depth + 1 : 0;
-    const span = { parent, depth, component, time, runId: run.run_id, children: [], events: [], text: "", reasoning: "", ...fields };
+    const span = {
+      parent,
+      depth,
+      component,
+      time,
+      runId: run.run_id,
+      children: [],
+      events: [],
+      text: "",
+      reasoning: "",
+      ...fields,
+    };
     parent?.children.push(span);
     return span;
   }
