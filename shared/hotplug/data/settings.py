@@ -1,9 +1,8 @@
 """Every `HOTPLUG_*` environment variable."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import Field, FilePath, NonNegativeFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hotplug.data.errors import InvalidRequest
@@ -18,12 +17,18 @@ class Settings(RuntimePolicy, BaseSettings):
 
     nats_url: Annotated[str, Field(repr=False)] = "nats://127.0.0.1:4222"
     """One or several, comma-separated."""
-    nats_credentials: Path | None = None
+    nats_user: str | None = None
+    nats_password_file: FilePath | None = None
+    """Holds the password of `nats_user`."""
+    nats_credentials: FilePath | None = None
     """A `.creds` file."""
-    nats_tls_ca: Path | None = None
-    nats_tls_cert: Path | None = None
-    nats_tls_key: Path | None = None
+    nats_tls_ca: FilePath | None = None
+    """The authority that signed the server's certificate. Setting it, or a `tls://` URL, makes TLS a must."""
+    nats_tls_cert: FilePath | None = None
+    """For a server that asks its clients for certificates."""
+    nats_tls_key: FilePath | None = None
     redis_url: Annotated[str, Field(repr=False)] = "redis://127.0.0.1:6379"
+    """`redis://`, `redis+sentinel://` or `redis+cluster://`; with `rediss` for TLS."""
     namespace: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")] = "hotplug"
     """The first token of every subject, and the prefix of every stream and key."""
     queue: bool = True
@@ -43,8 +48,8 @@ class Settings(RuntimePolicy, BaseSettings):
     """Invokes past this many are refused."""
     max_components: PositiveInt = 10_000
     max_bundle_bytes: PositiveInt = 32 * 2**20
-    stream_replicas: PositiveInt | None = None
-    """Copies of each JetStream stream. Unset, three where the cluster allows."""
+    stream_replicas: Annotated[int, Field(ge=1, le=5)] | None = None
+    """The fewest copies of each JetStream stream. Unset, three where the cluster allows."""
     log_level: Annotated[str, Field(pattern=r"(?i)^(debug|info|warning|error)$")] = "info"
     log_format: Literal["json", "text"] | None = None
     """Unset, text at a terminal and JSON elsewhere."""

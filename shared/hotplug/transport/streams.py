@@ -1,11 +1,17 @@
 """The fleet's streams. Whichever service starts first creates them."""
 
+import logging
+
 from hotplug.data.base import Json
+from hotplug.data.errors import Unavailable
 from hotplug.data.settings import Settings
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import JetStreamError, Wire
 
+log = logging.getLogger(__name__)
+
 WEEK = 7 * 24 * 3600
+_TOO_FEW_SERVERS = (10005, 10023, 10074)
 
 
 def nanoseconds(seconds: float) -> int:
@@ -39,20 +45,46 @@ async def provision(wire: Wire, *, update: bool) -> None:
 
 
 async def ensure_stream(wire: Wire, config: dict[str, Json], *, update: bool) -> None:
+    """Whether or not it may `update`, a stream with too few copies is given more."""
     name = config["name"]
     try:
         found = (await wire.jetstream(f"STREAM.INFO.{name}"))["config"]
     except JetStreamError as error:
         if error.status != 404:
             raise
-        await wire.jetstream(f"STREAM.CREATE.{name}", {"storage": "file", "num_replicas": _copies(wire), **config})
+        await _replicate(wire, "CREATE", {"storage": "file", **config}, _copies(wire, config))
         return
     if update and any(found.get(key) != value for key, value in config.items()):
-        await wire.jetstream(f"STREAM.UPDATE.{name}", found | {"duplicate_window": 0} | config)
+        found = (await wire.jetstream(f"STREAM.UPDATE.{name}", found | {"duplicate_window": 0} | config))["config"]
+    copies = _copies(wire, config)
+    if found["num_replicas"] < copies[0]:
+        await _replicate(wire, "UPDATE", found, [count for count in copies if count >= found["num_replicas"]])
 
 
-def _copies(wire: Wire) -> int:
-    return wire.settings.stream_replicas or 1
+def _copies(wire: Wire, config: dict[str, Json]) -> list[int]:
+    """The numbers of copies that will do, best first."""
+    if stated := config.get("num_replicas") or wire.settings.stream_replicas:
+        return [stated]
+    return [3, 2, 1] if "cluster" in wire.nats._server_info else [1]
+
+
+async def _replicate(wire: Wire, verb: str, config: dict[str, Json], copies: list[int]) -> None:
+    name = config["name"]
+    for count in copies:
+        try:
+            await wire.jetstream(f"STREAM.{verb}.{name}", config | {"num_replicas": count})
+        except JetStreamError as error:
+            if error.number not in _TOO_FEW_SERVERS:
+                raise
+            if count == copies[-1]:
+                raise Unavailable(
+                    f"NATS cannot keep {count} copies of {name}. {error.message} "
+                    "Add servers or storage, or lower HOTPLUG_STREAM_REPLICAS."
+                ) from None
+        else:
+            if count < copies[0]:
+                log.warning("NATS has room for only %d of %d copies of the stream %s.", count, copies[0], name)
+            return
 
 
 async def ensure_consumer(wire: Wire, stream: str, name: str, **config: Json) -> None:

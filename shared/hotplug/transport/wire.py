@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from nats import errors
 from nats.aio.client import Client as NATS
 
 from hotplug.data.base import Json, decode, encode
-from hotplug.data.errors import Unavailable, describe
+from hotplug.data.errors import HotplugError, PermissionDenied, Unavailable, describe
 from hotplug.data.settings import Settings
 from hotplug.extensions.factories import Site
 from hotplug.transport.connection import Connection
@@ -78,12 +79,9 @@ class Wire:
         watcher = asyncio.create_task(give_up())
         try:
             async with asyncio.timeout(None) as limit:
-                await nats.connect(**connection.options())
+                await nats.connect(**connection.client_options())
         except (TimeoutError, errors.Error, OSError, ValueError) as error:
-            raise Unavailable(
-                f"Cannot connect to NATS at {connection.address} ({describe(connection.last_error or error)}). "
-                "Start a fleet with `hotplug dev`, or set HOTPLUG_NATS_URL."
-            ) from None
+            raise _not_connected(connection.address, connection.last_error or error) from None
         finally:
             watcher.cancel()
         return cls(nats, connection)
@@ -114,7 +112,8 @@ class Wire:
         except errors.NoRespondersError:
             raise NoResponders(f"Nothing answers on {subject[:200]}.") from None
         except TimeoutError:
-            raise Silence(f"No answer on {subject[:200]} within {timeout:g} s.") from None
+            denial = self.connection.denial(subject, timeout)
+            raise denial or Silence(f"No answer on {subject[:200]} within {timeout:g} s.") from None
         except errors.Error as error:
             raise Unavailable(f"NATS at {self.connection.address} failed: {describe(error)}.") from None
 
@@ -143,6 +142,17 @@ async def wire_at(site: Site) -> Wire:
     wire = await Wire.open(site.host.settings, site.component)
     site.closing.push_async_callback(wire.aclose)
     return wire
+
+
+def _not_connected(address: str, error: Exception) -> HotplugError:
+    cause = f"Cannot connect to NATS at {address} ({describe(error)})."
+    if "authorization violation" in cause.lower():
+        return PermissionDenied(
+            f"{cause} Set HOTPLUG_NATS_USER and HOTPLUG_NATS_PASSWORD_FILE, or HOTPLUG_NATS_CREDENTIALS."
+        )
+    if isinstance(error, ssl.SSLError):
+        return Unavailable(f"{cause} Check HOTPLUG_NATS_TLS_CA, and that the server's certificate names this host.")
+    return Unavailable(f"{cause} Start a fleet with `hotplug dev`, or set HOTPLUG_NATS_URL.")
 
 
 def _checked(reply: bytes) -> Json:

@@ -13,9 +13,8 @@ from typing import Any, TypeAlias
 
 from redis import exceptions
 
-from hotplug.data.errors import Conflict, Fenced, HotplugError, Unavailable, describe
-from hotplug.extensions.secrets import without_password
-from hotplug.plugins.stores.redis.connect import connect
+from hotplug.data.errors import Conflict, Fenced, HotplugError, PermissionDenied, Unavailable, describe
+from hotplug.plugins.stores.redis.connect import address, connect
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ class Link:
     """
 
     def __init__(self, url: str, password: str | None) -> None:
-        self.address = without_password(url)
+        self.address = address(url)
         self._client = connect(url, password)
         self._loop = asyncio.get_running_loop()
         self._ready: list[_Call] = []
@@ -120,7 +119,8 @@ class Link:
         elif not call.reply.done():
             code, _, message = str(error).partition(" ")
             kind = {"FENCED": Fenced, "GAP": Conflict}.get(code)
-            call.reply.set_exception(kind(message) if kind else HotplugError(self._explain(error)))
+            other = PermissionDenied if isinstance(error, exceptions.NoPermissionError) else HotplugError
+            call.reply.set_exception(kind(message) if kind else other(self._explain(error)))
 
     def _retry(self) -> None:
         self._ready[:0], self._retrying = self._retrying, []
@@ -129,6 +129,8 @@ class Link:
     def _explain(self, error: Exception) -> str:
         if isinstance(error, exceptions.OutOfMemoryError):
             return f"Redis at {self.address} is full. Raise its maxmemory, or shorten HOTPLUG_RETENTION."
+        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+            return f"Redis at {self.address} refused this user ({error}). Check the URL's credentials, and the ACL."
         return f"Redis at {self.address} failed: {describe(error).removesuffix('.')}."
 
     async def check(self, probe: str) -> None:
