@@ -1,5 +1,6 @@
 .DEFAULT_GOAL := help
 PYTHON ?= python3
+unexport PYTHONDONTWRITEBYTECODE
 VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
@@ -18,7 +19,11 @@ test: $(VENV)/.dev ## Run the tests against real servers; ARGS goes to pytest
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-cluster: $(VENV)/.dev servers ## Run the slow checks: clusters, failovers and Kubernetes
+	deploy/tools.sh
 	$(BIN)/pytest tests/cluster $(ARGS)
+
+test-install: $(VENV)/.dev servers ## Try a built wheel and a git URL as a new user would
+	sh scripts/try-install
 
 chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random kills and freezes
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -59,4 +64,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[mcp,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
-.PHONY: help demo dev test test-cluster chaos bench lint format proto pin servers
+.PHONY: help demo dev test test-cluster test-install chaos bench lint format proto pin servers

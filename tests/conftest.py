@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.harness import Servers
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Services start three times as fast from cached bytecode.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

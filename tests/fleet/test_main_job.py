@@ -15,14 +15,16 @@ tools:
   add: {type: python, target: "tools.py:add"}
 agents:
   adder: {tools: [add]}
+event_publishers:
+  audit: {type: jetstream, stream: AUDIT_NAME, subject: audit-NAME, filter: {kinds: ["tool.*", "run.*"]}}
 """
 
 
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
-    async with Fleet(servers, tmp_path_factory.mktemp("fleet"), runtimes=2) as fleet:
+    async with Fleet(servers, tmp_path_factory.mktemp("fleet"), runtimes=2, publishers=1) as fleet:
         fleet.write("tools.py", "def add(a: int, b: int) -> int:\n    return a + b\n")
-        await fleet.apply(MANIFEST)
+        await fleet.apply(MANIFEST.replace("NAME", fleet.namespace))
         yield fleet
 
 
@@ -41,6 +43,22 @@ async def watch(fleet, run_id, subject, body):
         assert message.subject == f"{fleet.namespace}.events.{events[-1]['run']['root_run_id']}.{events[-1]['kind']}"
     await subscription.unsubscribe()
     return events
+
+
+async def audited(fleet, run_id):
+    """What the publisher's stream has of a run, up to its ending."""
+    subscription = await fleet.nats.jetstream().subscribe(f"audit-{fleet.namespace}.{run_id}.>", ordered_consumer=True)
+    events = []
+    while not events or events[-1]["kind"] != "run.completed":
+        events.append(json.loads((await subscription.next_msg(30)).data))
+    await subscription.unsubscribe()
+    return events
+
+
+async def test_the_publishers_stream_gets_the_events_that_its_filter_matches(fleet):
+    events = await watch(fleet, "r0", "agent.adder", {"input": "2 + 3?", "run_id": "r0"})
+
+    assert await audited(fleet, "r0") == [event for event in events if event["kind"].startswith(("tool.", "run."))]
 
 
 async def test_a_plain_publish_streams_the_tool_call_and_each_token(fleet):

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+from itertools import pairwise
 
 import pytest
 
@@ -44,7 +45,7 @@ async def test_200_turns_run_in_order_take_no_slot_and_delay_no_other_thread(sho
         f"n{number}" for number in range(200)
     ]
     logs = [(await shop.client.read_events(f"turn{number}")).events for number in range(200)]
-    assert all(earlier[-1].time <= later[0].time for earlier, later in zip(logs, logs[1:], strict=False))
+    assert all(earlier[-1].time <= later[0].time for earlier, later in pairwise(logs))
     assert len({log[0].payload["replica"] for log in logs}) > 1
 
 

@@ -33,6 +33,8 @@ class Service(Process):
 class Fleet:
     """`settings` are `HOTPLUG_*` variables in lower case, such as `ack_wait=2`."""
 
+    command = HOTPLUG
+
     def __init__(
         self, servers, folder, *, runtimes=1, publishers=0, registries=1, env=None, namespace=None, **settings
     ):
@@ -77,7 +79,7 @@ class Fleet:
         """Starts one more service, without waiting for it."""
         log = self.folder / "logs" / f"{name}-{len(self.services)}.log"
         self.services.append(
-            Service([*HOTPLUG, "serve", name, *arguments], log, self.env | (env or {}), self.folder / "logs")
+            Service([*self.command, "serve", name, *arguments], log, self.env | (env or {}), self.folder / "logs")
         )
         self.services[-1].name = name
         return self.services[-1]

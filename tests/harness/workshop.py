@@ -14,13 +14,18 @@ FOLDER = pathlib.Path({folder!r})
 
 def note(ctx, what):
     with (FOLDER / f"{{ctx.run.root_run_id}}.effects").open("a") as file:
-        print(json.dumps({{"what": what, "pid": os.getpid(), "key": ctx.idempotency_key, "at": time.time()}}), file=file)
+        print(json.dumps({{"what": what, "pid": os.getpid(), "key": ctx.idempotency_key}}), file=file)
 
 def is_open(ctx):
     return (FOLDER / f"{{ctx.run.root_run_id}}.open").exists()
 
 async def quick(ctx: Context):
     note(ctx, "quick")
+    return VERSION
+
+async def slow(ctx: Context):
+    note(ctx, "slow")
+    await asyncio.sleep(0.15)
     return VERSION
 
 async def gate(ctx: Context):
@@ -73,9 +78,9 @@ def _python(name, **options):
 
 SECTIONS = {
     "chat_providers": {"default": _python("Model")},
-    "tools": {name: _python(name) for name in ("quick", "gate", "in_thread", "blocking", "large", "keep")}
+    "tools": {name: _python(name) for name in ("quick", "slow", "gate", "in_thread", "blocking", "large", "keep")}
     | {"safe_gate": _python("gate", idempotent=True), "poison": _python("poison", idempotent=True)}
-    | {"refund": _python("quick", approval=True)},
+    | {"safe_slow": _python("slow", idempotent=True), "refund": _python("quick", approval=True)},
 }
 SECTIONS["agents"] = {"child": {"tools": ["gate"]}, "worker": {"tools": list(SECTIONS["tools"]), "agents": ["child"]}}
 

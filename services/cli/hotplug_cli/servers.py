@@ -10,7 +10,8 @@ from hotplug.data.errors import Unavailable, Unsupported
 
 
 def binary(name: str) -> str:
-    search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", "/opt/homebrew/bin"])
+    """Debian puts nats-server in /usr/sbin, which is on root's PATH alone."""
+    search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
     if found := shutil.which(name, path=search):
         return found
     raise Unsupported(

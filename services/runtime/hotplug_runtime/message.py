@@ -14,6 +14,7 @@ from hotplug.data.ids import RUN_ID, check_run_id
 from hotplug.data.runs import RunRecord, read_invoke
 from hotplug.engine.runner import Runner
 from hotplug.events.observers import OBSERVERS
+from hotplug.engine.scope import as_failure
 from hotplug.extensions.facade import Extensions
 from hotplug.transport import parcels
 from hotplug.transport.names import TICKET
@@ -87,7 +88,7 @@ class Queued:
             invoke = checked if checked.thread_id == thread_id else checked.model_copy(update={"thread_id": thread_id})
             pinned.get(component)
         except (InvalidRequest, LimitExceeded, NotFound, ComponentNotFound) as error:
-            fields["abort"] = error.info
+            fields["abort"] = as_failure(error).info
         return runner.new_record(self.run_id, component, invoke, **fields)
 
     async def _whole_body(self, wire: Wire) -> dict[str, Json]:

@@ -170,7 +170,9 @@ class Attempt:
             timer.cancel()
 
     async def _work_to_rest(self, input: Json) -> Json:
-        journal = self._journal
+        journal, invoked = self._journal, self.record.component or ""
+        if self._tree.extensions.resolve(invoked) != invoked:
+            self._scope.lookup(invoked)  # For its debug events.
         try:
             return await run_component(self._scope.enter("root", _performer(self._tree)), input)
         except Suspended:

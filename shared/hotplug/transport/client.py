@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from secrets import token_hex
+from time import monotonic
 from typing import Any, Self, TypeVar, Unpack
 
 from hotplug.data.base import Json, Record
@@ -26,6 +27,9 @@ from hotplug.transport.wire import Silence, Wire
 
 A = TypeVar("A", bound=Record)
 
+TARGET_MEMORY = 2
+"""Seconds for which a name is taken to be of the kind that it last was."""
+
 
 class Client(Commands):
     """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables."""
@@ -42,7 +46,7 @@ class Client(Commands):
         self.settings = settings or Settings.load(nats_url=nats_url, namespace=namespace)
         self._patience = patience
         self._open: tuple[Wire, Feeds] | None = None
-        self._targets: dict[str, str] = {}
+        self._targets: dict[str, tuple[str, float]] = {}
 
     async def __aenter__(self) -> Self:
         wire = await Wire.open(self.settings, "hotplug-client", patience=self._patience / 5)
@@ -100,12 +104,14 @@ class Client(Commands):
                 raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
             check_name(name_of(name))
             return name
-        if name not in self._targets:
+        component, good_until = self._targets.get(name, (f"agent:{name}", 0))
+        if monotonic() > good_until:
+            request = api.TARGET.request(name=check_name(name))
             with suppress(Unavailable):
-                request = api.TARGET.request(name=check_name(name))
                 if found := (await requester.call(self.wire, api.TARGET, request, timeout=2, patience=0)).component:
-                    self._targets[name] = found
-        return self._targets.get(name, f"agent:{name}")
+                    component = found
+                    self._targets[name] = found, monotonic() + TARGET_MEMORY
+        return component
 
     def run(self, run_id: str) -> Run:
         """A handle on a run that exists."""
@@ -166,6 +172,7 @@ class Client(Commands):
         except Unavailable:
             await self.status()  # If no fleet is running, this says so.
             raise
+        self._targets.clear()
         change = change.model_copy(update={"id": change.id or token_hex(8)})
         deadline = asyncio.get_running_loop().time() + 3 * self.settings.prepare_timeout
         while True:

@@ -1,0 +1,126 @@
+"""Drives runs through a fleet while its processes are killed and frozen."""
+
+import asyncio
+import random
+import sys
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hotplug import errors
+from hotplug.transport.wire import patiently
+from tests.harness import Fleet, Servers
+from tests.harness.workshop import Workshop
+
+PLANS = [
+    ["quick"],
+    ["slow", "quick"],
+    ["safe_slow", "slow"],
+    [["slow", "safe_slow", "quick"], "quick"],
+    ["child", "slow"],
+    ["quick", "refund", "slow"],
+]
+TARGETS = {"runtime": 6, "registry": 1, "publisher": 1, "nats": 1, "redis": 1}
+AUDIT = {"type": "jetstream", "stream": "AUDIT", "subject": "audit", "filter": {"kinds": ["run.*", "tool.*"]}}
+
+
+@dataclass
+class Sent:
+    """What a caller knows of a run that the queue accepted."""
+
+    run_id: str
+    thread_id: str
+    floor: int
+    """The latest revision whose `apply` had returned when it was sent."""
+    cancelled: bool = False
+    read: list = field(default_factory=list)
+    """The ids that `run.events()` gave, deltas aside."""
+
+
+class Unfenced(Fleet):
+    command = (sys.executable, str(Path(__file__).with_name("unfenced.py")))
+
+
+class Storm:
+    def __init__(self, shop, seed, targets, actions):
+        self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
+        self.sent, self.blows, self.revision = [], Counter(), 0
+        self._seed, self._targets, self._actions = seed, targets, actions
+
+    async def run(self, runs, at_once):
+        self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
+        threads, calm = iter(range(runs // 4)), asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._strike(calm))
+            group.create_task(self._swap(calm))
+            await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
+            calm.set()
+
+    async def _caller(self, threads):
+        """Sends a thread's four turns back to back, and follows each to its end."""
+        for number in threads:
+            chance, turns = random.Random(f"{self._seed}-{number}"), []
+            for turn in range(4):
+                sent = Sent(f"r{number}-{turn}", f"t{number}", self.revision, cancelled=chance.random() < 0.05)
+                plan, named = chance.choice(PLANS), {"run_id": sent.run_id, "thread_id": sent.thread_id}
+                self.shop.open(sent)
+                run = await patiently(lambda plan=plan, named=named: self.shop.start(*plan, **named))
+                self.sent.append(sent)
+                turns.append(self._follow(run, sent, chance.random() / 2))
+            await asyncio.gather(*turns)
+
+    async def _follow(self, run, sent, delay):
+        if sent.cancelled:
+            await asyncio.sleep(delay)
+            await patiently(run.cancel)
+        after = None
+        while True:
+            async for event in run.events(after):
+                after = event.id
+                sent.read += [event.id] if event.kind != "model.delta" else []
+            if run.status != "interrupted":
+                return
+            if answers := {each.id: True for each in (await patiently(run.info)).interrupts}:
+                with suppress(errors.Conflict):
+                    await patiently(lambda answers=answers: run.resume(answers))
+
+    async def _swap(self, calm):
+        while not calm.is_set():
+            with suppress(errors.Unavailable, errors.ChangeRefused):
+                await self.shop.install(f"v{self.revision}")
+                self.revision = max(self.revision, (await self.client.status()).revision)
+            await asyncio.sleep(2)
+
+    async def _strike(self, calm):
+        chance = random.Random(self._seed)
+        while not calm.is_set():
+            await asyncio.sleep(chance.uniform(1, 4))
+            (target,) = chance.choices(list(self._targets), self._targets.values())
+            server = getattr(self.fleet.servers, target, None)
+            process = server or chance.choice([each for each in self.fleet.services if each.name == target])
+            action, seconds = chance.choice(self._actions), chance.uniform(0.5, 3 if server else 7)
+            self.blows[f"{action} {target}"] += 1
+            if action == "freeze":
+                process.freeze()
+                await asyncio.sleep(seconds if len(self._actions) > 1 else 7)
+                process.thaw()
+            else:
+                await process.stop() if action == "stop" else process.kill()
+                await asyncio.sleep(seconds / 4)
+                process.start()
+
+
+async def storm(folder, check, runs, seed, *, fence=True, at_once=16):
+    """The storm, and what `check` found after it. Without the fence it only freezes runtimes."""
+    blows = (TARGETS, ("kill", "kill", "freeze", "freeze", "stop")) if fence else ({"runtime": 1}, ("freeze",))
+    kind = Fleet if fence else Unfenced
+    async with (
+        Servers(folder / "servers") as servers,
+        kind(servers, folder, runtimes=3, publishers=2, registries=2) as fleet,
+    ):
+        raging = Storm(await Workshop(fleet).install(), seed, *blows)
+        await raging.run(runs, at_once)
+        await fleet.ready(*fleet.services)
+        await raging.shop.drained()
+        return raging, await check(raging)

@@ -1,0 +1,92 @@
+"""A new user's first minutes: `init`, `dev`, `invoke`, an edit, and Ctrl-C."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.harness import Process, eventually, free_port
+
+HOTPLUG = os.environ.get("HOTPLUG_TEST_COMMAND", f"{sys.executable} -m hotplug_cli").split()
+
+
+@pytest.fixture
+def env():
+    return {"HOTPLUG_NATS_URL": f"nats://127.0.0.1:{free_port()}", "HOTPLUG_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+
+
+@pytest.fixture
+def hotplug(tmp_path, env):
+    def run(*arguments, **changed):
+        options = {"cwd": tmp_path, "env": os.environ | env | changed, "stdin": subprocess.DEVNULL, "timeout": 100}
+        return subprocess.run([*HOTPLUG, *arguments], capture_output=True, text=True, **options)
+
+    return run
+
+
+async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_started(tmp_path, env, hotplug):
+    assert hotplug("init").returncode == 0
+    dev = Process([*HOTPLUG, "dev", "--port", str(free_port())], tmp_path / "dev.log", env, tmp_path)
+    try:
+        await eventually(lambda: "Ready" in dev.log or not dev.alive, timeout=120)
+        children = psutil.Process(dev.pid).children(recursive=True)
+
+        invoked = hotplug("invoke", "support", "Where is order 42?")
+        assert invoked.stdout == "I looked it up. Order 42 is on its way.\n"
+        assert '→ order_status({"order_id":42})' in invoked.stderr
+
+        tools = tmp_path / "tools.py"
+        tools.write_text((good := tools.read_text()) + "def oops(:\n")
+        await eventually(lambda: "last good revision" in dev.log)
+        assert "on its way" in hotplug("invoke", "support", "Where?").stdout
+        tools.write_text(good.replace("on its way", "delivered"))
+        await eventually(lambda: "Revision 2 is live" in dev.log)
+        assert "delivered" in hotplug("invoke", "support", "Where?").stdout
+
+        status = json.loads(hotplug("status", "--json").stdout)
+        assert status["revision"] == 2
+        assert {each["service"] for each in status["replicas"] if each["ready"]} == {"registry", "runtime", "publisher", "gateway"}
+        dev.popen.send_signal(signal.SIGINT)
+        await eventually(lambda: not dev.alive)
+    finally:
+        await dev.stop()
+
+    assert dev.popen.returncode == 0, dev.log
+    assert (len(children), [child for child in children if child.is_running()]) == (6, [])
+
+
+def test_init_overwrites_nothing(tmp_path, hotplug):
+    (tmp_path / "tools.py").write_text("mine")
+
+    refused = hotplug("init")
+
+    assert (refused.returncode, "tools.py would be overwritten" in refused.stderr) == (1, True)
+    assert [file.name for file in tmp_path.iterdir()] == ["tools.py"]
+
+
+def test_a_taken_port_is_named_with_the_remedy(hotplug):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        refused = hotplug("dev", HOTPLUG_NATS_URL=f"nats://127.0.0.1:{port}")
+
+    assert refused.returncode == 1
+    assert f"Port {port} is taken" in refused.stderr
+    assert "export HOTPLUG_NATS_URL=" in refused.stderr
+
+
+def test_a_missing_server_is_named_with_how_to_install_it(hotplug):
+    refused = hotplug("dev", PATH="")
+
+    assert (refused.returncode, "apt-get install nats-server redis-server" in refused.stderr) == (1, True)
+
+
+def test_with_no_fleet_a_command_says_how_to_start_one(hotplug):
+    refused = hotplug("status", "--json")
+
+    assert (refused.returncode, "hotplug dev" in refused.stderr) == (1, True)
+    assert json.loads(refused.stdout)["error"]["code"] == "unavailable"

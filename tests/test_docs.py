@@ -1,0 +1,62 @@
+"""The examples in the README and the manual work. A block after `<!-- fragment -->` is part of something larger."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hotplug import Manifest, errors
+from hotplug.data.settings import Settings
+from hotplug.transport import api
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(<!-- fragment -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+RUN = """
+import ast, asyncio, sys
+code = compile(sys.stdin.read(), "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+result = eval(code, globals())
+result and asyncio.run(result)
+"""
+
+
+def blocks(language):
+    return [
+        pytest.param(match[3], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
+        for page in PAGES
+        for match in BLOCK.finditer(text := page.read_text())
+        if match[2] == language and not match[1]
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs(code, tmp_path):
+    ran = subprocess.run([sys.executable, "-c", RUN], input=code, cwd=tmp_path, capture_output=True, text=True)
+
+    assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_a_manifest_example_is_valid(text, tmp_path):
+    for name in re.findall(r"([\w/]+\.py):", text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (file := tmp_path / "hotplug.yaml").write_text(text)
+
+    assert Manifest.load(file).validate()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_repository_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
+
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_every_setting_request_and_error():
+    reference = (ROOT / "docs/reference.md").read_text()
+    names = [*map(str.upper, Settings.model_fields), *(each.name for each in api.ENDPOINTS), *errors.ERRORS]
+
+    assert [name for name in names if f"`{name}`" not in reference] == []

@@ -1,0 +1,31 @@
+"""What `import hotplug` gives, and what it costs."""
+
+import subprocess
+import sys
+
+import hotplug
+
+EXPORTS = """
+Agent AgentContext AgentRuntime Call ChatRequest Client Completion Context Event EventFilter ExtensionPoint Extensions
+Factory FactoryRegistry Graph HotplugError Manifest Message Proceed Reasoning Registry Run RuntimePolicy Scripted
+ToolCall ToolDescriptor Usage errors
+"""
+
+
+def loaded_by(code):
+    listing = subprocess.run([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, check=True)
+    return set(listing.stdout.decode().split())
+
+
+def test_the_exports_are_these():
+    assert hotplug.__all__ == EXPORTS.split()
+    assert all(hasattr(hotplug, name) for name in hotplug.__all__)
+
+
+def test_importing_it_loads_no_web_server_and_nothing_optional():
+    heavy = {"aiohttp.web", "fastapi", "uvicorn", "faststream", "mcp", "pydantic_ai", "numpy", "redis", "pytest"}
+    assert loaded_by("import hotplug") & heavy == set()
+
+
+def test_the_command_line_loads_the_library_only_to_run_a_command():
+    assert loaded_by("import hotplug_cli.main") & {"hotplug", "pydantic", "nats"} == set()
