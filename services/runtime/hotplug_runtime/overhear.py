@@ -15,6 +15,6 @@ from hotplug.transport.wire import Wire
 async def overhear(wire: Wire, extensions: Extensions) -> None:
     async def receive(message: Msg) -> None:
         with suppress(ValidationError), extensions.pin() as pinned:
-            await announce(pinned, [Event.model_validate_json(message.data)])
+            await announce(pinned, [Event.decode(message.data)])
 
     await wire.nats.subscribe(wire.names.events(NO_RUN, "registry.>"), cb=receive)

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
-from hotplug.data.base import Form, Json, Record
+from msgspec import Raw
+from msgspec.json import Decoder
+
+from hotplug.data.base import Form, Json, Record, encode_quickly
 from hotplug.data.ids import Position
 
 Level: TypeAlias = Literal["debug", "info", "warning", "error"]
@@ -46,6 +49,22 @@ class Event(Record):
     @property
     def position(self) -> Position:
         return Position(self.attempt, self.seq)
+
+    def encode(self) -> bytes:
+        """Each token is an event, so these two go through msgspec, which takes half of pydantic's time."""
+        return encode_quickly(self.__dict__ | {"run": self.run.__dict__})
+
+    @classmethod
+    def decode(cls, line: bytes) -> "Event":
+        """Raises `ValueError` if it is no event."""
+        fields: dict[str, Json] = _ENVELOPE.decode(line)
+        fields["run"] = _run_ref(bytes(fields["run"]))
+        return cls.trusted(fields)
+
+
+_ENVELOPE: Decoder[Json] = Decoder(TypedDict("Envelope", Event.__annotations__ | {"run": Raw}))  # type: ignore[operator]
+_run_ref = lru_cache(maxsize=4096)(RunRef.model_validate_json)
+"""The deltas of a call all have the same one."""
 
 
 class Batch(NamedTuple):

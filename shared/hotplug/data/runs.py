@@ -1,12 +1,14 @@
 """A run: what starts it, what is stored of it, and what its stores are given."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypedDict
+from functools import lru_cache
+from typing import Annotated, Literal, NamedTuple, TypeAlias, TypedDict
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
-from hotplug.data.base import Form, Json, Record, decode, encode
+from hotplug.data.base import Form, Json, Record, decode, encode, encode_quickly
 from hotplug.data.errors import ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.data.events import Event
 from hotplug.data.forms import read
@@ -158,18 +160,20 @@ class RunRecord(RunInfo):
     @property
     def cursor(self) -> str:
         """Sorts by age within a list."""
-        return f"{round(self.created.timestamp() * 1e6):017d}:{self.run_id}"
+        return _cursor(self.created, self.run_id)
 
     @property
     def owner(self) -> str:
         """Whom the run's session data and artifacts belong to."""
         return thread_owner(self.thread_id) if self.thread_id else f"run:{self.root_run_id}"
 
-    def but(self, **changes: Json) -> Self:
-        return self.model_copy(update=changes)
-
     def info(self) -> RunInfo:
-        return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})
+        return RunInfo.trusted({name: getattr(self, name) for name in RunInfo.model_fields})
+
+
+@lru_cache(maxsize=8192)
+def _cursor(created: datetime, run_id: str) -> str:
+    return f"{round(created.timestamp() * 1e6):017d}:{run_id}"
 
 
 def thread_owner(thread_id: str) -> str:
@@ -196,7 +200,8 @@ class Execution(Record):
     error: ErrorInfo | None = None
 
 
-class Step(Record):
+@dataclass(slots=True)
+class Step:
     """A finished piece of work. Its key is its place in the run's structure, the same on every replay."""
 
     key: str
@@ -206,6 +211,16 @@ class Step(Record):
     execution: Execution | None = None
     message: Message | None = None
     """Joins the thread's history."""
+
+    def encode(self) -> bytes:
+        return encode_quickly(self)
+
+    @staticmethod
+    def decode(line: bytes) -> "Step":
+        return _STEP.validate_json(line)
+
+
+_STEP = TypeAdapter(Step)
 
 
 class RunPage(Record):

@@ -117,7 +117,7 @@ class Attempt:
         while batches := await self._tree.stores.runtime_event.read(self.record.run_id, after, 1000):
             after = batches[-1].end
             for line in (line for batch in batches for line in batch.lines):
-                yield Event.model_validate_json(line)
+                yield Event.decode(line)
 
     async def _advance(self, resumed: bool) -> None:
         """Works until the run ends, pauses or is handed over, and emits the event that says which."""
@@ -196,7 +196,7 @@ class Attempt:
             self._scope.emit(
                 f"run.{status}", {"error": error.brief(), "usage": usage}, "error" if status == "failed" else "info"
             )
-        step = Step(key=END, value=self._traceback if error else output, error=error)
+        step = Step(END, value=self._traceback if error else output, error=error)
         self._journal.record(step, step.encode())
 
     async def _settle(self) -> RunRecord:

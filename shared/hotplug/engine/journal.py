@@ -55,7 +55,7 @@ class Journal:
 
     def restore(self, lines: Iterable[bytes]) -> None:
         for line in lines:
-            self._note(Step.model_validate_json(line))
+            self._note(Step.decode(line))
             self.writer.steps_stored += 1
 
     def record(self, step: Step, line: bytes) -> None:
@@ -102,19 +102,21 @@ class Journal:
         if self.sealed:
             return
         attempt, seq = self.lease.attempt, self.writer.seq + 1
-        event = Event(
-            id=f"{self.lease.run_id}.{attempt}.{seq}",
-            attempt=attempt,
-            seq=seq,
-            time=self.now(),
-            kind=kind,
-            level=level,
-            component=component,
-            revision=self._revision,
-            run=run,
-            tags=tags,
-            metadata=metadata,
-            payload=payload,
+        event = Event.trusted(
+            {
+                "id": f"{self.lease.run_id}.{attempt}.{seq}",
+                "attempt": attempt,
+                "seq": seq,
+                "time": self.now(),
+                "kind": kind,
+                "level": level,
+                "component": component,
+                "revision": self._revision,
+                "run": run,
+                "tags": tags,
+                "metadata": metadata,
+                "payload": payload,
+            }
         )
         self.writer.add_event(self.pipeline.redact(event))
 

@@ -97,7 +97,7 @@ class Runner:
             while page.more:
                 page = await archive.events(record.run_id, page.end)
         if page.lines:
-            await self._host.publish([Event.model_validate_json(page.lines[-1])], page.lines[-1:])
+            await self._host.publish([Event.decode(page.lines[-1])], page.lines[-1:])
 
     async def cancel(self, run_id: str) -> RunRecord:
         """Cancels a run's whole tree. For an id not yet seen, it leaves a marker that the invoke will find."""

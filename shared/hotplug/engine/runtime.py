@@ -80,7 +80,7 @@ class AgentRuntime:
     async def read_events(self, run_id: str, after: str | None = None, limit: int = 1000) -> EventPage:
         with self._runner.archive() as archive:
             page = await archive.events(run_id, Position.of(after), limit)
-        return EventPage(events=list(map(Event.model_validate_json, page.lines)), more=page.more, status=page.status)
+        return EventPage(events=list(map(Event.decode, page.lines)), more=page.more, status=page.status)
 
     async def cancel(self, run_id: str) -> RunInfo:
         return (await self._runner.cancel(run_id)).info()

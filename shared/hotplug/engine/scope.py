@@ -72,15 +72,8 @@ class Scope:
 
     def enter(self, name: str, component: str | None = None) -> "Scope":
         """The scope below this one. `name` holds no `/`, and is the same on every replay."""
-        key, run = f"{self.key}/{name}", self.run
-        below = RunRef(
-            run_id=run.run_id,
-            root_run_id=run.root_run_id,
-            parent_run_id=run.parent_run_id,
-            thread_id=run.thread_id,
-            span_id=span_id(self.tree.record, key),
-            parent_span_id=run.span_id,
-        )
+        key = f"{self.key}/{name}"
+        below = self.run.but(span_id=span_id(self.tree.record, key), parent_span_id=self.run.span_id)
         component = component or self.component
         return Scope(self.tree, key, component, below, self.tags, self.metadata, self.policy, self.depth)
 
@@ -137,9 +130,9 @@ class Scope:
 
     def first_time(self, name: str, message: Message | None = None) -> bool:
         """True once in the life of the run: a mark that is stored with whatever is emitted next."""
-        step = Step(key=f"{self.key}#{name}", message=message)
-        if step.key in self.tree.journal.steps:
+        if (key := f"{self.key}#{name}") in self.tree.journal.steps:
             return False
+        step = Step(key, message=message)
         self.tree.journal.record(step, step.encode())
         return True
 
@@ -195,7 +188,7 @@ class Scope:
 
 def span_id(record: RunRecord, key: str) -> str:
     """Unique even among runs that used one id at different times."""
-    return blake2b(f"{record.run_id} {record.created.timestamp()} {key}".encode(), digest_size=8).hexdigest()
+    return blake2b(f"{record.cursor} {key}".encode(), digest_size=8).hexdigest()
 
 
 def as_failure(error: BaseException, kind: type[HotplugError] = HotplugError) -> HotplugError:

@@ -15,6 +15,8 @@ class Feed:
     def __init__(self, close: Callable[[], object]) -> None:
         self.events: deque[Event | None] = deque(maxlen=CAPACITY)
         self.close = close
+        self.endings_only = False
+        """Set by a reader who only waits, so that other events need not be decoded."""
         self._arrival: asyncio.Future[None] | None = None
 
     def put(self, event: Event | None) -> None:

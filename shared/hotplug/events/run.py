@@ -133,6 +133,7 @@ class Run:
         """Waits for the run to end or pause. Unless the `record` is wanted, its last event is enough."""
         ask = self._feed is None
         with closing(await self._open_feed()) as feed:
+            feed.endings_only = True
             while True:
                 try:
                     if ask and (info := await self.info()).status not in ACTIVE:

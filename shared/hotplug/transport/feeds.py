@@ -7,13 +7,14 @@ from contextlib import closing, suppress
 from nats import errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from pydantic import ValidationError
 
-from hotplug.data.events import Event, EventFilter
+from hotplug.data.events import ENDINGS, Event, EventFilter
 from hotplug.events.feed import Feed
 from hotplug.extensions.tasks import Tasks
 from hotplug.transport.outbox import BY_REFERENCE
 from hotplug.transport.wire import Wire
+
+_ENDINGS = tuple(ENDINGS)
 
 
 class Feeds:
@@ -30,9 +31,11 @@ class Feeds:
 
     async def open(self, root_run_id: str, kind: str = ">") -> Feed:
         async def receive(message: Msg) -> None:
+            if feed.endings_only and not message.subject.endswith(_ENDINGS):
+                return
             try:
-                event = Event.model_validate_json(message.data)
-            except ValidationError:
+                event = Event.decode(message.data)
+            except ValueError:
                 return
             feed.put(None if event.payload == BY_REFERENCE and root_run_id != "*" else event)
 
@@ -43,6 +46,7 @@ class Feeds:
     def _close(self, feed: Feed) -> None:
         """The garbage collector calls this too, in whatever thread it runs."""
         if (subscription := self._open.pop(feed, None)) and not self._loop.is_closed():
+            feed.events.clear()
             self._loop.call_soon_threadsafe(lambda: self._tasks.spawn(_unsubscribe(subscription)))
 
     async def everything(self, wanted: EventFilter) -> AsyncGenerator[Event, None]:
