@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Literal, NamedTuple, TypeAlias
 
-from msgspec import Raw
+from msgspec import Raw, defstruct
 from msgspec.json import Decoder
+from msgspec.structs import asdict
 
 from hotplug.data.base import Form, Json, Record, encode_quickly
 from hotplug.data.ids import Position
@@ -57,12 +58,12 @@ class Event(Record):
     @classmethod
     def decode(cls, line: bytes) -> "Event":
         """Raises `ValueError` if it is no event."""
-        fields: dict[str, Json] = _ENVELOPE.decode(line)
+        fields = asdict(_ENVELOPE.decode(line))
         fields["run"] = _run_ref(bytes(fields["run"]))
         return cls.trusted(fields)
 
 
-_ENVELOPE: Decoder[Json] = Decoder(TypedDict("Envelope", Event.__annotations__ | {"run": Raw}))  # type: ignore[operator]
+_ENVELOPE = Decoder(defstruct("Envelope", list((Event.__annotations__ | {"run": Raw}).items())))
 _run_ref = lru_cache(maxsize=4096)(RunRef.model_validate_json)
 """The deltas of a call all have the same one."""
 

@@ -171,10 +171,9 @@ class Attempt:
 
     async def _work_to_rest(self, input: Json) -> Json:
         journal, invoked = self._journal, self.record.component or ""
-        if self._tree.extensions.resolve(invoked) != invoked:
-            self._scope.lookup(invoked)  # For its debug events.
+        performer = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
         try:
-            return await run_component(self._scope.enter("root", _performer(self._tree)), input)
+            return await run_component(self._scope.enter("root", performer), input)
         except Suspended:
             await journal.quiet()
             raise
@@ -222,11 +221,6 @@ class Attempt:
 
 def _status(error: ErrorInfo | None) -> Status:
     return "completed" if error is None else "cancelled" if error.code == Cancelled.code else "failed"
-
-
-def _performer(tree: Tree) -> str:
-    invoked = tree.record.component or ""
-    return "agent:one-shot" if kind_of(invoked) == "chat_provider" else tree.extensions.resolve(invoked)
 
 
 def _root_scope(tree: Tree) -> Scope:

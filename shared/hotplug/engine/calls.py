@@ -27,7 +27,7 @@ class NamedTool:
     """The tool that `entry` or `entry.name` means."""
 
     def __init__(self, scope: Scope, target: str) -> None:
-        self._component = scope.tree.extensions.resolve(component_of("tool", target))
+        self._component = scope.resolve(component_of("tool", target))
         offered = tools_at(scope, self._component)
         self._name = chosen_tool(target, offered)
         self._tool = offered[self._name]
@@ -47,5 +47,5 @@ class NamedTool:
 
 
 async def use_child(above: Scope, step: str, component: str, input: Json, tags: Sequence[str]) -> Json:
-    scope = above.enter(step, above.tree.extensions.resolve(component))
+    scope = above.enter(step, above.resolve(component))
     return await run_child(scope, copied(scope, input, "The input"), tags)

@@ -70,7 +70,7 @@ class CodeContext(RunContext):
         system = [Message(role="system", content=instructions)] if instructions else []
         sent = input if isinstance(input, str) else {"messages": copied(scope, input, "The input of ctx.model()")}
         request = ChatRequest([*system, *input_messages(sent)], (), output_schema, index)
-        provider = scope.tree.extensions.resolve(f"chat_provider:{model}")
+        provider = scope.resolve(f"chat_provider:{model}")
         asked = [instructions, sent, output_schema]
         return await self._call("model", model, asked, lambda step: ask_model(scope.enter(step, provider), request))
 

@@ -36,7 +36,7 @@ class Conversation:
         self._schema = agent.output_schema
         extensions = scope.tree.extensions
         self._provider, *fallbacks = (
-            extensions.resolve(f"chat_provider:{name}") for name in (agent.model, *agent.fallbacks)
+            scope.resolve(f"chat_provider:{name}") for name in (agent.model, *agent.fallbacks)
         )
         self._call = partial(call_model, fallbacks=fallbacks, middleware=middleware)
         self._room = extensions.derived((_room, self._provider), partial(_room, scope, self._provider))

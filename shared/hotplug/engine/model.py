@@ -28,7 +28,7 @@ async def call_model(
         one_at_a_time = asyncio.Lock()
 
         async def proceed(call: Call) -> Reply:
-            chosen = scope.tree.extensions.resolve(f"chat_provider:{call.name}")
+            chosen = scope.resolve(f"chat_provider:{call.name}")
             async with one_at_a_time:
                 return await router.route((chosen, *fallbacks), _with_schema(call.input))
 

@@ -173,14 +173,20 @@ class Scope:
             self.emit("interrupt.answered", {"id": interrupt_id, "answer": answer})
         return answer
 
+    def resolve(self, component: str) -> str:
+        """The id that `component` stands for: itself, unless it is an alias."""
+        target = self.tree.extensions.resolve(component)
+        if target != component and wants_debug(self.tree.extensions):
+            self.emit("registry.alias_resolved", {"target": target}, "debug", component)
+        return target
+
     def lookup(self, component: str) -> Any:
         """The instance under a component id, in the run's revision."""
         extensions = self.tree.extensions
         if not wants_debug(extensions):
             return extensions.get(component)
         self.emit("registry.lookup_started", {}, "debug", component)
-        if (target := extensions.resolve(component)) != component:
-            self.emit("registry.alias_resolved", {"target": target}, "debug", component)
+        target = self.resolve(component)
         instance = extensions.get(component)
         self.emit("registry.lookup_completed", {}, "debug", target)
         return instance
