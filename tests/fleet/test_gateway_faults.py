@@ -1,16 +1,16 @@
 """Streams, while their readers, gateways, runtimes and NATS come and go."""
 
 import asyncio
-import json
 import random
+import socket
 from contextlib import aclosing
 from itertools import cycle
 
 import httpx
-import psutil
 import pytest
+from nats.errors import NoRespondersError
 
-from tests.gateway.support import ASYNC, SSE, gate, launch, messages, refusal, script, served, stored
+from tests.gateway.support import ASYNC, SSE, data_of, gate, launch, messages, refusal, script, served, stored
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.processes import listening
 
@@ -87,22 +87,23 @@ async def test_readers_cut_off_at_random_get_the_stored_events_across_a_restart_
         assert (reader.events == events, reader.connections > 10) == (True, True)
 
 
-async def test_a_stalled_reader_holds_little_memory_and_misses_nothing(fleet):
-    gateway, memory = fleet.gateway, psutil.Process(fleet.gateway.pid).memory_info
-    flood = script([[400, "x" * 20_000]])
+async def test_nothing_piles_up_for_a_stalled_reader_and_it_misses_nothing(fleet, tmp_path):
+    async def unsubscribed():
+        try:
+            await fleet.nats.request(f"{fleet.namespace}.events.flood.probe", timeout=0.2)
+        except (NoRespondersError, TimeoutError) as error:
+            return isinstance(error, NoRespondersError)
 
-    async with gateway.http.stream("GET", "/events/stream?run_id=flood&wait=true") as stalled:
-        await submit(gateway, flood, run_id="flood")
-        await fleet.client.run("flood").wait()
-        events = [json.loads(line[6:]) async for line in stalled.aiter_lines() if line.startswith("data: ")]
-    assert events == await stored(gateway.http, "flood")
+    narrow = httpx.AsyncHTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)])
+    url = f"{fleet.gateway.url}/events/stream?run_id=flood&wait=true"
+    async with httpx.AsyncClient(transport=narrow, timeout=60) as http, http.stream("GET", url) as stalled:
+        assert not await unsubscribed()
 
-    async with gateway.http.stream("GET", "/events/stream"):
-        sizes = []
-        for _ in range(12):
-            await fleet.client.run(await submit(gateway, flood)).wait()
-            sizes.append(memory().rss)
-    assert sizes[-1] - sizes[5] < 16 * 2**20, "six floods are 48 MB"
+        await submit(fleet.gateway, script([[500, "x" * 20_000], gate(tmp_path / "never")]), run_id="flood")
+
+        await eventually(unsubscribed)
+        await fleet.client.cancel("flood")
+        assert data_of((await stalled.aread()).decode()) == await stored(fleet.gateway.http, "flood")
 
 
 async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_finish(fleet, tmp_path):

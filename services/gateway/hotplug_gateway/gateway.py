@@ -7,6 +7,7 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any, Unpack
 
+import nats.errors
 from starlette.requests import HTTPConnection
 
 from hotplug.data.base import Json, encode, utc_now
@@ -54,6 +55,11 @@ class Gateway:
 
     async def ask(self, endpoint: api.Endpoint[Any, api.A], patience: float = 5, **fields: Json) -> api.A:
         return await requester.call(self.client.wire, endpoint, read(endpoint.request, fields), 4, patience)
+
+    async def flush(self) -> None:
+        """One round trip to NATS, so that subscriptions which are being made are in force after it."""
+        with suppress(nats.errors.Error):
+            await self.client.wire.nats.flush(timeout=1)
 
     def check_room(self) -> None:
         if self.streams >= self.settings.max_streams:

@@ -4,6 +4,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hotplug.data.errors import HotplugError, LimitExceeded
+from hotplug.events.observers import continuing
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import problem
 from hotplug_gateway.settings import PREFIX
@@ -51,7 +52,8 @@ class Guard:
         except HotplugError as error:
             await problem(error)(scope, receive, send_marked)
         else:
-            await self._app(scope, receive_counted, send_marked)
+            with continuing(connection.headers.get("traceparent")):
+                await self._app(scope, receive_counted, send_marked)
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:

@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from math import ceil
 
 import uvicorn
@@ -38,7 +37,6 @@ class WebServer(uvicorn.Server):
 
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[None]:
-        _allow_many_connections()
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family)
@@ -53,10 +51,3 @@ class WebServer(uvicorn.Server):
     async def stop(self) -> None:
         self.should_exit = True
         await self._serving
-
-
-def _allow_many_connections() -> None:
-    """Each stream holds a file descriptor, and many systems start a process with room for 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard, 10_240), hard))

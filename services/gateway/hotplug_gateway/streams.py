@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -27,10 +27,13 @@ STALL = 0.5
 class Outlet:
     """Frames on their way to one reader. All that gather while the last batch is being written go as the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, producer: Producer) -> None:
+        """Starts the producer, which runs until it ends or the outlet is closed."""
         self._frames: list[bytes] = []
         self._size = 0
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
+        self._producing = asyncio.create_task(producer(self))
+        self._producing.add_done_callback(lambda _: self._filled.set())
 
     def put(self, frame: bytes) -> None:
         self._frames.append(frame)
@@ -61,21 +64,19 @@ class Outlet:
         self._emptied.clear()
         return await _within(timeout, self._emptied)
 
-    async def batches(self, producer: Producer, quiet: float | None = None) -> AsyncGenerator[list[bytes], None]:
-        """Runs `producer` to its end. A batch is empty after `quiet` seconds without a frame."""
-        producing = asyncio.create_task(producer(self))
-        producing.add_done_callback(lambda _: self._filled.set())
-        try:
-            while self._frames or not producing.done():
-                timely = self._filled.is_set() or await _within(quiet, self._filled)
-                batch, self._frames, self._size = self._frames, [], 0
-                self._filled.clear()
-                self._emptied.set()
-                if batch or not timely:
-                    yield batch
-            producing.result()
-        finally:
-            producing.cancel()
+    async def batches(self, quiet: float | None = None) -> AsyncGenerator[list[bytes], None]:
+        """Until the producer has ended. A batch is empty after `quiet` seconds without a frame."""
+        while self._frames or not self._producing.done():
+            timely = self._filled.is_set() or await _within(quiet, self._filled)
+            batch, self._frames, self._size = self._frames, [], 0
+            self._filled.clear()
+            self._emptied.set()
+            if batch or not timely:
+                yield batch
+        self._producing.result()
+
+    def close(self) -> None:
+        self._producing.cancel()
 
 
 async def _within(timeout: float | None, signal: asyncio.Event) -> bool:
@@ -113,19 +114,24 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 class EventStream(Response):
     media_type = MEDIA_TYPE
 
-    def __init__(self, gateway: Gateway, producer: Producer, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, gateway: Gateway, producer: Producer, headers: Mapping[str, str] | None = None, *, confirm: bool = False
+    ) -> None:
+        """With `confirm`, the answer starts only once NATS has the producer's subscription."""
         self._gateway = gateway
         self._producer = producer
+        self._confirm = confirm
         self.status_code, self.background = 200, None
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._gateway.counted(), suppress(OSError):
-            await until(hang_up(receive), self._write(send))
+        with self._gateway.counted(), closing(Outlet(self._producer)) as outlet, suppress(OSError):
+            await until(hang_up(receive), self._write(outlet, send))
 
-    async def _write(self, send: Send) -> None:
+    async def _write(self, outlet: Outlet, send: Send) -> None:
+        if self._confirm:
+            await self._gateway.flush()
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        async with aclosing(Outlet().batches(self._producer, self._gateway.settings.keepalive)) as batches:
-            async for batch in batches:
-                await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
+        async for batch in outlet.batches(self._gateway.settings.keepalive):
+            await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
         await send({"type": "http.response.body"})

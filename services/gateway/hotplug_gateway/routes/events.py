@@ -1,6 +1,6 @@
 """Events as they happen, over SSE and WebSocket."""
 
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import Annotated
 
@@ -109,29 +109,30 @@ async def stream_events(
     async def until_stopping(outlet: Outlet) -> None:
         await until(gateway.stopping.wait(), produce(outlet))
 
-    return EventStream(gateway, until_stopping)
+    return EventStream(gateway, until_stopping, confirm=True)
 
 
 @router.websocket("/events/stream", dependencies=[requiring("read")])
 async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
     source = await _open(gateway, watch, watch.last_event_id)
-    await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
-    with gateway.counted(), suppress(WebSocketDisconnect):
-        await until(hang_up(socket.receive), _relay(socket, source, watch.last_event_id))
 
-
-async def _relay(socket: WebSocket, source: Source | None, after: str | None) -> None:
     async def produce(outlet: Outlet) -> None:
         if source:
-            async with aclosing(outlet.paced(source, after)) as events:
+            async with aclosing(outlet.paced(source, watch.last_event_id)) as events:
                 async for event in events:
                     outlet.put(event.encode())
 
+    with gateway.counted(), closing(Outlet(produce)) as outlet, suppress(WebSocketDisconnect):
+        await gateway.flush()
+        await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+        await until(hang_up(socket.receive), _relay(outlet, socket))
+
+
+async def _relay(outlet: Outlet, socket: WebSocket) -> None:
     try:
-        async with aclosing(Outlet().batches(produce)) as batches:
-            async for batch in batches:
-                for frame in batch:
-                    await socket.send_text(frame.decode())
+        async for batch in outlet.batches():
+            for frame in batch:
+                await socket.send_text(frame.decode())
     except HotplugError as error:
         await socket.close(1011, error.code)
     else:
