@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from hotplug import AgentRuntime, Manifest, RuntimePolicy
 from hotplug.data.errors import TypeMismatch
-from hotplug.events.audience import flush
 from hotplug.plugins.publishers.jetstream import widened
 
 CODE = """
@@ -42,7 +41,6 @@ async def published(folder, target, **entry):
     }
     async with await Manifest(sections, folder).into_extensions(queue=True) as extensions:
         assert await AgentRuntime(extensions, RuntimePolicy()).run_one_shot("default", "Hello") == "Hi"
-        await flush(extensions)
     return [json.loads(line) for line in (folder / "events").read_text().splitlines()]
 
 

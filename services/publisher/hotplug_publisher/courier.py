@@ -5,6 +5,7 @@ import logging
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import count
 
 from hotplug.data.base import utc_now
 from hotplug.data.errors import HotplugError, NotFound, describe
@@ -27,7 +28,7 @@ AT_ONCE = 32
 """How many runs one replica delivers to one publisher at a time."""
 PAGE = 200
 """The cursor is stored after that many events, so a crash repeats no more."""
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8
+FIRST_PAUSE, DOUBLINGS = 0.25, 5
 
 
 class Courier:
@@ -38,6 +39,8 @@ class Courier:
         self._stores = Stores()
         self._slots = asyncio.Semaphore(AT_ONCE)
         self._opened: object = None
+        self._streak = 0
+        """Failures, of any run, since the target last took something."""
         self._failures: dict[str | None, str] = {}
         """What each run's last try met; under None, what opening the target did."""
 
@@ -58,8 +61,7 @@ class Courier:
 
     async def deliver(self, notice: Notice) -> None:
         """Each try uses the latest entry. A pause keeps its slot, which bounds the calls on a target that is down."""
-        pause = FIRST_PAUSE
-        while True:
+        for tries in count():
             async with self._slots:
                 try:
                     with self._extensions.pin() as pinned:
@@ -70,14 +72,15 @@ class Courier:
                         raise
                     self._failed(notice.run_id, error)
                     asked = error.seconds if isinstance(error, TargetBusy) else 0
-                await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
-                pause = min(2 * pause, LONGEST_PAUSE)
+                doublings = min(max(tries, self._streak // AT_ONCE), DOUBLINGS)
+                await asyncio.sleep(max(asked, FIRST_PAUSE * 2**doublings * random.uniform(0.5, 1)))
 
     def _failed(self, run_id: str | None, error: BaseException) -> None:
         cause = _cause(error)
         if cause not in self._failures.values():
             log.warning("The publisher %s keeps its events, and will try again. %s", self._name, cause)
         self._failures[run_id] = cause
+        self._streak += 1
 
     def _succeeded(self, run_id: str) -> None:
         if self._failures.pop(run_id, None) and not self._failures:
@@ -121,6 +124,7 @@ class Courier:
         for batch in (events[start : start + size] for start in range(0, len(events), size)):
             try:
                 await publisher.publish(batch)
+                self._streak = 0
                 self._failures.pop(None, None)
             except EventRefused as error:
                 if len(batch) == 1:

@@ -17,7 +17,8 @@ TRACEPARENT = {"traceparent": {"type": "string", "description": "Optional. The r
 
 
 def asyncapi() -> dict[str, Json]:
-    channels, operations = {}, {}
+    channels: dict[str, Json] = {}
+    operations: dict[str, Json] = {}
     for tag, group in (("public", PUBLIC), ("internal", INTERNAL)):
         for each in group:
             channels[each.name] = _channel(each, tag)

@@ -23,19 +23,21 @@ class Plain(GenerateJsonSchema):
         return {key: value for key, value in super().tagged_union_schema(schema).items() if key != "discriminator"}
 
     def model_schema(self, schema: Any) -> dict[str, Json]:
-        """A model that looks at its input before it is validated does so to take a word in place of a mapping."""
         found = super().model_schema(schema)
-        validators = schema["cls"].__pydantic_decorators__.model_validators.values()
-        return (
-            found | {"type": ["object", "string"]} if any(each.info.mode == "before" for each in validators) else found
-        )
+        # AsyncAPI's tools take a property of this name for a reference, and fail.
+        if named := found.get("properties", {}).pop("$ref", None):
+            found["patternProperties"] = {r"^\$ref$": named}
+        # A model that sees its input before validation does so to take a word in place of a mapping.
+        if any(each.info.mode == "before" for each in schema["cls"].__pydantic_decorators__.model_validators.values()):
+            found["type"] = ["object", "string"]
+        return found
 
 
 def path_of(model: type[BaseModel]) -> str:
     return f"schemas/{model.__name__}.json"
 
 
-def definitions(models: Iterable[type[BaseModel]]) -> tuple[dict[type[BaseModel], Json], dict[str, Json]]:
+def definitions(models: Iterable[type[BaseModel]]) -> tuple[dict[type, Json], dict[str, Json]]:
     """A reference for each model, and the `$defs` that they point into."""
     references, schema = models_json_schema([(model, "validation") for model in models], schema_generator=Plain)
     return {model: reference for (model, _), reference in references.items()}, schema["$defs"]
