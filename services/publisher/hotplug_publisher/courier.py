@@ -66,7 +66,8 @@ class Courier:
                 try:
                     with self._extensions.pin() as pinned:
                         await self._try(notice, pinned)
-                    return self._succeeded(notice.run_id)
+                    self._succeeded(notice.run_id)
+                    return
                 except (Exception, SystemExit, asyncio.CancelledError) as error:  # A user's code can raise any.
                     if (task := asyncio.current_task()) and task.cancelling():
                         raise
