@@ -42,7 +42,7 @@ event_publishers:
 CODE = """
 import asyncio
 from hotplug import Context
-from hotplug.plugins.publishers.base import EventRefused
+from hotplug.data.errors import EventRefused
 
 async def report(ctx: Context) -> str:
     ctx.progress("Halfway")

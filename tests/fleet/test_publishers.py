@@ -27,7 +27,7 @@ agents:
 """
 CODE = """
 import asyncio
-from hotplug.plugins.publishers.base import EventRefused
+from hotplug.data.errors import EventRefused
 
 def add(a: int, b: int) -> int:
     return a + b

@@ -8,8 +8,8 @@ from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from hotplug import Manifest
-from hotplug.data.errors import InvalidManifest, TimedOut, Unavailable
-from hotplug.plugins.publishers.base import EventRefused, TargetBusy
+from hotplug.data.errors import EventRefused, InvalidManifest, TimedOut, Unavailable
+from hotplug.plugins.publishers.base import TargetBusy
 from tests.publishers.support import SECRET, Receiver, made_up
 
 OTHER_SECRET = "whsec_" + b64encode(b"another key of at least 24 bytes").decode()

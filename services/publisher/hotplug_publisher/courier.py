@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 
 from hotplug.data.base import utc_now
-from hotplug.data.errors import HotplugError, NotFound, describe
+from hotplug.data.errors import EventRefused, HotplugError, NotFound, describe
 from hotplug.data.events import Event
 from hotplug.data.ids import Position
 from hotplug.engine.archive import Archive
@@ -17,7 +17,7 @@ from hotplug.engine.stores import Stores
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EventPublisher
 from hotplug.extensions.secrets import VAULT
-from hotplug.plugins.publishers.base import EventRefused, Publisher, TargetBusy
+from hotplug.plugins.publishers.base import Publisher, TargetBusy
 from hotplug.transport import outbox
 from hotplug.transport.outbox import Notice, RefusedEvent
 from hotplug.transport.wire import Wire, patiently
@@ -106,7 +106,7 @@ class Courier:
                 if run_id in self._failures:
                     await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
                 return
-            events = map(Event.model_validate_json, page.lines)
+            events = map(Event.decode, page.lines)
             wanted = [each for each in events if each.run.root_run_id == run_id and publisher.filter.matches(each)]
             reached = [cursor]
             try:

@@ -92,5 +92,5 @@ class Feed:
 def _notice(message: Msg) -> Notice:
     seq = message.metadata.sequence.stream
     if message.subject.endswith(outbox.OUTSIDE):
-        return Notice(seq=seq, ack=message.reply, run_id=NO_RUN, event=Event.model_validate_json(message.data))
+        return Notice(seq=seq, ack=message.reply, run_id=NO_RUN, event=Event.decode(message.data))
     return Notice(seq=seq, ack=message.reply, run_id=message.data.decode())

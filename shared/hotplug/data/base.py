@@ -59,8 +59,10 @@ def encode(value: object) -> bytes:
     return to_json(value, inf_nan_mode="null")
 
 
-encode_quickly = Encoder(enc_hook=lambda model: Raw(model.__pydantic_serializer__.to_json(model))).encode
-"""Like `encode`, and three times as fast, for what is JSON already or a model."""
+encode_quickly = Encoder(
+    enc_hook=lambda other: Raw(other.encode() if isinstance(other, Record) else encode(other))
+).encode
+"""Like `encode`, and three times as fast for what is plain JSON already."""
 
 
 def decode(data: bytes | str) -> Json:

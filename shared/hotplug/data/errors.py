@@ -214,6 +214,10 @@ class ReplayDiverged(HotplugError, code="replay_diverged"):
     """Code asked for another step than the one that its run recorded."""
 
 
+class EventRefused(HotplugError, code="event_refused"):
+    """A publisher's target will never take this event, so it is noted and passed over."""
+
+
 class Unavailable(HotplugError, code="unavailable"):
     """A server or a service did not answer, or is full. Trying again may help."""
 

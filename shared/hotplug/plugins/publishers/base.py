@@ -7,14 +7,10 @@ from typing import Annotated
 
 from pydantic import PositiveFloat
 
-from hotplug.data.errors import HotplugError, TimedOut, Unavailable
+from hotplug.data.errors import TimedOut, Unavailable
 from hotplug.data.events import Event, EventFilter
 from hotplug.data.specs import VERBATIM, Spec
 from hotplug.events.redaction import Rules
-
-
-class EventRefused(HotplugError, code="event_refused"):
-    """A publisher's target will never take this event, so it is noted and passed over."""
 
 
 class TargetBusy(Unavailable):

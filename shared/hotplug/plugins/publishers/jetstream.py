@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from pydantic import ByteSize, Field
 
 from hotplug.data.base import Json
-from hotplug.data.errors import ChangeRefused
+from hotplug.data.errors import ChangeRefused, EventRefused
 from hotplug.data.events import Event
 from hotplug.extensions.factories import Factory, Site
-from hotplug.plugins.publishers.base import EventRefused, Publisher
+from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import FormattedOptions
 from hotplug.transport import outbox
 from hotplug.transport.streams import ensure_stream, nanoseconds

@@ -12,11 +12,11 @@ import aiohttp
 from pydantic import Field
 from yarl import URL
 
-from hotplug.data.errors import InvalidManifest, Problem, Unavailable, describe
+from hotplug.data.errors import EventRefused, InvalidManifest, Problem, Unavailable, describe
 from hotplug.data.events import Event
 from hotplug.extensions.factories import Factory, Site
 from hotplug.extensions.secrets import VAULT
-from hotplug.plugins.publishers.base import EventRefused, Publisher, TargetBusy
+from hotplug.plugins.publishers.base import Publisher, TargetBusy
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
 
 REFUSALS = (400, 409, 413, 422)
