@@ -311,3 +311,18 @@ async def test_a_mistaken_queue_policy_is_refused_with_the_choices():
     async with support() as registry:
         with pytest.raises(errors.InvalidManifest, match=r"when_full.*drop_oldest"):
             await registry.register_listener(broken, when_full="drop")
+
+
+async def test_the_timeout_is_for_each_event_and_not_for_the_backlog():
+    heard, failed = [], []
+
+    async def slow(event):
+        await asyncio.sleep(0.01)
+        heard.append(event.seq)
+
+    inbox = Inbox("listener:slow", slow, Delivery(timeout=0.5))
+    for seq in range(60):
+        await inbox.put(an_event(seq=seq), lambda *failure: failed.append(failure))
+    await inbox.caught_up()
+
+    assert (heard, failed) == (list(range(60)), [])

@@ -3,6 +3,7 @@ import json
 import logging
 import subprocess
 import sys
+import threading
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -102,6 +103,8 @@ def test_only_a_well_formed_traceparent_is_passed_on(given, sent):
 def log_lines(capsys, monkeypatch):
     def configured():
         monkeypatch.setattr(logging.root, "handlers", [])
+        monkeypatch.setattr(threading, "excepthook", threading.excepthook)
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         logs.configure(Settings(redis_url="redis://:hunter2-redis@127.0.0.1:1"), "runtime")
         return lambda: [json.loads(line) for line in capsys.readouterr().err.splitlines()]
 
@@ -133,9 +136,11 @@ def test_no_part_of_a_log_line_holds_a_secret(log_lines):
         "at %s", "hunter2-redis", exc_info=OSError("hunter2-redis"), extra={"a": ["hunter2-redis"], "token": "t0"}
     )
     log.error("too few %s %s", "hunter2-redis")
+    (thread := threading.Thread(target=int, args=["hunter2-redis"])).start()
+    thread.join()
 
     lines = read()
-    assert (len(lines), lines[0]["token"], lines[0]["exception"]) == (2, "[redacted]", "OSError: [redacted]")
+    assert (len(lines), lines[0]["token"], lines[0]["exception"]) == (3, "[redacted]", "OSError: [redacted]")
     assert "hunter2" not in str(lines)
 
 

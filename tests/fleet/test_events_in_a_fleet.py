@@ -137,10 +137,11 @@ async def test_redactors_change_the_stored_events_and_not_the_result(fleet):
 
 
 async def test_every_view_is_right_after_a_takeover(fleet):
-    run, events, killed = await fleet.client.invoke("flow", "u7"), [], False
+    run = await fleet.client.invoke("flow", "u7")
+    owner = await eventually(lambda: fleet.owner(run.run_id))
     async for event in run.events():
-        if event.kind == "view.text" and not killed:
-            (killed := await fleet.owner(run.run_id)).kill()
+        if event.kind == "view.text":
+            owner.kill()
     events = (await fleet.client.read_events(run.run_id)).events
 
     assert (events[-1].kind, events[-1].attempt) == ("run.completed", 2)

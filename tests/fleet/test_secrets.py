@@ -56,6 +56,8 @@ class Unhealthy:
         fail()
 
 class Publisher:
+    def __init__(self, key): ...
+
     async def publish(self, events):
         fail()
 """
@@ -98,7 +100,7 @@ transformers:
   text: {type: token_text}
   failing: {type: python, target: "parts.py:fail", filter: {tags: [transformer]}}
 event_publishers:
-  failing: {type: python, target: "parts.py:Publisher"}
+  failing: {type: python, target: "parts.py:Publisher", options: {key: "${MADE_UP}"}}
 """
 PATHS = {
     "refused": ("refused", "Hi", ()),

@@ -151,16 +151,17 @@ async def test_the_client_passes_on_the_current_span(fleet):
 
 
 async def test_a_trace_is_whole_after_a_takeover_which_is_counted(fleet):
-    run, killed = await fleet.client.invoke("hanging", "Hi"), None
+    run = await fleet.client.invoke("hanging", "Hi")
     async for event in run.events():
         if event.kind == "tool.progress":
             await eventually(lambda: [span for span in fleet.collector.spans if span.name == "node first"])
-            assert total(await scrape(killed := await fleet.owner(run.run_id)), "hotplug_runs_active") == 1
-            killed.kill()
+            owner = await fleet.owner(run.run_id)
+            assert total(await scrape(owner), "hotplug_runs_active") == 1
+            owner.kill()
 
     spans = await eventually(lambda: fleet.collector.trace_of(run.run_id))
     parents = family(spans)
-    assert len({span.span_id for span in spans}) == len(spans) == 10
+    assert len({span.span_id for span in spans}) == len(spans) == 11
     assert (parents.pop("run hanging"), parents["execute_tool hang_once"]) == ("", "node then")
     assert set(parents.values()) <= {span.name for span in spans}
     assert total(await scrape(await fleet.owner(run.run_id)), "hotplug_takeovers_total") == 1

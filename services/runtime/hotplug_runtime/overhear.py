@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from nats.aio.msg import Msg
-from pydantic import ValidationError
 
 from hotplug.data.events import Event
 from hotplug.data.ids import NO_RUN
@@ -14,7 +13,7 @@ from hotplug.transport.wire import Wire
 
 async def overhear(wire: Wire, extensions: Extensions) -> None:
     async def receive(message: Msg) -> None:
-        with suppress(ValidationError), extensions.pin() as pinned:
+        with suppress(ValueError), extensions.pin() as pinned:
             await announce(pinned, [Event.decode(message.data)])
 
     await wire.nats.subscribe(wire.names.events(NO_RUN, "registry.>"), cb=receive)

@@ -12,7 +12,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import PositiveFloat, PositiveInt
 
 from hotplug.data.base import Form
-from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, describe
+from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, TimedOut, describe
 from hotplug.data.events import Event, EventFilter
 from hotplug.events.redaction import Rules, detached
 
@@ -48,6 +48,12 @@ class Delivery(Form):
         """What is `stated`, over what the listener's own attributes say."""
         own = {name: getattr(listener, name, None) for name in ("filter", "required", "redact")}
         return cls.model_validate({name: each for name, each in own.items() if each and not callable(each)} | stated)
+
+
+def failure_of(component: str, event: Event, error: BaseException) -> ListenerFailure:
+    failure = ListenerFailure(f"{component} failed on {event.kind}. {describe(error)}")
+    failure.__cause__ = error
+    return failure
 
 
 class Mailbox:
@@ -88,8 +94,8 @@ class Mailbox:
             self._queue.get_nowait()
             return True
         if self._policy != "drop_newest":
-            behind = f"{self.component} is {self.delivery.capacity:,} events behind"
-            on_failure(self, event, EventQueueFull(f"Event queue full: {behind}. Raise its capacity, or speed it up."))
+            cause = f"Event queue full: {self.component} has reached its capacity ({self.delivery.capacity:,})."
+            on_failure(self, event, EventQueueFull(f"{cause} Raise that, or narrow its filter."))
         return False
 
     def _arrived(self) -> None:
@@ -115,28 +121,32 @@ class Inbox(Mailbox):
         self._busy = True
         try:
             while not self._queue.empty():
-                event, on_failure = self._queue.get_nowait()
-                if failure := await self._hear(event):
-                    on_failure(self, event, failure)
+                await self._hear_until_a_failure()
                 self._pass_marks(self._accepted - self._queue.qsize())
         finally:
             self._busy = False
             self._pass_marks(self._accepted)
 
-    async def _hear(self, event: Event) -> HotplugError | None:
-        limit, failure = None, None
+    async def _hear_until_a_failure(self) -> None:
+        """One timer serves a whole burst, since setting one costs more than most listeners do."""
+        clock, seconds = asyncio.get_running_loop().time, self.delivery.timeout
+        renewed = clock()
         try:
-            if inspect.isawaitable(result := self.listener(event)):
-                async with asyncio.timeout(self.delivery.timeout) as limit:
-                    await result
+            async with asyncio.timeout(seconds) as limit:
+                while not self._queue.empty() and not limit.expired():
+                    if seconds and (now := clock()) > renewed + seconds / 100:
+                        limit.reschedule((renewed := now) + seconds)
+                    event, on_failure = self._queue.get_nowait()
+                    if inspect.isawaitable(result := self.listener(event)):
+                        await result
+                    self._stuck = False
+                    self._pass_marks(self._accepted - self._queue.qsize())
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and self._worker and self._worker.cancelling():
                 raise
-            late = limit and limit.expired() and f"It took over its timeout ({self.delivery.timeout:g} s)."
-            failure = ListenerFailure(f"{self.component} failed on {event.kind}. {late or describe(error)}")
-            failure.__cause__ = error
-        self._stuck = bool(limit and limit.expired())
-        return failure
+            self._stuck = limit.expired()
+            cause = TimedOut(f"It took over its timeout ({seconds:g} s).") if self._stuck else error
+            on_failure(self, event, failure_of(self.component, event, cause))
 
     def _pass_marks(self, handled: int) -> None:
         while self._marks and self._marks[0][0] <= handled:

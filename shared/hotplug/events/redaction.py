@@ -77,13 +77,16 @@ def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
     """The event with that payload. If it differs it says `redacted: true`, so that nobody takes it for the truth."""
     if payload is event.payload or payload == event.payload:
         return event
-    return event.model_copy(update={"payload": {**payload, "redacted": True}})
+    return event.but(payload={**payload, "redacted": True})
 
 
 def detached(event: Event) -> Event:
     """A copy that shares nothing with the engine's own values, for code that might change it."""
-    payload, metadata = decode(encode((event.payload, event.metadata)))
-    return event.model_copy(update={"payload": payload, "metadata": metadata})
+    if event.kind in DELTAS and not event.metadata and "redacted" not in event.payload:
+        payload, metadata = dict(event.payload), {}
+    else:
+        payload, metadata = decode(encode((event.payload, event.metadata)))
+    return event.but(payload=payload, metadata=metadata)
 
 
 class Rules(Form):
@@ -109,7 +112,7 @@ class Rules(Form):
             return event
         metadata = {} if self.summary else self._clean(event.metadata)
         event = carrying(event, self._payload(event))
-        return event if metadata == event.metadata else event.model_copy(update={"metadata": metadata})
+        return event if metadata == event.metadata else event.but(metadata=metadata)
 
     def _payload(self, event: Event) -> dict[str, Json]:
         payload = event.payload

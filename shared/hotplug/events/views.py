@@ -5,25 +5,25 @@ as the log holds already, and emits the rest.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from hotplug.data.base import Json, decode, encode
-from hotplug.data.errors import HotplugError, ListenerFailure, describe
+from hotplug.data.errors import HotplugError
 from hotplug.data.events import ENDINGS, Event
 from hotplug.data.ids import check_name
-from hotplug.events.inbox import PATIENCE, Delivery, Inbox
+from hotplug.events.inbox import PATIENCE, Delivery, Inbox, failure_of
 from hotplug.events.redaction import detached
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import Transformer
 
 Emit: TypeAlias = Callable[..., None]
 """`emit(kind, payload, level="info", component=None)` adds an event to the run's log."""
+Failed: TypeAlias = Callable[[str, Event, HotplugError], None]
 
-_DELIVERY = Delivery(when_full="block", timeout=None)
+_DELIVERY = Delivery(when_full="block")
 
 
 def fresh_copy(transformer: Transformer, pinned: Extensions) -> Transformer:
@@ -32,71 +32,83 @@ def fresh_copy(transformer: Transformer, pinned: Extensions) -> Transformer:
     return fresh
 
 
-@dataclass(slots=True)
 class _Running:
-    component: str
-    registered: Transformer
-    instance: Transformer | None = None
+    """One transformer, for one attempt."""
+
+    def __init__(self, name: str, registered: Transformer, pinned: Extensions, emit: Emit, failed: Failed) -> None:
+        self.component = f"transformer:{name}"
+        self.filter = registered.input_filter
+        self.logged = 0
+        self.replayed: list[dict[str, Json]] = []
+        self._registered, self._pinned, self._emit, self._failed = registered, pinned, emit, failed
+        self._instance: Transformer | None = None
+        # A transformer that says that it neither waits nor changes events needs no queue, timeout or copy.
+        self.inbox = None if getattr(registered, "inline", False) else Inbox(self.component, self._derive, _DELIVERY)
+
+    async def take(self, event: Event) -> None:
+        if self.inbox:
+            await self.inbox.put(event, lambda _, *failure: self._failed(self.component, *failure))
+            return
+        try:
+            await self._derive(event)
+        except Exception as error:
+            self._failed(self.component, event, failure_of(self.component, event, error))
+
+    async def replay(self, event: Event) -> None:
+        with suppress(Exception):  # The attempt that logged the event has reported that.
+            async with asyncio.timeout(PATIENCE):
+                self.replayed += await self._outputs(detached(event))
+
+    async def _derive(self, event: Event) -> None:
+        self.log(await self._outputs(event))
+
+    async def _outputs(self, event: Event) -> list[dict[str, Json]]:
+        if self._instance is None:
+            check_name(self._registered.id)
+            self._instance = fresh_copy(self._registered, self._pinned)
+        return _payloads(outputs) if (outputs := await self._instance.transform(event)) else []
+
+    def log(self, payloads: Sequence[dict[str, Json]]) -> None:
+        for payload in payloads:
+            self._emit(f"view.{self._registered.id}", payload, "info", self.component)
 
 
 class Views:
-    def __init__(self, pinned: Extensions, emit: Emit, failed: Callable[[str, Event, HotplugError], None]) -> None:
-        self._pinned = pinned
-        self._emit = emit
-        self._failed = failed
-        self._running = [_Running(f"transformer:{name}", each) for name, each in pinned.transformers.items()]
-        self._inbox = Inbox("transformers", self._transform, _DELIVERY)
-        self._logged: Counter[str | None] = Counter()
-        self._replayed: dict[str, list[dict[str, Json]]] = {}
+    def __init__(self, pinned: Extensions, emit: Emit, failed: Failed) -> None:
+        self._running = [_Running(name, each, pinned, emit, failed) for name, each in pinned.transformers.items()]
+        self._by_kind: dict[str, list[_Running]] = {}
 
     async def replay(self, event: Event) -> None:
         """Takes an event that an earlier attempt logged."""
-        if event.kind.startswith("view."):
-            self._logged[event.component] += 1
+        for each in self._running if event.kind.startswith("view.") else ():
+            each.logged += each.component == event.component
         for each in self._takers(event):
-            self._replayed.setdefault(each.component, []).extend(await self._outputs(each, event, quietly=True))
+            await each.replay(event)
 
     async def deliver(self, events: Sequence[Event]) -> None:
-        for each in self._running if self._replayed else ():
-            self._log(each, self._replayed.pop(each.component, [])[self._logged[each.component] :])
-        for event in filter(self._takers, events):
-            await self._inbox.put(event, lambda inbox, *failure: self._failed(inbox.component, *failure))
+        for each in self._running:
+            each.log(each.replayed[each.logged :])
+            each.replayed = []
+        for event in events:
+            for each in self._takers(event):
+                await each.take(event)
 
     def _takers(self, event: Event) -> list[_Running]:
         """Nothing may follow an ending, and what is derived is not derived from again."""
-        if event.kind in ENDINGS or event.kind.startswith(("view.", "listener.")):
-            return []
-        return [each for each in self._running if each.registered.input_filter.matches(event)]
-
-    async def _transform(self, event: Event) -> None:
-        takers = self._takers(event)
-        for each in takers:
-            self._log(each, await self._outputs(each, event if each is takers[-1] else detached(event)))
-
-    async def _outputs(self, each: _Running, event: Event, *, quietly: bool = False) -> list[dict[str, Json]]:
-        try:
-            if each.instance is None:
-                check_name(each.registered.id)
-                each.instance = fresh_copy(each.registered, self._pinned)
-            async with asyncio.timeout(PATIENCE):
-                outputs = await each.instance.transform(detached(event) if quietly else event)
-            return _payloads(outputs) if outputs else []
-        except (Exception, SystemExit) as error:
-            failure = ListenerFailure(f"{each.component} failed on {event.kind}. {describe(error)}")
-            failure.__cause__ = error
-            if not quietly:
-                self._failed(each.component, event, failure)
-            return []
-
-    def _log(self, each: _Running, payloads: Sequence[dict[str, Json]]) -> None:
-        for payload in payloads:
-            self._emit(f"view.{each.registered.id}", payload, "info", each.component)
+        if (kind := event.kind) not in self._by_kind:
+            source = kind not in ENDINGS and not kind.startswith(("view.", "listener."))
+            self._by_kind[kind] = [each for each in self._running if source and each.filter.admits(kind)]
+        return [each for each in self._by_kind[kind] if each.filter.matches(event)]
 
     async def settle(self) -> None:
-        await self._inbox.caught_up()
+        for each in self._running:
+            if each.inbox:
+                await each.inbox.caught_up()
 
     def close(self) -> None:
-        self._inbox.stop()
+        for each in self._running:
+            if each.inbox:
+                each.inbox.stop()
 
 
 def _payloads(outputs: Sequence[Mapping[str, Json]]) -> list[dict[str, Json]]:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from datetime import UTC, datetime
 
 from hotplug.data.base import Json, encode
@@ -68,3 +69,10 @@ def configure(settings: Settings, service: str) -> None:
     handler.setFormatter(_Formatter(service, as_json=as_json))
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = sys.unraisablehook = _log_uncaught
+
+
+def _log_uncaught(uncaught: "threading.ExceptHookArgs | sys.UnraisableHookArgs") -> None:
+    """Python's own hooks would print the traceback unmasked."""
+    if uncaught.exc_type is not SystemExit:
+        logging.getLogger(__name__).error("Nothing caught an exception", exc_info=uncaught.exc_value)

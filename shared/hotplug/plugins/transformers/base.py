@@ -17,6 +17,8 @@ class View(ABC):
     """A transformer. A redactor may have taken any field from what it reads, so it relies on envelopes alone."""
 
     kinds: ClassVar[tuple[str, ...]]
+    inline = True
+    """It never waits, and never changes an event."""
 
     def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
         self.id = id
