@@ -6,7 +6,8 @@ from itertools import count
 import pytest
 
 from hotplug import Completion, Usage, errors
-from hotplug.engine import code_calls, replay
+from hotplug.engine.code import calls as code_calls
+from hotplug.engine.code import replay
 from hotplug.testkit import EventRecorder, ScriptedModel, TestRegistry, fake_tool
 from tests.graphs.crashes import Gate, hosted
 

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from hotplug import Agent, AgentRuntime, Extensions
-from hotplug.engine import backoff
+from hotplug.engine.models import backoff
 from hotplug.plugins.providers.anthropic import AnthropicSpec
 from hotplug.plugins.providers.openai import OpenAISpec
 from tests.models.server import KEY, ModelServer

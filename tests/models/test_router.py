@@ -7,7 +7,7 @@ import pytest
 
 from hotplug import Completion, Scripted, errors
 from hotplug.data.base import utc_now
-from hotplug.engine.backoff import pause_before_retry
+from hotplug.engine.models.backoff import pause_before_retry
 from hotplug.plugins.providers.failures import failure
 from tests.models.server import Refuse, Say
 

@@ -11,8 +11,8 @@ from hotplug.data.graph_types import chosen_tool
 from hotplug.data.messages import ToolCall
 from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
-from hotplug.engine.sensitive import shown_error
-from hotplug.engine.tools import call_tool, tools_at
+from hotplug.engine.tools.call import call_tool, tools_at
+from hotplug.engine.tools.sensitive import shown_error
 
 
 def copied(scope: Scope, value: object, what: str) -> Json:

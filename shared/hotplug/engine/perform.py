@@ -10,9 +10,9 @@ from hotplug.data.graphs import Graph
 from hotplug.data.ids import kind_of, name_of
 from hotplug.data.messages import Message, input_messages
 from hotplug.data.specs import Agent
-from hotplug.engine.agent import run_agent
-from hotplug.engine.code import run_code
-from hotplug.engine.graph import run_graph
+from hotplug.engine.agent.loop import run_agent
+from hotplug.engine.code.agent import run_code
+from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.scope import Scope
 
 

@@ -8,7 +8,7 @@ from hotplug.data.base import Json
 from hotplug.data.graph_nodes import Node
 from hotplug.data.messages import ToolDescriptor
 from hotplug.engine.context import RunContext
-from hotplug.engine.node import NodeRun
+from hotplug.engine.graphs.node import NodeRun
 from hotplug.engine.scope import Scope
 from hotplug.extensions.context import AgentContext, Context
 

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from hotplug.data.errors import ProviderError, ProviderUnavailable
 from hotplug.data.specs import PUBLIC
-from hotplug.engine.backoff import pause_before_retry
+from hotplug.engine.models.backoff import pause_before_retry
 from hotplug.plugins.providers.http import Endpoint, parsed
 from hotplug.plugins.providers.openai import OPENAI
 

@@ -10,12 +10,12 @@ from hotplug.data.base import Json
 from hotplug.data.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
 from hotplug.data.messages import ChatRequest, Chunk, Message, input_messages
 from hotplug.data.schemas import check_schema
-from hotplug.engine.answer import BREATH, Answer
 from hotplug.engine.calls import NamedTool, copied, use_child
-from hotplug.engine.code_calls import Calls
+from hotplug.engine.code.calls import Calls
 from hotplug.engine.context import RunContext
 from hotplug.engine.history import earlier_turns
-from hotplug.engine.output import ask_model
+from hotplug.engine.models.answer import BREATH, Answer
+from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hotplug.data.base import Record
 from hotplug.data.messages import Message, Turn
+from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.history import Summary, is_paused
-from hotplug.engine.summaries import Summariser, size_of
 
 MOST_PAUSED = 20
 """How many paused turns under a summary are watched for their going on."""

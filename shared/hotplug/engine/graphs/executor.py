@@ -9,8 +9,8 @@ from hotplug.data.errors import HotplugError, InvalidOutput, InvalidRequest, ref
 from hotplug.data.expressions import render
 from hotplug.data.graphs import Graph
 from hotplug.data.schemas import violation
+from hotplug.engine.graphs.node import NodeRun, prefixed
 from hotplug.engine.journal import Suspended
-from hotplug.engine.node import NodeRun, prefixed
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 

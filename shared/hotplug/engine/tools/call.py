@@ -18,7 +18,7 @@ from hotplug.data.runs import Approval, Execution
 from hotplug.engine.context import RunContext
 from hotplug.engine.middleware import through
 from hotplug.engine.scope import Scope, as_failure
-from hotplug.engine.sensitive import shown_arguments, shown_error
+from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import check_arguments, tools_of

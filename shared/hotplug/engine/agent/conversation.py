@@ -7,12 +7,12 @@ from hotplug.data.base import encode
 from hotplug.data.errors import ContextOverflow, ErrorInfo
 from hotplug.data.messages import ChatRequest, Message, ToolDescriptor
 from hotplug.data.specs import Agent
+from hotplug.engine.agent.summaries import Summariser, size_of
+from hotplug.engine.agent.window import Compaction, Window
 from hotplug.engine.context import RunContext
 from hotplug.engine.history import SUMMARY_KEY
-from hotplug.engine.model import call_model
+from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
-from hotplug.engine.summaries import Summariser, size_of
-from hotplug.engine.window import Compaction, Window
 from hotplug.extensions.protocols import Middleware
 
 BYTES_A_TOKEN = 3

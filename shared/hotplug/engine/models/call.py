@@ -10,7 +10,7 @@ from hotplug.data.ids import name_of
 from hotplug.data.messages import ChatRequest, Message, Reply
 from hotplug.engine.context import RunContext
 from hotplug.engine.middleware import through
-from hotplug.engine.router import Router
+from hotplug.engine.models.router import Router
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Call, Middleware
 

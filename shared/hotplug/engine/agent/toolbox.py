@@ -9,10 +9,10 @@ from hotplug.data.base import Json
 from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded
 from hotplug.data.messages import Message, ToolCall, ToolDescriptor
 from hotplug.data.specs import Agent
+from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
 from hotplug.engine.children import run_child
-from hotplug.engine.resolvers import resolve_tool, temporary_id
 from hotplug.engine.scope import Scope
-from hotplug.engine.tools import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
+from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.protocols import Middleware, Tool
 

@@ -10,17 +10,17 @@ from hotplug.data.errors import LimitExceeded
 from hotplug.data.ids import name_of
 from hotplug.data.messages import Message, input_messages
 from hotplug.data.specs import Agent
-from hotplug.engine.budget import budgeted
+from hotplug.engine.agent.conversation import Conversation
+from hotplug.engine.agent.repeats import Repeats
+from hotplug.engine.agent.toolbox import Toolbox
+from hotplug.engine.agent.window import Window
 from hotplug.engine.context import RunContext
-from hotplug.engine.conversation import Conversation
 from hotplug.engine.history import earlier_turns, whole
 from hotplug.engine.middleware import through
-from hotplug.engine.output import Output
+from hotplug.engine.models.budget import budgeted
+from hotplug.engine.models.output import Output
 from hotplug.engine.parallel import parallel
-from hotplug.engine.repeats import Repeats
 from hotplug.engine.scope import Scope
-from hotplug.engine.toolbox import Toolbox
-from hotplug.engine.window import Window
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import Call, Middleware
 

@@ -9,7 +9,7 @@ from hotplug.data.base import Json
 from hotplug.data.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
 from hotplug.data.messages import ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
 from hotplug.engine.scope import Scope, as_failure
-from hotplug.engine.sensitive import shown_arguments
+from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.events.redaction import Holdback
 from hotplug.extensions.protocols import ChatProvider
 

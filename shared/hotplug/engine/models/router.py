@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 from hotplug.data.errors import Cancelled, ContextOverflow, ErrorInfo, IncompleteAnswer, ProviderError, Unsupported
 from hotplug.data.messages import ChatRequest, Chunk, Completion, Reply
 from hotplug.data.specs import RETRIES
-from hotplug.engine.answer import Answer
-from hotplug.engine.backoff import LONGEST_PAUSE, pause_before_retry
-from hotplug.engine.binding import bound, without_foreign
-from hotplug.engine.budget import check_budgets
+from hotplug.engine.models.answer import Answer
+from hotplug.engine.models.backoff import LONGEST_PAUSE, pause_before_retry
+from hotplug.engine.models.binding import bound, without_foreign
+from hotplug.engine.models.budget import check_budgets
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
 

@@ -7,7 +7,7 @@ from hotplug.data.base import Json, decode
 from hotplug.data.errors import InvalidOutput
 from hotplug.data.messages import ChatRequest, Message
 from hotplug.data.schemas import violation
-from hotplug.engine.model import call_model
+from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
 
 TRIES = 3

@@ -13,8 +13,8 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from hotplug.data.base import Json, encode
 from hotplug.data.errors import AgentError, HotplugError
+from hotplug.engine.code.replay import Replay
 from hotplug.engine.journal import Suspended
-from hotplug.engine.replay import Replay
 from hotplug.engine.scope import Scope, as_failure
 
 T = TypeVar("T")

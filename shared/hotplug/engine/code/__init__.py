@@ -1,0 +1,1 @@
+"""An agent in code: its context, its calls and their replay."""

@@ -1,0 +1,1 @@
+"""A graph: its executor, and the options of a node."""

@@ -1,0 +1,1 @@
+"""A tool call: its step, and what events may say of it."""
