@@ -17,7 +17,7 @@ LIMIT = 3 * 2**20
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
     settings = {"admin_tokens": TOKENS["admin"], "open": True, "max_body_bytes": LIMIT, "keepalive": 0.2}
-    settings |= {"max_streams": 8, "origins": "http://localhost:3000"}
+    settings |= {"max_streams": 8, "origins": "http://localhost:3000", "live_text": False}
     async with served(servers, tmp_path_factory.mktemp("fleet"), **settings) as fleet:
         yield fleet
         assert "Traceback" not in fleet.gateway.log
@@ -52,6 +52,25 @@ async def test_an_invoke_answers_with_the_finished_run(http, name):
         ["a"],
     )
     assert (await http.get(response.headers["location"])).json() == run
+
+
+async def test_a_callers_trace_goes_into_the_queue_with_its_invoke(http, fleet):
+    queued = await fleet.nats.subscribe(f"{fleet.namespace}.invoke.>", max_msgs=1)
+    await fleet.nats.flush()
+    traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
+
+    await invoke(http, "adder", headers={"traceparent": traceparent})
+
+    assert (await queued.next_msg(30)).headers["traceparent"] == traceparent
+
+
+async def test_without_live_text_an_openai_stream_has_only_the_try_that_counts(http):
+    message = {"role": "user", "content": script(["Yes", {"fail": "now"}], ["No"])}
+
+    response = await http.post("/v1/chat/completions", json={"model": "puppet", "messages": [message], "stream": True})
+
+    chunks = data_of(response.text.removesuffix("data: [DONE]\n\n"))
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "No"
 
 
 async def test_a_graph_takes_and_gives_json(http):
@@ -177,6 +196,7 @@ async def test_the_status_shows_the_gateway_on_the_fleets_revision(http):
         ("GET /events/stream?run_id=absent", None, (404, "not_found"), "no run absent"),
         ("GET /events/stream?run_id=a&last_event_id=7", None, (400, "invalid_request"), "not an event id"),
         ("GET /registry/components/tool/ad", None, (404, "component_not_found"), "tool:add"),
+        (f"GET /threads/t/messages?after={10**30}", None, (400, "invalid_request"), "after"),
         ("GET /docs", None, (404, "not_found"), "/openapi.json"),
         ("PUT /runs", None, (405, "invalid_request"), "/openapi.json"),
         ("POST /agents/ader/invoke", '{"input": 1}', (404, "component_not_found"), "agent:adder"),

@@ -16,6 +16,7 @@ from hotplug_gateway.routing import TheGateway, body_of, needs
 router = APIRouter(tags=["runs"])
 
 DOWNLOAD = "application/octet-stream"
+Turns = Annotated[NonNegativeInt, Field(le=2**31)]
 
 
 class Answers(Form):
@@ -83,7 +84,7 @@ async def thread_runs(
 
 @router.get("/threads/{thread_id:text}/messages", **needs("read"))
 async def thread_messages(
-    gateway: TheGateway, thread_id: ThreadId, after: NonNegativeInt = 0, limit: PageSize = 100
+    gateway: TheGateway, thread_id: ThreadId, after: Turns = 0, limit: PageSize = 100
 ) -> MessagePage:
     """Oldest first. `after` and `limit` count turns."""
     return await gateway.client.thread_messages(thread_id, after=after, limit=limit)
