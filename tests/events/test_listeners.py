@@ -5,7 +5,6 @@ import pytest
 
 from hotplug import AgentRuntime, EventFilter, Extensions, Scripted, errors
 from hotplug.events.inbox import DROPPED, Delivery, Inbox
-from hotplug.events.subscription import subscribe
 from hotplug.testkit import EventRecorder
 from tests.events.support import ANSWER, an_event, logged, payloads, support
 from tests.harness import eventually
@@ -273,7 +272,7 @@ async def test_stdout_prints_a_line_an_event_and_text_stays_text(capsys):
 
 async def test_a_subscription_yields_matching_events_and_ends_with_its_block():
     async with support() as registry:
-        with subscribe(registry.extensions, EventFilter(kinds=["tool.*"])) as events:
+        with registry.subscribe(EventFilter(kinds=["tool.*"])) as events:
             run = await registry.agent("support").start("Hi")
             first = await anext(events)
             await run.result()
@@ -284,7 +283,7 @@ async def test_a_subscription_yields_matching_events_and_ends_with_its_block():
 
 async def test_leaving_a_blocking_subscription_releases_the_runs():
     async with support() as registry:
-        with subscribe(registry.extensions, capacity=1, when_full="block") as events:
+        with registry.subscribe(capacity=1, when_full="block") as events:
             runs = [await registry.agent("support").start("Hi") for _ in range(5)]
             await anext(events)
 

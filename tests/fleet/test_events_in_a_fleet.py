@@ -11,6 +11,7 @@ from tests.harness import Fleet, eventually
 CODE = """
 import asyncio
 from pathlib import Path
+from hotplug import Completion, ToolCall, Usage
 
 def lookup(user: str) -> dict:
     return {"name": "Ada", "email": "ada@example.com", "card": "4111"}
@@ -29,6 +30,20 @@ def without_cards(event):
     event.payload["output"].pop("card")
     return event.payload
 
+class Stalling:
+    prices = {"input": 1_000_000, "output": 0}
+
+    async def stream(self, request):
+        if request.index == 0:
+            yield ToolCall(name="lookup", arguments={"user": "u7"})
+        else:
+            yield "Once upon a time. The"
+            if not Path("stalled").exists():
+                Path("stalled").touch()
+                await asyncio.Event().wait()
+            yield " end."
+        yield Completion(usage=Usage(input_tokens=10, output_tokens=3))
+
 class Calls:
     count = 0
 
@@ -39,16 +54,12 @@ class Calls:
 MANIFEST = """
 chat_providers:
   default: {type: scripted, replies: [{tool_calls: [{name: lookup, arguments: {user: u7}}]}, "{{result}}"]}
-  slow:
-    type: scripted
-    delay: 0.03
-    prices: {input: 1000000, output: 0}
-    replies: [{tool_calls: [{name: lookup, arguments: {user: u7}}]}, "STORY"]
+  stalling: {type: python, target: "parts.py:Stalling"}
 tools:
   lookup: {type: python, target: "parts.py:lookup"}
 agents:
   support: {tools: [lookup]}
-  teller: {model: slow, tools: [lookup]}
+  teller: {model: stalling, tools: [lookup]}
 graphs:
   flow:
     nodes:
@@ -71,14 +82,13 @@ transformers:
   usage: {type: usage}
   calls: {type: python, target: "parts.py:Calls", filter: {kinds: [model.completed]}}
 """
-STORY = "Once upon a time. " * 15
 
 
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
     async with Fleet(servers, tmp_path_factory.mktemp("fleet"), runtimes=2) as fleet:
         fleet.write("parts.py", CODE)
-        await fleet.apply(MANIFEST.replace("STORY", STORY))
+        await fleet.apply(MANIFEST)
         yield fleet
 
 
@@ -153,4 +163,4 @@ async def test_every_view_is_right_after_a_takeover(fleet):
     assert (total["usage"], total["cost"]) == (used, used["input_tokens"])
     pieces = payloads(events, "view.text")
     [lost] = [each["call_id"] for each in pieces if each["status"] == "discarded"]
-    assert "".join(each["text"] for each in pieces if each["call_id"] != lost) == STORY
+    assert "".join(each["text"] for each in pieces if each["call_id"] != lost) == "Once upon a time. The end."
