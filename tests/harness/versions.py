@@ -30,8 +30,11 @@ async def version_of(run):
 async def versions_everywhere(fleet, runtimes=None):
     """The versions that runs give, once each runtime has had one."""
     unseen, versions = set(runtimes or fleet.runtimes), set()
-    for _ in range(500):
-        versions.add(await version_of(run := await fleet.client.invoke("probe", "")))
-        if not (unseen := unseen - {await fleet.owner(run.run_id)}):
+    for _ in range(50):
+        runs = [await fleet.client.invoke("probe", "") for _ in range(16)]
+        for run in runs:
+            versions.add(await version_of(run))
+            unseen.discard(await fleet.owner(run.run_id))
+        if not unseen:
             return versions
     raise AssertionError(f"{[each.id for each in unseen]} took no run")

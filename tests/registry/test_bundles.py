@@ -90,7 +90,7 @@ async def test_old_and_new_code_run_side_by_side_even_when_it_imports_late(load,
 
 def test_a_bundle_holds_only_what_is_imported_and_is_the_same_in_any_folder(write, tmp_path):
     for folder in ("here", "over there"):
-        for name, text in {"tools.py": "import os, helpers", "helpers.py": "", "unrelated.py": folder}.items():
+        for name, text in {"tools.py": "import os, helpers as a", "helpers.py": "", "unrelated.py": folder}.items():
             write(f"{folder}/{name}", text)
     sections = {"tools": {"a": {"type": "python", "target": "tools.py:a"}}}
 
@@ -121,11 +121,11 @@ async def test_a_dotted_target_names_installed_code(registry):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("#\n\nimport not_installed", r"No module named 'not_installed' \(at tools.py:3\). Install it"),
+        ("#\n\nfrom not_installed import value", r"No module named 'not_installed' \(at tools.py:3\). Install it"),
         ("x = 1\nvalue = x / 0", r"ZeroDivisionError: division by zero \(at tools.py:2\)"),
-        ("import sys; sys.exit(2)", "SystemExit: 2"),
+        ("import sys; value = sys.exit(2)", "SystemExit: 2"),
         ("import asyncio\nasync def value(): raise asyncio.CancelledError", "cancelled"),
-        ("valeu = 1", "Did you mean 'valeu'"),
+        ("valeu = 'value'", "Did you mean 'valeu'"),
     ],
 )
 async def test_code_that_does_not_load_is_refused_with_the_cause(load, code, cause):

@@ -139,9 +139,9 @@ async def test_all_eleven_registry_events_are_emitted(adder):
 
     await adder.register_listener(recorder := EventRecorder(EventFilter(kinds=["registry.*"], level="debug")))
     await adder.register("resolver:any", resolver)
-    await adder.register("alias:sum", "chat_provider:default")
-    await adder.replace("agent:adder", Agent(model="sum", tools=["add"]))
-    await adder.agent("adder").invoke("", config={"tools": ["extra"]})
+    await adder.register("alias:sum", "agent:adder")
+    await adder.reload("tool:add")
+    await adder.agent("sum").invoke("", config={"tools": ["extra"]})
     await adder.remove("resolver:any")
     with pytest.raises(errors.DuplicateComponent):
         await adder.register_tool(add)

@@ -132,6 +132,16 @@ def test_a_syntax_error_in_an_imported_file_is_found_with_its_line(write):
     assert (problem.line, problem.message[:19]) == (2, "helpers.py, line 2:")
 
 
+def test_a_target_that_its_file_cannot_define_is_found_without_running_it(write):
+    write("tools.py", "def search(): ...")
+    write("made.py", "globals()['se' + 'rch'] = print")
+    text = "tools:\n  a: {type: python, target: 'tools.py:serch'}\n  b: {type: python, target: 'made.py:serch'}"
+
+    [problem] = problems_in(write("hotplug.yaml", text))
+
+    assert (problem.line, problem.message) == (2, "tools.py defines no 'serch'. Did you mean 'search'?")
+
+
 def test_the_built_in_default_store_gives_way_to_an_alias(write):
     manifest = Manifest({"run_stores": {"main": {"type": "redis"}}, "aliases": {"default": "run_store:main"}})
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
@@ -10,7 +11,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from hotplug.data.base import Record
-from hotplug.data.errors import InvalidManifest
+from hotplug.data.errors import InvalidManifest, suggest
+
+_MAKES_NAMES = re.compile(r"import \*|\b(__getattr__|globals|locals|vars|setattr|exec)\(")
 
 
 class Bundle(Record):
@@ -24,6 +27,17 @@ class Bundle(Record):
     @cached_property
     def digest(self) -> str:
         return sha256(self.encode()).hexdigest()[:32]
+
+    def check_has(self, target: str) -> None:
+        """Raises if the main file cannot define the target's name, as far as that shows without running it."""
+        (place, name), source = split_target(target), self.files[self.main]
+        if name.partition(".")[0] not in self._words and not _MAKES_NAMES.search(source):
+            defined = re.findall(r"^(?:(?:async def|def|class) |(?=\w+ = ))(\w+)", source, re.MULTILINE)
+            raise InvalidManifest(f"{place} defines no {name!r}. {suggest(name, defined)}")
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.files[self.main]))
 
 
 def split_target(target: str) -> tuple[str, str]:

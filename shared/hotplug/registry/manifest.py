@@ -89,6 +89,7 @@ class Manifest:
         if entry.get("type") == "python" and is_file_target(entry.get("target")):
             try:
                 entry[CODE] = self._pack(split_target(entry["target"])[0])
+                self.bundles[entry[CODE]].check_has(entry["target"])
             except HotplugError as error:
                 self.problems.append(error.problem(error.message, component, ["target"]))
 

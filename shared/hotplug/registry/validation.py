@@ -22,7 +22,6 @@ from hotplug.data.settings import Settings
 from hotplug.data.specs import Descriptor, Entry, Need, Spec
 from hotplug.extensions.facade import QUEUE_GATE
 from hotplug.extensions.factories import FactoryRegistry
-from hotplug.registry.entries import IMPLIED_TYPES as IMPLIED_TYPES
 from hotplug.registry.entries import Parsed, name_problems, parse, problems_of, resolved, type_of
 
 MOST_SEARCHES = 20

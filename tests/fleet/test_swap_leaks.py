@@ -1,0 +1,82 @@
+"""Five hundred code swaps leave every process level."""
+
+import json
+import os
+
+import psutil
+
+from tests.harness import Fleet, eventually
+
+SWAPS, WARM_UP = int(os.environ.get("HOTPLUG_TEST_SWAPS", 500)), 30
+CODE = """
+import asyncio, gc, linecache, logging, os, socket, sys
+from typing import Optional
+from pydantic import BaseModel
+from hotplug import Context
+
+log = logging.getLogger(__name__)
+VERSION, BALLAST = {}, os.urandom(200_000)
+
+class Query(BaseModel):
+    def size(self):
+        return len(BALLAST)
+
+async def connection():
+    with socket.socket() as held:
+        yield held
+
+async def census(ctx: Context, query: Optional[Query] = None):
+    if not ctx.context:
+        return VERSION
+    gc.collect()
+    counts = [len(each) for each in (sys.modules, sys.meta_path, linecache.cache, logging.root.manager.loggerDict)]
+    return {{"tables": counts, "tasks": len(asyncio.all_tasks()), "objects": len(gc.get_objects())}}
+"""
+MANIFEST = {
+    "resources": {"connection": {"type": "python", "target": "code.py:connection"}},
+    "tools": {"census": {"type": "python", "target": "code.py:census", "resources": ["connection"]}},
+    "chat_providers": {
+        "default": {"type": "scripted", "replies": [{"tool_calls": [{"name": "census"}]}, "{{result}}"]}
+    },
+    "agents": {"census": {"tools": ["census"]}},
+}
+
+
+async def swap(fleet, versions):
+    for version in versions:
+        fleet.write("code.py", CODE.format(version))
+        await fleet.apply(MANIFEST)
+        assert await (await fleet.client.invoke("census", "")).result() == str(version)
+
+
+async def census(fleet):
+    async def drained():
+        return not any(replica.draining for replica in (await fleet.client.status()).replicas)
+
+    await eventually(drained)
+    inside = json.loads(await (await fleet.client.invoke("census", "", context={"count": True})).result())
+    streams = (await fleet.client.wire.jetstream("STREAM.LIST", {"subject": f"{fleet.namespace}.>"}))["streams"]
+    processes = [psutil.Process(service.pid) for service in fleet.services]
+    return inside | {
+        "consumers": {stream["config"]["name"]: stream["state"]["consumer_count"] for stream in streams},
+        "descriptors": [process.num_fds() for process in processes],
+        "memory": [process.memory_info().rss for process in processes],
+    }
+
+
+async def test_code_swaps_leave_memory_modules_sockets_and_consumers_level(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet:
+        await swap(fleet, range(WARM_UP))
+        before = await census(fleet)
+
+        await swap(fleet, range(WARM_UP, WARM_UP + SWAPS))
+        after = await census(fleet)
+
+    print(before, after)
+    assert any(before["consumers"].values())
+    for level in ("tables", "descriptors", "consumers"):
+        assert after[level] == before[level]
+    assert after["tasks"] <= before["tasks"] + 5
+    assert after["objects"] < before["objects"] + 1000
+    for then, now in zip(before["memory"], after["memory"], strict=True):
+        assert now - then < 20 * 2**20, "each swap that leaked would keep 200 KB"
