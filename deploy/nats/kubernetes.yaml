@@ -5,7 +5,7 @@ metadata:
 spec:
   serviceName: nats
   replicas: 3
-  podManagementPolicy: Parallel # None is ready until two have met.
+  podManagementPolicy: Parallel # None is ready until it has met the others.
   selector:
     matchLabels: {app.kubernetes.io/name: nats}
   template:

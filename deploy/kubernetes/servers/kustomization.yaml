@@ -13,5 +13,5 @@ configMapGenerator:
     behavior: merge
     literals:
       - HOTPLUG_NATS_URL=tls://nats-0.nats:4222,tls://nats-1.nats:4222,tls://nats-2.nats:4222
-      # Stated, so that a first start waits for all three servers.
+      # Stated, so that fewer copies are an error and not a warning.
       - HOTPLUG_STREAM_REPLICAS=3

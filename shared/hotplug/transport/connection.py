@@ -57,8 +57,8 @@ class Connection:
             "name": self._name,
             "max_reconnect_attempts": -1,
             "reconnect_time_wait": 0.25,
-            "ping_interval": 10,
-            "max_outstanding_pings": 3,
+            "ping_interval": 2,  # A server that falls silent is left for another after about ten seconds.
+            "max_outstanding_pings": 4,
             "pending_size": 16 * 2**20,
             "error_cb": self._error,
             "reconnected_cb": self._reconnected,

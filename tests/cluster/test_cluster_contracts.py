@@ -1,0 +1,61 @@
+"""The Redis stores pass their contracts on every topology, as the confined user of deploy/redis."""
+
+from secrets import token_hex
+
+import pytest
+
+from hotplug import Manifest
+from hotplug.data.ids import KIND_OF
+from hotplug.testkit import contracts
+from tests.cluster.topologies import OneRedis, RedisSentinels, RedisShards, running, tool
+
+TOPOLOGIES = {
+    "sentinel": (RedisSentinels, "redis-server"),
+    "cluster": (RedisShards, "redis-server"),
+    "valkey": (OneRedis, "valkey-server"),
+    "valkey-cluster": (RedisShards, "valkey-server"),
+}
+
+
+@pytest.fixture(scope="module", params=TOPOLOGIES)
+async def redis(request, secrets, tmp_path_factory):
+    topology, program = TOPOLOGIES[request.param]
+    program = tool(program) if program == "valkey-server" else program
+    async with running(topology(tmp_path_factory.mktemp("redis"), secrets, program)) as redis:
+        yield redis
+
+
+class OnRedis:
+    @pytest.fixture
+    async def store(self, redis):
+        entry = {"type": "redis", "url": redis.url, "prefix": token_hex(4)}
+        async with await Manifest({self.section: {"it": entry}}).into_extensions() as extensions:
+            yield extensions.default(KIND_OF[self.section])
+
+
+class TestRuns(OnRedis, contracts.RunStoreContract):
+    section = "run_stores"
+
+
+class TestSnapshots(OnRedis, contracts.SnapshotStoreContract):
+    section = "snapshot_stores"
+
+
+class TestEvents(OnRedis, contracts.EventStoreContract):
+    section = "runtime_event_stores"
+
+
+class TestExecutions(OnRedis, contracts.ExecutionStoreContract):
+    section = "execution_stores"
+
+
+class TestSessions(OnRedis, contracts.SessionStoreContract):
+    section = "session_stores"
+
+
+class TestSessionData(OnRedis, contracts.SessionDataStoreContract):
+    section = "session_data_stores"
+
+
+class TestEmbeddings(OnRedis, contracts.EmbeddingStoreContract):
+    section = "embedding_stores"
