@@ -24,9 +24,9 @@ result and asyncio.run(result)
 
 def blocks(language):
     return [
-        pytest.param(match[3], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
+        pytest.param(match[3], id=f"{page.name}:{match.string.count(chr(10), 0, match.start()) + 1}")
         for page in PAGES
-        for match in BLOCK.finditer(text := page.read_text())
+        for match in BLOCK.finditer(page.read_text())
         if match[2] == language and not match[1]
     ]
 

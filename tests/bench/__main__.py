@@ -3,7 +3,7 @@ from importlib import import_module
 
 import uvloop
 
-BENCHMARKS = ["tool_run", "takeover", "apply", "graph_map", "providers", "events", "gateway"]
+BENCHMARKS = ["tool_run", "takeover", "apply", "graph_map", "providers", "events", "gateway", "growth"]
 
 print("| Measure | Value | Goal | Met |\n|---|---|---|---|")
 for name in sys.argv[1:] or BENCHMARKS:

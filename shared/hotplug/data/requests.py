@@ -51,7 +51,7 @@ class ThreadRuns(OfThread):
 
 
 class ThreadMessages(OfThread):
-    after: NonNegativeInt = 0
+    after: Annotated[NonNegativeInt, Field(le=2**31)] = 0
     """How many turns to pass over."""
     limit: PageSize = 100
     """In turns."""
