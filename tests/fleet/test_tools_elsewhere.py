@@ -10,6 +10,7 @@ import nats.micro
 import pytest
 
 from hotplug import errors
+from hotplug.events.observers import continuing
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.processes import listening
 from tests.tools.calls import call, schema
@@ -48,6 +49,15 @@ async def test_a_plain_nats_service_gets_the_arguments_and_its_reply_is_the_outp
     assert (request.headers["User"], request.headers["Hotplug-Run-Id"]) == ("ada", "r1")
     assert request.headers["Idempotency-Key"].startswith("r1-")
     assert (execution.tool, execution.error, execution.seconds > 0) == ("service", None, True)
+
+
+async def test_a_request_continues_the_callers_trace(fleet):
+    requests = await serve(fleet, b"1")
+
+    with continuing(traceparent := f"00-{'a1' * 16}-{'b2' * 8}-01"):
+        await call(fleet.client, "service")
+
+    assert [request.headers["traceparent"] for request in requests] == [traceparent]
 
 
 async def test_a_reply_that_is_not_json_is_text(fleet):

@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hotplug import Registry, errors
+from hotplug.events.observers import continuing
 from tests.harness import free_port
 from tests.tools.calls import call, schema
 
@@ -46,6 +47,14 @@ async def test_a_get_fills_its_path_and_sends_the_other_arguments_as_the_query(s
     [request] = api.requests
     assert result["output"] == {"ok": True}
     assert (request.path, request.query) == ("/orders/7", [("v", "2"), ("tags", "a"), ("tags", "b"), ("open", "true")])
+
+
+async def test_a_request_has_a_traceparent_only_within_a_trace(send, api, registry):
+    await send("/")
+    with continuing(traceparent := f"00-{'a1' * 16}-{'b2' * 8}-01"):
+        await call(registry, "api")
+
+    assert [request.headers.get("traceparent") for request in api.requests] == [None, traceparent]
 
 
 async def test_a_post_sends_json_with_the_entrys_fields_and_an_idempotency_key(send, api):

@@ -133,3 +133,28 @@ async def test_without_the_sdk_the_refusal_says_what_to_install(registry, monkey
 
     with pytest.raises(errors.ChangeRefused, match=r"Install hotplug\[mcp\]"):
         await registry.register("tool:shop", STDIO)
+
+
+def printing(code):
+    return {"type": "mcp", "command": sys.executable, "args": ["-c", code], "env": {"PEM": "${SHOP_PEM}"}}
+
+
+async def test_the_childs_stderr_reaches_the_log_with_secrets_masked(registry, monkeypatch, caplog, capfd):
+    monkeypatch.setenv("SHOP_PEM", "first-half-of-it\nsecond-half-of-it")
+    caplog.set_level("INFO")
+
+    with pytest.raises(errors.ChangeRefused, match=r"last line was 'Bad key: \[redacted\]'"):
+        await registry.register("tool:shop", printing("import os, sys; sys.exit('Bad key: ' + os.environ['PEM'])"))
+
+    assert "tool:shop: Bad key: [redacted]" in caplog.messages
+    assert "half-of-it" not in caplog.text + capfd.readouterr().err
+
+
+async def test_a_child_that_writes_more_than_a_pipe_holds_is_not_blocked(registry, monkeypatch, caplog):
+    monkeypatch.setenv("SHOP_PEM", "first-half-of-it")
+    caplog.set_level("INFO")
+
+    with pytest.raises(errors.ChangeRefused):
+        await registry.register("tool:shop", printing("import os, sys; sys.exit(os.environ['PEM'] * 20_000)"))
+
+    assert caplog.text.count("[redacted]") == 20_000

@@ -13,6 +13,7 @@ from uuid import uuid4
 import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client import Transport
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
@@ -25,6 +26,7 @@ from hotplug.extensions.lifecycle import Pool, Started
 from hotplug.plugins.providers.http import CONNECT_TIMEOUT, guard
 from hotplug.plugins.tools.mcp import McpSpec
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, excerpt
+from hotplug.plugins.tools.stderr import Stderr
 
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
@@ -41,6 +43,8 @@ class McpServer:
         self._connections = Pool()  # One that has been replaced stays open for the calls that are on it.
         self._current: Started | None = None
         self._connecting = asyncio.Lock()
+        self._stderr = Stderr(site.component)
+        """That of the latest child."""
 
     def tools(self) -> Sequence["McpTool"]:
         return self._tools
@@ -81,7 +85,8 @@ class McpServer:
             return await self._connections.acquire(self._site.component, connection, self._connect)
         except Exception as error:
             remedy = "Check `url` and `headers`" if self._spec.url else "Check `command`, and the runtime's log"
-            raise ToolError(f"Cannot connect to the MCP server ({describe(error)}). {remedy}.") from None
+            said = f" Its last line was {line[:300]!r}." if (line := self._stderr.last_line) else ""
+            raise ToolError(f"Cannot connect to the MCP server ({describe(error)}).{said} {remedy}.") from None
 
     async def _disconnect(self) -> None:
         if current := self._current:
@@ -90,7 +95,7 @@ class McpServer:
 
     async def _connect(self, closing: AsyncExitStack) -> Client:
         spec = self._spec
-        server: Transport | StdioServerParameters
+        server: Transport
         if spec.url:
             timeout = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)
             http = await closing.enter_async_context(httpx2.AsyncClient(headers=spec.headers, timeout=timeout))
@@ -99,7 +104,9 @@ class McpServer:
                 spec.url, http_client=http, max_sse_event_size=most, keep_open_on_network_error=True
             )
         else:
-            server = StdioServerParameters(command=spec.command or "", args=list(spec.args), env=spec.env, cwd=spec.cwd)
+            child = StdioServerParameters(command=spec.command or "", args=list(spec.args), env=spec.env, cwd=spec.cwd)
+            self._stderr = Stderr(self._site.component)
+            server = stdio_client(child, closing.enter_context(self._stderr.pipe()))
         return await closing.enter_async_context(Client(server, cache=None))
 
 
