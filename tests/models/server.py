@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -39,6 +40,8 @@ class Send:
     content_type: str = "text/event-stream"
     drop: bool = False
     """Breaks the connection where the body would end."""
+    then: Iterable[bytes] = ()
+    """Further pieces, sent one by one with a short pause."""
 
 
 def sse(*payloads):
@@ -140,6 +143,9 @@ class ModelServer:
         response = web.StreamResponse(headers={"content-type": answer.content_type})
         await response.prepare(request)
         await response.write(answer.data)
+        for piece in answer.then:
+            await asyncio.sleep(0.01)
+            await response.write(piece)
         if answer.drop:
             request.transport.close()
         if stall:

@@ -4,16 +4,20 @@ import json
 
 import pytest
 
-from hotplug import Usage
+from hotplug import Registry, Usage, errors
 from hotplug.plugins.providers.pydantic_ai import PydanticAISpec
-from tests.models.server import KEY, Refuse, Say, Send, chunk, sse
+from tests.models.server import KEY, ModelServer, Refuse, Say, Send, chunk, sse
 
 ADD = Say(calls=[("add", {"a": 2, "b": 3}, "c1")])
 
 
+def entry(server, provider, model="m"):
+    url = server.url.removesuffix("/v1" if provider == "anthropic" else "")
+    return {"model": f"{provider}:{model}", "base_url": url, "api_key": KEY}
+
+
 async def bridge(lab, provider, model="m"):
-    url = lab.server.url.removesuffix("/v1" if provider == "anthropic" else "")
-    spec = PydanticAISpec(model=f"{provider}:{model}", base_url=url, api_key=KEY)
+    spec = PydanticAISpec(**entry(lab.server, provider, model))
     lab.extensions.chat_providers.register_or_replace("default", await lab.closing.enter_async_context(spec))
 
 
@@ -75,6 +79,11 @@ FAILURES = [
         "provider_unavailable",
         3,
     ),
+    ("openai-chat", Send(sse(chunk(content="The answer is")), drop=True), "provider_unavailable", 3),
+    ("anthropic", Send(b": hello\n\n", drop=True), "provider_unavailable", 3),
+    ("openai-chat", Send(sse(chunk(content="The"), {"error": {"message": "Overloaded"}})), "provider_unavailable", 3),
+    ("openai-chat", Send(sse(chunk(content="The"), "{broken")), "provider_unavailable", 3),
+    ("openai-chat", Send(b""), "provider_unavailable", 3),
     ("openai-chat", Refuse(503), "provider_unavailable", 3),
     ("openai-chat", Refuse(400), "provider_error", 1),
     ("openai-chat", Refuse(400, {"code": "context_length_exceeded"}), "context_overflow", 1),
@@ -87,3 +96,28 @@ async def test_failures_are_the_routers_to_handle(lab, provider, answer, code, t
     await bridge(lab, provider)
     lab.server.will(*[answer] * 9)
     assert ((await lab.run()).error.code, len(lab.server.requests)) == (code, tries)
+
+
+async def register(fields, monkeypatch):
+    monkeypatch.setenv("BRIDGE_KEY", fields["api_key"])
+    async with Registry() as registry:
+        await registry.register("chat_provider:default", fields | {"type": "pydantic_ai", "api_key": "${BRIDGE_KEY}"})
+
+
+@pytest.mark.parametrize("provider", ["openai-chat", "openai-responses", "anthropic"])
+class TestTheHealthCheck:
+    @pytest.mark.parametrize("status", [200, 403, 404])
+    async def test_passes_a_good_key_and_calls_no_model(self, server, provider, status, monkeypatch):
+        server.models_status = status
+        await register(entry(server, provider), monkeypatch)
+        assert server.requests == []
+
+    async def test_refuses_a_rejected_key(self, server, provider, monkeypatch):
+        with pytest.raises(errors.ChangeRefused, match="Check api_key"):
+            await register(entry(server, provider) | {"api_key": "sk-another-key"}, monkeypatch)
+
+    async def test_refuses_a_server_that_is_gone(self, provider, monkeypatch):
+        async with ModelServer() as gone:
+            fields = entry(gone, provider)
+        with pytest.raises(errors.ChangeRefused, match="connection"):
+            await register(fields, monkeypatch)

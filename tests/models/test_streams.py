@@ -2,12 +2,13 @@
 
 import json
 import os
-from itertools import pairwise
+from itertools import pairwise, repeat
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from hotplug.engine.models import answer
 from hotplug.plugins.providers.sse import EventParser
 from tests.models.server import Say, Send, chunk, sse
 
@@ -193,7 +194,38 @@ async def test_a_stream_that_stalls_fails(lab, api):
     assert (run.error.code, run.output) == ("provider_unavailable", None)
 
 
+@pytest.mark.parametrize("ping", [b": waiting\n\n", b"event: ping\ndata: {}\n\n", sse(chunk(content=""))])
+async def test_a_stream_of_nothing_but_keep_alives_fails(lab, ping):
+    await lab.provider(retries=0)
+    lab.server.will(Send(sse(chunk(content="The answer is")), then=repeat(ping)))
+    run = await lab.run(config={"provider_silence": 0.05, "run_timeout": 5})
+    assert run.error.code == "provider_unavailable"
+
+
+async def test_a_tool_call_that_takes_long_to_write_is_not_taken_for_keep_alives(lab, api, monkeypatch):
+    def piece(text):
+        if api == "openai":
+            return sse(chunk(tool_calls=[{"index": 0, "function": {"arguments": text}}]))
+        return sse({"type": "content_block_delta", "index": 0, "delta": {"partial_json": text}})
+
+    monkeypatch.setattr(answer, "KEPT_ALIVE", 1)
+    start = chunk(tool_calls=[{"index": 0, "id": "c", "function": {"name": "add"}}])
+    start |= {"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "name": "add"}}
+    pieces = map(piece, ['{"a": 1,', *" " * 70, '"b": 2}'])
+    lab.server.will(Send(sse(start), then=[*pieces, sse("[DONE]")]), "Three.")
+    await lab.run(config={"provider_silence": 0.6})
+    assert (lab.added, lab.payloads("model.failed")) == ([(1, 2)], [])
+
+
 async def test_an_answer_cut_by_the_token_limit_fails_and_is_still_counted(lab, api):
     lab.server.will(Say("Adding", [("add", ONE, "c")], cut_by_limit=True))
     run = await lab.run()
     assert (run.error.code, run.usage.output_tokens, lab.added) == ("incomplete_answer", 10, [])
+
+
+async def test_deltas_that_end_as_a_secret_begins_add_up_to_the_answer(lab):
+    await lab.provider()
+    words = ["It", " takes", " two", " or", " three."]
+    lab.server.will(Send(sse(*(chunk(content=word) for word in words), "[DONE]")))
+    await lab.run()
+    assert "".join(delta["text"] for delta in lab.payloads("model.delta")) == "".join(words)

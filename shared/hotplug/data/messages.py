@@ -179,7 +179,9 @@ class Completion:
 
 
 Chunk: TypeAlias = str | Reasoning | ToolCall | Completion
-"""A piece of an answer. Text is a plain `str`; an empty one only shows that the provider is alive."""
+"""A piece of an answer. Text is a plain `str`; an empty one is a keep-alive, which holds a call open for a while."""
+PROGRESS = Reasoning("")
+"""A chunk that shows nothing, but says that the answer has grown: by a piece of a tool call, say."""
 
 
 class Reply(Record):

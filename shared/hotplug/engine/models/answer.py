@@ -15,6 +15,8 @@ from hotplug.extensions.protocols import ChatProvider
 
 BREATH = 128
 """How many chunks a provider that never waits may yield before other runs get a turn."""
+KEPT_ALIVE = 5
+"""For how many times `provider_silence` a provider may send nothing but keep-alives, as while its model thinks."""
 
 
 class Answer:
@@ -27,6 +29,7 @@ class Answer:
         self._request = request
         self._text: list[str] = []
         self._calls: list[ToolCall] = []
+        self._keep_alives = 0
         self._holdbacks = {"model.reasoning": Holdback(), "model.delta": Holdback()}
         self._named = {"call_id": self.call_id} | ({"purpose": request.purpose} if request.purpose else {})
         scope.emit("model.started", self._named)
@@ -34,19 +37,26 @@ class Answer:
     async def read(self, provider: ChatProvider) -> Reply:
         silence = self._scope.policy.provider_silence
         clock, count, size = asyncio.get_running_loop().time, 0, 0
-        renewed = clock()
+        renewed = grew = clock()
+        pieces = 0
         try:
             stream = cast("AsyncGenerator[Chunk, None]", provider.stream(self._request))
             async with asyncio.timeout(silence) as quiet, aclosing(stream):
                 async for chunk in stream:
                     size += self.add(chunk)
                     if (now := clock()) > renewed + silence / 100:  # Moving a timer costs more than a delta does.
-                        quiet.reschedule((renewed := now) + silence)
+                        if (so_far := count + 1 - self._keep_alives) > pieces:
+                            pieces, grew = so_far, now
+                        quiet.reschedule(min((renewed := now) + silence, grew + silence * KEPT_ALIVE))
                     if not (count := count + 1) % BREATH:
                         self._scope.policy.check_size(size, "The model's answer")
                         await self._scope.tree.journal.writer.breathe()
         except TimeoutError as error:
-            raise ProviderUnavailable(f"{self._scope.component} sent nothing for {silence:g} s.") from error
+            pinged = renewed + silence > grew + silence * KEPT_ALIVE
+            lack = f"only keep-alives for {silence * KEPT_ALIVE:g}" if pinged else f"nothing for {silence:g}"
+            raise ProviderUnavailable(
+                f"{self._scope.component} sent {lack} s. If its model needs longer, raise provider_silence."
+            ) from error
         except Exception as error:
             failure = as_failure(error, ProviderError)
             if isinstance(failure, ProviderUnavailable):
@@ -58,6 +68,8 @@ class Answer:
         if isinstance(chunk, str):
             if chunk:
                 self._text.append(chunk)
+            else:
+                self._keep_alives += 1
             return self._emit("model.delta", chunk)
         if isinstance(chunk, Reasoning):
             return self._emit("model.reasoning", chunk.text)

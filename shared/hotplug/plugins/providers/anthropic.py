@@ -10,6 +10,7 @@ from pydantic import PositiveInt
 from hotplug.data.base import Json, as_text
 from hotplug.data.errors import ProviderUnavailable
 from hotplug.data.messages import (
+    PROGRESS,
     ChatRequest,
     Chunk,
     Completion,
@@ -67,8 +68,7 @@ class _Reader(Reader):
         for field in _STREAMED:
             if piece := delta.get(field):
                 (self._open[index] if index in self._open else self._blocks[-1][1])[field].append(piece)
-                if field in ("text", "thinking"):
-                    yield piece if field == "text" else Reasoning(piece)
+                yield piece if field == "text" else Reasoning(piece) if field == "thinking" else PROGRESS
 
     def _count(self, holder: dict[str, Json]) -> None:
         """Counts are totals so far, so each replaces the last."""

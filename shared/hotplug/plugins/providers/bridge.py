@@ -1,6 +1,8 @@
 """Translates between Hotplug's messages and pydantic-ai's. It is imported only when an entry needs it."""
 
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from importlib import import_module
 from typing import Any, cast
 
 from pydantic import TypeAdapter
@@ -13,13 +15,20 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from hotplug.data.base import Json, as_text
-from hotplug.data.errors import ContextOverflow, ProviderError, ProviderUnavailable
-from hotplug.data.messages import ChatRequest, Chunk, Completion, Finish, ImagePart, Message, Reasoning, Usage
+from hotplug.data.errors import ContextOverflow, ProviderError, ProviderUnavailable, describe
+from hotplug.data.messages import PROGRESS, ChatRequest, Chunk, Completion, Finish, ImagePart, Message, Reasoning, Usage
 from hotplug.plugins.providers.calls import received_call, sendable, wire_name
 from hotplug.plugins.providers.failures import failure
+from hotplug.plugins.providers.http import CONNECT_TIMEOUT, Refusal, check_access
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _CUT: dict[str | None, Finish] = {"length": "length", "content_filter": "content_filter"}
+_PATHS = {
+    "OpenAIChatModel": ("openai", "models", "chat/completions"),
+    "OpenAIResponsesModel": ("openai", "models", "responses"),
+    "AnthropicModel": ("anthropic", "v1/models", "v1/messages"),
+}
+"""The SDK, where to list models and where to call one; by the name of a model's class, as its SDK may be absent."""
 
 
 class Bridge:
@@ -32,6 +41,13 @@ class Bridge:
         cast("dict[str, Json]", self.model.profile)["openai_chat_streaming_requires_finish_reason"] = True
         self._settings = cast("ModelSettings", {"max_retries": 0} | settings)  # The router retries, and shows each try.
         self._raw = raw
+
+    async def check(self) -> None:
+        """pydantic-ai has no request that is free, so this goes through the maker's SDK, for those that are known."""
+        paths = next((_PATHS[each.__name__] for each in type(self.model).__mro__ if each.__name__ in _PATHS), None)
+        if paths and hasattr(client := getattr(self.model, "client", None), "models"):  # Bedrock's has no such list.
+            sdk, listing, calling = paths
+            await check_access(partial(_probe, import_module(sdk), client), listing, calling)
 
     async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
         tools = [
@@ -70,6 +86,18 @@ class Bridge:
         return Completion(finish, usage, response.model_name, whole if marked else None, whole if self._raw else None)
 
 
+async def _probe(sdk: Any, client: Any, path: str, body: Json) -> Refusal | None:
+    request = client.get if body is None else partial(client.post, body=body)
+    try:
+        await request(path, cast_to=str, options={"max_retries": 0, "timeout": CONNECT_TIMEOUT})
+    except sdk.APIStatusError as error:
+        return error.status_code, failure(error.status_code, error.body or error.message)
+    except sdk.APIConnectionError as error:
+        cause = describe(error.__cause__ or error)
+        raise ProviderUnavailable(f"The connection to {client.base_url.host} failed ({cause}).") from error
+    return None
+
+
 def _chunk(event: ai.ModelResponseStreamEvent) -> Chunk:
     match event:
         case ai.PartStartEvent(part=ai.TextPart(content=text)):
@@ -80,7 +108,7 @@ def _chunk(event: ai.ModelResponseStreamEvent) -> Chunk:
             return Reasoning(text)
         case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought)):
             return Reasoning(thought or "")
-    return ""
+    return PROGRESS
 
 
 def _translated(error: faults.ModelAPIError) -> ProviderError:

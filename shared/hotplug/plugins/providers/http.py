@@ -1,9 +1,9 @@
 """A model server on HTTP: its entry, its connections and its health."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self, TypeAlias
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -21,6 +21,9 @@ CONNECT_TIMEOUT = 10
 LONGEST_ERROR = 64 * 1024
 _REJECTED = (401, 403)
 
+Refusal: TypeAlias = tuple[int, ProviderError]
+"""A status, and what it would mean for a model call."""
+
 
 def guard(fields: Mapping[str, Json]) -> None:
     """Keeps the secrets that were written out in Python out of sight, as those behind references are."""
@@ -29,6 +32,20 @@ def guard(fields: Mapping[str, Json]) -> None:
             VAULT.add_url(value)
             if is_secret_key(name):
                 VAULT.add(value.removeprefix("Bearer "))
+
+
+async def check_access(probe: Callable[[str, Json], Awaitable[Refusal | None]], listing: str, calling: str) -> None:
+    """Spends no tokens. A server with no list of models passes; a rejected key does not.
+
+    `probe` gets a path, or posts a body to it.
+    """
+    refusal = await probe(listing, None)
+    if refusal and refusal[0] in _REJECTED:  # A key may be allowed to call a model, yet not to list them.
+        refusal = await probe(calling, {})
+    if refusal:
+        status, error = refusal
+        if status in (*_REJECTED, 502, 503, 504) or (status == 400 and "api key" in error.message.lower()):
+            raise error
 
 
 class Endpoint(Factory):
@@ -83,14 +100,10 @@ class Endpoint(Factory):
         return (base := URL(self.base_url)).joinpath(self.route(path)).with_query(base.query)
 
     async def check(self) -> None:
-        """Spends no tokens. A server with no list of models passes; a rejected key does not."""
-        status, error = await self._probe("GET", "models")
-        if status in _REJECTED:  # A key may be allowed to call a model, yet not to list them.
-            status, error = await self._probe("POST", self.path, b"{}")
-        if status in (*_REJECTED, 502, 503, 504) or (status == 400 and "api key" in error.message.lower()):
-            raise error
+        await check_access(self._probe, "models", self.path)
 
-    async def _probe(self, method: str, path: str, data: bytes | None = None) -> tuple[int, ProviderError]:
+    async def _probe(self, path: str, body: Json) -> Refusal:
+        method, data = ("GET", None) if body is None else ("POST", encode(body))
         with self._translating():
             async with self._session.request(method, self._url(path), data=data, allow_redirects=False) as response:
                 return response.status, await _refusal(response)

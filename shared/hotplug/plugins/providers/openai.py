@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from hotplug.data.base import Json, as_text
 from hotplug.data.errors import ProviderUnavailable
 from hotplug.data.messages import (
+    PROGRESS,
     ChatRequest,
     Chunk,
     Completion,
@@ -70,8 +71,10 @@ class _Reader(Reader):
             yield from _content(content)
         if fragments := delta.get("tool_calls"):
             self._fragments.add(fragments)
+            yield PROGRESS
         if details := delta.get("reasoning_details"):
             self._details += filter(None, details)
+            yield PROGRESS
         self._extra_content = delta.get("extra_content") or self._extra_content
 
     def calls(self) -> list[ToolCall]:

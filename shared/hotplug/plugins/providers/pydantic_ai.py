@@ -61,6 +61,9 @@ class PydanticAISpec(Factory, ProviderOptions):
     async def __aexit__(self, *exc_info: object) -> None:
         await self._bridge.model.__aexit__(None, None, None)
 
+    async def check(self) -> None:
+        await self._bridge.check()
+
     @property
     def fingerprint(self) -> Json:
         return [self.model, self.base_url, self.settings]
