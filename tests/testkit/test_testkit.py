@@ -5,7 +5,16 @@ from importlib.resources import files
 import pytest
 
 from hotplug import Agent, Graph, errors
-from hotplug.testkit import EventRecorder, ScriptedModel, TestRegistry, fake_agent, fake_graph, fake_tool, tool_call
+from hotplug.testkit import (
+    EventRecorder,
+    ScriptedModel,
+    TestRegistry,
+    fake_agent,
+    fake_graph,
+    fake_tool,
+    fake_toolset,
+    tool_call,
+)
 
 MANIFEST = """
 chat_providers:
@@ -155,3 +164,23 @@ def test_the_starter_projects_test_passes(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert "1 passed" in done.stdout, done.stdout
+
+
+FILES = {
+    "tools": {"files": {"type": "mcp", "command": "./absent"}},
+    "graphs": {"show": {"nodes": {"text": {"tool": "files.read"}}, "output": "=text"}},
+}
+
+
+@pytest.mark.parametrize("fields", [{}, {"only": ["ad", "move"], "prefix": "re"}])
+async def test_a_manifest_whose_graph_calls_an_mcp_server_loads_and_says_how_to_fake_it(fields):
+    manifest = FILES | {"tools": {"files": FILES["tools"]["files"] | fields}}
+    async with TestRegistry().with_manifest(manifest).build() as registry:
+        with pytest.raises(errors.ToolError, match=r"fake_toolset\('files'"):
+            await registry.graph("show").invoke({})
+
+
+async def test_a_fake_toolset_replaces_an_mcp_server():
+    files = fake_toolset("files", fake_tool("read", "Dear Ada"), fake_tool("write"))
+    async with TestRegistry().with_manifest(FILES).with_tool(files).build() as registry:
+        assert await registry.graph("show").invoke({}) == "Dear Ada"

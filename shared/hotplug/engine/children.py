@@ -7,7 +7,6 @@ from hotplug.data.base import Json
 from hotplug.data.errors import ErrorInfo, HotplugError, LimitExceeded
 from hotplug.data.ids import kind_of
 from hotplug.data.runs import RunRecord
-from hotplug.data.specs import Spec
 from hotplug.engine.scope import Scope, as_failure
 
 
@@ -35,7 +34,7 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
         raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
     scope.run = scope.run.model_copy(update={"run_id": f"c{scope.run.span_id}", "parent_run_id": scope.run.run_id})
     target = scope.tree.extensions.get(scope.component or "")
-    scope.tags = tuple(dict.fromkeys((*scope.tags, *(target.tags if isinstance(target, Spec) else ()), *tags)))
+    scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
     scope.depth += 1
     return await run_component(scope, input)
 

@@ -2,7 +2,7 @@
 
 from hotplug.testkit.builder import TestRegistry
 from hotplug.testkit.determinism import Clock, RunIds
-from hotplug.testkit.fakes import fake_agent, fake_graph, fake_tool
+from hotplug.testkit.fakes import fake_agent, fake_graph, fake_tool, fake_toolset
 from hotplug.testkit.model import ScriptedModel, tool_call
 from hotplug.testkit.recorder import EventRecorder
 
@@ -15,5 +15,6 @@ __all__ = [
     "fake_agent",
     "fake_graph",
     "fake_tool",
+    "fake_toolset",
     "tool_call",
 ]

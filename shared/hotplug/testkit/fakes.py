@@ -39,6 +39,15 @@ class FakeTool(Fake):
         return await self._answer(arguments)
 
 
+class FakeToolset:
+    def __init__(self, name: str, tools: Sequence[FakeTool]) -> None:
+        self.name = name
+        self._tools = tools
+
+    def tools(self) -> Sequence[FakeTool]:
+        return self._tools
+
+
 class FakeAgent(Fake):
     def __init__(self, name: str, output: Any, tools: Sequence[str] | None) -> None:
         super().__init__(name, output)
@@ -70,6 +79,11 @@ class FakeGraph(Fake):
 def fake_tool(name: str, output: Any = "ok", **descriptor: Json) -> FakeTool:
     """It takes any arguments. Keywords are fields of `ToolDescriptor`, such as `parameters` or `approval`."""
     return FakeTool(ToolDescriptor(name=name, **descriptor), output)
+
+
+def fake_toolset(name: str, *tools: FakeTool) -> FakeToolset:
+    """An entry that offers several tools, as an MCP server does."""
+    return FakeToolset(name, tools)
 
 
 def fake_agent(name: str, output: Any = ..., *, tools: Sequence[str] | None = None) -> FakeAgent:

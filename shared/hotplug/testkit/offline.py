@@ -1,6 +1,6 @@
 """A manifest's entries as a test needs them: reaching no server and reading no secret."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from zlib import crc32
 
 from hotplug.data.base import as_text
@@ -10,7 +10,7 @@ from hotplug.data.messages import ChatRequest, Chunk
 from hotplug.data.revisions import Entries
 from hotplug.data.specs import Entry
 from hotplug.plugins.python import Given
-from hotplug.testkit.fakes import fake_tool
+from hotplug.testkit.fakes import fake_tool, fake_toolset
 
 DIMENSIONS = 256
 _TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description")
@@ -18,7 +18,9 @@ _TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description"
 
 def offline(entries: Entries) -> Entries:
     """Stores move to memory and publishers go. A provider or a tool that is elsewhere gets a stand-in."""
-    return {each: _offline(each, entry) for each, entry in entries.items() if kind_of(each) != "event_publisher"}
+    kept = {each: entry for each, entry in entries.items() if kind_of(each) != "event_publisher"}
+    targets = list(_tool_targets(entries))
+    return {each: _offline(each, entry, targets) for each, entry in kept.items()}
 
 
 def tool_options(component: str, entry: Entry) -> Entry:
@@ -26,25 +28,42 @@ def tool_options(component: str, entry: Entry) -> Entry:
     return {key: entry[key] for key in _TOOL_OPTIONS if key in entry} if kind_of(component) == "tool" else {}
 
 
-def _offline(component: str, entry: Entry) -> Entry:
+def _tool_targets(entries: Entries) -> Iterator[str]:
+    """What the graphs' nodes call. A malformed graph is left for validation to refuse."""
+    for component, entry in entries.items():
+        if kind_of(component) == "graph" and isinstance(nodes := entry.get("nodes"), dict):
+            yield from (str(node.get("tool")) for node in nodes.values() if isinstance(node, dict))
+
+
+def _offline(component: str, entry: Entry, targets: Sequence[str]) -> Entry:
     if kind_of(component) in STORE_KINDS:
         return {"type": "memory"}
     is_local = entry.get("type") == "scripted" or (entry.get("type") == "python" and "${" not in as_text(entry))
-    if is_local or (stand_in := _stand_in(component)) is None:
+    if is_local or (stand_in := _stand_in(component, entry, targets)) is None:
         return entry
     return {"type": "python", "target": Given(stand_in), **tool_options(component, entry)}
 
 
-def _stand_in(component: str) -> object | None:
+def _stand_in(component: str, entry: Entry, targets: Sequence[str]) -> object | None:
     name, cause = name_of(component), f"{component} needs a server or a secret, which a test does not get."
     match kind_of(component):
         case "chat_provider":
             return _AbsentModel(f"{cause} Add .with_model({name!r}, ScriptedModel(…)).")
+        case "tool" if offered := _offered(name, entry, targets):
+            error = ToolError(f"{cause} Add .with_tool(fake_toolset({name!r}, fake_tool(…))).")
+            return fake_toolset(name, *(fake_tool(each, error) for each in offered))
         case "tool":
             return fake_tool(name, ToolError(f"{cause} Add .with_tool(fake_tool({name!r}, …))."))
         case "embedding_provider":
             return WordEmbeddings()
     return None
+
+
+def _offered(name: str, entry: Entry, targets: Sequence[str]) -> list[str]:
+    """The tools of an entry that has several, as far as the manifest names them."""
+    if isinstance(only := entry.get("only"), list):
+        return [f"{entry.get('prefix', '')}{each}" for each in only]
+    return sorted({each.removeprefix(f"{name}.") for each in targets if each.startswith(f"{name}.")})
 
 
 class _AbsentModel:

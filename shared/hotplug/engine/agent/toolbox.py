@@ -14,6 +14,7 @@ from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
 from hotplug.events.pipeline import wants_debug
+from hotplug.extensions.functions import docstring
 from hotplug.extensions.protocols import Middleware, Tool
 
 MOST_RUN_TIME_TOOLS = 128
@@ -61,10 +62,7 @@ class Toolbox:
             for name, tool in tools_at(scope, f"tool:{entry}").items()
         ]
         for name in agent.agents:
-            other = scope.lookup(f"agent:{name}")
-            description = (
-                other.description if isinstance(other, Agent) else other.__doc__
-            ) or f"Asks the {name} agent."
+            description = _description(scope.lookup(f"agent:{name}")) or f"Asks the {name} agent."
             descriptor = ToolDescriptor(name=name, description=description, parameters=_AGENT_PARAMETERS)
             offers.append(Offer(resolve(f"agent:{name}"), descriptor, partial(_call_agent, descriptor)))
         return cls(offers)
@@ -96,6 +94,11 @@ class Toolbox:
         message = await result_message(inner, call, result)
         scope.remember(name, message)
         return message
+
+
+def _description(agent: object) -> str | None:
+    stated: str | None = getattr(agent, "description", None)
+    return stated if stated or isinstance(agent, Agent) else docstring(agent)
 
 
 async def _call_agent(
