@@ -145,7 +145,7 @@ def test_a_target_that_its_file_cannot_define_is_found_without_running_it(write)
 def test_the_built_in_default_store_gives_way_to_an_alias(write):
     manifest = Manifest({"run_stores": {"main": {"type": "redis"}}, "aliases": {"default": "run_store:main"}})
 
-    assert manifest.validate() is None
+    assert [each for each in manifest.validate() if each.startswith("run_store")] == ["run_store:main"]
 
 
 def test_a_publisher_behind_a_shut_gate_says_how_to_open_it(write, monkeypatch):

@@ -4,16 +4,23 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from importlib.util import decode_source
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from hotplug.data.base import Record
 from hotplug.data.errors import InvalidManifest, suggest
 
 _MAKES_NAMES = re.compile(r"import \*|\b(__getattr__|globals|locals|vars|setattr|exec)\(")
+
+
+class _Import(NamedTuple):
+    name: str
+    level: int
+    """How many dots lead it."""
 
 
 class Bundle(Record):
@@ -62,9 +69,9 @@ def pack(main: Path, folder: Path, limit: int, read: set[Path]) -> Bundle:
     while pending:
         if (file := pending.pop()) not in sources:
             read.add(file)
-            sources[file], tree = _parse(file, limit - size)
+            sources[file], imports = _read(file, limit - size)
             size += len(sources[file])
-            pending.extend(found for found in _imports(tree, file, [*roots, main.parent]) if found.is_file())
+            pending += filter(Path.is_file, _candidates(imports, file, [*roots, main.parent]))
     top = Path(os.path.commonpath([*roots, *(file.parent for file in sources)]))
     return Bundle(
         main=main.relative_to(top).as_posix(),
@@ -73,12 +80,12 @@ def pack(main: Path, folder: Path, limit: int, read: set[Path]) -> Bundle:
     )
 
 
-def _parse(file: Path, room: int) -> tuple[str, ast.Module]:
+def _read(file: Path, room: int) -> tuple[str, frozenset[_Import]]:
     try:
         if file.stat().st_size > room:
             raise InvalidManifest(f"With {file.name}, the code is over max_bundle_bytes. Install it as a package.")
         source = decode_source(file.read_bytes())
-        return source, ast.parse(source, file.name)
+        return source, _imports_in(source)
     except OSError as error:
         raise InvalidManifest(f"Cannot read {file}: {error.strerror}. Paths are relative to the manifest.") from None
     except SyntaxError as error:
@@ -87,20 +94,28 @@ def _parse(file: Path, room: int) -> tuple[str, ast.Module]:
         raise InvalidManifest(f"{file.name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
-def _imports(tree: ast.Module, file: Path, roots: list[Path]) -> Iterator[Path]:
-    """Every file that an import statement, at any depth, could mean."""
-    for node in ast.walk(tree):
+@lru_cache(maxsize=256)
+def _imports_in(source: str) -> frozenset[_Import]:
+    """At any depth. From one apply to the next most files are the same, and are not parsed again."""
+    found: set[_Import] = set()
+    nodes: list[ast.AST] = [ast.parse(source)]
+    for node in nodes:
         if isinstance(node, ast.Import):
-            names, folders = [alias.name for alias in node.names], roots
+            found.update(_Import(alias.name, 0) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
-            folders = list(file.parents[node.level - 1 : node.level]) if node.level else roots
-            yield from (folder / "__init__.py" for folder in folders if node.level)
+            found.update(_Import(f"{node.module or ''}.{alias.name}", node.level) for alias in node.names)
         else:
-            continue
-        for name in names:
-            for folder in folders:
-                for part in filter(None, name.split(".")):
-                    yield folder / f"{part}.py"
-                    folder = folder / part
-                    yield folder / "__init__.py"
+            nodes += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr | ast.arguments))
+    return frozenset(found)
+
+
+def _candidates(imports: frozenset[_Import], file: Path, roots: list[Path]) -> Iterator[Path]:
+    """Every file that the imports could mean."""
+    for name, level in imports:
+        for folder in file.parents[level - 1 : level] if level else set(roots):
+            if level:
+                yield folder / "__init__.py"
+            for part in filter(None, name.split(".")):
+                yield folder / f"{part}.py"
+                folder = folder / part
+                yield folder / "__init__.py"

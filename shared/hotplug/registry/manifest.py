@@ -141,9 +141,10 @@ class Manifest:
         path = (*(_place(problem.component) if problem.component else ()), *problem.path)
         return problem.model_copy(update={"file": str(self._file), "line": problem.line or self._source.line(path)})
 
-    def validate(self, factories: FactoryRegistry | None = None) -> None:
-        """Raises with every problem that it would have in a new fleet. It needs no servers or secrets."""
-        self._propose(Validator(factories or FactoryRegistry.installed(), self._settings, fleet=True), FLEET_STORES)
+    def validate(self, factories: FactoryRegistry | None = None) -> Entries:
+        """The entries that a new fleet would have, or raises with every problem. It needs no servers or secrets."""
+        validator = Validator(factories or FactoryRegistry.installed(), self._settings, fleet=True)
+        return self._propose(validator, FLEET_STORES).entries
 
     def _propose(self, validator: Validator, beside: Entries) -> Proposal:
         with self.located():
@@ -180,6 +181,8 @@ def entry_of(component: str, spec: Spec, factories: FactoryRegistry) -> dict[str
 
 def _copied(value: Json) -> Json:
     """So that the caller's later edits are changes. What is passed to Python code stays the caller's own."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, Mapping):
         return {
             str(key): dict(item) if key == "options" and isinstance(item, dict) else _copied(item)

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import yaml
 
@@ -14,19 +14,28 @@ MOST_VALUES = 2_000_000
 """Anchors that refer to each other can expand without bound."""
 DEEPEST = 100
 
-_PLAIN = (
-    (re.compile(r"|~|null|Null|NULL"), lambda _: None),
-    (re.compile(r"true|True|TRUE|false|False|FALSE"), lambda text: text.lower() == "true"),
-    (re.compile(r"-?(0|[1-9][0-9]{0,30})"), int),
-    (re.compile(r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=[0-9])(?=[eE]))([eE][-+]?[0-9]+)?"), float),
+_PLAIN = re.compile(
+    r"(?P<null>|~|null|Null|NULL)|(?P<bool>true|True|TRUE|false|False|FALSE)|(?P<int>-?(?:0|[1-9][0-9]{0,30}))"
+    r"|(?P<float>-?(?:0|[1-9][0-9]*)?(?:\.[0-9]+|(?<=[0-9])(?=[eE]))(?:[eE][-+]?[0-9]+)?)"
 )
 """JSON's scalars and no others: `no`, `2024-01-01`, `007` and `1:30` stay text."""
+_CONVERT: dict[str | None, Callable[[str], Json]] = {
+    "null": lambda _: None,
+    "bool": lambda text: text.lower() == "true",
+    "int": int,
+    "float": float,
+}
 _ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+_Children = dict[str | int, tuple[yaml.Node, yaml.Node]]
+"""By key or index: the node that marks the place, and the value."""
 
 
 class Source:
     def __init__(self, data: bytes) -> None:
-        self.lines: dict[Path, int] = {}
+        self._children: dict[Path, _Children] = {}
+        self._values = 0
         self.numerals: dict[Path, str] = {}
         """How each number and boolean was spelt, for the places that want text."""
         self.problems: list[Problem] = []
@@ -38,49 +47,54 @@ class Source:
         self.value = self._read(root, ()) if root else None
 
     def _read(self, node: yaml.Node, path: Path) -> Json:
-        if len(path) > DEEPEST or len(self.lines) > MOST_VALUES:
-            raise InvalidManifest("The manifest nests too deeply, or its anchors expand without end. Flatten it.")
-        self.lines.setdefault(path, node.start_mark.line + 1)
+        self._count(len(path))
         if node.tag.startswith("!"):
             self._fault(InvalidManifest.code, f"Tags such as {node.tag} are not read. For a variable: ${{NAME}}.", node)
-        if isinstance(node, yaml.SequenceNode):
-            return [self._read(item, (*path, index)) for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            pairs = {key.value: (key, value) for key, value in self._pairs(node, path, depth=0)}
-            self.lines.update({(*path, name): key.start_mark.line + 1 for name, (key, _) in pairs.items()})
-            return {name: self._read(value, (*path, name)) for name, (_, value) in pairs.items()}
-        for pattern, convert in () if getattr(node, "style", None) else _PLAIN:
-            if pattern.fullmatch(node.value):
-                self.numerals[path] = node.value
-                return convert(node.value)
-        return node.value
+        if isinstance(node, yaml.ScalarNode):
+            if node.style or not (match := _PLAIN.fullmatch(node.value)):
+                return node.value
+            self.numerals[path] = node.value
+            return _CONVERT[match.lastgroup](node.value)
+        pairs = self._pairs(node, path, 0) if isinstance(node, yaml.MappingNode) else None
+        children: _Children = {at: (item, item) for at, item in enumerate(node.value)} if pairs is None else pairs
+        self._children[path] = children
+        values = {name: self._read(value, (*path, name)) for name, (_, value) in children.items()}
+        return list(values.values()) if pairs is None else values
 
-    def _pairs(self, node: yaml.Node, path: Path, depth: int) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-        """A mapping's pairs: first those that `<<` merges in, so that its own override them."""
-        if not isinstance(node, yaml.MappingNode) or depth > DEEPEST:
-            self._fault(InvalidManifest.code, "`<<` merges mappings, and this is not one.", node)
-            return
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    def _pairs(self, node: yaml.Node, path: Path, depth: int) -> _Children:
+        """A mapping's pairs. Its own override those that `<<` merges in."""
+        self._count(depth)
+        merged: _Children = {}
+        own: _Children = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 self._fault(InvalidManifest.code, "A key must be text. Quote a value that starts with `{`.", key)
             elif key.value == "<<":
-                for merged in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                    yield from self._pairs(merged, path, depth + 1)
+                for other in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+                    if isinstance(other, yaml.MappingNode):
+                        merged |= self._pairs(other, path, depth + 1)
+                    else:
+                        self._fault(InvalidManifest.code, "`<<` merges mappings, and this is not one.", key)
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
                 code = DuplicateComponent.code if len(path) == 1 else InvalidManifest.code
                 self._fault(code, f"The key {key.value!r} is already on line {first}. Keep one of them.", key)
             else:
                 own[key.value] = key, value
-        yield from own.values()
+        return merged | own if merged else own
+
+    def _count(self, depth: int) -> None:
+        self._values += 1
+        if depth > DEEPEST or self._values > MOST_VALUES:
+            raise InvalidManifest("The manifest nests too deeply, or its anchors expand without end. Flatten it.")
 
     def _fault(self, code: str, message: str, node: yaml.Node) -> None:
         self.problems.append(Problem(code=code, message=message, line=node.start_mark.line + 1))
 
     def line(self, path: Path) -> int | None:
         """The line of `path`, or of the nearest key above it."""
-        return next((self.lines[path[:end]] for end in range(len(path), 0, -1) if path[:end] in self.lines), None)
+        found = (self._children.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
+        return next((int(key.start_mark.line) + 1 for key, _ in filter(None, found)), None)
 
 
 def _as_yaml(data: bytes) -> bytes:
