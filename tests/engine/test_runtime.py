@@ -83,7 +83,9 @@ async def test_tool_calls_run_at_once_up_to_the_limit_and_sync_ones_in_threads()
         running.discard(n)
         return threading.current_thread() is threading.main_thread()
 
-    runtime = runtime_with(*[("meet", {"n": n}) for n in range(6)], meet=meet, policy=RuntimePolicy(max_parallel_tools=3))
+    runtime = runtime_with(
+        *[("meet", {"n": n}) for n in range(6)], meet=meet, policy=RuntimePolicy(max_parallel_tools=3)
+    )
 
     assert await answer(runtime) == "false"
     assert max(most) == 3
@@ -175,7 +177,10 @@ async def test_a_busy_thread_can_reject_a_turn_or_be_taken_over_by_it():
 
 @pytest.mark.parametrize(
     ("config", "error", "named"),
-    [({"max_model_calls": 1}, errors.LimitExceeded, "max_model_calls"), ({"run_timeout": 0.05}, errors.TimedOut, "run_timeout")],
+    [
+        ({"max_model_calls": 1}, errors.LimitExceeded, "max_model_calls"),
+        ({"run_timeout": 0.05}, errors.TimedOut, "run_timeout"),
+    ],
 )
 async def test_an_invoke_can_tighten_limits_and_the_error_names_them(config, error, named):
     runtime = runtime_with(("hangs", {}), hangs=hangs if "run_timeout" in config else add)

@@ -1,5 +1,6 @@
 """Malformed and very large messages."""
 
+import asyncio
 import json
 
 import pytest
@@ -56,6 +57,41 @@ async def test_a_bad_invoke_ends_in_one_failure_that_names_the_cause_and_is_kept
     assert [each.id for each in (await shop.client.read_events(event["run"]["run_id"])).events] == [event["id"]]
     (letter,) = await shop.client.dead_letters(limit=1)
     assert (letter.run_id, letter.size) == (event["run"]["run_id"], len(body))
+
+
+async def publish_bytes(shop, subject, body, headers=b"NATS/1.0\r\n\r\n", reply=b""):
+    """As a client in C or Go can, whose strings are bytes."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", shop.fleet.servers.nats_port)
+    line = b"%s.%s %s %d %d" % (shop.fleet.namespace.encode(), subject, reply, len(headers), len(headers + body))
+    writer.write(b'CONNECT {"verbose":false,"headers":true}\r\nHPUB %s\r\n%s%s\r\nPING\r\n' % (line, headers, body))
+    await reader.readuntil(b"PONG")
+    writer.close()
+
+
+async def test_a_subject_that_is_not_utf8_fails_its_run_and_silences_no_runtime(shop):
+    await publish_bytes(shop, b"api.runs.get", b"{}", reply=b"caf\xe9")
+    await publish_bytes(shop, b"invoke.agent.worker.caf\xe9", b'{"input": "x", "run_id": "latin"}')
+
+    assert "not UTF-8" in (await eventually(lambda: shop.client.run("latin").wait())).error.message
+    await shop.drained()
+    assert "nats: encountered error" not in shop.fleet.runtimes[0].log
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"NATS/1.0",
+        b"NATS/1.0 \xff\xff\xff \xff\r\n\r\n",
+        b"NATS/1.0 408 Request Timeout\r\n\r\n",
+        b"NATS/1.0\r\ntraceparent: \xff\r\n\r\n",
+        b"NATS/1.0\r\nHotplug-Ticket: passed-along\r\n\r\n",
+    ],
+)
+async def test_an_invoke_runs_whatever_its_headers(shop, headers):
+    run_id = f"h{headers.hex()[-60:]}"
+    await publish_bytes(shop, b"invoke.agent.worker", b'{"input": "x", "run_id": "%s"}' % run_id.encode(), headers)
+
+    assert await eventually(lambda: shop.client.run(run_id).result()) == "x"
 
 
 async def test_the_cli_lists_dead_letters_and_fails_with_the_cause(shop):

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from hotplug import errors
+from hotplug import Client, errors
 from tests.harness import Fleet, eventually
 from tests.harness.fleet import HOTPLUG
 from tests.harness.workshop import Workshop, kinds
@@ -47,6 +47,19 @@ async def test_200_turns_run_in_order_take_no_slot_and_delay_no_other_thread(sho
     logs = [(await shop.client.read_events(f"turn{number}")).events for number in range(200)]
     assert all(earlier[-1].time <= later[0].time for earlier, later in pairwise(logs))
     assert len({log[0].payload["replica"] for log in logs}) > 1
+
+
+async def test_a_flood_on_one_thread_past_the_servers_default_cap_starves_no_other(servers, tmp_path):
+    async with Fleet(servers, tmp_path, slots=100) as fleet:
+        shop = await Workshop(fleet).install()
+        await shop.start("gate", thread_id="flood")
+        for _ in range(1100):
+            await fleet.nats.publish(f"{fleet.namespace}.invoke.agent.worker.flood", b'{"input": "x"}')
+        await fleet.nats.flush()
+
+        other = await shop.start("quick", thread_id="other")
+
+        assert await asyncio.wait_for(other.result(), 60) == "v1"
 
 
 async def test_a_turn_can_ask_to_be_rejected_while_the_thread_is_busy(shop):
@@ -109,6 +122,22 @@ async def test_cancel_stops_children_starts_no_further_tool_and_leaves_a_whole_h
     assert (await shop.client.get_run(child)).status == "cancelled"
     assert {event.run.run_id for event in (await shop.client.read_events(child)).events} == {child}
     assert [role for role, _ in await history(shop, "cancel")] == ["user", "assistant", "tool"]
+
+
+async def test_closing_a_client_ends_its_readers_with_an_error_and_not_the_run(shop):
+    async def read(events):
+        return [event async for event in events]
+
+    async with Client(settings=shop.client.settings) as client:
+        run = await client.invoke("worker", [["gate"]])
+        readers = [asyncio.create_task(read(events)) for events in (run.events(), client.events())]
+        await shop.at_gate(run)
+
+    for reader in readers:
+        with pytest.raises(errors.InvalidRequest, match="client"):
+            await asyncio.wait_for(reader, 30)
+    shop.open(run)
+    assert await shop.client.run(run.run_id).result() == "v1"
 
 
 async def test_a_waiting_turn_and_a_paused_run_are_cancelled_at_once(shop):

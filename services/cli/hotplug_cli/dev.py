@@ -82,8 +82,10 @@ async def local_fleet(
     async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
         await patiently(lambda: _all_up(client, runtimes, logs), 60)
         started = True
-        yield client
-        started = False
+        try:
+            yield client
+        finally:
+            started = False
 
 
 def _admin_token(file: Path) -> str:

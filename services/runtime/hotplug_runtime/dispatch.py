@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 
 SUSPECT = 3
 """After this many crashes a run goes on alone among its like, so that only the guilty one reaches the limit."""
-LONGEST_LINE = 1000
-"""How many turns of one thread a replica holds. The rest go back to the queue for a while."""
 PATIENCE = 60
 """How often a run is delivered before a revision that cannot be built fails it."""
 
@@ -116,8 +114,8 @@ class Dispatcher:
                 with self._runner.archive() as archive:
                     await archive.ledger.abort(record, busy_error(busy))
                 return False
-        if self.turns.waiting_before(thread_id, queued.seq) >= LONGEST_LINE:
-            raise _GiveBack(10)
+        if delay := self.turns.overflow(thread_id, queued.seq):
+            raise _GiveBack(delay)
         await self.turns.wait(thread_id, queued.seq)
         return True
 

@@ -13,8 +13,8 @@ from hotplug.data.forms import read_object
 from hotplug.data.ids import RUN_ID, check_run_id
 from hotplug.data.runs import RunRecord, read_invoke
 from hotplug.engine.runner import Runner
-from hotplug.events.observers import OBSERVERS
 from hotplug.engine.scope import as_failure
+from hotplug.events.observers import OBSERVERS
 from hotplug.extensions.facade import Extensions
 from hotplug.transport import parcels
 from hotplug.transport.names import TICKET
@@ -50,6 +50,8 @@ class Queued:
         except InvalidRequest as error:
             body = error
         stated = body.get("run_id") if isinstance(body, dict) else None
+        if ticket is not None and not (isinstance(body, dict) and body.keys() == {"run_id"}):
+            ticket = None  # An invoke is an invoke, whatever headers its sender has passed along.
         run_id = stated if isinstance(stated, str) and RUN_ID.fullmatch(stated) else own
         return cls(subject, data, seq, microseconds, ticket or own, ticket is not None, run_id, body)
 

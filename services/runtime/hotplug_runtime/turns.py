@@ -1,6 +1,7 @@
 """Thread order. The queue deletes what is acknowledged, so a turn may start when it is its thread's oldest message."""
 
 import asyncio
+import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
 from hotplug_runtime.message import Queued
 
 POLL = 1.0
+LONGEST_LINE = 1000
+"""How many turns of one thread a replica holds. The rest go back to the queue for a while."""
 
 
 @dataclass
@@ -26,6 +29,8 @@ class _Line:
     """The turns of one thread that wait on this replica."""
 
     waiters: dict[int, asyncio.Future[None]] = field(default_factory=dict)
+    joined: dict[int, float] = field(default_factory=dict)
+    """When each began to wait, longest first."""
     ended: int = 0
     """The last turn that was said to have ended. Its acknowledgement may still be on its way."""
     news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -61,9 +66,16 @@ class Turns:
         oldest = await self._oldest(thread_id)
         return oldest is None or oldest.seq >= seq
 
-    def waiting_before(self, thread_id: str, seq: int) -> int:
+    def overflow(self, thread_id: str, seq: int) -> float:
+        """Zero if the line has room for that message; otherwise the seconds for which it should stay away.
+
+        Redeliveries go before new invokes, so they are spread out, and are rarer the slower the line moves.
+        """
         line = self._lines.get(thread_id)
-        return sum(other < seq for other in line.waiters) if line else 0
+        if line is None or sum(other < seq for other in line.waiters) < LONGEST_LINE:
+            return 0
+        longest_wait = monotonic() - next(iter(line.joined.values()))
+        return min(max(longest_wait, 15), 120) * random.uniform(0.3, 1)
 
     async def ahead(self, thread_id: str, seq: int) -> AsyncIterator[str]:
         """The runs of the thread's earlier messages that have yet to end, oldest first."""
@@ -90,12 +102,14 @@ class Turns:
         if seq < min(line.waiters, default=seq + 1):
             line.news.set()
         line.waiters[seq] = asyncio.get_running_loop().create_future()
+        line.joined[seq] = monotonic()
         self.waiting += 1
         try:
             await line.waiters[seq]
         finally:
             self.waiting -= 1
             line.waiters.pop(seq, None)
+            del line.joined[seq]
 
     def dismiss(self) -> None:
         """Makes every waiter, now and later, raise `Dismissed`."""

@@ -1,14 +1,16 @@
 """Reads and deletes what runs have stored."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeAlias
 
 from hotplug.data.base import decode
-from hotplug.data.errors import NotFound, ThreadBusy
-from hotplug.data.events import ENDINGS, Batch
-from hotplug.data.ids import Position
+from hotplug.data.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.data.events import ENDINGS, Event
+from hotplug.data.ids import Position, kind_of
 from hotplug.data.requests import LARGEST_PAGE
 from hotplug.data.runs import ACTIVE, FINISHED, Execution, MessagePage, RunPage, RunRecord, Status, thread_owner
 from hotplug.engine.ledger import Ledger
@@ -16,6 +18,8 @@ from hotplug.engine.stores import Stores
 
 PAGE_BYTES = 512 * 1024
 """A page of events ends here, so that it fits a NATS message unless one event alone does not."""
+
+Row: TypeAlias = tuple[Position, bytes]
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,31 @@ class Archive:
     ledger: Ledger
 
     async def get(self, run_id: str) -> RunRecord:
-        """A child that had not ended when its root stopped has its root's status."""
+        """A child that was stopped stores no ending, so the log tells; one that is still open is as its root is."""
         record = await self.ledger.get(run_id)
         if record.parent_run_id and not record.finished:
             root = await self.ledger.get(record.root_run_id)
-            status = "cancelled" if root.status == "completed" else root.status
-            return record.but(status=status, error=root.error, interrupts=root.interrupts)
+            return await self._stopped(record) or _as_root(record, root)
         return record
+
+    async def _stopped(self, child: RunRecord) -> RunRecord | None:
+        """The child as it has ended, if the log says that it has."""
+        if (event := await self._closing_event(child)) is None:
+            return None
+        if (latest := await self.ledger.get(child.run_id)).finished:
+            return latest
+        error = ErrorInfo.model_validate(event.payload.get("error") or Cancelled("It was stopped.").info)
+        return child.but(
+            status="cancelled" if error.code == Cancelled.code else "failed", error=error, updated=event.time
+        )
+
+    async def _closing_event(self, child: RunRecord) -> Event | None:
+        kinds = [f"{kind_of(child.component or '')}.{ending}" for ending in ("completed", "failed")]
+        async with aclosing(self._rows(child, Position(), LARGEST_PAGE)) as rows:
+            async for _, line in rows:
+                if decode(line)["kind"] in kinds:
+                    return Event.decode(line)
+        return None
 
     async def page(self, label: str, after: str | None, limit: int) -> RunPage:
         """Newest first."""
@@ -62,44 +84,44 @@ class Archive:
 
     async def events(self, run_id: str, after: Position, limit: int = LARGEST_PAGE) -> Lines:
         """A child's events are those of its root's log that carry its id."""
-        record = await self.get(run_id)
-        while True:
-            page = await self._root_events(record, after, min(limit, LARGEST_PAGE))
-            if not record.parent_run_id:
-                return page
-            own = [line for line in page.lines if run_id.encode() in line and decode(line)["run"]["run_id"] == run_id]
-            if own or not page.more:
-                return Lines(own, page.more, page.status, page.end)
-            after = page.end
-
-    async def _root_events(self, record: RunRecord, after: Position, limit: int) -> Lines:
-        batches: list[Batch] = []
-        count = size = 0
-        read = self.stores.runtime_event.read
-        while (
-            count <= limit
-            and size <= PAGE_BYTES
-            and (found := await read(record.root_run_id, after, limit + 1 - count))
-        ):
-            batches += found
-            count += sum(len(batch.lines) for batch in found)
-            size += sum(len(line) for batch in found for line in batch.lines)
-            after = found[-1].end
-        rows = [
-            (Position(batch.attempt, seq), line)
-            for batch in batches
-            for seq, line in enumerate(batch.lines, batch.first_seq)
-        ]
-        kept = min(limit, _fitting([line for _, line in rows]))
-        more, status = kept < len(rows) or size > PAGE_BYTES, record.status
-        rows = rows[:kept]
-        if rows and rows[-1][0].attempt > record.attempt and not record.parent_run_id:
-            status = "running"
-        # An ending is logged just before the record says so. Whoever reads it must find the record ready.
-        last = rows and not (kept < count)
-        if last and status == "running" and decode(rows[-1][1])["kind"] in ENDINGS:
-            rows, more = rows[:-1], False
+        record = await self.ledger.get(run_id)
+        status = await self._status_in_log(record) if record.parent_run_id else record.status
+        rows, more = await self._fill_page(record, after, min(limit, LARGEST_PAGE))
+        if rows and not record.parent_run_id:
+            position, line = rows[-1]
+            status = "running" if position.attempt > record.attempt else status
+            # An ending is logged just before the record says so. Whoever reads it must find the record ready.
+            if status == "running" and not more and decode(line)["kind"] in ENDINGS:
+                rows.pop()
         return Lines([line for _, line in rows], more, status, rows[-1][0] if rows else after)
+
+    async def _status_in_log(self, child: RunRecord) -> Status:
+        """A child's record ends before its last event is logged, and a reader must not stop short of that."""
+        root = await self.ledger.get(child.root_run_id)
+        if child.finished and (root.status not in ACTIVE or await self._closing_event(child)):
+            return child.status
+        return root.status if child.finished else (await self._stopped(child) or _as_root(child, root)).status
+
+    async def _fill_page(self, record: RunRecord, after: Position, limit: int) -> tuple[list[Row], bool]:
+        """The rows of one page, which takes one at least, and whether more follow."""
+        page: list[Row] = []
+        size = 0
+        async with aclosing(self._rows(record, after, LARGEST_PAGE if record.parent_run_id else limit + 1)) as rows:
+            async for row in rows:
+                size += len(row[1])
+                if len(page) == limit or (page and size > PAGE_BYTES):
+                    return page, True
+                page.append(row)
+        return page, False
+
+    async def _rows(self, record: RunRecord, after: Position, at_once: int) -> AsyncGenerator[Row, None]:
+        child = record.parent_run_id and record.run_id
+        while batches := await self.stores.runtime_event.read(record.root_run_id, after, at_once):
+            after = batches[-1].end
+            for batch in batches:
+                for seq, line in enumerate(batch.lines, batch.first_seq):
+                    if not child or (child.encode() in line and decode(line)["run"]["run_id"] == child):
+                        yield Position(batch.attempt, seq), line
 
     async def messages(self, thread_id: str, after: int, limit: int) -> MessagePage:
         limit = min(limit, LARGEST_PAGE)
@@ -162,10 +184,6 @@ class Archive:
         await self.stores.artifact.delete(owner)
 
 
-def _fitting(lines: list[bytes]) -> int:
-    """How many lines fit a page; always at least one."""
-    size = 0
-    for index, line in enumerate(lines):
-        if (size := size + len(line)) > PAGE_BYTES:
-            return max(index, 1)
-    return len(lines)
+def _as_root(child: RunRecord, root: RunRecord) -> RunRecord:
+    status = "cancelled" if root.status == "completed" else root.status
+    return child.but(status=status, error=root.error, interrupts=root.interrupts)

@@ -148,5 +148,8 @@ class LocalHost:
     async def aclose(self) -> None:
         await flush(self.runner.extensions)
         await self._tasks.aclose()
+        for feed in [feed for feeds in list(self._feeds.values()) for feed in feeds]:
+            feed.put(None)
+            feed.end("The runtime was closed before the run ended. Await the run inside `async with`.")
         for run_id in list(self._pins):
             self._unpin(run_id)

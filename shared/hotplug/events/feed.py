@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from hotplug.data.errors import InvalidRequest
 from hotplug.data.events import Event
 
 CAPACITY = 4096
@@ -17,6 +18,7 @@ class Feed:
         self.close = close
         self.endings_only = False
         """Set by a reader who only waits, so that other events need not be decoded."""
+        self._ended: str | None = None
         self._arrival: asyncio.Future[None] | None = None
 
     def put(self, event: Event | None) -> None:
@@ -24,8 +26,19 @@ class Feed:
         self.events.append(event)
         self._wake()
 
+    def end(self, why: str) -> None:
+        """Nothing more will come. The reader gets what has arrived, and then an error."""
+        self._ended = why
+        self._wake()
+
     async def wait(self, timeout: float) -> None:
         """Returns when there is an event, or after `timeout` seconds without one."""
+        if self._ended is None:
+            await self._next_arrival(timeout)
+        if self._ended is not None and not self.events:
+            raise InvalidRequest(self._ended)
+
+    async def _next_arrival(self, timeout: float) -> None:
         loop = asyncio.get_running_loop()
         self._arrival = loop.create_future()
         timer = loop.call_later(timeout, self._wake)

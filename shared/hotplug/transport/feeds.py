@@ -63,7 +63,7 @@ class Feeds:
     async def aclose(self) -> None:
         for feed in list(self._open):
             del self._open[feed]
-            feed.put(None)
+            feed.end("The client was closed while this was being read. Runs go on: read them from an open client.")
         await self._tasks.aclose()
 
 

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from hotplug.data.errors import InvalidName, InvalidRequest
 from hotplug.data.ids import check_name, kind_of, name_of
+from hotplug.transport.tolerance import UNDECODABLE
 
 TICKET = "Hotplug-Ticket"
 """The header of a message that carries on a run which exists already."""
@@ -42,6 +43,10 @@ class Names:
         except InvalidName as error:
             raise InvalidRequest(error.message) from None
         thread_id = stated_thread or unquote(thread) or None
+        if not stated_thread and UNDECODABLE in (thread_id or "") and thread_token(UNDECODABLE) not in thread:
+            raise InvalidRequest(
+                "The thread id in the subject is not UTF-8. Encode it as UTF-8, then percent-encode it."
+            )
         if thread_id and len(thread_id) > 256:
             raise InvalidRequest(f"The thread id has {len(thread_id)} characters. The most is 256.")
         if subject != (right := self.invoke(component, thread_id)):

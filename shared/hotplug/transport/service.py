@@ -27,6 +27,7 @@ from hotplug.transport.connection import Connection
 from hotplug.transport.health import health_server
 from hotplug.transport.streams import provision
 from hotplug.transport.telemetry import telemetry
+from hotplug.transport.tolerance import tolerant
 from hotplug.transport.wire import Wire, patiently
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Service:
     async def _start(
         self, stack: AsyncExitStack, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]"
     ) -> None:
-        self.wire = Wire(await self._broker.connect(), self._connection)
+        self.wire = Wire(tolerant(await self._broker.connect()), self._connection)
         stack.push_async_callback(self._leave)
         await self._provision()
         self._connection.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))
@@ -135,7 +136,7 @@ class Service:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._beat_due.wait(), period / 2 if not checking.done() else period)
             self._beat_due.clear()
-            if checking.done():
+            if checking.done() and not self.stopping.is_set():
                 checking = self.tasks.spawn(self.check())
 
     async def check(self) -> None:
@@ -148,6 +149,8 @@ class Service:
             problem = f"NATS or a store did not answer within {self.settings.ack_wait:g} s."
         except Exception as error:
             problem = VAULT.mask(describe(error))[:2000]
+        if self.stopping.is_set():  # What it checked may have been closed under it.
+            return
         if problem != self.problem:
             log.log(logging.WARNING if problem else logging.INFO, "%s", f"Not ready: {problem}" if problem else "Ready")
         self.problem = problem
