@@ -286,3 +286,9 @@ async def test_a_faulty_graph_that_met_no_registry_fails_its_run_clearly():
     async with AgentRuntime(extensions) as runtime:
         with pytest.raises(errors.InvalidManifest, match="wait for each other"):
             await (await runtime.invoke("g", None)).result()
+
+
+async def test_a_computed_output_is_json_as_a_replay_would_give_it():
+    graph = {"nodes": {"a": {"ask": "?", "if": False}}, "output": "=[to_number(input)]"}
+    async with TestRegistry().with_graph(graph, "g").build() as registry:
+        assert await registry.graph("g").invoke("inf") == [None]

@@ -158,3 +158,14 @@ async def test_a_child_that_writes_more_than_a_pipe_holds_is_not_blocked(registr
         await registry.register("tool:shop", printing("import os, sys; sys.exit(os.environ['PEM'] * 20_000)"))
 
     assert caplog.text.count("[redacted]") == 20_000
+
+
+async def test_no_part_of_a_secret_that_the_child_prints_on_stdout_is_logged(registry, monkeypatch, caplog):
+    monkeypatch.setenv("SHOP_PEM", "half-of-it-" * 9)
+    caplog.set_level("INFO")
+
+    with pytest.raises(errors.ChangeRefused):
+        await registry.register("tool:shop", printing("import os; print('Key:', os.environ['PEM'])"))
+
+    assert "Failed to parse" in caplog.text
+    assert "half-of-it" not in caplog.text

@@ -9,6 +9,7 @@ from hotplug.data.errors import HotplugError, InvalidOutput, InvalidRequest, ref
 from hotplug.data.expressions import render
 from hotplug.data.graphs import Graph
 from hotplug.data.schemas import violation
+from hotplug.engine.calls import copied
 from hotplug.engine.graphs.node import NodeRun, prefixed
 from hotplug.engine.journal import Suspended
 from hotplug.engine.parallel import parallel
@@ -20,7 +21,9 @@ async def run_graph(scope: Scope, graph: Graph, input: Json) -> Json:
     if graph.input_schema and (fault := violation(graph.input_schema, input)):
         raise InvalidRequest(f"The input does not fit the input_schema of {scope.component}. {fault}")
     results = await _run_nodes(scope, graph, waits, input)
-    output = results if graph.output is None else render(graph.output, {"input": input, **results})
+    output: Json = results
+    if graph.output is not None:
+        output = copied(scope, render(graph.output, {"input": input, **results}), f"The output of {scope.component}")
     if graph.output_schema and (fault := violation(graph.output_schema, output)):
         raise InvalidOutput(f"The output does not fit the output_schema of {scope.component}. {fault}")
     return output

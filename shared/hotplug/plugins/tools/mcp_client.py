@@ -1,6 +1,7 @@
 """An MCP server through the official SDK: connecting, connecting again, and calling."""
 
 import asyncio
+import logging
 import mimetypes
 from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
@@ -16,6 +17,7 @@ from mcp.client import Transport
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import ValidationError
 
 from hotplug.data.base import Json, as_text
 from hotplug.data.errors import InvalidManifest, ToolError, describe, suggest
@@ -30,6 +32,16 @@ from hotplug.plugins.tools.stderr import Stderr
 
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
+
+
+def _without_excerpt(record: logging.LogRecord) -> bool:
+    """The SDK quotes both ends of a line that it cannot parse, and half a secret would not be masked."""
+    if record.exc_info and isinstance(record.exc_info[1], ValidationError):
+        record.exc_info = None
+    return True
+
+
+logging.getLogger(stdio_client.__module__).addFilter(_without_excerpt)
 
 
 class McpServer:
