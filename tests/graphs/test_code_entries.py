@@ -4,7 +4,7 @@ import pytest
 
 from hotplug import Agent, Graph, Registry, errors
 from hotplug.engine.models import backoff
-from hotplug.testkit import ScriptedModel, TestRegistry
+from hotplug.testkit import EventRecorder, ScriptedModel, TestRegistry, tool_call
 
 BROKEN_GRAPH = Graph().node("a", tool="absent")
 BROKEN_AGENT = Agent(tools=["absent"])
@@ -48,3 +48,19 @@ async def test_a_model_call_is_retried_and_the_function_can_then_fall_back(monke
         assert await registry.agent("careful").invoke("Hi") == "Hello."
 
     assert len(busy.requests) == 3
+
+
+PLAIN_AGENT = Agent()
+
+
+@pytest.mark.parametrize("target", ["greeter", "PLAIN_AGENT"])
+async def test_the_entrys_description_reaches_the_model_and_its_tags_the_child_run(target):
+    model, recorder = ScriptedModel(tool_call("child", input="Hi"), "Done.", "Done."), EventRecorder()
+    entry = {"type": "python", "target": f"{__name__}:{target}", "description": "Says hello.", "tags": ["polite"]}
+    builder = TestRegistry().with_model("default", model).with_listener(recorder).with_agent(entry, "child")
+    registry = await builder.with_agent(Agent(agents=["child"]), "top").build()
+    await registry.agent("top").invoke("Go.")
+    await registry.aclose()
+
+    assert model.requests[0].tools[0].description == "Says hello."
+    assert recorder.saw("agent.started", "agent:child").event.tags == ("polite",)

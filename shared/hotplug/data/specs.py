@@ -1,6 +1,6 @@
 """What a manifest entry says, before anything is built from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -53,6 +53,10 @@ class Spec(Form):
 
     def conflicts(self, described: "Callable[[str], Descriptor | None]") -> Iterator[Problem]:
         """Faults that show only beside the descriptors of its dependencies, as far as those are known."""
+        return iter(())
+
+    def clashes(self, publishers: "Mapping[str, Spec]") -> Iterator[Problem]:
+        """Faults that a publisher shows only beside other publishers, which are given by id."""
         return iter(())
 
     def details(self) -> dict[str, Json]:

@@ -159,6 +159,7 @@ class Holdback:
 
     def feed(self, text: str) -> str:
         if not VAULT.values or not VAULT.opening.search(text := self._held + text):
+            self._held = ""
             return text
         cut = min(_start_of_part(text, secret) for secret in VAULT.values)
         while (earlier := min(_start_across(text, secret, cut) for secret in VAULT.values)) < cut:

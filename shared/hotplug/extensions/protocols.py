@@ -20,6 +20,14 @@ class Checkable(Protocol):
 
 
 @runtime_checkable
+class Patient(Protocol):
+    """Its callers wait out an outage."""
+
+    async def give_up_if_away(self) -> None:
+        """Fails those who wait, if its server is away now. It is asked of a replaced one while its successor works."""
+
+
+@runtime_checkable
 class ChatProvider(Protocol):
     def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
         """An async generator of the answer. It raises `ProviderUnavailable` where another try may help."""

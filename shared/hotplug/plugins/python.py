@@ -92,6 +92,16 @@ class Python(Factory):
             raise TypeMismatch("The target gives an in-memory store, which cannot serve a fleet. Use a shared one.")
         if isinstance(instance, Spec) and (problems := list(instance.problems())):
             raise refusal(problems)
+        return self._labelled(instance) if site.kind in ("agent", "graph") else instance
+
+    def _labelled(self, instance: Any) -> Any:
+        """With the entry's description, for a model that is offered it, and its tags, for its runs."""
+        labels = self.model_dump(include={"description", "tags"}, exclude_defaults=True)
+        if labels and isinstance(instance, Spec):
+            return instance.model_copy(update=labels)
+        if labels and (inspect.isroutine(instance) or isinstance(instance, partial)):
+            instance = partial(instance)
+            vars(instance).update(labels)
         return instance
 
     async def load(self, site: Site, *, as_is: bool) -> Any:

@@ -99,11 +99,14 @@ class Manifest:
 
     def _pack(self, file: str) -> str:
         if file not in self._digests:
-            path = self._folder / file.replace("\\", "/")
-            bundle = pack(path, self._folder, self._settings.max_bundle_bytes, self.files)
+            bundle = self.bundle_for(file)
             self._digests[file] = bundle.digest
             self.bundles[bundle.digest] = bundle
         return self._digests[file]
+
+    def bundle_for(self, file: str) -> Bundle:
+        """The code for a file that a target names. A subclass can take it from elsewhere than the disk."""
+        return pack(self._folder / file.replace("\\", "/"), self._folder, self._settings.max_bundle_bytes, self.files)
 
     def _respell(self, source: Source, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""

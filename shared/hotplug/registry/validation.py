@@ -115,7 +115,7 @@ class Validator:
                     edges.setdefault(component, []).append(found)
                 else:
                     problems.append(_missing(component, need, entries, removed, len(problems) < MOST_SEARCHES))
-        return [*problems, *_cycles(edges), *_shadows(entries), *self._stores(entries)]
+        return [*problems, *_cycles(edges), *_shadows(entries), *self._clashes(entries), *self._stores(entries)]
 
     def conflicts(self, entries: Entries, descriptors: Mapping[str, Json], changed: set[str]) -> list[Problem]:
         """What is wrong between entries and their dependencies, where either has changed."""
@@ -139,6 +139,13 @@ class Validator:
             if spec and (component in changed or (needs and any(need.component in touched for need in needs))):
                 problems += problems_of(component, spec.conflicts(described))
         return problems
+
+    def _clashes(self, entries: Entries) -> Iterator[Problem]:
+        earlier: dict[str, Spec] = {}
+        for component, entry in entries.items():
+            if component.startswith("event_publisher:") and (spec := self._parsed(component, entry).spec):
+                yield from problems_of(component, spec.clashes(earlier))
+                earlier[component] = spec
 
     def _stores(self, entries: Entries) -> Iterator[Problem]:
         for kind in STORE_KINDS if self.fleet else {each.partition(":")[0] for each in entries} & set(STORE_KINDS):

@@ -170,7 +170,9 @@ class Client(Commands):
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
         try:
-            await asyncio.gather(*(RevisionLog(self.wire).put_bundle(*item) for item in bundles.items()))
+            await asyncio.gather(
+                *(RevisionLog(self.wire).put_bundle(*item, self._patience) for item in bundles.items())
+            )
         except Unavailable:
             await self.status()  # If no fleet is running, this says so.
             raise

@@ -16,6 +16,7 @@ from hotplug.events.outside import Outside
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
+from hotplug.extensions.protocols import Patient
 from hotplug.extensions.secrets import VAULT
 from hotplug.registry.assembly import Assembly, Staged, Workshop
 from hotplug.registry.importer import Importer
@@ -80,6 +81,7 @@ class Follower:
         self._service = service
         self._outside = Outside.of_replica()
         self._advancing = asyncio.Lock()
+        self._freeing: asyncio.Task[None] | None = None
         self._failure: tuple[float, str] = (0, "")
         self._prepared: dict[str, _Prepared] = {}
         self._doubts: set[str] = set()
@@ -92,6 +94,7 @@ class Follower:
         await service.listen(names.of_replica(service.id, "settle"), Settle, self._settle)
         service.checks.append(self._check)
         service.reports.append(self._report)
+        service.on_ready.append(self._free_the_stranded)
         service.wire.connection.on_reconnect.append(lambda: service.tasks.spawn(patiently(self._read_head)))
         return self
 
@@ -103,6 +106,16 @@ class Follower:
     def _report(self) -> dict[str, Json]:
         draining = [started.component for started in islice(self.assembly.draining, 100)]
         return {"revision": self.built.number if self.built else 0, "draining": draining}
+
+    def _free_the_stranded(self) -> None:
+        """A replaced store's server may never come back. What waits for it fails, and is taken up in the new one."""
+
+        async def free() -> None:
+            replaced = [started.instance for started in self.assembly.draining]
+            await asyncio.gather(*(each.give_up_if_away() for each in replaced if isinstance(each, Patient)))
+
+        if self.assembly.draining and (self._freeing is None or self._freeing.done()):
+            self._freeing = self._service.tasks.spawn(free())
 
     async def catch_up(self) -> None:
         """The fence: returns once `extensions` is at least as new as the log was at this call."""

@@ -66,13 +66,13 @@ class RevisionLog:
             raise
         return True
 
-    async def put_bundle(self, digest: str, bundle: Bundle) -> None:
+    async def put_bundle(self, digest: str, bundle: Bundle, patience: float = 5) -> None:
         async def put() -> None:
             subject = self._wire.names.subject(f"code.{digest}")
             if not await self._wire.stored("code", last_by_subj=subject):
                 await self._wire.store(subject, await parcels.pack(self._wire, "code", compress(bundle.encode())))
 
-        await patiently(put, 5)
+        await patiently(put, patience)
 
     async def bundle(self, digest: str) -> Bundle:
         found = await self._wire.stored("code", last_by_subj=self._wire.names.subject(f"code.{digest}"))

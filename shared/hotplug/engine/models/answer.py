@@ -7,7 +7,7 @@ from typing import cast
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
-from hotplug.data.messages import ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
+from hotplug.data.messages import NO_USAGE, ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.events.redaction import Holdback
@@ -114,6 +114,8 @@ class Answer:
             return
         if self._scope.tree.ending and self._text and not self._request.purpose:
             self._scope.remember("partial", Message(role="assistant", content="".join(self._text), incomplete=True))
+        if (usage := self.completion.usage) != NO_USAGE:
+            details |= {"model": self.completion.model, "usage": usage.model_dump()}
         self._scope.emit("model.failed", self._named | {"error": error and error.brief()} | details, "error")
 
     def _shown(self, reply: Reply) -> dict[str, Json]:

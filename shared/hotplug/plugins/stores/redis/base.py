@@ -5,6 +5,7 @@ from uuid import uuid4
 
 from zstandard import ZstdCompressor, ZstdDecompressor
 
+from hotplug.data.errors import Unavailable
 from hotplug.data.events import Batch
 from hotplug.plugins.stores.redis.keys import Keys
 from hotplug.plugins.stores.redis.link import Link
@@ -24,6 +25,12 @@ class RedisStore:
 
     async def check(self) -> None:
         await self._link.check(self._keys.identity("probe"))
+
+    async def give_up_if_away(self) -> None:
+        try:
+            await self.check()
+        except Unavailable as error:
+            self._link.fail_waiting(error.message)
 
 
 def pack(lines: Sequence[bytes]) -> bytes:

@@ -66,6 +66,7 @@ class Link:
         self._client = connect(url, password)
         self._loop = asyncio.get_running_loop()
         self._ready: list[_Call] = []
+        self._sent: list[_Call] = []
         self._retrying: list[_Call] = []
         self._news = asyncio.Event()
         self._trouble: str | None = None
@@ -89,7 +90,9 @@ class Link:
             del self._ready[:LONGEST_PIPELINE]
             if not self._ready:
                 self._news.clear()
-            for call, reply in zip(calls, await self._send(calls), strict=True):
+            self._sent = calls
+            replies, self._sent = await self._send(calls), []
+            for call, reply in zip(calls, replies, strict=True):
                 if isinstance(reply, Exception):
                     self._failed(call, reply)
                 elif not call.reply.done():
@@ -121,6 +124,11 @@ class Link:
             kind = {"FENCED": Fenced, "GAP": Conflict}.get(code)
             other = PermissionDenied if isinstance(error, exceptions.NoPermissionError) else HotplugError
             call.reply.set_exception(kind(message) if kind else other(self._explain(error)))
+
+    def fail_waiting(self, why: str) -> None:
+        for call in (*self._sent, *self._retrying, *self._ready):
+            if not call.reply.done():
+                call.reply.set_exception(Unavailable(why))
 
     def _retry(self) -> None:
         self._ready[:0], self._retrying = self._retrying, []
