@@ -36,9 +36,9 @@ async def swap_lands_everywhere(operator, load):
     await operator.install("v2")
     first_after = len(load.accepted) + 8  # Each caller may have had one invoke on its way.
     await load.more()
-    assert {
-        load.logs[run.run_id][-1].payload["output"] for run in load.accepted[first_after:] if run.run_id in load.logs
-    } == {"v2 v2"}
+    later = [load.logs[run.run_id][-1] for run in load.accepted[first_after:] if run.run_id in load.logs]
+    assert {ending.revision for ending in later} == {2}
+    assert later[-1].payload["output"] == "v2 v2"
 
     async def revisions():
         status = await operator.client.status()

@@ -66,6 +66,14 @@ class Wire:
         self.connection = connection
         self.settings = connection.settings
         self.names = Names(connection.settings.namespace)
+        nats._connection_lost().add_done_callback(self._hang_up)
+
+    def _hang_up(self, lost: object) -> None:
+        """nats-py closes politely before it reconnects, and a silent server would keep it waiting for 30 s or more."""
+        if not self.nats.is_closed:
+            self.nats._connection_lost().add_done_callback(self._hang_up)
+            if self.nats.is_reconnecting and (writer := getattr(self.nats._transport, "_io_writer", None)):
+                writer.transport.abort()
 
     @classmethod
     async def open(cls, settings: Settings, name: str, patience: float | None = 2) -> Self:
@@ -87,7 +95,7 @@ class Wire:
         return cls(nats, connection)
 
     async def aclose(self) -> None:
-        with suppress(errors.Error, OSError, TimeoutError):
+        with suppress(errors.Error, OSError, TimeoutError, RuntimeError):  # uvloop raises the last for a dead socket.
             await asyncio.wait_for(self.nats.close(), 2)
 
     @property

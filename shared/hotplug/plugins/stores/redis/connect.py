@@ -74,11 +74,11 @@ def _read(file: str) -> str:
 
 
 class _Master(Redis):
-    sentinel: Sentinel
+    sentinels: Sentinel
 
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
         await super().aclose(close_connection_pool)
-        await self.sentinel.aclose()
+        await self.sentinels.aclose()
 
 
 def _master(hosts: list[tuple[str, int]], name: str, options: dict[str, Any], query: dict[str, list[str]]) -> Redis:
@@ -89,5 +89,5 @@ def _master(hosts: list[tuple[str, int]], name: str, options: dict[str, Any], qu
         own |= {"username": query.get("sentinel_username", [None])[0], "password": _read(file) if file else None}
     sentinel = Sentinel(hosts, sentinel_kwargs=own, **options)
     master: _Master = sentinel.master_for(name, redis_class=_Master)
-    master.sentinel = sentinel
+    master.sentinels = sentinel
     return master
