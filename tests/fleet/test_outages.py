@@ -93,21 +93,37 @@ async def test_a_message_that_came_back_undelivered_does_not_block_its_thread(sh
     await run.result()
     await shop.drained()
     # The state that a NATS crash can leave: a finished run's message is stored, and will not be delivered.
-    for runtime in shop.fleet.runtimes:
-        runtime.freeze()
-    stream = f"{shop.fleet.namespace}_invoke"
-    await eventually(lambda: _no_pull_is_open(shop))
-    await shop.client.submit("agent:worker", "again", run_id=run.run_id, thread_id="back")
-    try:
-        inbox = await shop.fleet.nats.subscribe(shop.fleet.nats.new_inbox())
-        await shop.fleet.nats.publish(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.runtimes", b"1", inbox.subject)
-        await (await inbox.next_msg(10)).nak(delay=3600)
-    finally:
-        for runtime in shop.fleet.runtimes:
-            runtime.thaw()
+    await _submit_and_put_off(shop, run_id=run.run_id, thread_id="back")
 
     assert await (await shop.start("quick", thread_id="back")).result() == "v1"
     await shop.drained()
+
+
+async def test_deleting_a_thread_takes_the_messages_of_its_cancelled_turns_so_that_none_runs_afterwards(shop):
+    seq = await _submit_and_put_off(shop, run_id="put-off", thread_id="deleted")
+    await shop.fleet.nats.request(f"{shop.fleet.namespace}.api.runs.admit", b'{"seq": %d}' % seq, 30)
+    assert (await shop.client.cancel("put-off")).status == "cancelled"
+
+    assert await shop.client.delete_thread("deleted") == 1
+
+    assert await shop.client.wire.stored("invoke", seq=seq) is None
+
+
+async def _submit_and_put_off(shop, **options):
+    """Stores an invoke that no runtime gets for an hour, and returns its place in the queue."""
+    for runtime in shop.fleet.runtimes:
+        runtime.freeze()
+    try:
+        await eventually(lambda: _no_pull_is_open(shop))
+        await shop.client.submit("agent:worker", "Hello", **options)
+        inbox = await shop.fleet.nats.subscribe(shop.fleet.nats.new_inbox())
+        pull = f"$JS.API.CONSUMER.MSG.NEXT.{shop.fleet.namespace}_invoke.runtimes"
+        await shop.fleet.nats.publish(pull, b"1", inbox.subject)
+        await (message := await inbox.next_msg(10)).nak(delay=3600)
+    finally:
+        for runtime in shop.fleet.runtimes:
+            runtime.thaw()
+    return message.metadata.sequence.stream
 
 
 async def _no_pull_is_open(shop):

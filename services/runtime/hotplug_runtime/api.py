@@ -104,6 +104,7 @@ class Api:
         return api.Data(data=await archive.artifact(request.run_id, request.name))
 
     async def _delete_thread(self, archive: Archive, request: r.OfThread) -> Record:
+        await self._dispatcher.turns.remove_spent(request.thread_id)
         return api.Deleted(runs=await archive.delete_thread(request.thread_id))
 
     async def _cancel_revision(self, archive: Archive, request: r.OfRevision) -> Record:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from time import monotonic
 
 from nats import errors
@@ -79,10 +80,20 @@ class Turns:
 
     async def ahead(self, thread_id: str, seq: int) -> AsyncIterator[str]:
         """The runs of the thread's earlier messages that have yet to end, oldest first."""
-        after = 0
-        while (found := await self._oldest(thread_id, after)) and (after := found.seq) < seq:
-            if not await self._is_over(queued := Queued.stored(found)):
+        async for queued in self._messages(thread_id, seq):
+            if not await self._is_over(queued):
                 yield queued.run_id
+
+    async def remove_spent(self, thread_id: str) -> None:
+        """For a thread about to be deleted: a message that outlived its run's record would start the run afresh."""
+        async for queued in self._messages(thread_id):
+            if await self._is_over(queued):
+                await self._remove(queued)
+
+    async def _messages(self, thread_id: str, before: float = inf) -> AsyncIterator[Queued]:
+        after = 0
+        while (found := await self._oldest(thread_id, after)) and (after := found.seq) < before:
+            yield Queued.stored(found)
 
     async def _is_over(self, queued: Queued) -> bool:
         with self._runner.archive() as archive:
@@ -159,13 +170,16 @@ class Turns:
 
     async def _remove_if_over(self, oldest: Stored, since: float) -> bool:
         """After a NATS crash, acknowledged messages can come back, and are never delivered again."""
-        queued, stream = Queued.stored(oldest), self._wire.names.stream("invoke")
+        queued = Queued.stored(oldest)
         long_stuck = monotonic() - since > 10 * POLL
-        if not await self._is_over(queued) and not (long_stuck and await self._is_forgotten(queued)):
-            return False
+        spent = await self._is_over(queued) or (long_stuck and await self._is_forgotten(queued))
+        return spent and await self._remove(queued)
+
+    async def _remove(self, queued: Queued) -> bool:
+        stream = self._wire.names.stream("invoke")
         await outbox.notify(self._wire, queued.run_id)
         with suppress(JetStreamError):  # Its own acknowledgement came first.
-            await self._wire.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": oldest.seq, "no_erase": True})
+            await self._wire.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": queued.seq, "no_erase": True})
             return True
         return False
 
