@@ -42,7 +42,7 @@ def test_a_python_example_runs(code, tmp_path):
 def test_a_manifest_example_is_valid(text, tmp_path):
     for name in re.findall(r"([\w/]+\.py):", text):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
+        (tmp_path / name).write_text("def __getattr__(name): ...")
     (file := tmp_path / "hotplug.yaml").write_text(text)
 
     assert Manifest.load(file).validate()

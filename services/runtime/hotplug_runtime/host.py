@@ -8,6 +8,7 @@ from time import monotonic
 from hotplug.data.base import Record, encode
 from hotplug.data.errors import Fenced, LimitExceeded, NotFound, Unavailable
 from hotplug.data.events import Event
+from hotplug.data.ids import NO_RUN
 from hotplug.data.requests import OfRun
 from hotplug.data.runs import RunRecord
 from hotplug.engine.runner import Runner
@@ -42,6 +43,10 @@ class FleetHost:
 
     async def publish(self, events: Sequence[Event], lines: Sequence[bytes]) -> None:
         wire, room = self._wire, self._wire.room
+        if events[0].run.root_run_id == NO_RUN:  # They are in no log, so the outbox must have them itself.
+            with suppress(Unavailable):
+                await outbox.announce(wire, events)
+            return
         prefix = wire.names.events(events[0].run.root_run_id, "")
         for event, line in zip(events, lines, strict=True):
             await wire.publish(prefix + event.kind, outbox.fitted(event, line, room))
