@@ -126,6 +126,26 @@ async def test_a_price_is_the_providers_or_the_listed_one_or_unknown(provider, c
     assert (total["cost"], total["call"]["cost"], total["unpriced_calls"]) == (cost, cost, cost is None)
 
 
+async def test_usage_counts_the_tokens_of_a_failed_try_as_the_run_does():
+    class BreaksOnce(Billed):
+        tries = 0
+
+        async def stream(self, request):
+            async for chunk in super().stream(request):
+                yield chunk
+            self.tries += 1
+            if self.tries == 1:
+                raise errors.ProviderUnavailable("gone")
+
+    async with support() as registry:
+        await registry.register_model("billed", BreaksOnce("gpt-4o-2024-08-06"))
+        await add(registry, "usage")
+        _, events = await logged(registry, "chat_provider:billed")
+
+    total = payloads(events, "view.usage")[-1]
+    assert (total["calls"], total["usage"], total["cost"]) == (2, events[-1].payload["usage"], 0.006)
+
+
 async def test_the_text_of_a_failed_call_is_discarded():
     class Failing:
         async def stream(self, request):

@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 
+from msgspec import Struct
+from msgspec.json import Decoder
+
 from hotplug.data.base import utc_now
 from hotplug.data.errors import EventRefused, HotplugError, NotFound, describe
 from hotplug.data.events import Event
@@ -29,6 +32,15 @@ AT_ONCE = 32
 PAGE = 200
 """The cursor is stored after that many events, so a crash repeats no more."""
 FIRST_PAUSE, DOUBLINGS = 0.25, 5
+
+
+class _Kind(Struct):
+    """What is read of a line first: most lines are deltas, which most filters leave out."""
+
+    kind: str
+
+
+_KIND = Decoder(_Kind)
 
 
 class Courier:
@@ -106,7 +118,7 @@ class Courier:
                 if run_id in self._failures:
                     await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
                 return
-            events = map(Event.decode, page.lines)
+            events = (Event.decode(line) for line in page.lines if publisher.filter.admits(_KIND.decode(line).kind))
             wanted = [each for each in events if each.run.root_run_id == run_id and publisher.filter.matches(each)]
             reached = [cursor]
             try:

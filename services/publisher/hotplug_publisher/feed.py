@@ -19,6 +19,10 @@ from hotplug_publisher.courier import Courier
 from hotplug_publisher.peers import Peers
 
 PULL = 256
+GATHER = 0.05
+"""Seconds between pulls. Notices that come in one pull share their round trips to NATS and Redis."""
+REST = 0.25
+"""Seconds between two readings of one run's log. A run that streams sends notices more often than that."""
 
 
 class Feed:
@@ -43,6 +47,7 @@ class Feed:
                 with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
                     await follower.catch_up()
                     self.take(await self._peers.share(self._name, list(map(_notice, messages))))
+                await asyncio.sleep(GATHER)
 
     def take(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
@@ -59,6 +64,8 @@ class Feed:
                 answered = [held[min(held)]] if run_id == NO_RUN else list(held.values())
                 await self.courier.deliver(answered[0])
                 await self._release(answered, b"+ACK")
+                if run_id != NO_RUN:
+                    await asyncio.sleep(REST)
         finally:
             del self._held[run_id]
             await self._tell(held.values(), b"-NAK")

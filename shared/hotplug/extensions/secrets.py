@@ -18,7 +18,12 @@ SHORTEST_SECRET = 6
 """Anything shorter would mask ordinary words and numbers."""
 
 _REFERENCE = re.compile(r"\$(\$?)\{(file:[^}]+|[A-Za-z_][A-Za-z0-9_]*)\}")
+_REFERRED = "\0"
+"""Stands for a reference, whose own colons and slashes would be taken for a URL's."""
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
+_URL_TOKEN = re.compile(r"\b(?:nats|tls|wss?|https?)://([^/@:?#{\s]+)@")
+"""Under other schemes, such as `postgres` and `ssh`, a name with no password is a user's."""
+_URL_PARAMETER = re.compile(r"[?&]([\w.-]+)=([^&#{\s]+)")
 _SECRET_KEY = re.compile(
     r"(api|access|secret|private|signing)key$|password$|passwd$|passphrase$|secret$|authorization$|credentials?$"
     r"|cookie$|^token$|(access|refresh|auth|bearer|session|api|id|bot|security|github|slack)token$"
@@ -29,6 +34,14 @@ _SECRET_KEY = re.compile(
 def is_secret_key(key: str) -> bool:
     """True for `api_key`, `X-Api-Key` or `dbPassword`; false for `max_tokens`."""
     return bool(_SECRET_KEY.search(re.sub(r"[^a-z]", "", key.lower())))
+
+
+def _secrets_in_url(text: str) -> list[str]:
+    """Its password, its token, and parameters such as `api_key`. A template's `{argument}` is none of them."""
+    if "://" not in text:
+        return []
+    parameters = [value for name, value in _URL_PARAMETER.findall(text) if is_secret_key(name)]
+    return [*_URL_PASSWORD.findall(text), *_URL_TOKEN.findall(text), *parameters]
 
 
 class Vault:
@@ -47,9 +60,9 @@ class Vault:
             self.opening = re.compile("|".join(sorted(starts)))
 
     def add_url(self, url: str) -> None:
-        for password in _URL_PASSWORD.findall(url):
-            self.add(password)
-            self.add(unquote(password))
+        for secret in _secrets_in_url(url):
+            self.add(secret)
+            self.add(unquote(secret))
 
     def mask(self, text: str) -> str:
         for secret in self.values:
@@ -101,12 +114,14 @@ def _look_up(reference: str, secret: bool) -> str:
 
 
 def literal_secrets(value: Json, path: KeyPath) -> Iterator[KeyPath]:
-    """The paths to secrets that are written out: text under a secret's key, or a password in a URL."""
+    """The paths to secrets that are written out: text or a number under a secret's key, or one in a URL."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from literal_secrets(item, (*path, key))
-    elif isinstance(value, str):
-        key = next(str(part) for part in reversed(path) if isinstance(part, str))
-        secrets = [value] if is_secret_key(key) and value else _URL_PASSWORD.findall(value)
-        if any(not _REFERENCE.search(secret) for secret in secrets):
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        key = next(part for part in reversed(path) if isinstance(part, str))
+        text = _REFERENCE.sub(lambda match: match[0] if match[1] else _REFERRED, str(value))
+        if any(
+            _REFERRED not in secret for secret in ([text] if is_secret_key(key) and text else _secrets_in_url(text))
+        ):
             yield path

@@ -81,6 +81,9 @@ class ModelFailed(ModelStarted):
     error: Failure | None
     retry_in: float | None = None
     """Seconds until the next try."""
+    model: str | None = None
+    usage: Usage | None = None
+    """Given, with `model`, if the provider reported tokens for this try."""
 
 
 class OfTool(OfCall):

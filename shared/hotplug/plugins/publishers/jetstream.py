@@ -1,14 +1,18 @@
 """`type: jetstream`: a stream that Hotplug creates and updates, and never deletes."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Annotated, Literal, NamedTuple
 
+from nats import errors
 from pydantic import ByteSize, Field
 
 from hotplug.data.base import Json
-from hotplug.data.errors import ChangeRefused, EventRefused
+from hotplug.data.errors import ChangeRefused, EventRefused, InvalidManifest, Problem
 from hotplug.data.events import Event
+from hotplug.data.specs import Spec
 from hotplug.extensions.factories import Factory, Site
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import FormattedOptions
@@ -19,6 +23,15 @@ from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
 RESERVED = re.compile(rf"|api|events|internal|{outbox.REFUSED}|index_.*")
 """A fleet's second tokens that no stream holds, or none yet, so that the server cannot tell that they are taken."""
 TOO_LARGE = 10054
+CHAIN = 64
+"""How many events go in one round trip."""
+_ID, _AFTER = "Nats-Msg-Id", "Nats-Expected-Last-Msg-Id"
+
+
+class _Message(NamedTuple):
+    subject: str
+    body: bytes
+    headers: dict[str, str]
 
 
 class JetStreamSpec(Factory, FormattedOptions):
@@ -37,6 +50,20 @@ class JetStreamSpec(Factory, FormattedOptions):
     """Unset, as many as the fleet's own streams have."""
     duplicate_window: Annotated[float, Field(ge=1, le=1e9)] = 600
     """Seconds for which the stream recognises an event that is sent again."""
+
+    def clashes(self, publishers: Mapping[str, Spec]) -> Iterator[Problem]:
+        for component, other in publishers.items():
+            if not isinstance(other, JetStreamSpec):
+                continue
+            shorter, longer = sorted((f"{self.subject}.", f"{other.subject}."))
+            if other.stream != self.stream and longer.startswith(shorter):
+                message = (
+                    f"It overlaps the subjects of {component}, which has another stream. Choose another `subject`."
+                )
+                yield InvalidManifest.problem(message, path=("subject",))
+            elif other.stream == self.stream and other.limits() != self.limits():
+                message = f"{component} gives this stream another retention or other limits. Give both the same."
+                yield InvalidManifest.problem(message, path=("stream",))
 
     async def build(self, site: Site) -> object:
         return JetStreamPublisher(self, site.name, await wire_at(site))
@@ -64,6 +91,9 @@ class JetStreamPublisher(Publisher):
         self._mark = f"Events published by the Hotplug namespace {wire.names.namespace}"
         """The description of each stream that this fleet owns. NATS 2.9 has no other place for it."""
         self._opened = False
+        self._clustered = "cluster" in wire.nats._server_info
+        # A cluster may note a message's id before it checks its place in a chain, and so take a retry for a repeat.
+        self.batch = 1 if self._clustered else CHAIN
 
     async def check(self) -> None:
         await self._examine()
@@ -79,7 +109,7 @@ class JetStreamPublisher(Publisher):
         """The stream's configuration, empty if there is none. Raises unless the entry can be carried out."""
         spec = self._spec
         await self._check_subject()
-        if (spec.replicas or 1) > 1 and "cluster" not in self._wire.nats._server_info:
+        if (spec.replicas or 1) > 1 and not self._clustered:
             raise ChangeRefused(f"{spec.replicas} replicas need a NATS cluster. Leave `replicas` out.")
         if (info := await outbox.stream_info(self._wire, spec.stream)) is None:
             return {}
@@ -111,28 +141,47 @@ class JetStreamPublisher(Publisher):
         return (await self._wire.jetstream("STREAM.NAMES", {"subject": subject}))["streams"] or []
 
     async def send(self, events: Sequence[Event]) -> None:
-        (event,) = events
         if not self._opened:
             await self.open()
-        try:
-            await self._store(event)
-        except NoResponders:  # Someone has deleted the stream, or taken the subject from it.
-            await self.open()
-            await self._store(event)
+        messages = [self._message(event) for event in events]
+        if len(messages) > 1:
+            with suppress(JetStreamError, NoResponders):
+                await self._store_chain(messages)
+                return
+        for message in messages:  # The stream recognises those that a broken chain did store.
+            try:
+                await self._store(message)
+            except NoResponders:  # Someone has deleted the stream, or taken the subject from it.
+                await self.open()
+                await self._store(message)
 
-    async def _store(self, event: Event) -> None:
+    def _message(self, event: Event) -> _Message:
         room = self._wire.room
         if len(body := self._format.encode(event)) > room:
             body = self._format.encode(outbox.by_reference(event))
         if len(body) > room:
             raise EventRefused(f"Even without its payload it is over NATS's max_payload ({room:,} bytes).")
         headers = {
-            "Nats-Msg-Id": f"{self._name}.{event.id}",
+            _ID: f"{self._name}.{event.id}",
             "Nats-Expected-Stream": self._spec.stream,
             "Content-Type": self._format.content_type,
         }
+        return _Message(f"{self._spec.subject}.{event.run.root_run_id}.{event.kind}", body, headers)
+
+    async def _store_chain(self, messages: list[_Message]) -> None:
+        """The stream takes each only straight after the one before, so its answer to the last speaks for all."""
+        linked = (
+            each._replace(headers=each.headers | {_AFTER: before.headers[_ID]}) for before, each in pairwise(messages)
+        )
+        *unanswered, last = messages[0], *linked
+        with suppress(errors.Error):  # The last then fails too.
+            for subject, body, headers in unanswered:
+                await self._wire.nats.publish(subject, body, headers=headers)
+        await self._wire.store(*last)
+
+    async def _store(self, message: _Message) -> None:
         try:
-            await self._wire.store(f"{self._spec.subject}.{event.run.root_run_id}.{event.kind}", body, headers)
+            await self._wire.store(*message)
         except JetStreamError as error:
             if error.number == TOO_LARGE:
                 raise EventRefused(error.message) from None

@@ -11,10 +11,9 @@ from hotplug.data.errors import ChangeRefused, Unavailable, describe
 from hotplug.data.events import Event
 from hotplug.data.specs import PUBLIC
 from hotplug.extensions.factories import Factory, Site
-from hotplug.extensions.secrets import without_password
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
-from hotplug.plugins.stores.redis.connect import connect
+from hotplug.plugins.stores.redis.connect import address, connect
 
 
 class RedisStreamSpec(Factory, FormattedOptions):
@@ -34,7 +33,7 @@ class RedisStreamSpec(Factory, FormattedOptions):
         # Not the stores' link, which waits out an outage in silence, and whose pipeline every publisher depends on.
         client = connect(url, self.password)
         site.closing.push_async_callback(client.aclose)
-        return RedisStreamPublisher(self, client, without_password(url), self.writer(settings.namespace))
+        return RedisStreamPublisher(self, client, address(url), self.writer(settings.namespace))
 
 
 class RedisStreamPublisher(Publisher):

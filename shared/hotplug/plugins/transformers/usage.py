@@ -17,7 +17,7 @@ from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
 
 
 class UsageAndCost(View):
-    kinds = ("model.completed",)
+    kinds = ("model.completed", "model.failed")
 
     _extensions: Extensions | None = None
     _total = NO_USAGE
@@ -30,6 +30,8 @@ class UsageAndCost(View):
         return fresh
 
     async def transform(self, event: Event) -> Payloads:
+        if event.kind == "model.failed" and "usage" not in event.payload:  # The provider reported no tokens.
+            return []
         try:
             usage = Usage.model_validate(event.payload.get("usage"))
         except ValidationError:  # A redactor took it.

@@ -1,0 +1,48 @@
+"""What counts as a secret that is written out, or that a URL carries."""
+
+import pytest
+
+from hotplug.extensions.secrets import Vault, literal_secrets
+
+URLS = [
+    "nats://98761234@host:4222",
+    "https://98761234@example.com/repo.git",
+    "https://example.com/v1?limit=5&api_key=98761234#top",
+    "redis://db/0?password=98761234",
+]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("password", 98761234),
+        ("password", 9876.1234),
+        ("password", "$${NO_REFERENCE}"),
+        *(("url", url) for url in URLS),
+    ],
+)
+def test_a_secret_that_is_written_out_is_found(key, value):
+    assert list(literal_secrets({key: value}, ("options",))) == [("options", key)]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("max_tokens", 1000),
+        ("use_password", True),
+        ("url", "postgresql://ada@db/orders"),
+        ("url", "https://example.com/@ada?to=ada@example.com&page_token=abc"),
+        ("url", "https://example.com/v1?api_key=${KEY}&token={token}"),
+        ("url", "nats://${TOKEN}@host"),
+        ("url", "nats://${file:token}@host"),
+    ],
+)
+def test_a_reference_or_an_ordinary_value_is_not(key, value):
+    assert list(literal_secrets({key: value}, ("options",))) == []
+
+
+@pytest.mark.parametrize("url", URLS)
+def test_a_secret_in_a_url_is_masked_from_then_on(url):
+    (vault := Vault()).add_url(url)
+
+    assert vault.mask("98761234 was refused") == "[redacted] was refused"
