@@ -85,6 +85,13 @@ async def test_rollback_brings_back_code_that_is_gone_from_the_disk_and_history_
     ]
 
 
+async def test_an_empty_file_prunes_nothing(fleet):
+    done = await fleet.cli("apply", fleet.write("empty.yaml", ""), "--prune")
+
+    assert "would remove everything" in done.stderr
+    assert await greet(fleet.client) == "Hello"
+
+
 async def test_lock_refuses_changes_until_unlock(fleet):
     assert "locked" in (await fleet.cli("lock")).stdout
     assert "registration_locked" in (await fleet.cli("remove", "agent:greeter")).stderr

@@ -54,6 +54,7 @@ def test_it_means_the_same_however_it_was_saved(write, form):
         (TEXT.replace(" 👋", "").encode("cp1252"), "Save it as UTF-8"),
         (b"chat_providers:\n  a: {type: openai, api_key: ${KEY}}", r":2: .*needs quotes"),
         (b"agents:\n  a:\n    instructions: Note: be kind", r":3: .*quote text"),
+        (TEXT.replace("type: ", "type:\xa0").encode(), "no-break space"),
         (b"agents: {}\n---\ntools: {}", r":2: .*single document"),
         (b"agents:\n  a: *base", r":2: .*undefined alias"),
     ],

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from hotplug import Client, Manifest
 from hotplug.data.base import encode
+from hotplug.data.errors import InvalidManifest
 from hotplug.data.revisions import CODE, RELOADED, Applied, Difference
 from hotplug.data.specs import Entry
 from hotplug_cli.output import Output, plain
@@ -25,8 +26,10 @@ async def validate(output: Output, file: Path) -> None:
 
 async def apply(output: Output, file: Path, **options: bool) -> None:
     manifest = Manifest.load(file)
-    if manifest.problems and not manifest.entries:
+    if not manifest.entries:
         manifest.check_read()
+        if options.get("prune"):
+            raise InvalidManifest(f"{file} is empty, so --prune would remove everything. For that: hotplug rollback 0.")
     async with Client() as client:
         show(output, await client.apply(manifest, **options))
 

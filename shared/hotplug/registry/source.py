@@ -112,6 +112,8 @@ def _syntax_problem(error: yaml.YAMLError, data: bytes) -> Problem:
     line = b"".join(data.splitlines()[number : number + 1])
     if re.match(rb" *\t", line):
         message = "This line is indented with a tab, which YAML forbids. Use spaces."
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(0, number - 1) : number + 1]):
+        message = "This line or the one above has a no-break space, as pasted text often does. Type a plain one."
     elif re.search(rb"[{\[,].*[^\"']\$\{", line):
         message = 'Inside {…} or […], a reference needs quotes: "${NAME}".'
     else:
