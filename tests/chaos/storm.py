@@ -117,7 +117,7 @@ async def storm(folder, check, runs, seed, *, fence=True, at_once=16):
     kind = Fleet if fence else Unfenced
     async with (
         Servers(folder / "servers") as servers,
-        kind(servers, folder, runtimes=3, publishers=2, registries=2) as fleet,
+        kind(servers, folder, runtimes=3, publishers=2, registries=2, sweep_interval=5) as fleet,
     ):
         raging = Storm(await Workshop(fleet).install(), seed, *blows)
         await raging.run(runs, at_once)

@@ -38,7 +38,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
         await service.listen(service.wire.names.of_replica(service.id, RECHECK), OfRun, host.recheck)
         await overhear(service.wire, follower.extensions)
         host.keeper.start()
-        service.tasks.spawn(sweep_forever(service, host))
+        service.tasks.spawn(sweep_forever(service, host, dispatcher.turns))
         pulling = service.tasks.spawn(intake.run())
         try:
             yield

@@ -1,4 +1,4 @@
-"""Chores that any replica may do at any time: queue again the runs whose message is gone, and enforce retention."""
+"""Chores that any replica may do at any time: match the queue to the records, and enforce retention."""
 
 import asyncio
 import logging
@@ -13,17 +13,19 @@ from hotplug.transport.service import Service
 from hotplug.transport.wire import Wire
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued
+from hotplug_runtime.turns import Turns
 
 log = logging.getLogger(__name__)
 
 
-async def sweep_forever(service: Service, host: FleetHost) -> None:
+async def sweep_forever(service: Service, host: FleetHost, turns: Turns) -> None:
     while True:
         await asyncio.sleep(service.settings.sweep_interval * random.uniform(0.5, 1.5))
         try:
             if service.ready:
                 with host.runner.archive() as archive:
                     await _rescue(service.wire, host, archive)
+                await turns.remove_acknowledged()
             if host.runner.extensions.run_stores:  # Also when Redis is full, as this is what makes room.
                 with host.runner.archive() as archive:
                     await archive.expire(host.runner.now() - timedelta(seconds=service.settings.retention))

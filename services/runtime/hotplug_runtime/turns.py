@@ -145,7 +145,7 @@ class Turns:
                     continue
                 if oldest.seq != blocker:
                     blocker, since = oldest.seq, monotonic()
-                elif monotonic() - since > POLL and await patiently(partial(self._remove_if_over, oldest, since)):
+                elif monotonic() - since > POLL and await patiently(partial(self._remove_if_over, oldest)):
                     continue
                 with suppress(TimeoutError):
                     await asyncio.wait_for(line.news.wait(), min(POLL, 0.02 + monotonic() - since))
@@ -168,12 +168,10 @@ class Turns:
             waiter.set_result(None)
         return None
 
-    async def _remove_if_over(self, oldest: Stored, since: float) -> bool:
+    async def _remove_if_over(self, oldest: Stored) -> bool:
         """After a NATS crash, acknowledged messages can come back, and are never delivered again."""
         queued = Queued.stored(oldest)
-        long_stuck = monotonic() - since > 10 * POLL
-        spent = await self._is_over(queued) or (long_stuck and await self._is_forgotten(queued))
-        return spent and await self._remove(queued)
+        return await self._is_over(queued) and await self._remove(queued)
 
     async def _remove(self, queued: Queued) -> bool:
         stream = self._wire.names.stream("invoke")
@@ -183,10 +181,14 @@ class Turns:
             return True
         return False
 
-    async def _is_forgotten(self, queued: Queued) -> bool:
-        """The consumer counts it as acknowledged, and its run has been deleted since."""
-        with self._runner.archive() as archive:
-            if await archive.stores.run.get(queued.run_id):
-                return False
-        consumer = await self._wire.jetstream(f"CONSUMER.INFO.{self._wire.names.stream('invoke')}.{RUNTIMES}")
-        return bool(consumer["ack_floor"]["stream_seq"] >= queued.seq)
+    async def remove_acknowledged(self) -> None:
+        """Those that came back with no turn waiting behind them would otherwise fill the queue for good."""
+        stream, every = self._wire.names.stream("invoke"), self._wire.names.subject("invoke.>")
+        floor = (await self._wire.jetstream(f"CONSUMER.INFO.{stream}.{RUNTIMES}"))["ack_floor"]["stream_seq"]
+        after = 0
+        while (found := await self._wire.stored("invoke", seq=after + 1, next_by_subj=every)) and found.seq <= floor:
+            queued, after = Queued.stored(found), found.seq
+            with self._runner.archive() as archive:
+                deleted = await archive.stores.run.get(queued.run_id) is None
+            if deleted or await self._is_over(queued):
+                await self._remove(queued)
