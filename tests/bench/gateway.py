@@ -1,8 +1,8 @@
 """The tool run through the gateway's SSE, and what an open stream costs.
 
-Agno's AgentOS is measured beside it where two variables are set: `BENCH_AGNO_PYTHON`, an interpreter that has
-`agno[os]`, `sqlalchemy[asyncio]`, `psycopg[binary]`, `uvloop` and `httptools`; and `BENCH_POSTGRES_URL`, an empty
-database such as `postgresql://postgres@127.0.0.1:5432/postgres`.
+Agno's AgentOS is measured beside it where `BENCH_AGNO_PYTHON` names an interpreter that has `agno[os]`,
+`sqlalchemy[asyncio]`, `psycopg[binary]`, `uvloop` and `httptools`. It gets a new PostgreSQL on default settings,
+unless `BENCH_POSTGRES_URL` names an empty database, such as `postgresql://postgres@127.0.0.1:5432/postgres`.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import psutil
 from pydantic_core import from_json
 
 from tests.bench.common import PASSES, Row, Speed, bench_fleet, speed
+from tests.bench.gateway_postgres import postgres
 from tests.bench.peers import QUIET
 from tests.gateway.support import ASYNC, SSE, launch
 from tests.harness import Process, eventually, free_port
@@ -91,9 +92,12 @@ async def _agno(http, folder):
 
     command = [python, "-m", "uvicorn", "gateway_agno:app", "--app-dir", here, "--log-level", "warning", "--port"]
     async with AsyncExitStack() as stack:
+        database = os.environ.get("BENCH_POSTGRES_URL") or stack.enter_context(postgres())
         for port in ports:
-            stack.callback(Process([*command, str(port)], folder / f"agno-{port}.log", QUIET, folder).kill)
-            await eventually(lambda port=port: listening(port), "Agno to listen", timeout=120)
+            agno = Process([*command, str(port)], folder / f"{port}.log", QUIET | {"DATABASE_URL": database}, folder)
+            stack.callback(agno.kill)
+            await eventually(lambda port=port, agno=agno: listening(port) or not agno.alive, "Agno", timeout=120)
+            assert agno.alive, agno.log
         yield {"agno": run}
 
 

@@ -30,6 +30,6 @@ class Instant(Model):
     invoke = ainvoke = invoke_stream = _parse_provider_response = _parse_provider_response_delta = None
 
 
-sessions = AsyncPostgresDb(db_url=os.environ["BENCH_POSTGRES_URL"].replace("://", "+psycopg://", 1))
+sessions = AsyncPostgresDb(db_url=os.environ["DATABASE_URL"].replace("://", "+psycopg://", 1))
 agents = [Agent(id="tool", model=Instant(id="instant"), tools=[add], db=sessions, telemetry=False)]
 app = AgentOS(agents=agents, db=sessions, telemetry=False, tracing=False).get_app()

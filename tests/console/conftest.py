@@ -25,8 +25,9 @@ async def browser():
 
 @pytest.fixture(scope="package")
 async def shop(browser, servers, tmp_path_factory):
-    async with Fleet(servers, tmp_path_factory.mktemp("console"), runtimes=2) as fleet:
+    async with Fleet(servers, tmp_path_factory.mktemp("console"), registries=0, runtimes=0) as fleet:
         shop = Shopfront(fleet)
+        await fleet.ready(*map(fleet.start, ["registry", "runtime", "runtime"]))
         await fleet.client.apply(Path(__file__).parent / "shop" / "hotplug.yaml")
         await fleet.ready(shop.gateway)
         yield shop

@@ -17,7 +17,7 @@ from tests.harness.processes import listening
 
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
-    async with served(servers, tmp_path_factory.mktemp("fleet"), {"runtimes": 2}) as fleet:
+    async with served(servers, tmp_path_factory.mktemp("fleet"), runtimes=2) as fleet:
         yield fleet
 
 

@@ -11,12 +11,10 @@ from websockets.exceptions import InvalidStatus
 from tests.gateway.support import ASYNC, SSE, TOKENS, bearer, data_of, gate, messages, refusal, script, served, stored
 from tests.harness import eventually
 
-LIMIT = 3 * 2**20
-
 
 @pytest.fixture(scope="module")
 async def fleet(servers, tmp_path_factory):
-    settings = {"admin_tokens": TOKENS["admin"], "open": True, "max_body_bytes": LIMIT, "keepalive": 0.2}
+    settings = {"admin_tokens": TOKENS["admin"], "open": True, "keepalive": 0.2}
     settings |= {"max_streams": 8, "origins": "http://localhost:3000", "live_text": False}
     async with served(servers, tmp_path_factory.mktemp("fleet"), **settings) as fleet:
         yield fleet
@@ -92,7 +90,7 @@ async def test_an_invoke_as_sse_gives_the_stored_events_under_their_ids(http):
 
 
 async def test_an_async_invoke_has_its_record_at_once_and_can_be_cancelled(http, fleet, tmp_path):
-    response = await invoke(http, "puppet", script([gate(tmp_path / "never")]), ASYNC)
+    response = await invoke(http, "puppet", script([gate(tmp_path / "never")]), [("prefer", "wait=0"), *ASYNC.items()])
     place = response.headers["location"]
 
     assert response.status_code == 202
@@ -109,6 +107,23 @@ async def test_one_idempotency_key_makes_one_run(http):
 
     assert ids[0] == ids[1] == ids[2] != ids[3]
     assert len((await http.get("/threads/keyed/runs")).json()["runs"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "other"),
+    [
+        ("/agents/puppet/invoke", {"input": {"a": 1, "b": 2}}, {"input": {"a": 1, "b": 3}}),
+        ("/v1/chat/completions", {"model": "puppet", "messages": [{"role": "user", "content": "a"}]}, {"user": "b"}),
+        ("/registry/apply", {"manifest": {"agents": {"one": {}}}}, {"manifest": {"agents": {"two": {}}}}),
+    ],
+)
+async def test_an_idempotency_key_is_refused_with_another_body_but_not_another_spelling(http, path, first, other):
+    headers = bearer("admin") | {"idempotency-key": path}
+    assert (await http.post(path, json=first, headers=headers)).status_code == 200
+
+    assert refusal(await http.post(path, json=first | other, headers=headers)) == (422, "conflict")
+    respelt = json.dumps(json.loads(json.dumps(first), object_pairs_hook=lambda pairs: dict(pairs[::-1])), indent=2)
+    assert (await http.post(path, content=respelt, headers=headers)).status_code == 200
 
 
 async def test_a_paused_run_is_listed_and_goes_on_when_answered(http):
@@ -212,30 +227,11 @@ async def test_a_mistake_gets_problem_json_with_a_code_and_a_remedy(http, reques
     assert says in response.json()["detail"]
 
 
-@pytest.mark.parametrize(
-    "unfinished",
-    [
-        b"content-length: %d\r\n\r\n" % (LIMIT + 1),
-        b"transfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (LIMIT + 1, b" " * (LIMIT + 1)),
-    ],
-    ids=["declared", "chunked"],
-)
-async def test_a_body_past_the_limit_is_refused_before_its_end(fleet, unfinished):
-    reader, writer = await asyncio.open_connection("127.0.0.1", fleet.gateway.port)
+async def test_a_request_that_offers_http_2_keeps_its_body(http):
+    """As Java's HttpClient does by default, and `curl --http2`."""
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
 
-    writer.write(b"POST /agents/adder/invoke HTTP/1.1\r\nhost: localhost\r\n" + unfinished)
-
-    assert (await reader.readuntil(b"HOTPLUG_GATEWAY_MAX_BODY_BYTES")).startswith(b"HTTP/1.1 413")
-    writer.close()
-
-
-@pytest.mark.parametrize(
-    "headers",
-    [{"host": "other.test"}, {"host": "localhost.other.test"}, {"origin": "null"}, {"origin": "http://localhost:1"}],
-    ids=str,
-)
-async def test_without_tokens_a_foreign_host_or_origin_is_refused(http, headers):
-    assert refusal(await invoke(http, "adder", headers=headers)) == (403, "permission_denied")
+    assert (await invoke(http, "puppet", "Hello", offer)).json()["output"] == "Hello"
 
 
 async def test_a_page_of_a_listed_origin_or_the_gateways_own_is_served(http, fleet):
@@ -247,13 +243,6 @@ async def test_a_page_of_a_listed_origin_or_the_gateways_own_is_served(http, fle
 async def test_a_local_caller_may_invoke_but_not_change_the_registry(http):
     assert (await http.get("/auth")).json() == {"role": "invoke", "tokens": True}
     assert refusal(await http.post("/registry/rollback")) == (401, "permission_denied")
-
-
-async def test_the_console_is_served_under_a_strict_policy(http):
-    response = await http.get("/")
-
-    assert response.headers["content-type"].startswith("text/html")
-    assert response.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
 
 
 async def test_a_stream_goes_on_after_an_event_named_by_header_or_query(http):

@@ -30,10 +30,11 @@ def launch(fleet, **settings):
 
 
 @asynccontextmanager
-async def served(servers, folder, fleet_options=None, **settings):
+async def served(servers, folder, fleet_options=None, *, runtimes=1, **settings):
     """A fleet that runs sample/hotplug.yaml, with a gateway as `fleet.gateway`."""
-    async with Fleet(servers, folder, **fleet_options or {}) as fleet:
-        fleet.gateway = launch(fleet, **settings)
+    async with Fleet(servers, folder, registries=0, runtimes=0, **fleet_options or {}) as fleet:
+        fleet.gateway = launch(fleet, **settings)  # The slowest to start, so it starts beside the others.
+        await fleet.ready(*map(fleet.start, ["registry", *["runtime"] * runtimes]))
         await fleet.client.apply(Manifest.load(Path(__file__).parent / "sample" / "hotplug.yaml"))
         await fleet.ready(fleet.gateway)
         async with fleet.gateway.http:

@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
 from time import monotonic
 from typing import Any, Unpack
 
 import nats.errors
 from starlette.requests import HTTPConnection
 
-from hotplug.data.base import Json, encode, utc_now
+from hotplug.data.base import Json, utc_now
 from hotplug.data.errors import LimitExceeded, NotFound, Unavailable
 from hotplug.data.forms import read
 from hotplug.data.ids import check_component
@@ -109,11 +108,6 @@ class Gateway:
                 self._described.clear()
             self._described[component] = monotonic() + keep, descriptor
         return descriptor
-
-
-def keyed_id(key: str | None, *scope: Json) -> str | None:
-    """The id that an idempotency key stands for. Every gateway derives the same one, so none has to remember it."""
-    return "k" + sha256(encode([key, *scope])).hexdigest()[:32] if key else None
 
 
 def run_headers(run_id: str) -> dict[str, str]:

@@ -26,6 +26,10 @@ class Overloaded(errors.LimitExceeded):
     """Too much is going on at once. Trying again later may help."""
 
 
+class KeyReused(errors.Conflict):
+    """Not a 409, on which OpenAI clients try again."""
+
+
 class ProblemDetails(Record):
     title: str
     status: int
@@ -54,6 +58,7 @@ _STATUSES: dict[type[HotplugError], int] = {
     errors.DuplicateComponent: 409,
     errors.RegistrationLocked: 409,
     errors.LimitExceeded: 413,
+    KeyReused: 422,
     Overloaded: 429,
     errors.ProviderError: 502,
     errors.Unavailable: 503,

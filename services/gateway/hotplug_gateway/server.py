@@ -12,6 +12,8 @@ from starlette.types import ASGIApp
 
 from hotplug.data.errors import Unavailable
 
+MAX_HEAD_BYTES = 64 * 1024
+
 
 class WebServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, grace: float) -> None:
@@ -19,6 +21,9 @@ class WebServer(uvicorn.Server):
         logging.getLogger("uvicorn").setLevel(logging.WARNING)  # Below that, it logs URLs and headers.
         config = uvicorn.Config(
             app,
+            # httptools takes headers of any size, and drops the body of a request that offers to upgrade to HTTP/2.
+            http="h11",
+            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
             lifespan="off",
             log_config=None,
             access_log=False,

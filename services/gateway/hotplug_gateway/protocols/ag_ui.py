@@ -15,7 +15,8 @@ from hotplug.data.forms import read
 from hotplug.data.ids import RUN_ID, ThreadId, kind_of
 from hotplug.data.messages import input_messages
 from hotplug.events.run import Run
-from hotplug_gateway.gateway import Gateway, keyed_id, run_headers
+from hotplug_gateway.gateway import Gateway, run_headers
+from hotplug_gateway.idempotency import keyed_id
 from hotplug_gateway.problems import info_of
 from hotplug_gateway.protocols.ag_ui_events import Narrator, is_approval
 from hotplug_gateway.protocols.answers import speaks_live

@@ -13,7 +13,8 @@ from hotplug.data.errors import HotplugError
 from hotplug.data.ids import name_of
 from hotplug.data.messages import Usage, input_messages
 from hotplug.events.run import Run
-from hotplug_gateway.gateway import keyed_id, run_headers
+from hotplug_gateway.gateway import run_headers
+from hotplug_gateway.idempotency import claim
 from hotplug_gateway.problems import info_of, problem
 from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
 from hotplug_gateway.protocols.transcript import Transcript
@@ -74,7 +75,7 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     run = await gateway.invoke(
         agent,
         input,
-        run_id=keyed_id(idempotency_key, agent, None),
+        run_id=await claim(gateway.client.wire, idempotency_key, body, agent, None),
         metadata=body.metadata or {},
         context=body.model_dump(include={"user"}, exclude_none=True),
     )

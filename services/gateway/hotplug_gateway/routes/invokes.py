@@ -8,13 +8,14 @@ from hotplug.data.forms import read_object
 from hotplug.data.ids import Position
 from hotplug.data.runs import Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
-from hotplug_gateway.gateway import Gateway, keyed_id, run_headers
+from hotplug_gateway.gateway import Gateway, run_headers
+from hotplug_gateway.idempotency import claim
 from hotplug_gateway.routes.events import as_sse
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
 
 router = APIRouter(tags=["runs"])
 
-Prefer = Annotated[str, Header(description="With `respond-async`, the answer is 202 as soon as the invoke is stored.")]
+Prefer = Annotated[tuple[str, ...], Header(description="With `respond-async`: 202 as soon as the invoke is stored.")]
 _ROUTE: dict[str, Any] = {
     "response_model": RunInfo,
     "responses": {200: STREAMED, 202: {"model": RunInfo, "description": "The invoke is stored."}},
@@ -24,24 +25,25 @@ _ROUTE: dict[str, Any] = {
 
 @router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
 async def invoke_agent(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ""
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
 ) -> Response:
     return await _invoke(request, f"agent:{name}", idempotency_key, prefer)
 
 
 @router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
 async def invoke_graph(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ""
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
 ) -> Response:
     return await _invoke(request, f"graph:{name}", idempotency_key, prefer)
 
 
-async def _invoke(request: Request, component: str, key: str | None, prefer: str) -> Response:
+async def _invoke(request: Request, component: str, key: str | None, prefer: Prefer) -> Response:
     gateway = Gateway.of(request)
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
     options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
-    options["run_id"] = invoke.run_id or keyed_id(key, component, invoke.thread_id)
-    if "respond-async" in prefer.lower():
+    claimed = await claim(gateway.client.wire, key, invoke, component, invoke.thread_id)
+    options["run_id"] = invoke.run_id or claimed
+    if "respond-async" in ",".join(prefer).lower():
         info = await gateway.submit(component, invoke.input, **options)
         headers = run_headers(info.run_id) | {"preference-applied": "respond-async"}
         return Response(info.encode(), 202, headers, "application/json")

@@ -15,7 +15,7 @@ from hotplug.data.specs import Descriptor
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.manifest import Manifest
 from hotplug.transport import api
-from hotplug_gateway.gateway import keyed_id
+from hotplug_gateway.idempotency import claim
 from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
 
 router = APIRouter(tags=["registry"], prefix="/registry")
@@ -49,19 +49,15 @@ class SentManifest(Manifest):
     """Its code came with it. Nothing is read from the gateway's disk."""
 
     def __init__(self, sections: Mapping[str, Json], files: dict[str, str]) -> None:
-        self._files = dict(sorted(files.items()))
+        self._sent = dict(sorted(files.items()))
         super().__init__(sections)
 
-    def _pack(self, file: str) -> str:
+    def bundle_for(self, file: str) -> Bundle:
         main = posixpath.normpath(file)
-        if main not in self._files:
+        if main not in self._sent:
             raise InvalidManifest(f"The request has no file {file[:256]!r}. Send its source in `files`.")
-        if main not in self._digests:
-            roots = tuple(dict.fromkeys([posixpath.dirname(main) or ".", "."]))
-            bundle = Bundle(main=main, roots=roots, files=self._files)
-            self._digests[main] = digest = bundle.digest
-            self.bundles[digest] = bundle
-        return self._digests[main]
+        roots = tuple(dict.fromkeys([posixpath.dirname(main) or ".", "."]))
+        return Bundle(main=main, roots=roots, files=self._sent)
 
 
 @router.get("/components", **needs("read"))
@@ -91,7 +87,7 @@ async def apply(gateway: TheGateway, request: Request, idempotency_key: Idempote
     change = Change(
         put=manifest.entries,
         validate_only=bool(manifest.problems),
-        id=keyed_id(idempotency_key, "apply", body.dry_run),
+        id=await claim(gateway.client.wire, idempotency_key, body, "apply", body.dry_run),
         **body.model_dump(exclude={"manifest", "files"}),
     )
     with manifest.located():
@@ -106,7 +102,7 @@ async def rollback(gateway: TheGateway, request: Request, idempotency_key: Idemp
     body = await body_of(request, Rollback)
     change = Change(
         rollback=-1 if body.revision is None else body.revision,
-        id=keyed_id(idempotency_key, "rollback", body.dry_run),
+        id=await claim(gateway.client.wire, idempotency_key, body, "rollback", body.dry_run),
         **body.model_dump(exclude={"revision"}),
     )
     return await gateway.client.change(change)

@@ -101,10 +101,15 @@ async def test_a_websocket_takes_its_token_as_a_header_or_a_subprotocol(fleet):
         assert (socket.subprotocol, "run.started" in await socket.recv()) == ("hotplug", True)
 
 
+@pytest.fixture(scope="module")
+def schema():
+    return schemathesis.openapi.from_dict(openapi())
+
+
 @pytest.mark.parametrize("route", ROUTES)
-async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, route):
+async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, schema, route):
     method, path = route.split()
-    operation = schemathesis.openapi.from_dict(openapi())[path][method]
+    operation = schema[path][method]
     real = {"run_id": "done", "name": "adder", "kind": "agent"}
     cases = st.one_of(*(operation.as_strategy(generation_mode=mode) for mode in GenerationMode))
 
