@@ -73,8 +73,8 @@ async def measure():
         cpu, whole = cpu_ms(fleet), await _p50_ms(crowd.apply)
         spent = {name: (now - cpu[name]) / CHANGES for name, now in cpu_ms(fleet).items()}
         alone = await _p50_ms(crowd.replace)
-        rates = [(await _runs_per_s(fleet), await _runs_per_s(fleet, crowd.apply)) for _ in range(PASSES)]
-        dip = 100 * (1 - statistics.median(changing / calm for calm, changing in rates))
+        rates = [[await _runs_per_s(fleet, each) for each in (None, crowd.apply, crowd.replace)] for _ in range(PASSES)]
+        dip, dip_alone = (100 * (1 - statistics.median(each[at] / each[0] for each in rates)) for at in (1, 2))
 
         await fleet.client.rollback(1)
         throng = Crowd(fleet, 10 * COMPONENTS)
@@ -86,6 +86,7 @@ async def measure():
         Row("the same change with `replace`, p50", f"{alone:.0f} ms"),
         Row("CPU ms an apply", ", ".join(f"{name} {ms:.0f}" for name, ms in spent.items() if ms >= 1)),
         Row("dip in runs/s at one apply a second; no run failed", f"{dip:.1f}%", "under 10%", dip < 10),
+        Row("the same with `replace`, which parses no file beside the load", f"{dip_alone:.1f}%"),
         Row("one change among 10,000, over one among 1,000", f"{growth:.1f}", "12 or less", growth <= 12),
         Row("first apply of 10,000, over that of 1,000", f"{first_growth:.1f}", "12 or less", first_growth <= 12),
     ]
