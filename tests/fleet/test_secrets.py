@@ -9,6 +9,7 @@ from aiohttp import web
 from hotplug import HotplugError
 from tests.events.collector import Collector
 from tests.harness import Fleet, eventually, free_port
+from tests.publishers.support import in_stream
 
 SECRET = "sk-QZXJ/made+up/JXZQ"
 """Any spelling of it, and either half, holds one of `TELLTALES`."""
@@ -101,6 +102,7 @@ transformers:
   failing: {type: python, target: "parts.py:fail", filter: {tags: [transformer]}}
 event_publishers:
   failing: {type: python, target: "parts.py:Publisher", options: {key: "${MADE_UP}"}}
+  all: {type: jetstream, stream: STREAM, subject: STREAM, filter: {level: debug}}
 """
 PATHS = {
     "refused": ("refused", "Hi", ()),
@@ -153,7 +155,8 @@ async def fleet(servers, tmp_path_factory):
         await fleet.nats.subscribe(f"{fleet.namespace}.events.>", cb=note)
         await fleet.nats.flush()
         fleet.write("parts.py", CODE)
-        await fleet.apply(MANIFEST.replace("URL", collector.url).replace("CLOSED", str(free_port())))
+        manifest = MANIFEST.replace("URL", collector.url).replace("CLOSED", str(free_port()))
+        await fleet.apply(manifest.replace("STREAM", f"{fleet.namespace}-all"))
         for run_id, (name, input, tags) in (PATHS | {"split": ("leaking", "Hi", ())}).items():
             await (await fleet.client.invoke(name, input, run_id=run_id, tags=tags, metadata={"a": SECRET})).wait()
         yield fleet
@@ -214,6 +217,28 @@ async def test_it_is_in_no_discovery_history_list_or_status(fleet):
     assert_masked([await client.components(), await client.history()])
     assert_masked(await client.runs())
     assert_masked(await eventually(failing_status))
+
+
+async def test_it_is_in_no_event_that_a_publisher_passes_on_as_it_is(fleet):
+    async def caught_up():
+        return not (await fleet.client.status()).publishers["all"]["lag"]
+
+    await eventually(caught_up)
+
+    assert_masked(events := await in_stream(fleet.nats, f"{fleet.namespace}-all"))
+    assert {event["run"]["root_run_id"] for event in events} >= {*PATHS, "split", "_"}
+
+
+async def test_a_listeners_failure_on_a_runs_ending_reaches_a_publisher_masked(fleet):
+    late = {"type": "python", "target": "parts.py:fail", "filter": {"tags": ["late"], "kinds": ["run.completed"]}}
+    await fleet.apply({"listeners": {"late": late}})
+    await (await fleet.client.invoke("plain", "Hi", tags=["late"])).result()
+
+    async def reported():
+        events = await in_stream(fleet.nats, f"{fleet.namespace}-all")
+        return [each for each in events if (each["kind"], each["component"]) == ("listener.failed", "listener:late")]
+
+    assert_masked(await eventually(reported))
 
 
 async def test_it_is_in_no_span_or_metric(fleet):

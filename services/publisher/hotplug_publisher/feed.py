@@ -21,8 +21,8 @@ from hotplug_publisher.peers import Peers
 PULL = 256
 GATHER = 0.05
 """Seconds between pulls. Notices that come in one pull share their round trips to NATS and Redis."""
-REST = 0.25
-"""Seconds between two readings of one run's log. A run that streams sends notices more often than that."""
+REST = 0.2
+"""Seconds before each reading of a run's log. One reading then serves a short run, or several notices of a long one."""
 
 
 class Feed:
@@ -61,11 +61,11 @@ class Feed:
         held = self._held[run_id]
         try:
             while held:
+                if run_id != NO_RUN:
+                    await asyncio.sleep(REST)
                 answered = [held[min(held)]] if run_id == NO_RUN else list(held.values())
                 await self.courier.deliver(answered[0])
                 await self._release(answered, b"+ACK")
-                if run_id != NO_RUN:
-                    await asyncio.sleep(REST)
         finally:
             del self._held[run_id]
             await self._tell(held.values(), b"-NAK")
