@@ -12,8 +12,21 @@ conda_forge() { # FOLDER PACKAGE...
 conda_forge kubernetes kubernetes-server kubernetes-client etcd kustomize docker-compose prometheus
 conda_forge valkey valkey-server
 
-# conda-forge has no nats-server, and a distribution's is often old.
+# conda-forge has no nats-server, and Debian stable's is old. This unpacks unstable's, and installs nothing.
 if [ -z "${HOTPLUG_TEST_NATS:-}" ] && [ ! -x "$tools/nats/bin/nats-server" ]; then
-    conda_forge go go-nocgo
-    GOBIN=$tools/nats/bin micromamba run --prefix "$tools/go" go install github.com/nats-io/nats-server/v2@v2.15.1
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    : "${mirror:?No Debian mirror is set up. Set HOTPLUG_TEST_NATS to the path of a current nats-server}"
+    mkdir -p "$tools/nats/bin"
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    chmod 755 "$work" # apt downloads as a user of its own.
+    cd "$work"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror unstable main" >sources.list
+    mkdir lists cache
+    set -- -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=- \
+        -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work/cache"
+    apt-get "$@" update
+    apt-get "$@" download nats-server
+    dpkg-deb --extract nats-server_*.deb unpacked
+    cp unpacked/usr/sbin/nats-server "$tools/nats/bin/"
 fi

@@ -5,7 +5,9 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Manifest
+from hotplug.data.errors import Unavailable
 from hotplug.data.ids import KIND_OF
+from hotplug.plugins.stores.redis.link import shared_link
 from hotplug.testkit import contracts
 from tests.cluster.topologies import OneRedis, RedisSentinels, RedisShards, running, tool
 
@@ -23,6 +25,20 @@ async def redis(request, secrets, tmp_path_factory):
     program = tool(program) if program == "valkey-server" else program
     async with running(topology(tmp_path_factory.mktemp("redis"), secrets, program)) as redis:
         yield redis
+
+
+async def test_sentinels_may_have_credentials_of_their_own(secrets, tmp_path):
+    async with running(RedisSentinels(tmp_path, secrets)) as redis:
+        (tmp_path / "own").write_text("the-sentinels-own")
+        for port in redis.entrances:
+            assert await redis.ask(port, "ACL SETUSER", "asker", "on", ">the-sentinels-own", "+@all")
+            assert await redis.ask(port, "ACL DELUSER", "hotplug")
+
+        async with shared_link(f"{redis.url}&sentinel_username=asker&sentinel_password_file={tmp_path}/own") as link:
+            await link.check("hotplug:probe")
+        async with shared_link(redis.url) as link:
+            with pytest.raises(Unavailable, match="No master found"):
+                await link.check("hotplug:probe")
 
 
 class OnRedis:
