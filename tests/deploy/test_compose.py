@@ -49,6 +49,17 @@ async def test_the_gateway_serves_only_those_with_a_token(compose):
     assert (without.status_code, answered.json()["output"]) == (401, GREETING)
 
 
+async def test_the_gateway_may_keep_idempotency_keys(compose):
+    token = (compose.volume("gateway-secrets") / "invoke-tokens").read_text().strip()
+    url = f"http://127.0.0.1:{compose.ports['gateway:8700']}/agents/demo/invoke"
+    headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "once"}
+
+    async with httpx.AsyncClient(timeout=30, trust_env=False, headers=headers) as http:
+        first, again = [(await http.post(url, json={"input": "Hi"})).json() for _ in range(2)]
+
+    assert first["run_id"] == again["run_id"]
+
+
 async def test_an_operators_swap_reaches_runs_artifacts_and_publishers(compose, operator, caller, tmp_path):
     (tmp_path / "tools.py").write_text(
         "from hotplug import Context\n"

@@ -64,6 +64,10 @@ async def test_a_caller_who_applies_is_told_that_it_may_not(caller):
         "hotplug.code.abc",
         "hotplug.outbox.event",
         "hotplug.api.threads.delete",
+        "hotplug.api.documents.put",
+        "hotplug.idempotency.key",
+        "$JS.API.CONSUMER.INFO.hotplug_invoke.runtimes",
+        "$JS.API.STREAM.MSG.DELETE.hotplug_invoke",
         "hotplug.internal.replica.r.prepare",
         "$JS.API.CONSUMER.MSG.NEXT.hotplug_invoke.runtimes",
         "$JS.API.STREAM.MSG.GET.hotplug_invoke",
@@ -77,6 +81,25 @@ async def test_a_caller_may_not_publish_to(subject, caller, service):
         await caller.wire.request(subject, b"forged", timeout=0.3)
 
     assert b"forged" not in [message.data for message in arrived]
+
+
+@pytest.mark.parametrize("subject", ["hotplug.idempotency.key", "$JS.API.STREAM.MSG.DELETE.hotplug_invoke"])
+async def test_an_operator_may_not_publish_to(subject, operator):
+    with pytest.raises(PermissionDenied, match="does not let this user publish"):
+        await operator.wire.request(subject, b"{}", timeout=0.3)
+
+
+async def test_an_operator_may_ask_about_documents(operator):
+    assert b'"error"' in await operator.wire.request("hotplug.api.documents.list", b"{}", timeout=30)
+
+
+async def test_a_denial_ends_a_long_wait_and_no_other(caller):
+    denied = caller.wire.request("hotplug.api.threads.delete", b"{}", timeout=3600)
+
+    refusal, page = await asyncio.wait_for(asyncio.gather(denied, caller.runs(), return_exceptions=True), 60)
+
+    assert isinstance(refusal, PermissionDenied)
+    assert not isinstance(page, Exception)
 
 
 @pytest.mark.parametrize("subject", ["hotplug.invoke.>", "hotplug.api.>", "$O.>", ">"])

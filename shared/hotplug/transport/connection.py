@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,6 +37,7 @@ class Connection:
         self._name = name
         self._denied: dict[tuple[str, str], float] = {}
         """When NATS last refused each action on each subject, in lower case as nats-py reports it."""
+        self._waiting: dict[asyncio.Timeout, str] = {}
 
     def options(self) -> dict[str, Any]:
         """For FastStream's broker, which takes credentials and TLS as one object. A client never imports it."""
@@ -104,12 +106,25 @@ class Connection:
         inboxes = (each for action, each in self._denied if action == "subscribe" and each.startswith("_inbox."))
         return next((_denial("subscribe", "_INBOX" + inbox.removeprefix("_inbox")) for inbox in inboxes), None)
 
+    @asynccontextmanager
+    async def unless_denied(self, subject: str) -> AsyncIterator[None]:
+        """Raises `TimeoutError` as soon as NATS refuses a publish to the subject, since no answer will come."""
+        async with asyncio.timeout(None) as limit:
+            self._waiting[limit] = subject.lower()
+            try:
+                yield
+            finally:
+                del self._waiting[limit]
+
     def _note_denial(self, action: str, subject: str) -> None:
         if self._denied.pop((action, subject), None) is None:
             log.warning("%s", _denial(action, subject).message)
         self._denied[action, subject] = monotonic()
         if len(self._denied) > _REMEMBERED_DENIALS:
             del self._denied[next(iter(self._denied))]
+        for limit, awaited in self._waiting.items():
+            if (action, subject) == ("publish", awaited) and not limit.expired():
+                limit.reschedule(0)
 
     async def _error(self, error: Exception) -> None:
         if violation := _VIOLATION.search(str(error)):

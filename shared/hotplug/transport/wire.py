@@ -24,6 +24,9 @@ T = TypeVar("T")
 HEADER_ROOM = 1024
 """Headers count toward `max_payload`, and nats-py does not check them."""
 
+BRIEF = 3
+"""Seconds that the requests of a run's own work wait. Only one that would wait longer pays to hear of a denial."""
+
 
 class NoResponders(Unavailable):
     """Nobody listens on the subject."""
@@ -111,12 +114,15 @@ class Wire:
             pass
 
     async def request(
-        self, subject: str, data: bytes, timeout: float = 3, headers: dict[str, str] | None = None
+        self, subject: str, data: bytes, timeout: float = BRIEF, headers: dict[str, str] | None = None
     ) -> bytes:
         if not self.nats.is_connected:
             raise Unavailable(f"The connection to NATS at {self.connection.address} is down.")
         try:
-            return (await self.nats.request(subject, data, timeout, headers=headers)).data
+            if timeout <= BRIEF:
+                return (await self.nats.request(subject, data, timeout, headers=headers)).data
+            async with self.connection.unless_denied(subject):
+                return (await self.nats.request(subject, data, timeout, headers=headers)).data
         except errors.NoRespondersError:
             raise NoResponders(f"Nothing answers on {subject[:200]}.") from None
         except TimeoutError:
