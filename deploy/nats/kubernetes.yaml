@@ -26,6 +26,7 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor # Or a control plane's node counts as empty, and a server waits for it for good.
           labelSelector:
             matchLabels: {app.kubernetes.io/name: nats}
         - topologyKey: topology.kubernetes.io/zone
