@@ -252,3 +252,54 @@ async def test_a_second_store_with_no_default_is_refused(registry):
 
     with pytest.raises(errors.MissingDependency, match="name one 'default'"):
         await registry.register("session_store:b", MemorySessionStore())
+
+
+async def test_components_that_are_reloaded_together_still_share_their_module(registry, write):
+    file = write("state.py", "class Pool: ...\nfirst = second = Pool()")
+    names = ("first", "second")
+    await registry.apply({"resources": {name: {"type": "python", "target": f"{file}:{name}"} for name in names}})
+    old = registry.extensions.resources.get("first")
+
+    await registry.reload("resource:first", "resource:second")
+
+    assert registry.extensions.resources.get("first") is registry.extensions.resources.get("second") is not old
+
+
+@pytest.mark.parametrize(
+    ("agent", "cause"),
+    [("Agent(tools=['helper'], agents=['helper'])", "both be offered"), ("Agent(agents=['coded'])", "need each other")],
+)
+async def test_an_agent_built_in_code_is_checked_like_one_in_a_manifest(registry, write, agent, cause):
+    file = write("agents.py", f"from hotplug import Agent\ncoded = {agent}")
+    await registry.register_model("default", Scripted(replies=["Hi"]))
+    await registry.register_tool(lambda: None, "helper")
+    await registry.register_agent("helper", Agent())
+
+    with pytest.raises(errors.HotplugError, match=f"agent:coded.*{cause}"):
+        await registry.register_agent("coded", {"type": "python", "target": f"{file}:coded"})
+
+
+async def test_a_negative_revision_is_not_found(registry):
+    await registry.register_model("default", Scripted(replies=["Hi"]))
+
+    with pytest.raises(errors.NotFound, match="no revision -2"):
+        await registry.rollback(-2)
+
+
+async def test_closing_in_the_middle_of_a_change_leaves_nothing_open(registry):
+    opening, states = asyncio.Event(), []
+
+    async def pool():
+        opening.set()
+        for _ in range(50):
+            await asyncio.sleep(0)
+        states.append("open")
+        yield object()
+        states.append("closed")
+
+    change = asyncio.create_task(registry.register("resource:pool", pool))
+    await opening.wait()
+    await registry.aclose()
+    await change
+
+    assert states == ["open", "closed"]

@@ -175,7 +175,8 @@ class Registry(Commands):
 
     async def aclose(self) -> None:
         await self.runtime.aclose()
-        await self._assembly.aclose()
+        async with self._changing:
+            await self._assembly.aclose()
 
     async def __aenter__(self) -> Self:
         return self

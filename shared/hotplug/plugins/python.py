@@ -90,7 +90,7 @@ class Python(Factory):
             raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
         if isinstance(instance, MemoryStore) and site.host.wire:
             raise TypeMismatch("The target gives an in-memory store, which cannot serve a fleet. Use a shared one.")
-        if isinstance(instance, Spec) and (problems := list(instance.problems())):
+        if isinstance(instance, Spec) and (problems := [*instance.problems(), *instance.conflicts(lambda _: None)]):
             raise refusal(problems)
         return self._labelled(instance) if site.kind in ("agent", "graph") else instance
 

@@ -121,8 +121,9 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     """
     wanted = _wanted(validator, change, start)
     entries = {each: _unless_same(base.entries.get(each), entry) for each, entry in wanted.items()}
+    mark = {RELOADED: token_hex(4)}  # The same for all, so that those from one file go on sharing its module.
     for component in entries.keys() & change.reload:
-        entries[component] = entries[component] | {RELOADED: token_hex(4)}
+        entries[component] = entries[component] | mark
     proposal = Proposal(validator, base, change, entries, tuple(_differences(base.entries, entries)))
     if proposal.differences and base.locked and proposal.locked:
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")

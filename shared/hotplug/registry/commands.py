@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hotplug.data.base import Json
+from hotplug.data.errors import NotFound
 from hotplug.data.revisions import Applied, Change
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.manifest import Manifest
@@ -53,6 +54,8 @@ class Commands(ABC):
         self, revision: int | None = None, *, abandon_data: bool = False, force: bool = False
     ) -> Applied:
         """Commits the entries of an earlier revision as a new one; by default those from before the last change."""
+        if revision is not None and revision < 0:
+            raise NotFound(f"There is no revision {revision}. See `hotplug history`.")
         target = -1 if revision is None else revision
         return await self.change(Change(rollback=target, abandon_data=abandon_data, force=force))
 

@@ -156,10 +156,14 @@ class Validator:
 
 def unmet(entries: Entries, descriptors: Mapping[str, Json], removed: Collection[str]) -> Iterator[Problem]:
     """An agent or a graph that is built in code shows what it needs only once it has been built."""
+    edges: dict[str, list[str]] = {}
     for component, descriptor in descriptors.items():
-        for need in descriptor.get("dependencies", ()) if descriptor["type"] == "python" else ():
-            if not resolve(entries, need):
+        for need in descriptor.get("dependencies", ()):
+            if found := resolve(entries, need):
+                edges.setdefault(component, []).append(found)
+            elif descriptor["type"] == "python":
                 yield _missing(component, Need(need), entries, removed, search=True)
+    yield from _cycles(edges)
 
 
 def _missing(component: str, need: Need, entries: Entries, removed: Collection[str], search: bool) -> Problem:

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from time import monotonic
-from typing import Self
+from typing import NamedTuple, Self
 
 from hotplug.data.base import Json, Record
 from hotplug.data.errors import Conflict, HotplugError, Unavailable, describe
 from hotplug.data.revisions import Difference, Entries, RevisionInfo, Verdict, changed, same
+from hotplug.data.specs import Entry
 from hotplug.events.outside import Outside
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.facade import Extensions
@@ -53,6 +54,17 @@ class _Prepared:
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+class _Doubt(NamedTuple):
+    """An entry of a change that this replica refused. Should `force` commit it, it is checked before it is used."""
+
+    base: int
+    component: str
+    entry: Entry
+
+    def is_in(self, entries: Entries) -> bool:
+        return same(entries.get(self.component), self.entry)
+
+
 def asks_for_debug(entries: Entries) -> bool:
     """Whether a publisher, which runs in another process, wants debug events."""
     filters = (entry.get("filter") or {} for each, entry in entries.items() if each.startswith("event_publisher:"))
@@ -84,8 +96,7 @@ class Follower:
         self._freeing: asyncio.Task[None] | None = None
         self._failure: tuple[float, str] = (0, "")
         self._prepared: dict[str, _Prepared] = {}
-        self._doubts: set[str] = set()
-        """Components in changes that it refused. Should `force` commit one, it is checked before it is used."""
+        self._doubts: list[_Doubt] = []
 
     async def __aenter__(self) -> Self:
         service, names = self._service, self._service.wire.names
@@ -176,6 +187,7 @@ class Follower:
         self.assembly.commit(staged)
         self.extensions.stamp(head.number, debug=asks_for_debug(entries))
         self.built = head
+        self._doubts = [doubt for doubt in self._doubts if doubt.base >= head.number]
         self.workshop.validator.forget_all_but(entries)
         log.info("On revision %d", head.number)
         for prepared in self._prepared.values():
@@ -185,14 +197,14 @@ class Follower:
             callback()
 
     async def _stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
-        present = self.assembly.entries
-        examine = {*examine, *(each for each in self._doubts if not same(present.get(each), entries.get(each)))}
+        present, base = self.assembly.entries, self.head.number if self.head else 0
+        doubted = (doubt.component for doubt in self._doubts if doubt.is_in(entries) and not doubt.is_in(present))
         try:
-            staged = await self.assembly.stage(entries, examine)
+            staged = await self.assembly.stage(entries, {*examine, *doubted})
         except HotplugError:
-            self._doubts |= examine
+            self._doubts += [_Doubt(base, each, entries[each]) for each in examine]
             raise
-        self._doubts -= examine
+        self._doubts = [doubt for doubt in self._doubts if not doubt.is_in(entries)]
         return staged
 
     async def _prepare(self, request: Prepare) -> Verdict:
