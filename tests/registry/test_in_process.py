@@ -266,16 +266,19 @@ async def test_components_that_are_reloaded_together_still_share_their_module(re
 
 
 @pytest.mark.parametrize(
-    ("agent", "cause"),
-    [("Agent(tools=['helper'], agents=['helper'])", "both be offered"), ("Agent(agents=['coded'])", "need each other")],
+    ("agent", "error", "cause"),
+    [
+        ("Agent(tools=['helper'], agents=['helper'])", errors.DuplicateComponent, "both be offered"),
+        ("Agent(agents=['coded'])", errors.InvalidManifest, "need each other"),
+    ],
 )
-async def test_an_agent_built_in_code_is_checked_like_one_in_a_manifest(registry, write, agent, cause):
+async def test_an_agent_built_in_code_is_checked_like_one_in_a_manifest(registry, write, agent, error, cause):
     file = write("agents.py", f"from hotplug import Agent\ncoded = {agent}")
     await registry.register_model("default", Scripted(replies=["Hi"]))
     await registry.register_tool(lambda: None, "helper")
     await registry.register_agent("helper", Agent())
 
-    with pytest.raises(errors.HotplugError, match=f"agent:coded.*{cause}"):
+    with pytest.raises(error, match=f"agent:coded.*{cause}"):
         await registry.register_agent("coded", {"type": "python", "target": f"{file}:coded"})
 
 

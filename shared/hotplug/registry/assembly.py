@@ -33,7 +33,7 @@ AT_ONCE = 32
 """Components built together. Thousands in one turn of the loop would stall runs and heartbeats."""
 MOST_PROBLEMS = 20
 
-_OWN_CODES = ("invalid_schema", "component_type_mismatch", "invalid_manifest")
+_OWN_CODES = ("duplicate_component", "invalid_schema", "component_type_mismatch", "invalid_manifest")
 """What is wrong with the change keeps its code; what is wrong with the world is `change_refused`."""
 
 
