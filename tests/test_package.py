@@ -13,7 +13,9 @@ ToolCall ToolDescriptor Usage errors
 
 
 def loaded_by(code):
-    listing = subprocess.run([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, check=True)
+    listing = subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, check=True
+    )
     return set(listing.stdout.decode().split())
 
 

@@ -17,7 +17,10 @@ HOTPLUG = os.environ.get("HOTPLUG_TEST_COMMAND", f"{sys.executable} -m hotplug_c
 
 @pytest.fixture
 def env():
-    return {"HOTPLUG_NATS_URL": f"nats://127.0.0.1:{free_port()}", "HOTPLUG_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+    return {
+        "HOTPLUG_NATS_URL": f"nats://127.0.0.1:{free_port()}",
+        "HOTPLUG_REDIS_URL": f"redis://127.0.0.1:{free_port()}",
+    }
 
 
 @pytest.fixture
@@ -50,7 +53,12 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
 
         status = json.loads(hotplug("status", "--json").stdout)
         assert status["revision"] == 2
-        assert {each["service"] for each in status["replicas"] if each["ready"]} == {"registry", "runtime", "publisher", "gateway"}
+        assert {each["service"] for each in status["replicas"] if each["ready"]} == {
+            "registry",
+            "runtime",
+            "publisher",
+            "gateway",
+        }
         dev.popen.send_signal(signal.SIGINT)
         await eventually(lambda: not dev.alive)
     finally:

@@ -1,7 +1,7 @@
 """The main job with a real model. Opt in with a server that speaks Chat Completions:
 
-    transformers serve --port 8000 &
-    HOTPLUG_TEST_MODEL_URL=http://127.0.0.1:8000/v1 make test ARGS=tests/fleet/test_real_model.py
+transformers serve --port 8000 &
+HOTPLUG_TEST_MODEL_URL=http://127.0.0.1:8000/v1 make test ARGS=tests/fleet/test_real_model.py
 """
 
 import os
@@ -20,7 +20,12 @@ async def test_a_real_models_tokens_are_streamed_stored_and_published(servers, t
     async with Fleet(servers, tmp_path, runtimes=2, publishers=1) as fleet:
         fleet.write("tools.py", 'def add(a: int, b: int) -> int:\n    "Adds two numbers."\n    return a + b\n')
         name = fleet.namespace
-        audit = {"type": "jetstream", "stream": f"AUDIT_{name}", "subject": f"audit-{name}", "filter": {"kinds": ["run.*"]}}
+        audit = {
+            "type": "jetstream",
+            "stream": f"AUDIT_{name}",
+            "subject": f"audit-{name}",
+            "filter": {"kinds": ["run.*"]},
+        }
         await fleet.apply(
             {
                 "chat_providers": {"default": {"type": "openai", "base_url": URL, "model": MODEL}},

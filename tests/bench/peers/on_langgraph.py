@@ -23,7 +23,9 @@ class Instant(BaseChatModel):
         if isinstance(messages[-1], ToolMessage):
             chunks = map(AIMessageChunk, words(int(messages[0].content)))
         else:
-            chunks = [AIMessageChunk("", tool_call_chunks=[{"id": "1", "index": 0, "name": "add", "args": '{"a":2,"b":3}'}])]
+            chunks = [
+                AIMessageChunk("", tool_call_chunks=[{"id": "1", "index": 0, "name": "add", "args": '{"a":2,"b":3}'}])
+            ]
         for chunk in chunks:
             yield ChatGenerationChunk(message=chunk)
 

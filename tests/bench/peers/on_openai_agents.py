@@ -29,7 +29,11 @@ class Instant(Model):
         for number, word in enumerate(answer):
             yield responses.ResponseTextDeltaEvent(delta=word, sequence_number=number, logprobs=[], **place)
         text = responses.ResponseOutputText(type="output_text", text="".join(answer), annotations=[])
-        yield completed(responses.ResponseOutputMessage(type="message", id="1", role="assistant", status="completed", content=[text]))
+        yield completed(
+            responses.ResponseOutputMessage(
+                type="message", id="1", role="assistant", status="completed", content=[text]
+            )
+        )
 
 
 async def add(a: int, b: int) -> int:
