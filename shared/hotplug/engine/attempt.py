@@ -121,6 +121,8 @@ class Attempt:
 
     async def _advance(self, resumed: bool) -> None:
         """Works until the run ends, pauses or is handed over, and emits the event that says which."""
+        if thread_id := self.record.thread_id:
+            self._tree.has_history = bool(await self._tree.stores.session.turns(thread_id, 0, 1))
         if not self._tree.ending:
             self._scope.emit("run.resumed" if resumed else "run.started", {"replica": self.record.replica})
         output, error, suspended = None, None, False

@@ -50,7 +50,7 @@ def is_paused(turn: Turn) -> bool:
 async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
     """The thread's summary, and by their places the turns between it and this run's own. A child run sees none."""
     stores, thread = scope.tree.stores, scope.run.thread_id
-    if scope.depth or thread is None or not await stores.session.turns(thread, 0, 1):
+    if scope.depth or thread is None or not scope.tree.has_history:
         return NO_SUMMARY, {}
     stored = await stores.session_data.get(scope.tree.record.owner, SUMMARY_KEY)
     summary = Summary.model_validate_json(stored) if stored else NO_SUMMARY

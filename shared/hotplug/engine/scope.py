@@ -45,6 +45,8 @@ class Tree:
     ending: ErrorInfo | None = None
     """Why the work is being cancelled, unless it is only being left to another attempt."""
     leaving: bool = False
+    has_history: bool = False
+    """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
 
     @property
     def config(self) -> RunConfig | None:

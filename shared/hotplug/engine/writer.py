@@ -18,6 +18,8 @@ DELTA_DELAY = 0.2
 """Seconds that a published delta may wait to be stored."""
 LARGEST_BATCH = 512
 """That many deltas are stored without waiting."""
+LINGER = 4
+"""Turns of the event loop."""
 
 
 class Outlet(Protocol):
@@ -131,13 +133,20 @@ class Writer:
                     raise self._failure
                 await self._publish()
                 if self._steps or self._awaiting_log or self._deltas_are_due():
+                    await self._linger()
                     await self._write()
                     await self._publish()
-                if self._tell_waiters():
-                    await asyncio.sleep(0)  # What the run does next can then join the next write.
+                self._tell_waiters()
         finally:
             if self._delta_timer:
                 self._delta_timer.cancel()
+
+    async def _linger(self) -> None:
+        """Unless the run waits for this write, what it does in the next turns of the loop can still join it."""
+        for _ in range(LINGER):
+            if self._waiters:
+                return
+            await asyncio.sleep(0)
 
     def _deltas_are_due(self) -> bool:
         if self._unlogged and self._delta_timer is None:
@@ -148,14 +157,15 @@ class Writer:
         self._delta_timer, self._deltas_due = None, True
         self._news.set()
 
-    def _tell_waiters(self) -> bool:
-        ready = [entry for entry in self._waiters if entry[1].done() or entry[0]()]
-        if ready:
-            self._waiters = [entry for entry in self._waiters if not entry[1].done() and not entry[0]()]
-        for _, waiter in ready:
-            if not waiter.done():
+    def _tell_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for done, waiter in waiters:
+            if waiter.done():
+                continue
+            if done():
                 waiter.set_result(None)
-        return bool(ready)
+            else:
+                self._waiters.append((done, waiter))
 
     async def _write(self) -> None:
         """One round trip: the new steps, beside the events whose steps went in the round before."""

@@ -16,7 +16,7 @@ def _score(position: Position) -> int:
 
 
 def _position(score: bytes | int | None) -> Position:
-    return Position(*divmod(int(float(score or 0)), _SEQS))
+    return Position(*divmod(int(score or 0), _SEQS))
 
 
 class RedisSnapshotStore(RedisStore):
@@ -41,7 +41,7 @@ class RedisSnapshotStore(RedisStore):
 
 
 class RedisEventStore(RedisStore):
-    """A sorted set for each run, with each batch scored by its last position. A stream would take 4 KB when empty."""
+    """A list for each run, with each batch behind its last position. An empty stream takes 4 KB, and a sorted set 1."""
 
     async def open(self, lease: Lease) -> Position:
         return _position(await self._link.run("append_events", self._keys.events(lease.run_id), lease.attempt))
