@@ -34,4 +34,4 @@ def payloads(events, kind):
 
 
 def an_event(kind="tool.completed", payload=None, **fields):
-    return Outside().event(kind, "tool:lookup", 1, {}).model_copy(update={"payload": payload or {}, **fields})
+    return Outside().event(kind, "tool:lookup", 1, {}).but(**{"payload": payload or {}, **fields})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 from msgspec import Raw
@@ -22,30 +22,9 @@ class Record(BaseModel):
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
 
-    @classmethod
-    def trusted(cls, fields: dict[str, Any]) -> Self:
-        """From every field's value, unchecked, in a third of the time. For the records made for each event or step."""
-        record = object.__new__(cls)
-        _set_fields(record, fields)
-        _set_given(record, _field_names(cls))
-        _set_extra(record, None)
-        _set_private(record, None)
-        return record
-
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked."""
-        return self.trusted(self.__dict__ | changes)
-
-
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
-
-
-@cache
-def _field_names(model: type[Record]) -> set[str]:
-    return set(model.model_fields)
+        return self.model_copy(update=changes)
 
 
 class Form(Record):

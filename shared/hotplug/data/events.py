@@ -6,12 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from msgspec import Raw, defstruct
-from msgspec.json import Decoder
-from msgspec.structs import asdict
-
-from hotplug.data.base import Form, Json, Record, encode_quickly
+from hotplug.data.base import Form, Json
 from hotplug.data.ids import Position
+from hotplug.data.light import Light
 
 Level: TypeAlias = Literal["debug", "info", "warning", "error"]
 LEVELS: dict[Level, int] = {"debug": 0, "info": 1, "warning": 2, "error": 3}
@@ -21,7 +18,7 @@ DELTAS = frozenset({"model.delta", "model.reasoning"})
 ENDINGS = frozenset({"run.completed", "run.failed", "run.cancelled", "run.interrupted"})
 
 
-class RunRef(Record):
+class RunRef(Light, frozen=True):
     """Where in a run tree an event happened. A span is one run, agent, node, model call or tool call."""
 
     run_id: str
@@ -32,9 +29,10 @@ class RunRef(Record):
     parent_span_id: str | None = None
 
 
-class Event(Record):
+class Event(Light, frozen=True):
+    """Its id is `<root run id>.<attempt>.<seq>`."""
+
     id: str
-    """`<root run id>.<attempt>.<seq>`"""
     attempt: int
     seq: int
     time: datetime
@@ -50,22 +48,6 @@ class Event(Record):
     @property
     def position(self) -> Position:
         return Position(self.attempt, self.seq)
-
-    def encode(self) -> bytes:
-        """Each token is an event, so these two go through msgspec, which takes half of pydantic's time."""
-        return encode_quickly(self.__dict__ | {"run": self.run.__dict__})
-
-    @classmethod
-    def decode(cls, line: bytes) -> "Event":
-        """Raises `ValueError` if it is no event."""
-        fields = asdict(_ENVELOPE.decode(line))
-        fields["run"] = _run_ref(bytes(fields["run"]))
-        return cls.trusted(fields)
-
-
-_ENVELOPE = Decoder(defstruct("Envelope", list((Event.__annotations__ | {"run": Raw}).items())))
-_run_ref = lru_cache(maxsize=4096)(RunRef.model_validate_json)
-"""The deltas of a call all have the same one."""
 
 
 class Batch(NamedTuple):

@@ -168,7 +168,7 @@ class RunRecord(RunInfo):
         return thread_owner(self.thread_id) if self.thread_id else f"run:{self.root_run_id}"
 
     def info(self) -> RunInfo:
-        return RunInfo.trusted({name: getattr(self, name) for name in RunInfo.model_fields})
+        return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})
 
 
 @lru_cache(maxsize=8192)

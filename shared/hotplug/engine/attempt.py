@@ -215,6 +215,7 @@ class Attempt:
             turn = Turn(run_id=self.record.run_id, began=self.record.created, messages=messages)
             await self._tree.stores.session.put(self.record.thread_id, self._turn_lease, turn)
         await writer.logged()
+        writer.shed()
         seconds = self.record.active_seconds + monotonic() - self._began
         record = await self._tree.ledger.settle(self.record, **outcome, usage=self._scope.usage, active_seconds=seconds)
         await writer.release()

@@ -32,7 +32,7 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
     """Makes a fresh scope, whose component is an agent or a graph, into a child run, and runs it."""
     if scope.depth >= (most := scope.policy.max_depth):
         raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
-    scope.run = scope.run.model_copy(update={"run_id": f"c{scope.run.span_id}", "parent_run_id": scope.run.run_id})
+    scope.run = scope.run.but(run_id=f"c{scope.run.span_id}", parent_run_id=scope.run.run_id)
     target = scope.tree.extensions.get(scope.component or "")
     scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
     scope.depth += 1

@@ -74,7 +74,7 @@ class Journal:
         key = step.key
         while step.usage and key:
             key = key.rpartition("/")[0]
-            self._usage[key] = self.usage(key) + step.usage
+            self._usage[key] = self._usage[key] + step.usage if key in self._usage else step.usage
 
     def usage(self, key: str) -> Usage:
         """The tokens that all the steps below `key` have used."""
@@ -102,21 +102,9 @@ class Journal:
         if self.sealed:
             return
         attempt, seq = self.lease.attempt, self.writer.seq + 1
-        event = Event.trusted(
-            {
-                "id": f"{self.lease.run_id}.{attempt}.{seq}",
-                "attempt": attempt,
-                "seq": seq,
-                "time": self.now(),
-                "kind": kind,
-                "level": level,
-                "component": component,
-                "revision": self._revision,
-                "run": run,
-                "tags": tags,
-                "metadata": metadata,
-                "payload": payload,
-            }
+        event_id = f"{self.lease.run_id}.{attempt}.{seq}"
+        event = Event(
+            event_id, attempt, seq, self.now(), kind, level, component, self._revision, run, tags, metadata, payload
         )
         self.writer.add_event(self.pipeline.redact(event))
 

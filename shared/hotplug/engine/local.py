@@ -30,7 +30,7 @@ class LocalHost:
         self._tasks = Tasks()
 
     def watch(self, run_id: str) -> Feed:
-        def close() -> None:
+        def close(feed: Feed) -> None:
             with suppress(KeyError, ValueError):
                 self._feeds[run_id].remove(feed)
                 if not self._feeds[run_id]:

@@ -62,6 +62,7 @@ class Writer:
         self._deltas_due = False
         self._waiters: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
         self._news = asyncio.Event()
+        self._shedding = False
         self._failure: Exception | None = None
 
     def add_step(self, step: Step, line: bytes) -> None:
@@ -83,6 +84,11 @@ class Writer:
     def fail(self, error: Exception) -> None:
         """Makes `pump` raise, and write nothing more."""
         self._failure = error
+        self._news.set()
+
+    def shed(self) -> None:
+        """Once all is logged, the snapshot store's copy of the last events is of no use, and is a sixth of a run."""
+        self._shedding = True
         self._news.set()
 
     def withhold(self) -> None:
@@ -136,6 +142,9 @@ class Writer:
                     await self._linger()
                     await self._write()
                     await self._publish()
+                elif self._shedding:
+                    self._shedding, nothing = False, Batch(self._lease.attempt, self.seq + 1, ())
+                    await self._stores.snapshot.append(self._lease, self.steps_stored, (), nothing)
                 self._tell_waiters()
         finally:
             if self._delta_timer:

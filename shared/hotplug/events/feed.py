@@ -13,13 +13,16 @@ CAPACITY = 4096
 class Feed:
     """Bounded: when the reader is slow the oldest events go, and it fills that gap from the log."""
 
-    def __init__(self, close: Callable[[], object]) -> None:
+    def __init__(self, close: "Callable[[Feed], object]") -> None:
         self.events: deque[Event | None] = deque(maxlen=CAPACITY)
-        self.close = close
+        self._close = close
         self.endings_only = False
         """Set by a reader who only waits, so that other events need not be decoded."""
         self._ended: str | None = None
         self._arrival: asyncio.Future[None] | None = None
+
+    def close(self) -> None:
+        self._close(self)
 
     def put(self, event: Event | None) -> None:
         """None sends the reader to the log: for an event too large for the wire, or after a reconnect."""

@@ -121,3 +121,4 @@ class Pipeline:
             self._views.close()
         if self._audience:
             await self._audience.aclose()
+        del self._emit, self._abort  # They lead back to the attempt, whose steps can now be freed at once.

@@ -42,7 +42,7 @@ class Run:
 
         It ends when the run has ended or paused; `status` then says which.
         """
-        at = Position.of(after)
+        at: tuple[int, int] = Position.of(after)
         behind = self._feed is None
         with closing(await self._open_feed()) as feed:
             while True:
@@ -61,10 +61,10 @@ class Run:
                     live = feed.events.popleft()
                     if live and (live.attempt, live.seq) <= at:
                         continue
-                    if live is None or (live.attempt, live.seq) != (at.attempt or 1, at.seq + 1):
+                    if live is None or (live.attempt, live.seq) != (at[0] or 1, at[1] + 1):
                         behind = True
                         break
-                    after, at = live.id, Position(live.attempt, live.seq)
+                    after, at = live.id, (live.attempt, live.seq)
                     finished = live.kind in ENDINGS and self._ends(live)
                     behind = live.kind == "run.interrupted"  # It may have been answered already.
                     if filter is None or filter.matches(live):

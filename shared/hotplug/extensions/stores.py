@@ -41,7 +41,7 @@ class SnapshotStore(Store, Protocol):
         """Fences earlier attempts. Returns every step, and the last `unlogged`."""
 
     async def append(self, lease: Lease, position: int, steps: Sequence[bytes], unlogged: Batch) -> None:
-        """Adds steps after the first `position`, and with them the events that the log may still lack."""
+        """Adds steps, if any, after the first `position`, and replaces the events that the log may still lack."""
 
     async def delete(self, run_id: str) -> None: ...
 

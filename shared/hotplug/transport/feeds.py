@@ -39,7 +39,7 @@ class Feeds:
                 return
             feed.put(None if event.payload == BY_REFERENCE and root_run_id != "*" else event)
 
-        feed = Feed(lambda: self._close(feed))
+        feed = Feed(self._close)
         self._open[feed] = await self._wire.nats.subscribe(self._wire.names.events(root_run_id, kind), cb=receive)
         return feed
 

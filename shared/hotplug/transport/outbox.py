@@ -55,7 +55,7 @@ def publishers(entries: Entries) -> list[str]:
 
 
 def by_reference(event: Event) -> Event:
-    return event.model_copy(update={"payload": BY_REFERENCE})
+    return event.but(payload=BY_REFERENCE)
 
 
 def fitted(event: Event, line: bytes, room: int) -> bytes:

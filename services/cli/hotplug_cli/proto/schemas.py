@@ -44,12 +44,12 @@ def definitions(models: Iterable[type[BaseModel]]) -> tuple[dict[type, Json], di
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Json]:
-    return DIALECT | (_event() if model is Event else model.model_json_schema(schema_generator=Plain))
+    return DIALECT | (_event() if model is Event.model() else model.model_json_schema(schema_generator=Plain))
 
 
 def _event() -> dict[str, Json]:
     """Other kinds, such as a transformer's `view.*` and those that a tool emits, may carry any object."""
-    references, defs = definitions([Event, *PAYLOADS])
+    references, defs = definitions([Event.model(), *PAYLOADS])
     defs["Redacted"] = {
         "description": "Redaction changed this payload, and may have taken any field from it.",
         "required": ["redacted"],

@@ -71,7 +71,7 @@ class Conversation:
         async def ask(step: str, messages: list[Message]) -> Message:
             request = ChatRequest(messages, index=index, purpose="summary")
             inner = scope.enter(step, self._provider)
-            inner.run = inner.run.model_copy(update={"parent_span_id": self._scope.run.span_id})
+            inner.run = inner.run.but(parent_span_id=self._scope.run.span_id)
             return (await self._call(inner, request)).message
 
         async def work() -> Compaction | None:

@@ -88,7 +88,7 @@ class Router:
         scope = self._scope
         if self._tries or component != scope.component:
             span = span_id(scope.tree.record, f"{scope.key}#{self._tries}")
-            scope = replace(scope, component=component, run=scope.run.model_copy(update={"span_id": span}))
+            scope = replace(scope, component=component, run=scope.run.but(span_id=span))
         self._tries += 1
         self._open = Answer(scope, request)
         return self._open

@@ -38,6 +38,11 @@ class SnapshotStoreContract(StoreContract):
             await store.append(FIRST, position, steps, _batch(1, position + 1, position + 1))
         assert await store.open(SECOND) == ([b"1", b"2", b"3"], _batch(1, 3, 3))
 
+    async def test_an_append_of_no_steps_replaces_only_the_unlogged_events(self, store: SnapshotStore) -> None:
+        await store.append(FIRST, 0, [b"1"], _batch(1, 1, 5))
+        await store.append(FIRST, 1, [], _batch(1, 6, 5))
+        assert await store.open(SECOND) == ([b"1"], _batch(1, 6, 5))
+
     async def test_an_append_that_would_leave_a_gap_is_refused(self, store: SnapshotStore) -> None:
         with pytest.raises(Conflict):
             await store.append(FIRST, 1, [b"2"], _batch(1, 1, 0))

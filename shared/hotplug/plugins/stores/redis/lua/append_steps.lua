@@ -6,6 +6,6 @@ if position > stored then
   return redis.error_reply('GAP Steps of the run are missing from Redis.')
 end
 if position == stored then
-  redis.call('HSET', KEYS[1], ARGV[2], ARGV[4], 'unlogged', ARGV[5], 'count', position + ARGV[3])
+  redis.call('HSET', KEYS[1], 'unlogged', ARGV[5], 'count', position + ARGV[3], unpack(ARGV[3] == '0' and {} or {ARGV[2], ARGV[4]}))
 end
 return 1
