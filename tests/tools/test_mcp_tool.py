@@ -8,11 +8,11 @@ import mcp
 import psutil
 import pytest
 
-from hotplug import Context, Registry, errors
+from hotplug import Context, Manifest, Registry, errors
 from hotplug.plugins.tools import mcp_client
 from tests.harness import Process, eventually, free_port
 from tests.harness.processes import listening
-from tests.tools.calls import call, events_of
+from tests.tools.calls import call, caller, events_of
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"type": "mcp", "command": sys.executable, "args": [SERVER]}
@@ -110,6 +110,37 @@ async def test_a_session_of_an_older_protocol_is_renewed_after_a_restart(registr
         assert (await call(registry, "shop/add", {"a": 1, "b": 1}))["output"] == {"sum": 2, "pid": server.pid}
     finally:
         server.kill()
+
+
+async def test_a_replica_starts_without_its_server_and_runs_are_unavailable_until_it_is_back(
+    registry, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(mcp_client, "FIRST_PAUSE", 0.05)
+    monkeypatch.setattr(mcp_client, "LONGEST_PAUSE", 0.05)
+    entries = {
+        "tool:shop": {"type": "mcp", "url": f"http://127.0.0.1:{(port := free_port())}/mcp"},
+        **Manifest(caller("shop", "add", {"a": 1, "b": 1})).entries,
+    }
+    registry._assembly.commit(await registry._assembly.stage(entries))  # As a replica does, with no health checks.
+    with pytest.raises(errors.Unavailable, match=r"tool:shop has not listed .* Cannot connect"):
+        await registry.agent("caller").invoke("Go.")
+
+    server = Process([sys.executable, SERVER, str(port)], tmp_path / "log")
+    try:
+        assert '"sum":2' in await eventually(lambda: registry.agent("caller").invoke("Go."))
+    finally:
+        server.kill()
+
+
+async def test_a_server_that_never_answers_is_refused_but_does_not_hold_up_a_replica(monkeypatch):
+    monkeypatch.setenv("HOTPLUG_PREPARE_TIMEOUT", "0.6")
+    entry = {"type": "mcp", "command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
+    async with Registry() as registry:
+        with pytest.raises(errors.ChangeRefused, match="within prepare_timeout"):
+            await registry.register("tool:shop", entry)
+        registry._assembly.commit(await registry._assembly.stage({"tool:shop": entry}))
+
+        assert "shop" in registry.extensions.tools
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import logging
 import mimetypes
 from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Self, cast
@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
 from hotplug.data.base import Json, as_text
-from hotplug.data.errors import InvalidManifest, ToolError, describe, suggest
+from hotplug.data.errors import InvalidManifest, ToolError, Unavailable, describe, suggest
 from hotplug.data.messages import ToolDescriptor
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Site
@@ -32,6 +32,9 @@ from hotplug.plugins.tools.stderr import Stderr
 
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
+
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
+"""Seconds between tries to list the tools."""
 
 
 def _without_excerpt(record: logging.LogRecord) -> bool:
@@ -51,7 +54,10 @@ class McpServer:
         guard(spec.headers | spec.env | {"url": spec.url})
         self._spec = spec
         self._site = site
-        self._tools: list[McpTool] = []
+        self._tools: list[McpTool] | None = None
+        self._failure: Exception = Unavailable("The MCP server has not answered yet.")
+        """Why there are no tools."""
+        self._tried = asyncio.Event()
         self._connections = Pool()  # One that has been replaced stays open for the calls that are on it.
         self._current: Started | None = None
         self._connecting = asyncio.Lock()
@@ -59,17 +65,54 @@ class McpServer:
         """That of the latest child."""
 
     def tools(self) -> Sequence["McpTool"]:
+        """Raises until they are known, so that nobody takes the entry for an empty one, or remembers it so."""
+        if self._tools is None:
+            raise Unavailable(
+                f"{self._site.component} has not listed its tools on this replica, which goes on trying. "
+                f"{describe(self._failure)}"
+            )
         return self._tools
 
+    async def check(self) -> None:
+        await self._tried.wait()
+        if self._tools is None:
+            raise self._failure
+        async with self.client():
+            pass
+
     async def start(self) -> Self:
+        """Waits for the first try, but does not fail with it: the replica's other components must go on working."""
+        listing = asyncio.create_task(self._list_until_known())
         self._site.closing.push_async_callback(self._disconnect)
+        self._site.closing.push_async_callback(asyncio.wait, [listing])
+        self._site.closing.callback(listing.cancel)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._tried.wait(), self._site.host.settings.prepare_timeout / 2)
+        return self
+
+    async def _list_until_known(self) -> None:
+        seconds, pause = self._site.host.settings.prepare_timeout, FIRST_PAUSE
+        late = Unavailable(f"The MCP server did not answer within prepare_timeout ({seconds:g} s).")
+        while True:
+            try:
+                async with asyncio.timeout(seconds) as limit:
+                    self._tools = await self._list()
+                    return
+            except Exception as error:
+                self._failure = late if limit.expired() else error
+            finally:
+                self._tried.set()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    async def _list(self) -> list["McpTool"]:
         async with self.client() as client:
             listed = {tool.name: tool async for tool in _listed(client)}
-        for name in listed if self._spec.only is None else self._spec.only:
+        names = listed if self._spec.only is None else self._spec.only
+        for name in names:
             if name not in listed:
                 raise InvalidManifest(f"The server has no tool {name!r}. {suggest(name, listed)}")
-            self._tools.append(McpTool(self, name, self._descriptor(listed[name])))
-        return self
+        return [McpTool(self, name, self._descriptor(listed[name])) for name in names]
 
     def _descriptor(self, tool: types.Tool) -> ToolDescriptor:
         """What the server says of a tool's safety is only a hint, so `idempotent` and `approval` are the entry's."""
