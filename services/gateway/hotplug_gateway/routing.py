@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import HTTPConnection, Request
 
-from hotplug.data.forms import M, read, read_object
+from hotplug.data.forms import M, read_body, read_object
 from hotplug_gateway import streams
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.settings import Role
@@ -47,7 +47,7 @@ def requiring(role: Role) -> Any:
 
 async def body_of(request: Request, model: type[M]) -> M:
     """Read as a body on NATS is, with the same errors."""
-    return read(model, read_object(await request.body() or b"{}"))
+    return read_body(model, read_object(await request.body() or b"{}"))
 
 
 async def _gateway(connection: HTTPConnection) -> Gateway:

@@ -30,6 +30,15 @@ def read(model: type[M], value: Json) -> M:
         raise InvalidRequest(summary(model, error)) from None
 
 
+def read_body(model: type[M], body: dict[str, Json]) -> M:
+    """Like `read`, but a null stands for a field that was left out, unless that field is required."""
+    return read(model, {key: value for key, value in body.items() if value is not None or _required(model, key)})
+
+
+def _required(model: type[BaseModel], key: str) -> bool:
+    return key in model.model_fields and model.model_fields[key].is_required()
+
+
 def read_object(data: bytes) -> dict[str, Json]:
     """Decodes a request's body, which must be one JSON object."""
     if not data.strip():

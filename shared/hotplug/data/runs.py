@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 from hotplug.data.base import Form, Json, Record, decode, encode, encode_quickly
 from hotplug.data.errors import ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.data.events import Event
-from hotplug.data.forms import read
+from hotplug.data.forms import read_body
 from hotplug.data.ids import RunId, ThreadId
 from hotplug.data.messages import NO_USAGE, Message, Usage
 from hotplug.data.policy import Limits, RuntimePolicy
@@ -57,8 +57,8 @@ LARGEST_ENVELOPE = 64 * 1024
 
 
 def read_invoke(body: dict[str, Json], policy: RuntimePolicy) -> Invoke:
-    """Checks a decoded body. A null stands for a field that was left out."""
-    invoke = read(Invoke, {key: value for key, value in body.items() if value is not None or key == "input"})
+    """Checks a decoded body."""
+    invoke = read_body(Invoke, body)
     policy.checked(invoke.input, "The input")
     if invoke.context:
         policy.checked(invoke.context, "The context")

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, Self, Unpack
 
 from hotplug.data.base import Json, utc_now
-from hotplug.data.errors import HotplugError
+from hotplug.data.errors import HotplugError, InvalidRequest
 from hotplug.data.events import Event, EventFilter
 from hotplug.data.ids import kind_of, new_run_id
 from hotplug.data.policy import RuntimePolicy
@@ -81,6 +81,7 @@ class Registry(Commands):
         self._history: list[RevisionInfo] = []
         self._listeners = count(1)
         self._changing = asyncio.Lock()
+        self._closed = False
 
     async def register_tool(self, tool: Any, name: str | None = None, **options: Json) -> Applied:
         name = name or (tool.descriptor.name if isinstance(tool, Tool) else getattr(tool, "__name__", ""))
@@ -121,6 +122,8 @@ class Registry(Commands):
         return applied
 
     async def _change(self, change: Change) -> Applied:
+        if self._closed:
+            raise InvalidRequest("The registry is closed. Make changes inside `async with Registry() as registry:`.")
         base = self._head
         proposal = propose(self._validator, base, change, await starting_point(base, change, self._revision))
         if proposal.is_empty:
@@ -174,6 +177,7 @@ class Registry(Commands):
         return [each for each in reversed(self._history) if before is None or each.number < before][:limit]
 
     async def aclose(self) -> None:
+        self._closed = True
         await self.runtime.aclose()
         async with self._changing:
             await self._assembly.aclose()

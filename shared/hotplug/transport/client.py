@@ -1,14 +1,16 @@
 """A fleet, from Python. It needs NATS alone."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from secrets import token_hex
 from time import monotonic
 from typing import Any, Self, TypeVar, Unpack
 
-from hotplug.data.base import Json, Record
-from hotplug.data.errors import InvalidRequest, NotFound, Unavailable
+from pydantic_core import PydanticSerializationError
+
+from hotplug.data.base import Json, Record, encode
+from hotplug.data.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.data.events import Event, EventFilter
 from hotplug.data.forms import read
 from hotplug.data.ids import check_name, check_run_id, kind_of, name_of, new_run_id
@@ -169,6 +171,8 @@ class Client(Commands):
     # The registry
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
+        if problems := list(_not_json(change)):
+            raise refusal(problems)
         try:
             await asyncio.gather(
                 *(RevisionLog(self.wire).put_bundle(*item, self._patience) for item in bundles.items())
@@ -205,3 +209,13 @@ class Client(Commands):
 
     async def dead_letters(self, *, before: int | None = None, limit: int = 20) -> list[api.DeadLetter]:
         return (await self._call(api.DEAD_LETTERS, 30, before=before, limit=limit)).dead_letters
+
+
+def _not_json(change: Change) -> Iterator[Problem]:
+    for component, entry in change.put.items():
+        for key, value in entry.items():
+            try:
+                encode(value)
+            except PydanticSerializationError as error:
+                remedy = "A fleet takes only JSON. Name code by its file: {type: python, target: 'tools.py:search'}."
+                yield InvalidManifest.problem(f"This is not JSON ({error}). {remedy}", component, [key])

@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 
 from hotplug.data.base import Json, Record
 from hotplug.data.errors import HotplugError, Unavailable, describe
-from hotplug.data.forms import read, read_object
+from hotplug.data.forms import read_body, read_object
 from hotplug.data.revisions import Replica
 from hotplug.data.settings import Settings
 from hotplug.extensions.secrets import VAULT
@@ -187,7 +187,7 @@ class Service:
     async def _respond(self, message: Msg, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
         try:
             body = await parcels.unpack(self.wire, "transfer", message.data, 4 * self.settings.max_value_bytes)
-            reply = await handler(read(model, read_object(body or b"{}")))
+            reply = await handler(read_body(model, read_object(body or b"{}")))
         except HotplugError as error:
             reply = api.Refusal(error=error.info)
         except Exception as error:
