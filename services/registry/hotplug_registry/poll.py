@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from time import monotonic
 
 from hotplug.data.base import Json, Record
 from hotplug.data.errors import ChangeRefused, HotplugError, Problem, Unavailable
@@ -33,9 +32,8 @@ async def _voters(wire: Wire) -> list[Replica]:
 
 
 async def _was_unsettled(wire: Wire) -> bool:
-    """After NATS has been away, a missing heartbeat means nothing until each replica has had time for another."""
-    wait = wire.connection.reconnected_at + wire.settings.ack_wait / 2 - monotonic()
-    if wait > 0:
+    """Waits for replicas that may be slower to reconnect, and says whether it had to."""
+    if wait := wire.connection.unsettled_for:
         await asyncio.sleep(wait)
     return wait > 0
 

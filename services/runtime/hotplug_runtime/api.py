@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from hotplug.data import requests as r
 from hotplug.data.base import Record
-from hotplug.data.errors import ComponentNotFound, NotFound, Unavailable
+from hotplug.data.errors import NotFound, Unavailable
 from hotplug.data.ids import Position
 from hotplug.engine.archive import Archive
 from hotplug.transport import api
@@ -36,10 +35,8 @@ class Api:
         await self._answer(api.RESUME, self._resume)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
-        await self._answer(
-            api.LIST_RUNS, lambda a, q: a.page(f"status:{q.status}" if q.status else "all", q.after, q.limit)
-        )
-        await self._answer(api.THREAD_RUNS, lambda a, q: a.page(f"thread:{q.thread_id}", q.after, q.limit))
+        await self._answer(api.LIST_RUNS, lambda a, q: a.runs(q.status, q.after, q.limit))
+        await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_id, q.after, q.limit))
         await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_id, q.after, q.limit))
         await self._answer(api.EXECUTIONS, self._executions)
         await self._answer(api.ARTIFACTS, self._artifacts)
@@ -88,11 +85,7 @@ class Api:
 
     async def _target(self, archive: Archive, request: r.OfName) -> Record:
         await self._follower.catch_up()
-        for component in (f"agent:{request.name}", f"graph:{request.name}"):
-            with suppress(ComponentNotFound):
-                self._runner.extensions.get(component)
-                return api.Target(component=component)
-        return api.Target(component=None)
+        return api.Target(component=self._runner.extensions.target(request.name))
 
     async def _executions(self, archive: Archive, request: r.OfRun) -> Record:
         return api.Executions(executions=await archive.executions(request.run_id))

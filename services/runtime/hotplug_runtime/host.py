@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from time import monotonic
 
 from hotplug.data.base import Record, encode
 from hotplug.data.errors import Fenced, LimitExceeded, NotFound, Unavailable
@@ -135,9 +134,7 @@ class FleetHost:
                     await self._wire.request(subject, record.run_id.encode(), self._wire.settings.ack_wait / 4) == YES
                 )
             except Unavailable:
-                # After NATS has been away, the owner may only be slower to come back than this replica.
-                settled = monotonic() - self._wire.connection.reconnected_at > self._wire.settings.ack_wait / 2
-                if settled and self._wire.nats.is_connected:
+                if not self._wire.connection.unsettled_for and self._wire.nats.is_connected:
                     return None
             await asyncio.sleep(0.1)
 

@@ -43,7 +43,7 @@ class Settings(RuntimePolicy, BaseSettings):
     """Seconds that a stopping runtime gives its runs to reach the end of a step."""
     sweep_interval: Annotated[float, Field(gt=0)] = 30
     prepare_timeout: Annotated[float, Field(gt=0)] = 60
-    """Seconds that a replica has to build and check a change."""
+    """Seconds that a replica has to build or check one component."""
     max_queued: PositiveInt = 1_000_000
     """Invokes past this many are refused."""
     max_components: PositiveInt = 10_000

@@ -65,7 +65,13 @@ class Archive:
                     return Event.decode(line)
         return None
 
-    async def page(self, label: str, after: str | None, limit: int) -> RunPage:
+    async def runs(self, status: Status | None, after: str | None, limit: int) -> RunPage:
+        return await self._page(f"status:{status}" if status else "all", after, limit)
+
+    async def thread_runs(self, thread_id: str, after: str | None, limit: int) -> RunPage:
+        return await self._page(f"thread:{thread_id}", after, limit)
+
+    async def _page(self, label: str, after: str | None, limit: int) -> RunPage:
         """Newest first."""
         limit = min(limit, LARGEST_PAGE)
         records = await self.stores.run.page(label, after, limit + 1)

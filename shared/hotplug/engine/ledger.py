@@ -33,6 +33,9 @@ class Ledger:
             )
         return record
 
+    async def root(self, record: RunRecord) -> RunRecord:
+        return await self.get(record.root_run_id) if record.parent_run_id else record
+
     async def swap(self, old: RunRecord, new: RunRecord) -> RunRecord | None:
         """None if the record has changed since `old` was read."""
         new = new.but(version=old.version + 1, updated=self._now())

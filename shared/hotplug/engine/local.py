@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from hotplug.data.errors import Fenced, NotFound
 from hotplug.data.events import Event
 from hotplug.data.policy import RuntimePolicy
-from hotplug.data.runs import RunRecord
+from hotplug.data.runs import ACTIVE, RunRecord
 from hotplug.engine.memory import MemoryRunStore
 from hotplug.engine.runner import Runner, busy_error
 from hotplug.engine.scope import as_failure
@@ -55,7 +55,7 @@ class LocalHost:
             if not created and (record.created != new.created or record.attempt):
                 return False
             earlier = [run_id for run_id, task in self._threads.get(record.thread_id or "", ()) if not task.done()]
-            busy = [run_id for run_id in earlier if (await archive.get(run_id)).status in ("queued", "running")]
+            busy = [run_id for run_id in earlier if (await archive.get(run_id)).status in ACTIVE]
             if busy and record.if_busy == "reject":
                 record = await archive.ledger.abort(record, busy_error(busy[0]))
         self._start(record)

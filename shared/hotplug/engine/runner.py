@@ -106,9 +106,7 @@ class Runner:
                 record = await archive.ledger.get(run_id)
             except NotFound:
                 record, _ = await archive.ledger.create(self.new_record(run_id, None, None, abort=CANCELLED))
-            if record.parent_run_id:
-                record = await archive.ledger.get(record.root_run_id)
-            record = await archive.ledger.abort(record, CANCELLED)
+            record = await archive.ledger.abort(await archive.ledger.root(record), CANCELLED)
             if not record.finished and not record.is_marker:
                 await self._host.stop(record)
             return await archive.get(run_id)
@@ -130,9 +128,7 @@ class Runner:
         self.policy.checked(answers, "The answers")
         with self.archive() as archive:
             record = await archive.ledger.get(run_id)
-            if record.parent_run_id:
-                record = await archive.ledger.get(record.root_run_id)
-            record = await archive.ledger.answer(record, answers)
+            record = await archive.ledger.answer(await archive.ledger.root(record), answers)
             if record.status == "queued" and record.queue_seq is None:
                 await self._host.enqueue(record)
             return record

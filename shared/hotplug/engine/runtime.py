@@ -59,10 +59,8 @@ class AgentRuntime:
         return Run(self, run_id)
 
     def _component(self, name: str) -> str:
-        extensions = self.extensions()
         if ":" not in name:
-            is_graph = extensions.resolve(f"graph:{name}") != f"graph:{name}" or name in extensions.graphs
-            return f"graph:{name}" if is_graph and name not in extensions.agents else f"agent:{name}"
+            return self.extensions().target(name) or f"agent:{name}"
         if kind_of(name) not in ("agent", "graph", "chat_provider"):
             raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
         return name
@@ -90,11 +88,11 @@ class AgentRuntime:
 
     async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
         with self._runner.archive() as archive:
-            return await archive.page(f"status:{status}" if status else "all", after, limit)
+            return await archive.runs(status, after, limit)
 
     async def thread_runs(self, thread_id: str, *, after: str | None = None, limit: int = 50) -> RunPage:
         with self._runner.archive() as archive:
-            return await archive.page(f"thread:{thread_id}", after, limit)
+            return await archive.thread_runs(thread_id, after, limit)
 
     async def thread_messages(self, thread_id: str, *, after: int = 0, limit: int = 100) -> MessagePage:
         with self._runner.archive() as archive:

@@ -87,7 +87,7 @@ class Writer:
         self._news.set()
 
     def shed(self) -> None:
-        """Once all is logged, the snapshot store's copy of the last events is of no use, and is a sixth of a run."""
+        """Once all is logged, the snapshot store's copy of the last events is of no use."""
         self._shedding = True
         self._news.set()
 

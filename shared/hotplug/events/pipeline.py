@@ -37,9 +37,9 @@ class Pipeline:
         self,
         pinned: Extensions,
         emit: Emit,
-        record: RunRecord | None = None,
-        abort: Callable[[ErrorInfo], None] = lambda error: None,
-        publish: Callable[[Sequence[Event], Sequence[bytes]], Awaitable[None]] | None = None,
+        record: RunRecord,
+        abort: Callable[[ErrorInfo], None],
+        publish: Callable[[Sequence[Event], Sequence[bytes]], Awaitable[None]],
     ) -> None:
         """`abort` ends the run with an error. `publish` takes what comes too late for its log to live readers."""
         self.decisive = bool(mailboxes(pinned) or pinned.transformers)
@@ -47,7 +47,7 @@ class Pipeline:
         self._pinned, self._emit, self._abort, self._publish = pinned, emit, abort, publish
         self._ended = False
         self._redactors = redactors(pinned)
-        self._observers = [observe(record, pinned) for observe in OBSERVERS] if record else []
+        self._observers = [observe(record, pinned) for observe in OBSERVERS]
         self._plain = not (self.decisive or self._redactors or self._observers)
         self._audience = audience = Audience(pinned, self._report) if self.decisive else None
         self._views = Views(pinned, emit, audience.failed) if audience and pinned.transformers else None

@@ -28,8 +28,6 @@ _CHANGES: dict[str, tuple[SpanKind, SpanStatus]] = {
     "run.interrupted": ("run", "interrupted"),
     "run.cancelled": ("run", "cancelled"),
 }
-TREE_KINDS = tuple(_CHANGES)
-"""The kinds of event that the tree is built from."""
 
 
 class Span(BaseModel):

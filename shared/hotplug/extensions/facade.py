@@ -100,6 +100,13 @@ class Extensions:
         """The instance under an id such as `tool:search`, through an alias if need be."""
         return self.point(kind_of(component)).get(name_of(self.resolve(component)))
 
+    def target(self, name: str) -> str | None:
+        """What a bare name invokes: the agent, or else the graph."""
+        for component in (f"agent:{name}", f"graph:{name}"):
+            if name_of(self.resolve(component)) in self.point(kind_of(component)):
+                return component
+        return None
+
     def default(self, kind: str) -> Any | None:
         """The component named `default`, or else the only one; None if there is none."""
         point = self.point(kind)

@@ -39,6 +39,11 @@ class Connection:
         """When NATS last refused each action on each subject, in lower case as nats-py reports it."""
         self._waiting: dict[asyncio.Timeout, str] = {}
 
+    @property
+    def unsettled_for(self) -> float:
+        """After NATS has been away, a replica's silence means nothing until it has had these seconds to come back."""
+        return max(0, self.reconnected_at + self.settings.ack_wait / 2 - monotonic())
+
     def options(self) -> dict[str, Any]:
         """For FastStream's broker, which takes credentials and TLS as one object. A client never imports it."""
         from faststream.nats.security import NatsCredentials, NatsSecurity, NatsUserPassword

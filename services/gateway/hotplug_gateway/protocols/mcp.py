@@ -16,7 +16,7 @@ router = APIRouter(tags=["MCP"])
 @cache
 def _exchange() -> "type[Response]":
     if find_spec("mcp") is None:
-        raise Unsupported("This gateway has no MCP server. Install the extra: pip install 'hotplug[mcp]'.")
+        raise Unsupported("This gateway has no MCP server. Install hotplug[mcp] on it.")
     exchange: type[Response] = resolve_name("hotplug_gateway.protocols.mcp_server:Exchange")
     return exchange
 

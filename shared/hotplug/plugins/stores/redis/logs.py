@@ -41,7 +41,7 @@ class RedisSnapshotStore(RedisStore):
 
 
 class RedisEventStore(RedisStore):
-    """A list for each run, with each batch behind its last position. An empty stream takes 4 KB, and a sorted set 1."""
+    """A list for each run, with each batch behind its last position. A stream would take far more memory."""
 
     async def open(self, lease: Lease) -> Position:
         return _position(await self._link.run("append_events", self._keys.events(lease.run_id), lease.attempt))
