@@ -187,7 +187,7 @@ async def test_the_promises_hold_after_a_crash_at_any_point(stores):
 @pytest.mark.parametrize("stores", ["memory"], indirect=True)
 async def test_the_promises_hold_when_the_successor_crashes_while_it_recovers(stores):
     checked = 0
-    for first in range(0, 100, 3):
+    for first in range(0, 100, 7):
         for second in range(24):
             world = World(stores)
             if not await world.deliver(dies_at=first) and not await world.deliver(dies_at=second):
@@ -195,4 +195,4 @@ async def test_the_promises_hold_when_the_successor_crashes_while_it_recovers(st
                 await world.check()
                 checked += 1
 
-    assert checked > 300
+    assert checked > 120

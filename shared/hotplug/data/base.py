@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-from msgspec import Raw
+from msgspec import Raw, Struct, to_builtins
 from msgspec.json import Encoder
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
@@ -33,9 +33,15 @@ class Form(Record):
     model_config = ConfigDict(extra="forbid")
 
 
+def _as_dict(value: object) -> Json:
+    if not isinstance(value, Struct):
+        raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
+    return to_builtins(value)
+
+
 def encode(value: object) -> bytes:
     """One line of JSON. Models, dataclasses and dates are converted; NaN and infinity become null."""
-    return to_json(value, inf_nan_mode="null")
+    return to_json(value, inf_nan_mode="null", fallback=_as_dict)
 
 
 encode_quickly = Encoder(
