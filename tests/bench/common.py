@@ -19,7 +19,7 @@ import psutil
 from tests.harness import Fleet, Servers
 
 SHORT, LONG = 50, 2000
-SECONDS = float(os.environ.get("BENCH_SECONDS", 6))
+SECONDS = float(os.environ.get("BENCH_SECONDS", 4))
 """How long each timed phase lasts."""
 PASSES = int(os.environ.get("BENCH_PASSES", 3))
 
