@@ -111,7 +111,7 @@ class Storm:
                 process.start()
 
 
-async def storm(folder, check, runs, seed, *, fence=True, at_once=16):
+async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
     """The storm, and what `check` found after it. Without the fence it only freezes runtimes."""
     blows = (TARGETS, ("kill", "kill", "freeze", "freeze", "stop")) if fence else ({"runtime": 1}, ("freeze",))
     kind = Fleet if fence else Unfenced
