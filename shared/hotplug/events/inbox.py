@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,7 +57,7 @@ def failure_of(component: str, event: Event, error: BaseException) -> ListenerFa
     return failure
 
 
-class Mailbox:
+class Mailbox(ABC):
     """The queue and its policy. Whoever takes from `_queue` is the reader."""
 
     def __init__(self, component: str, delivery: Delivery) -> None:
@@ -98,8 +99,9 @@ class Mailbox:
             on_failure(self, event, EventQueueFull(f"{cause} Raise that, or narrow its filter."))
         return False
 
+    @abstractmethod
     def _arrived(self) -> None:
-        raise NotImplementedError
+        """An event has been queued."""
 
 
 class Inbox(Mailbox):
