@@ -1,8 +1,10 @@
+import copy
 import os
 
 import pytest
 from hypothesis import settings
 
+from hotplug.extensions.secrets import VAULT, Vault
 from tests.harness import Servers
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Services start three times as fast from cached bytecode.
@@ -18,3 +20,16 @@ async def servers(tmp_path_factory):
     """Shared by the tests that leave the servers alone. Each `Fleet` on them has a namespace of its own."""
     async with Servers(tmp_path_factory.mktemp("servers")) as servers:
         yield servers
+
+
+@pytest.fixture(autouse=True, scope="module")
+def empty_vault():
+    """The vault is the process's, and a secret left in it would move where another test's deltas are cut."""
+    vars(VAULT).update(vars(Vault()))
+
+
+@pytest.fixture(autouse=True)
+def forget_the_tests_secrets():
+    before = copy.deepcopy(vars(VAULT))
+    yield
+    vars(VAULT).update(before)
