@@ -26,7 +26,19 @@ def test_the_exports_are_these():
 
 def test_importing_it_loads_no_web_server_and_nothing_optional():
     heavy = {"aiohttp.web", "fastapi", "uvicorn", "faststream", "mcp", "pydantic_ai", "numpy", "redis", "pytest"}
-    assert loaded_by("import hotplug") & heavy == set()
+    assert loaded_by("from hotplug import *") & heavy == set()
+
+
+def test_errors_are_imported_from_hotplug_errors():
+    from hotplug.errors import ToolError
+
+    assert ToolError is hotplug.errors.ToolError is hotplug.errors.ERRORS["tool_error"]
+
+
+def test_a_command_loads_neither_the_engine_nor_an_http_client_until_nats_needs_one():
+    load = "from hotplug_cli.loading import load; load('hotplug_cli.invoke:invoke')"
+    assert loaded_by(load) & {"hotplug.engine", "aiohttp"} == set()
+    assert "aiohttp.client" in loaded_by(f"{load}; import nats; nats.aio.transport.aiohttp.ClientSession")
 
 
 def test_the_command_line_loads_the_library_only_to_run_a_command():

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from hotplug import Context
-from hotplug.data.errors import ToolError
+from hotplug.errors import ToolError
 
 ORDERS = """
 SELECT id, item, status, cents, (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = id) AS refunded_cents

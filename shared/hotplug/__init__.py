@@ -1,23 +1,27 @@
 """Hotplug: a durable runtime for AI agents whose every part can be swapped while runs are in flight."""
 
-from hotplug.data import errors
-from hotplug.data.errors import HotplugError
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.graphs import Graph
-from hotplug.data.messages import ChatRequest, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.specs import Agent
-from hotplug.engine.runtime import AgentRuntime
-from hotplug.events.run import Run
-from hotplug.extensions.context import AgentContext, Context
-from hotplug.extensions.facade import Extensions
-from hotplug.extensions.factories import Factory, FactoryRegistry
-from hotplug.extensions.point import ExtensionPoint
-from hotplug.extensions.protocols import Call, Proceed
-from hotplug.local.registry import Registry
-from hotplug.plugins.providers.scripted import Scripted
-from hotplug.registry.manifest import Manifest
-from hotplug.transport.client import Client
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hotplug import errors
+    from hotplug.data.errors import HotplugError
+    from hotplug.data.events import Event, EventFilter
+    from hotplug.data.graphs import Graph
+    from hotplug.data.messages import ChatRequest, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
+    from hotplug.data.policy import RuntimePolicy
+    from hotplug.data.specs import Agent
+    from hotplug.engine.runtime import AgentRuntime
+    from hotplug.events.run import Run
+    from hotplug.extensions.context import AgentContext, Context
+    from hotplug.extensions.facade import Extensions
+    from hotplug.extensions.factories import Factory, FactoryRegistry
+    from hotplug.extensions.point import ExtensionPoint
+    from hotplug.extensions.protocols import Call, Proceed
+    from hotplug.local.registry import Registry
+    from hotplug.plugins.providers.scripted import Scripted
+    from hotplug.registry.manifest import Manifest
+    from hotplug.transport.client import Client
 
 __all__ = [
     "Agent",
@@ -49,3 +53,38 @@ __all__ = [
     "Usage",
     "errors",
 ]
+
+_NAMES_IN = {
+    "data.errors": "HotplugError",
+    "data.events": "Event EventFilter",
+    "data.graphs": "Graph",
+    "data.messages": "ChatRequest Completion Message Reasoning ToolCall ToolDescriptor Usage",
+    "data.policy": "RuntimePolicy",
+    "data.specs": "Agent",
+    "engine.runtime": "AgentRuntime",
+    "events.run": "Run",
+    "extensions.context": "AgentContext Context",
+    "extensions.facade": "Extensions",
+    "extensions.factories": "Factory FactoryRegistry",
+    "extensions.point": "ExtensionPoint",
+    "extensions.protocols": "Call Proceed",
+    "local.registry": "Registry",
+    "plugins.providers.scripted": "Scripted",
+    "registry.manifest": "Manifest",
+    "transport.client": "Client",
+}
+_HOME_OF = {name: module for module, names in _NAMES_IN.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+
+    def __getattr__(name: str) -> object:
+        """Each export is imported when it is first used, so a caller does not pay for the engine."""
+        if name == "errors":
+            return import_module("hotplug.errors")
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'hotplug' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"hotplug.{_HOME_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from hotplug_cli.loading import load
+
 app = Typer(
     help="Run AI agents as a fleet, and swap any part of them while they run.",
     no_args_is_help=True,
@@ -34,9 +36,8 @@ class ServiceName(StrEnum):
 
 
 def _run(command: str, as_json: bool, *args: Any, **named: Any) -> None:
-    from hotplug_cli.output import run
-
-    run(command, as_json, *args, **named)
+    """`command` is `module:function` within this package."""
+    load("hotplug_cli.output:run")(load(f"hotplug_cli.{command}"), as_json, *args, **named)
 
 
 @app.command()

@@ -4,8 +4,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pkgutil import resolve_name
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any
 
 import uvloop
@@ -63,12 +62,12 @@ class Output:
             print(encode({"error": error.info}).decode(), flush=True)
 
 
-def run(command: str, as_json: bool, *args: Any, **named: Any) -> None:
-    """`command` is `module:function` within this package: an async function of an `Output` and the arguments."""
+def run(command: Callable[..., Coroutine[Any, Any, None]], as_json: bool, *args: Any, **named: Any) -> None:
+    """`command` takes an `Output` and the arguments."""
     output = Output(as_json)
     logging.getLogger("hotplug").addHandler(logging.NullHandler())
     try:
-        uvloop.run(resolve_name(f"hotplug_cli.{command}")(output, *args, **named))
+        uvloop.run(command(output, *args, **named))
     except HotplugError as error:
         output.failure(error)
         sys.exit(1)

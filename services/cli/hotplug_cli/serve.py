@@ -5,11 +5,11 @@ import os
 import resource
 import sys
 from contextlib import suppress
-from pkgutil import resolve_name
 
 from hotplug.data.settings import Settings
 from hotplug.transport import logs
 from hotplug.transport.service import Service
+from hotplug_cli.loading import load
 from hotplug_cli.output import Output
 
 
@@ -18,10 +18,9 @@ async def serve(output: Output, name: str, host: str, port: int) -> None:
     logs.configure(settings, name)
     _allow_many_connections()
     if name == "gateway":
-        serving = resolve_name("hotplug_gateway.main:serve")(settings, host, port)
+        serving = load("hotplug_gateway.main:serve")(settings, host, port)
     else:
-        serving = Service(name, settings).run(resolve_name(f"hotplug_{name}.main:lifespan"))
-    gc.freeze()  # What the imports made lives for good, and need not be searched for cycles again and again.
+        serving = Service(name, settings).run(load(f"hotplug_{name}.main:lifespan"))
     gc.set_threshold(20_000, 10, 10)
     await serving
     sys.stdout.flush()
