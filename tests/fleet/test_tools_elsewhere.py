@@ -13,7 +13,7 @@ from hotplug import errors
 from hotplug.events.observers import continuing
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.processes import listening
-from tests.tools.calls import call, schema
+from tests.tools.calls import call, caller, schema
 
 MCP_SERVER = str(Path(__file__).parents[1] / "tools" / "mcp_server.py")
 
@@ -139,3 +139,33 @@ async def test_an_mcp_server_on_http_fails_calls_while_it_is_down_and_serves_the
 
     assert "Cannot connect to the MCP server" in down["error"]["message"]
     assert [result["output"] for result in back] == [{"sum": 5, "pid": server.pid}] * 3
+
+
+async def test_runs_taken_up_by_a_replica_without_the_servers_tools_wait_for_them(fleet):
+    server = Process([sys.executable, MCP_SERVER, str(port := free_port())], fleet.folder / "mcp.log")
+    numbers = {"a": 2, "b": 3}
+    manifest = caller("far", "add", numbers) | {
+        "tools": {"far": {"type": "mcp", "url": f"http://127.0.0.1:{port}/mcp", "approval": True}},
+        "graphs": {"adder": {"nodes": {"add": {"tool": "far.add", "input": numbers}}, "output": "=add.sum"}},
+    }
+    try:
+        await eventually(lambda: listening(port))
+        await fleet.apply(manifest)
+        agent, graph, cancelled = [await fleet.client.invoke(name, "Go.") for name in ("caller", "adder", "caller")]
+        hasty = await fleet.client.invoke("caller", "Go.", config={"tool_timeout": 0.1})
+        questions = {run: (await run.wait()).interrupts[0].id for run in (agent, graph, cancelled, hasty)}
+        server.kill()
+        fleet.runtimes[0].kill()
+        late = await fleet.add("runtime")
+        for run, question in questions.items():
+            await run.resume({question: True})
+        await eventually(lambda: late.log.count("waits for the tools of tool:far") == len(questions))
+
+        with pytest.raises(errors.Unavailable, match=r"Cannot connect .* waited for tool_timeout"):
+            await hasty.result()
+        await cancelled.cancel()
+        assert (await cancelled.wait()).status == "cancelled"
+        server.start()
+        assert (json.loads(await agent.result())["sum"], await graph.result()) == (5, 5)
+    finally:
+        server.kill()

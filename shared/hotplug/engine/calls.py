@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pydantic_core import PydanticSerializationError
 
 from hotplug.data.base import Json, decode
-from hotplug.data.errors import ErrorInfo, HotplugError, TypeMismatch
+from hotplug.data.errors import ErrorInfo, HotplugError, TypeMismatch, Unavailable
 from hotplug.data.graph_nodes import component_of
 from hotplug.data.graph_types import chosen_tool
 from hotplug.data.messages import ToolCall
 from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.call import call_tool, tools_at
+from hotplug.engine.tools.listing import until_listed
 from hotplug.engine.tools.sensitive import shown_error
+from hotplug.extensions.protocols import Tool
 
 
 def copied(scope: Scope, value: object, what: str) -> Json:
@@ -27,19 +29,37 @@ class NamedTool:
     """The tool that `entry` or `entry.name` means."""
 
     def __init__(self, scope: Scope, target: str) -> None:
+        self._scope, self._target = scope, target
         self._component = scope.resolve(component_of("tool", target))
-        offered = tools_at(scope, self._component)
-        self._name = chosen_tool(target, offered)
-        self._tool = offered[self._name]
-        self.sensitive = self._tool.descriptor.sensitive
+        self._found: tuple[str, Tool] | None = None
+
+    def _find(self) -> tuple[str, Tool]:
+        if self._found is None:
+            offered = tools_at(self._scope, self._component)
+            name = chosen_tool(self._target, offered)
+            self._found = name, offered[name]
+        return self._found
+
+    @property
+    def sensitive(self) -> tuple[str, ...]:
+        """While its entry has not listed its tools, everything is taken to be."""
+        try:
+            return self._find()[1].descriptor.sensitive
+        except Unavailable:
+            return ("arguments", "output")
 
     async def use(self, above: Scope, step: str, arguments: Json) -> Json:
         scope = above.enter(step, self._component)
-        call = ToolCall(
-            id=f"call_{scope.run.span_id}", name=self._name, arguments=copied(scope, arguments, "The input")
-        )
         try:
-            return await call_tool(scope, self._tool, call)
+            name, tool = self._find()
+        except Unavailable:
+            if (recorded := scope.tree.journal.steps.get(scope.key)) and not recorded.error:
+                return recorded.value
+            await until_listed(scope, self._component)
+            name, tool = self._find()
+        call = ToolCall(id=f"call_{scope.run.span_id}", name=name, arguments=copied(scope, arguments, "The input"))
+        try:
+            return await call_tool(scope, tool, call)
         except HotplugError as error:
             if self.sensitive:  # With no model to take it, the error goes on into the events of the runs above.
                 raise ErrorInfo.model_validate(shown_error(error.info, self.sensitive)).exception() from None

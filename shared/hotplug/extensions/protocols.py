@@ -55,7 +55,8 @@ class Tool(Protocol):
 class Toolset(Protocol):
     """One entry that offers several tools, such as an MCP server."""
 
-    def tools(self) -> Sequence[Tool]: ...
+    def tools(self) -> Sequence[Tool]:
+        """It may raise `Unavailable` until it knows them. A run that is resumed or taken over then waits."""
 
 
 @runtime_checkable

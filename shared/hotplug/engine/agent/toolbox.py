@@ -6,13 +6,14 @@ from functools import partial
 from itertools import count
 
 from hotplug.data.base import Json
-from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded
+from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded, Unavailable
 from hotplug.data.messages import Message, ToolCall, ToolDescriptor
 from hotplug.data.specs import Agent
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
 from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
+from hotplug.engine.tools.listing import until_listed
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.functions import docstring
 from hotplug.extensions.protocols import Middleware, Tool
@@ -48,10 +49,13 @@ class Toolbox:
             raise DuplicateComponent(f"Two tools or agents are offered as {twice!r}. Rename one of them.")
 
     @classmethod
-    def of(cls, scope: Scope, agent: Agent) -> "Toolbox":
+    def of(cls, scope: Scope, agent: Agent) -> "Toolbox | Unlisted":
         """Built once for each revision, unless someone wants to see its lookups."""
         extensions, build = scope.tree.extensions, partial(cls._build, scope, agent)
-        return build() if wants_debug(extensions) else extensions.derived((cls, agent.tools, agent.agents), build)
+        try:
+            return build() if wants_debug(extensions) else extensions.derived((cls, agent.tools, agent.agents), build)
+        except Unavailable:
+            return Unlisted(agent)
 
     @classmethod
     def _build(cls, scope: Scope, agent: Agent) -> "Toolbox":
@@ -94,6 +98,18 @@ class Toolbox:
         message = await result_message(inner, call, result)
         scope.remember(name, message)
         return message
+
+
+@dataclass(frozen=True, slots=True)
+class Unlisted:
+    """In place of the toolbox of an agent with an entry that has not listed its tools."""
+
+    agent: Agent
+
+    async def extended(self, scope: Scope, names: Sequence[str]) -> Toolbox:
+        for entry in self.agent.tools:
+            await until_listed(scope, f"tool:{entry}")
+        return await Toolbox._build(scope, self.agent).extended(scope, names)
 
 
 def _description(agent: object) -> str | None:
