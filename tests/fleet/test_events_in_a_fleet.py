@@ -21,16 +21,20 @@ def to_file(event, path):
         print(event.model_dump_json(), file=file)
 
 def broken(event):
+    "Always fails."
     raise OSError("no disk")
 
 async def stalled(event):
     await asyncio.Event().wait()
 
 def without_cards(event):
+    "Drops the card."
     event.payload["output"].pop("card")
     return event.payload
 
 class Stalling:
+    "Stalls once."
+
     prices = {"input": 1_000_000, "output": 0}
 
     async def stream(self, request):
@@ -45,6 +49,9 @@ class Stalling:
         yield Completion(usage=Usage(input_tokens=10, output_tokens=3))
 
 class Calls:
+    "Counts calls."
+
+    id = "calls"
     count = 0
 
     async def transform(self, event):
@@ -56,7 +63,7 @@ chat_providers:
   default: {type: scripted, replies: [{tool_calls: [{name: lookup, arguments: {user: u7}}]}, "{{result}}"]}
   stalling: {type: python, target: "parts.py:Stalling"}
 tools:
-  lookup: {type: python, target: "parts.py:lookup"}
+  lookup: {type: python, target: "parts.py:lookup", emits: [user.found]}
 agents:
   support: {tools: [lookup]}
   teller: {model: stalling, tools: [lookup]}
@@ -80,7 +87,7 @@ transformers:
   text: {type: token_text}
   state: {type: graph_diff}
   usage: {type: usage}
-  calls: {type: python, target: "parts.py:Calls", filter: {kinds: [model.completed]}}
+  counter: {type: python, target: "parts.py:Calls", filter: {kinds: [model.completed]}}
 """
 
 
@@ -116,6 +123,24 @@ async def test_every_runtimes_listeners_hear_the_registry(fleet):
     await fleet.apply({"agents": {"extra": {}}})
 
     await eventually(lambda: len(heard(fleet, kind="registry.component_registered", component="agent:extra")) == 2)
+
+
+async def test_discovery_gives_each_components_docstring_and_the_kinds_of_its_events(fleet):
+    found = {each.id: each for each in await fleet.client.components()}
+
+    assert {each.id: each.description for each in found.values() if each.description} == {
+        "chat_provider:stalling": "Stalls once.",
+        "listener:audit": "Always fails.",
+        "listener:flaky": "Always fails.",
+        "redactor:cards": "Drops the card.",
+        "transformer:counter": "Counts calls.",
+    }
+    assert found["transformer:counter"].events == ("view.calls", "listener.failed")
+    assert {"tool.completed", "user.found"} <= set(found["tool:lookup"].events)
+    assert await fleet.client.component("tools:lookup") == found["tool:lookup"]
+    assert await fleet.client.populated_categories() == 10
+    with pytest.raises(errors.ComponentNotFound, match=r"Known: graph:flow\.$"):
+        await fleet.client.component("graph:nothing_like_it_at_all")
 
 
 async def test_only_a_required_listener_fails_its_run(fleet):

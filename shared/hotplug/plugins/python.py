@@ -78,6 +78,8 @@ class Python(Factory):
     """The resources that it uses."""
     uses: tuple[ComponentId, ...] = ()
     """Other components that it calls, which then cannot be removed from under it."""
+    emits: Annotated[tuple[str, ...], VERBATIM] = ()
+    """The kinds of its own events, such as `order.shipped`, for discovery."""
 
     def needs(self) -> Iterator[Need]:
         yield from self._listed("resources", "resource")

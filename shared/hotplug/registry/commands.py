@@ -8,7 +8,9 @@ from typing import Any
 
 from hotplug.data.base import Json
 from hotplug.data.errors import NotFound
+from hotplug.data.ids import POINTS, SECTION_OF
 from hotplug.data.revisions import Applied, Change
+from hotplug.data.specs import Descriptor
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.manifest import Manifest
 
@@ -17,6 +19,14 @@ class Commands(ABC):
     @abstractmethod
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
         """Makes one change, whole or not at all. `bundles` is the code that its entries name."""
+
+    @abstractmethod
+    async def components(self, kind: str | None = None) -> list[Descriptor]:
+        """Sorted by id."""
+
+    async def populated_categories(self) -> int:
+        """How many of the 13 extension points have an entry."""
+        return len({SECTION_OF[each.kind] for each in await self.components()}.intersection(POINTS))
 
     def _entry(self, component: str, given: Any) -> Any:
         return given

@@ -19,11 +19,12 @@ from hotplug.registry.validation import resolve
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {
-    "agent": ("agent.started", "agent.completed", "agent.failed"),
+    "agent": ("agent.started", "agent.compacted", "agent.completed", "agent.failed"),
     "graph": tuple(f"graph.{what}" for what in ("started", *_NODE, "completed", "failed")),
     "tool": ("tool.started", "tool.progress", "tool.completed", "tool.failed"),
     "chat_provider": ("model.started", "model.delta", "model.reasoning", "model.completed", "model.failed"),
     "listener": ("listener.failed",),
+    "transformer": ("listener.failed",),
 }
 _RUN_MODES = {
     "agent": ("invoke", "stream", "child"),
@@ -37,11 +38,12 @@ def describe(component: str, type: str, spec: Spec, instance: object = None) -> 
     """The fields of its `Descriptor` that are not at their defaults."""
     kind, name = kind_of(component), name_of(component)
     specs = [instance, spec] if isinstance(instance, Spec) and type == "python" else [spec]
+    views = (f"view.{getattr(instance, 'id', name)}",) if kind == "transformer" else ()
     fields: dict[str, Json] = {
         "display_name": name.replace("_", " ").replace("-", " ").capitalize(),
-        "description": docstring(instance) if inspect.isroutine(instance) or isinstance(instance, partial) else "",
+        "description": _documented(instance) if type == "python" and kind != "resource" else "",
         "dependencies": tuple(dict.fromkeys(need.component for each in specs for need in each.needs())),
-        "events": (f"view.{name}",) if kind == "transformer" else _EVENTS.get(kind, ()),
+        "events": tuple(dict.fromkeys((*views, *_EVENTS.get(kind, ()), *getattr(spec, "emits", ())))),
         "run_modes": _RUN_MODES.get(kind, ()),
     }
     if kind == "tool":
@@ -53,6 +55,17 @@ def describe(component: str, type: str, spec: Spec, instance: object = None) -> 
         fields |= each.details() | {key: label for key, label in labels.items() if label}
     descriptor = Descriptor(id=component, kind=kind, name=name, type=type, **fields)
     return descriptor.model_dump(mode="json", exclude_defaults=True)
+
+
+def _documented(instance: object) -> str:
+    """The docstring of the user's own function or class. What wraps one for an entry gives it as `__wrapped__`."""
+    if inspect.isroutine(instance) or isinstance(instance, partial):
+        return docstring(instance)
+    if hasattr(cls := type(instance), "__wrapped__"):
+        return _documented(getattr(instance, "__wrapped__", None))
+    text = cls.__doc__ or ""
+    generated = text.startswith(f"{cls.__name__}(")  # A dataclass without a docstring is given its signature.
+    return "" if generated or cls.__module__.partition(".")[0] in ("hotplug", "builtins") else inspect.cleandoc(text)
 
 
 async def contents(component: str, instance: object) -> dict[str, Json]:
@@ -76,10 +89,15 @@ def _tool_fields(name: str, instance: object) -> dict[str, Json]:
 
 
 def find(revision: Revision, component: str) -> Descriptor:
-    """The descriptor under an id, or under the id that an alias of that name points at."""
+    """The descriptor under an id, or that of an alias's target. A section may stand for its kind."""
+    if section_kind := KIND_OF.get(kind_of(component)):
+        component = f"{section_kind}:{name_of(component)}"
     if found := revision.descriptors.get(resolve(revision.entries, component) or ""):
         return Descriptor.model_validate(found)
-    raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, revision.descriptors)}")
+    kind, known = kind_of(component), list(revision.descriptors)
+    if kind in SECTION_OF:
+        known = [each for each in known if kind_of(each) == kind or name_of(each) == name_of(component)]
+    raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, known)}")
 
 
 def listed(revision: Revision, kind: str | None = None) -> Iterable[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -20,6 +20,8 @@ LONGEST_QUERY = 2000
 
 class RagSpec(Spec):
     """Adds passages from ingested documents to the instructions of each agent that lists it."""
+
+    emits: ClassVar[tuple[str, ...]] = ("retrieval.completed",)
 
     embedding_provider: str = "default"
     embedding_store: str = "default"

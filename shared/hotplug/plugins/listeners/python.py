@@ -19,6 +19,10 @@ class PythonListener(Python, Delivery):
 
 
 class _CheckedInbox(Inbox):
+    @property
+    def __wrapped__(self) -> object:
+        return self.listener
+
     async def check(self) -> None:
         if isinstance(self.listener, Checkable):
             await self.listener.check()

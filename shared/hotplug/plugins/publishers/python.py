@@ -31,6 +31,10 @@ class CodePublisher(Publisher):
         if "filter" not in spec.model_fields_set:
             self.filter = getattr(target, "filter", self.filter)
 
+    @property
+    def __wrapped__(self) -> object:
+        return self._target
+
     async def check(self) -> None:
         if isinstance(self._target, Checkable):
             await self._target.check()

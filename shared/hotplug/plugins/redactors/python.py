@@ -30,5 +30,9 @@ class _Filtered:
     redactor: Redactor
     filter: EventFilter
 
+    @property
+    def __wrapped__(self) -> object:
+        return self.redactor
+
     def __call__(self, event: Event) -> Mapping[str, Json]:
         return self.redactor(event)

@@ -48,6 +48,10 @@ class _Adapted:
     input_filter: EventFilter
     target: Any
 
+    @property
+    def __wrapped__(self) -> object:
+        return self.target
+
     def for_run(self, extensions: Extensions) -> Self:
         return replace(self, target=fresh_copy(self.target, extensions)) if hasattr(self.target, "transform") else self
 
