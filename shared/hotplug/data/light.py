@@ -1,4 +1,4 @@
-"""Records that are made for every token. A msgspec struct costs a fifth of what a pydantic model does."""
+"""Records that are made for every token and step. A msgspec struct costs a fifth of what a pydantic model does."""
 
 from functools import cache
 from typing import Any, Self, get_type_hints
@@ -11,6 +11,10 @@ from pydantic_core import core_schema
 from hotplug.data.base import Json, Record, encode_quickly
 
 
+def _record(kind: type[Record], value: Json) -> Record:
+    return kind.model_validate(value)
+
+
 class Light(Struct, frozen=True, gc=False):
     """It has a `Record`'s methods, and can be a field of one."""
 
@@ -20,7 +24,7 @@ class Light(Struct, frozen=True, gc=False):
     @classmethod
     def decode(cls, line: bytes) -> Self:
         """Raises `ValueError` if it does not fit."""
-        return decode_as(line, type=cls)
+        return decode_as(line, type=cls, dec_hook=_record)
 
     def but(self, **changes: Any) -> Self:
         return structs.replace(self, **changes)

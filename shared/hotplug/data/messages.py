@@ -111,6 +111,9 @@ class Turn(Record):
     """Tells it from a later run that has the same id, which can be once this one has expired."""
     messages: list[Message]
 
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
 
 class Usage(Record):
     input_tokens: int = 0

@@ -1,18 +1,18 @@
 """A run: what starts it, what is stored of it, and what its stores are given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple, TypeAlias, TypedDict
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
-from hotplug.data.base import Form, Json, Record, decode, encode, encode_quickly
+from hotplug.data.base import Form, Json, Record, decode, encode
 from hotplug.data.errors import ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.data.events import Event
 from hotplug.data.forms import read_body
 from hotplug.data.ids import RunId, ThreadId
+from hotplug.data.light import Light
 from hotplug.data.messages import NO_USAGE, Message, Usage
 from hotplug.data.policy import Limits, RuntimePolicy
 
@@ -187,7 +187,7 @@ class Lease(NamedTuple):
     attempt: int
 
 
-class Execution(Record):
+class Execution(Light, frozen=True):
     """One tool call, as the execution store keeps it."""
 
     key: str
@@ -200,8 +200,7 @@ class Execution(Record):
     error: ErrorInfo | None = None
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Light, frozen=True, omit_defaults=True):
     """A finished piece of work. Its key is its place in the run's structure, the same on every replay."""
 
     key: str
@@ -211,16 +210,6 @@ class Step:
     execution: Execution | None = None
     message: Message | None = None
     """Joins the thread's history."""
-
-    def encode(self) -> bytes:
-        return encode_quickly(self)
-
-    @staticmethod
-    def decode(line: bytes) -> "Step":
-        return _STEP.validate_json(line)
-
-
-_STEP = TypeAdapter(Step)
 
 
 class RunPage(Record):

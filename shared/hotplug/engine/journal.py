@@ -1,8 +1,7 @@
 """What one attempt knows of its run tree: the steps taken, the events emitted, and the questions still open."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from hotplug.data.base import Json
@@ -108,13 +107,13 @@ class Journal:
         )
         self.writer.add_event(self.pipeline.redact(event))
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """A step is in progress for the block."""
         self._active += 1
-        try:
-            yield
-        finally:
-            self._active -= 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._active -= 1
+        if not self._active:
             self._quiet.set()
 
     async def quiet(self) -> None:

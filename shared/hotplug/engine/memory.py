@@ -134,16 +134,19 @@ class MemoryEventStore(MemoryStore[_Log]):
             log.cursors[reader] = max(position, log.cursors.get(reader, position))
 
 
-class MemorySessionStore(MemoryStore[dict[str, Turn]]):
+class MemorySessionStore(MemoryStore[dict[str, bytes]]):
+    """Threads are kept for good, so their turns are kept as JSON, which the garbage collector need not search."""
+
     async def open(self, thread_id: str, lease: Lease) -> None:
         self._fence(thread_id, lease)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
         self._fence(thread_id, lease)
-        self._data.setdefault(thread_id, {})[lease.run_id] = turn
+        self._data.setdefault(thread_id, {})[lease.run_id] = turn.encode()
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
-        return list(islice(self._data.get(thread_id, {}).values(), start, None if limit is None else start + limit))
+        found = islice(self._data.get(thread_id, {}).values(), start, None if limit is None else start + limit)
+        return list(map(Turn.model_validate_json, found))
 
 
 class MemoryExecutionStore(MemoryStore[dict[str, Execution]]):

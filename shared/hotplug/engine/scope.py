@@ -101,7 +101,7 @@ class Scope:
             return read(recorded.value) if read else recorded.value
         if journal.halted:
             raise Suspended
-        with journal.working():
+        with journal:
             try:
                 self._check_steps()
                 value = await work()

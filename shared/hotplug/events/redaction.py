@@ -28,13 +28,15 @@ def _holds_secret(value: Json) -> bool:
     """Nearly every event holds none, so this first look builds nothing."""
     secrets, pending = VAULT.values, [value]
     for item in pending:
+        if isinstance(item, str):
+            continue
         if isinstance(item, dict):
             if any(map(is_secret_key, item)):
                 return True
             pending += item.values()
             if secrets:
                 pending += item
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, (list, tuple)):
             pending += item
     if not secrets:
         return False

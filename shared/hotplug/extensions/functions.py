@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, Any, get_args, get_type_hints
@@ -23,8 +23,16 @@ _THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Awaits an async function, and runs any other in a thread."""
+    return await awaitable(function)(*args, **kwargs)
+
+
+def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-        return await function(*args, **kwargs)
+        return function
+    return partial(_threaded, function)
+
+
+async def _threaded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
     result = await asyncio.get_running_loop().run_in_executor(_THREADS, work)
     return await result if inspect.isawaitable(result) else result
@@ -49,6 +57,7 @@ class FunctionTool:
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Json) -> None:
         self._function = function
+        self._call = awaitable(function)
         self._fixed = function.keywords if isinstance(function, partial) else {}
         """Set by the entry's `options`, and so out of the model's reach."""
         self._context_parameters: list[str] = []
@@ -89,17 +98,18 @@ class FunctionTool:
                 fields[f"argument_{name}"] = (Annotated[hint, Field(alias=name, **_note_in(hint))], default)
         return create_model("Arguments", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
 
-    def parse(self, arguments: Json) -> dict[str, Any]:
+    def with_arguments(self, arguments: Json) -> Callable[[Context], Awaitable[Json]]:
         try:
             parsed = self._arguments.model_validate(arguments)
         except ValidationError as error:
             raise InvalidArguments(f"Invalid arguments. {summary(self._arguments, error)}") from None
         values = {name.removeprefix("argument_"): value for name, value in parsed.__dict__.items()}
-        extra = {name: value for name, value in (parsed.model_extra or {}).items() if name not in self._fixed}
-        return extra | values
+        if extra := parsed.model_extra:
+            values = {name: value for name, value in extra.items() if name not in self._fixed} | values
+        return lambda ctx: self._call(**(values | dict.fromkeys(self._context_parameters, ctx)))
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
-        return await call(self._function, **(self.parse(arguments) | dict.fromkeys(self._context_parameters, ctx)))
+        return await self.with_arguments(arguments)(ctx)
 
 
 def docstring(function: object) -> str:

@@ -1,6 +1,7 @@
 """Tools of every shape, seen as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 
 from hotplug.data.base import Json
 from hotplug.data.errors import InvalidArguments, TypeMismatch
@@ -40,15 +41,16 @@ class DescribedSet(_Wrapper):
         return [Described(tool, self._fields) for tool in self.inner.tools()]
 
 
-def check_arguments(tool: Tool, arguments: Json) -> None:
-    """Raises `InvalidArguments`, in words meant for the model, unless the tool can be called with these."""
+def with_arguments(tool: Tool, arguments: Json) -> Callable[[Context], Awaitable[Json]]:
+    """The call, ready to be made. Raises `InvalidArguments`, in words meant for the model, unless they fit."""
     if not isinstance(arguments, dict):
         raise InvalidArguments("Invalid arguments. They must be one valid JSON object.")
     tool = tool.inner if isinstance(tool, Described) else tool
     if isinstance(tool, FunctionTool):
-        tool.parse(arguments)
-    elif fault := violation(tool.descriptor.parameters, arguments):
+        return tool.with_arguments(arguments)
+    if fault := violation(tool.descriptor.parameters, arguments):
         raise InvalidArguments(f"Invalid arguments. {fault}")
+    return partial(tool.call, arguments)
 
 
 def tools_of(name: str, instance: object) -> dict[str, Tool]:

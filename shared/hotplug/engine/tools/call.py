@@ -21,7 +21,7 @@ from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
-from hotplug.extensions.tools import check_arguments, tools_of
+from hotplug.extensions.tools import tools_of, with_arguments
 
 APPROVAL = {
     "description": 'Answer true, false, or {"approved": true or false, "by": "…", "reason": "…"}.',
@@ -41,7 +41,7 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequen
 
     async def run(call: ToolCall) -> Json:
         nonlocal intended
-        check_arguments(tool, call.arguments)
+        ready = with_arguments(tool, call.arguments)
         if descriptor.approval:
             _approve(scope, call, shown_arguments(call, descriptor.sensitive))
         if intended:  # Middleware tries again, knowing how the last try went.
@@ -49,7 +49,7 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequen
         else:
             await scope.intend(idempotent=descriptor.idempotent, announce=partial(announce, scope, call, descriptor))
             intended = True
-        return await _run(scope, tool, call)
+        return await _run(scope, descriptor, call, ready)
 
     async def work() -> Json:
         started, clock, failure = scope.tree.journal.now(), perf_counter(), None
@@ -135,12 +135,14 @@ def _timeout(scope: Scope, descriptor: ToolDescriptor) -> float:
     return min(descriptor.timeout or scope.policy.tool_timeout, (config and config.tool_timeout) or math.inf)
 
 
-async def _run(scope: Scope, tool: Tool, call: ToolCall) -> Json:
-    seconds = _timeout(scope, tool.descriptor)
+async def _run(
+    scope: Scope, descriptor: ToolDescriptor, call: ToolCall, ready: Callable[[RunContext], Awaitable[Json]]
+) -> Json:
+    seconds = _timeout(scope, descriptor)
     try:
         async with asyncio.timeout(seconds) as limit:
             with scope.tree.journal.pipeline.inside(scope.run):
-                output = await tool.call(call.arguments, RunContext(scope, call.id))
+                output = await ready(RunContext(scope, call.id))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise

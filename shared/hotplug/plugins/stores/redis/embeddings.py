@@ -34,8 +34,8 @@ class RedisEmbeddingStore(RedisStore):
         await self._link.run("put_vectors", keys, model, source, digest, data, uuid4().hex)
 
     async def digests(self, model: str) -> dict[str, str]:
-        found = await self._link.call("HGETALL", self._keys.embeddings(model)[0])
-        return {source.decode(): digest.decode() for source, digest in found.items()}
+        flat = [each.decode() for each in await self._link.run("read_hash", self._keys.embeddings(model)[:1])]
+        return dict(zip(flat[::2], flat[1::2], strict=True))
 
     async def search(
         self, model: str, vector: Sequence[float], limit: int, where: Mapping[str, Json] | None = None

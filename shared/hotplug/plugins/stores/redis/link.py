@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any, TypeAlias
+from typing import Any
 
 from redis import exceptions
 
 from hotplug.data.errors import Conflict, Fenced, HotplugError, PermissionDenied, Unavailable, describe
 from hotplug.plugins.stores.redis.connect import address, connect
+from hotplug.plugins.stores.redis.pipeline import Command, exchange
 
 log = logging.getLogger(__name__)
 
 LONGEST_PIPELINE = 1000
-Command: TypeAlias = tuple[str | bytes | int, ...]
 
 _PASSING = (
     exceptions.ConnectionError,
@@ -99,14 +99,10 @@ class Link:
                     call.reply.set_result(reply)
 
     async def _send(self, calls: list[_Call]) -> list[Any]:
-        pipeline = self._client.pipeline(transaction=False)
         try:
-            for call in calls:
-                pipeline.execute_command(*call.command)
-            replies: list[Any] = await pipeline.execute(raise_on_error=False)
+            return await exchange(self._client, [call.command for call in calls]) if calls else []
         except Exception as error:
             return [error] * len(calls)
-        return replies
 
     def _failed(self, call: _Call, error: Exception) -> None:
         if isinstance(error, exceptions.NoScriptError) and call.script:

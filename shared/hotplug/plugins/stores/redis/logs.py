@@ -72,7 +72,7 @@ class RedisExecutionStore(RedisStore):
 
     async def executions(self, run_id: str) -> list[Execution]:
         values = await self._link.call("HVALS", self._keys.executions(run_id))
-        found = [Execution.model_validate_json(value) for value in values if value.startswith(b"{")]
+        found = [Execution.decode(value) for value in values if value.startswith(b"{")]
         return sorted(found, key=lambda execution: (execution.started, execution.key))
 
     async def delete(self, run_id: str) -> None:

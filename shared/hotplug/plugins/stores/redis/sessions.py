@@ -10,8 +10,7 @@ class RedisSessionStore(RedisStore):
         await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        data = turn.__pydantic_serializer__.to_json(turn, exclude_none=True)
-        await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt, data)
+        await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt, turn.encode())
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         end = -1 if limit is None else start + limit - 1

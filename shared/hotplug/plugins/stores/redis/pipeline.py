@@ -1,0 +1,48 @@
+"""Many commands in one round trip."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from hiredis import pack_command
+from redis import exceptions
+from redis.asyncio import Connection, Redis
+from redis.asyncio.cluster import RedisCluster
+
+Command: TypeAlias = tuple[str | bytes | int, ...]
+
+
+async def exchange(client: Redis | RedisCluster, commands: Sequence[Command]) -> list[Any]:
+    """Each command's reply, or the error that Redis refused it with."""
+    if isinstance(client, RedisCluster):
+        pipeline = client.pipeline()
+        for command in commands:
+            pipeline.execute_command(*command)
+        return await pipeline.execute(raise_on_error=False)
+    connection = await client.connection_pool.get_connection()  # type: ignore[no-untyped-call]
+    try:
+        return await _on_one_server(connection, commands)
+    except BaseException:
+        await connection.disconnect(nowait=True)  # Replies may still be on their way.
+        raise
+    finally:
+        await client.connection_pool.release(connection)
+
+
+async def _on_one_server(connection: Connection, commands: Sequence[Command]) -> list[Any]:
+    """redis-py's pipeline packs in Python and sets a timer for each reply, which takes over twice as long."""
+    seconds, connection.socket_timeout = connection.socket_timeout, None
+    replies = []
+    try:
+        async with asyncio.timeout(seconds):
+            await connection.send_packed_command(list(map(pack_command, commands)))  # type: ignore[arg-type]
+            for _ in commands:
+                try:
+                    replies.append(await connection.read_response())
+                except exceptions.ResponseError as error:
+                    replies.append(error)
+    except TimeoutError:
+        raise exceptions.TimeoutError(f"no answer within {seconds:g} s") from None
+    finally:
+        connection.socket_timeout = seconds
+    return replies
