@@ -151,9 +151,9 @@ class Writer:
                 self._delta_timer.cancel()
 
     async def _linger(self) -> None:
-        """Unless the run waits for this write, what it does in the next turns of the loop can still join it."""
+        """Unless the run waits or has ended, what it does in the next turns of the loop can still join it."""
         for _ in range(LINGER):
-            if self._waiters:
+            if self._waiters or self._withheld:
                 return
             await asyncio.sleep(0)
 
