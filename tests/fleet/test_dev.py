@@ -10,6 +10,8 @@ import sys
 import psutil
 import pytest
 
+from hotplug.data.settings import Settings
+from hotplug_cli.servers import with_free_ports
 from tests.harness import Process, eventually, free_port
 
 HOTPLUG = os.environ.get("HOTPLUG_TEST_COMMAND", f"{sys.executable} -m hotplug_cli").split()
@@ -39,7 +41,10 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
         await eventually(lambda: "Ready" in dev.log or not dev.alive, timeout=120)
         children = psutil.Process(dev.pid).children(recursive=True)
 
-        invoked = hotplug("invoke", "support", "Where is order 42?")
+        second = hotplug("dev", HOTPLUG_NATS_URL="", HOTPLUG_REDIS_URL="")
+        assert (second.returncode, "running in this folder already" in second.stderr) == (1, True)
+
+        invoked = hotplug("invoke", "support", "Where", "is order 42?", HOTPLUG_NATS_URL="")
         assert invoked.stdout == "I looked it up. Order 42 is on its way.\n"
         assert '→ order_status({"order_id":42})' in invoked.stderr
 
@@ -50,6 +55,12 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
         tools.write_text(good.replace("on its way", "delivered"))
         await eventually(lambda: "Revision 2 is live" in dev.log)
         assert "delivered" in hotplug("invoke", "support", "Where?").stdout
+
+        manifest = tmp_path / "hotplug.yaml"
+        manifest.write_text("")
+        await eventually(lambda: "hotplug.yaml is empty" in dev.log)
+        manifest.write_text("chat_providers: {default: {type: openai, model: m, base_url: '${NEVER_SET}'}}")
+        await eventually(lambda: "export NEVER_SET=" in dev.log)
 
         status = json.loads(hotplug("status", "--json").stdout)
         assert status["revision"] == 2
@@ -84,7 +95,17 @@ def test_a_taken_port_is_named_with_the_remedy(hotplug):
 
     assert refused.returncode == 1
     assert f"Port {port} is taken" in refused.stderr
-    assert "export HOTPLUG_NATS_URL=" in refused.stderr
+    assert "unset HOTPLUG_NATS_URL" in refused.stderr
+
+
+def test_a_taken_port_that_nobody_asked_for_gives_way():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        urls = {"nats_url": f"nats://{address}", "redis_url": f"redis://{address}"}
+        settings = with_free_ports(Settings.model_construct({"redis_url"}, **urls))
+
+    assert settings.nats_url != urls["nats_url"]
+    assert settings.redis_url == urls["redis_url"]
 
 
 def test_a_missing_server_is_named_with_how_to_install_it(hotplug):

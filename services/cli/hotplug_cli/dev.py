@@ -1,6 +1,7 @@
 """`hotplug dev`: a whole fleet on loopback, which follows a manifest as it is edited."""
 
 import asyncio
+import re
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -11,10 +12,9 @@ from secrets import token_urlsafe
 from watchfiles import awatch
 
 from hotplug import Client, HotplugError, Manifest
-from hotplug.data.errors import Unavailable
+from hotplug.data.errors import InvalidManifest, Unavailable
 from hotplug.data.settings import Settings
-from hotplug.transport.wire import patiently
-from hotplug_cli import servers
+from hotplug_cli import home, servers
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 from hotplug_cli.supervisor import Child, supervised
@@ -28,19 +28,23 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
         file = Path("hotplug.yaml")
     if file and not file.is_file():
         Manifest.load(file)  # Raises, with the cause.
+    home.check_vacant(home.FOLDER)
     if (gateway := servers.free_port(port or GATEWAY_PORT) or (None if port else servers.free_port())) is None:
         raise Unavailable(f"Port {port} is taken. Choose another with --port.")
-    settings, task = Settings.load(), asyncio.current_task()
+    settings, task = servers.with_free_ports(Settings.load()), asyncio.current_task()
     assert task
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
-        async with local_fleet(output, settings, Path(".hotplug"), runtimes, gateway) as client:
+        async with local_fleet(output, settings, home.FOLDER, runtimes, gateway) as client:
             follower = _Follower(output, client, file) if file else None
-            if follower:
-                await follower.apply()
+            applied = follower is not None and await follower.apply()
             console = f"http://127.0.0.1:{gateway}"
             said = f"Ready. NATS is at {settings.nats_url} and the console at {console}. Ctrl-C stops everything."
+            if follower is None:
+                output.remark("There is no hotplug.yaml here to follow. `hotplug init` writes one.", "yellow")
+            elif not applied:
+                said = f"{said}\n{file} is not applied yet: see the error above."
             output.result({"ready": True, "nats_url": settings.nats_url, "gateway": console}, lambda: said)
             await (follower.follow() if follower else asyncio.Event().wait())
 
@@ -50,6 +54,15 @@ async def local_fleet(
     output: Output, settings: Settings, data: Path, runtimes: int, gateway: int
 ) -> AsyncIterator[Client]:
     """Starts the servers and every service, and gives a client once all are ready."""
+    with home.occupied(data, settings.nats_url) as lock:
+        async with _started(output, settings, data, runtimes, gateway, lock) as client:
+            yield client
+
+
+@asynccontextmanager
+async def _started(
+    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int, lock: int
+) -> AsyncIterator[Client]:
     nats_port = servers.port_of(settings.nats_url, "HOTPLUG_NATS_URL", 4222)
     redis_port = servers.port_of(settings.redis_url, "HOTPLUG_REDIS_URL", 6379)
     data, started = data.resolve(), False
@@ -74,13 +87,14 @@ async def local_fleet(
             output.remark(line)
 
     def service(name: str, *options: str, label: str = "") -> Child:
-        return Child(label or name, [sys.executable, "-m", "hotplug_cli", "serve", name, *options], env, logs, hear)
+        command = [sys.executable, "-m", "hotplug_cli", "serve", name, *options]
+        return Child(label or name, command, env, logs, hear, lock)
 
     services = [service("registry"), service("publisher"), service("gateway", "--port", str(gateway))]
     services += [service("runtime", label=f"runtime-{number}") for number in range(1, runtimes + 1)]
-    backing = [Child(name, command, {}, logs, lambda line: None) for name, command in commands.items()]
+    backing = [Child(name, command, {}, logs, lambda line: None, lock) for name, command in commands.items()]
     async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
-        await patiently(lambda: _all_up(client, runtimes, logs), 60)
+        await _until_up(client, runtimes, logs)
         started = True
         try:
             yield client
@@ -96,12 +110,29 @@ def _admin_token(file: Path) -> str:
     return file.read_text().strip()
 
 
-async def _all_up(client: Client, runtimes: int, logs: Path) -> None:
+async def _until_up(client: Client, runtimes: int, logs: Path) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(60):
+            while True:
+                with suppress(Unavailable):
+                    if await _all_up(client, runtimes):
+                        return
+                await asyncio.sleep(0.05)
+    raise Unavailable(f"The fleet did not become ready. See the logs in {logs}.")
+
+
+async def _all_up(client: Client, runtimes: int) -> bool:
     """A runtime that cannot build the stored revision counts: applying the manifest may be what mends it."""
     replicas = (await client.status()).replicas
     up = [each.service for each in replicas if each.ready or "cannot be built" in (each.problem or "")]
-    if up.count("runtime") < runtimes or not {"publisher", "gateway"} <= set(up):
-        raise Unavailable(f"The fleet did not become ready. See the logs in {logs}.")
+    return up.count("runtime") >= runtimes and {"publisher", "gateway"} <= set(up)
+
+
+def _next_step(error: HotplugError) -> str:
+    """Saving cannot mend a missing variable: the services have the environment that `dev` was started with."""
+    if unset := re.search(r"environment variable (\w+) is not set", error.message):
+        return f"Press Ctrl-C, `export {unset[1]}=...`, and start `hotplug dev` again."
+    return "Save again to retry."
 
 
 class _Follower:
@@ -112,11 +143,14 @@ class _Follower:
         self._files = {file.resolve()}
         self._applied: set[str] = set()
 
-    async def apply(self) -> None:
+    async def apply(self) -> bool:
         """What was deleted from the file is removed too. A bad edit changes nothing."""
         try:
             manifest = Manifest.load(self._file)
             self._files |= manifest.files
+            if self._applied and not manifest.entries:  # Some editors empty a file before they write it.
+                manifest.check_read()
+                raise InvalidManifest(f"{self._file} is empty. To remove everything: hotplug rollback 0.")
             show(self._output, await self._client.apply(manifest))
             gone = [each for each in self._applied - manifest.entries.keys() if not each.endswith("_store:default")]
             self._applied = set(manifest.entries)
@@ -124,7 +158,9 @@ class _Follower:
                 show(self._output, await self._client.remove(*gone))
         except HotplugError as error:
             self._output.failure(error)
-            self._output.remark("The fleet stays on its last good revision. Save again to retry.", "yellow")
+            self._output.remark(f"The fleet stays on its last good revision. {_next_step(error)}", "yellow")
+            return False
+        return True
 
     async def follow(self) -> None:
         """Folders are watched, not files, since editors save by replacing the file."""

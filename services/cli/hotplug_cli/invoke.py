@@ -7,11 +7,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from hotplug import Client, Event, Run
+from hotplug import Event, Run
 from hotplug.data.base import Json, as_text, decode
 from hotplug.data.errors import Conflict, InvalidRequest
 from hotplug.data.runs import Interrupt
 from hotplug.data.schemas import violation
+from hotplug_cli.client import connect
 from hotplug_cli.output import Output
 
 
@@ -27,7 +28,7 @@ async def invoke(output: Output, name: str, text: str, context: str | None, **op
         options["context"] = context and decode(context)
     except ValueError as error:
         raise InvalidRequest(f"--context is not JSON: {error}. Write it like '{{\"user\": 7}}'.") from None
-    async with Client() as client:
+    async with connect() as client:
         is_graph = (await client.target(name)).startswith("graph:")
         input = _json_or_text(text) if is_graph or text.lstrip().startswith(("{", "[")) else text
         await _follow(output, await client.invoke(name, input, **options))
@@ -37,7 +38,7 @@ async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | 
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise InvalidRequest(f"--answer takes ID=VALUE, not {bad[0]!r}. `hotplug runs {run_id}` shows the ids.")
     answers = {pair.partition("=")[0]: _json_or_text(pair.partition("=")[2]) for pair in pairs}
-    async with Client() as client:
+    async with connect() as client:
         info = await client.get_run(run_id)
         if approve is not None:
             answers = {each.id: _approval(approve, reason) for each in info.interrupts if _is_approval(each)} | answers
@@ -52,7 +53,7 @@ async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | 
 
 
 async def _follow(output: Output, run: Run, after: str | None = None) -> None:
-    stream = _Stream(output)
+    stream, asking = _Stream(output), False
     hint = asyncio.get_running_loop().call_later(
         3, output.remark, f"Run {run.run_id} is queued, and waits for a runtime or its thread."
     )
@@ -69,9 +70,12 @@ async def _follow(output: Output, run: Run, after: str | None = None) -> None:
             if output.as_json or not sys.stdin.isatty():
                 waiting = "".join(f"\n  {each.id}: {as_text(each.payload)}" for each in interrupts)
                 return output.remark(f"Paused. Answer with `hotplug resume {run.run_id}`.{waiting}", "yellow")
-            await run.resume(_ask(output, interrupts))
+            asking = True
+            answers, asking = _ask(output, interrupts), False
+            await run.resume(answers)
     except (asyncio.CancelledError, KeyboardInterrupt):
-        output.remark(f"\nThe run goes on. Stop it with `hotplug cancel {run.run_id}`.")
+        fate = f"stays paused. Answer with `hotplug resume {run.run_id}`, or stop" if asking else "goes on. Stop"
+        output.remark(f"\nThe run {fate} it with `hotplug cancel {run.run_id}`.")
         raise
 
 

@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from hotplug_cli.loading import load
 
@@ -18,6 +18,8 @@ app = Typer(
 )
 threads = Typer(help="Read and delete threads.", no_args_is_help=True)
 
+MANIFEST = Path("hotplug.yaml")
+
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Abandon = Annotated[bool, Option("--abandon-data", help="Go on even if stored data would be left behind.")]
 Force = Annotated[bool, Option("--force", help="Pass replicas that refuse. They go unready.")]
@@ -25,6 +27,7 @@ Limit = Annotated[int, Option(min=1, help="How many to show.")]
 After = Annotated[str | None, Option(help="The cursor that the last page gave.")]
 Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
 Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
+File = Annotated[Path, Argument()]
 RunId = Annotated[str, Argument(metavar="RUN")]
 
 
@@ -38,6 +41,21 @@ class ServiceName(StrEnum):
 def _run(command: str, as_json: bool, *args: Any, **named: Any) -> None:
     """`command` is `module:function` within this package."""
     load("hotplug_cli.output:run")(load(f"hotplug_cli.{command}"), as_json, *args, **named)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"hotplug {version('hotplug')}")
+        raise Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, Option("--version", help="Print the version.", callback=_version, is_eager=True)] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -69,14 +87,14 @@ def serve(
 
 
 @app.command()
-def validate(file: Path, json: AsJson = False) -> None:
+def validate(file: File = MANIFEST, json: AsJson = False) -> None:
     """Check a manifest, with no servers and no secrets."""
     _run("changes:validate", json, file)
 
 
 @app.command()
 def apply(
-    file: Path,
+    file: File = MANIFEST,
     dry_run: Annotated[bool, Option("--dry-run", help="Have every replica check it, and stop there.")] = False,
     prune: Annotated[bool, Option("--prune", help="Remove the entries that FILE does not have.")] = False,
     abandon_data: Abandon = False,
@@ -147,7 +165,7 @@ def components(
 @app.command()
 def invoke(
     name: Annotated[str, Argument(help="An agent or a graph.")],
-    input: Annotated[str, Argument(help="Text, a JSON object or list, or - for standard input.")],
+    input: Annotated[list[str], Argument(help="Text, a JSON object or list, or - for standard input.")],
     thread: Annotated[str | None, Option()] = None,
     run_id: Annotated[str | None, Option()] = None,
     tag: Annotated[list[str] | None, Option()] = None,
@@ -162,7 +180,7 @@ def invoke(
         "invoke:invoke",
         json,
         name,
-        input,
+        " ".join(input),
         context,
         thread_id=thread,
         run_id=run_id,

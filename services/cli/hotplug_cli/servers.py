@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hotplug.data.errors import Unavailable, Unsupported
+from hotplug.data.settings import Settings
 
 
 def binary(name: str) -> str:
@@ -41,6 +42,15 @@ def free_port(preferred: int = 0) -> int | None:
         return int(probe.getsockname()[1])
 
 
+def with_free_ports(settings: Settings) -> Settings:
+    """Where no address was asked for, a taken port gives way: packages often start both servers as system services."""
+    moved = {}
+    for name in {"nats_url", "redis_url"} - settings.model_fields_set:
+        parts = urlsplit(getattr(settings, name))
+        moved[name] = f"{parts.scheme}://127.0.0.1:{free_port(parts.port or 0) or free_port()}"
+    return settings.but(**moved)
+
+
 def port_of(url: str, variable: str, default: int) -> int:
     """The port at which to start a server, so that it answers at `url`."""
     parts = urlsplit(url)
@@ -48,7 +58,7 @@ def port_of(url: str, variable: str, default: int) -> int:
         raise Unsupported(f"`hotplug dev` starts its own servers on loopback, but {variable} names another. Unset it.")
     if free_port(port := parts.port or default) is None:
         raise Unavailable(
-            f"Port {port} is taken, perhaps by another `hotplug dev` or by a system service. Stop that, or choose "
-            f"another port: export {variable}={parts.scheme}://127.0.0.1:{free_port()}"
+            f"Port {port} is taken, and {variable} asks for it. Stop what has it, or let `hotplug dev` find a free "
+            f"one: unset {variable}"
         )
     return port

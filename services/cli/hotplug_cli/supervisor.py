@@ -13,14 +13,21 @@ from hotplug.data.errors import Unavailable
 
 class Child:
     def __init__(
-        self, name: str, command: Sequence[str], env: Mapping[str, str], logs: Path, hear: Callable[[str], None]
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        logs: Path,
+        hear: Callable[[str], None],
+        lock: int,
     ) -> None:
-        """Its output goes to a file in `logs`, and line by line to `hear`."""
+        """Its output goes to a file in `logs`, and line by line to `hear`. It inherits the descriptor `lock`."""
         self.name = name
         self._command = command
         self._env = {**os.environ, "PYTHONUNBUFFERED": "1", **env}
         self._log = logs / f"{name}.log"
         self._hear = hear
+        self._lock = lock
         self._process: Process | None = None
         self._stopping = False
 
@@ -45,6 +52,7 @@ class Child:
             stdout=PIPE,
             stderr=STDOUT,
             start_new_session=True,
+            pass_fds=[self._lock],
             limit=2**26,
         )
         assert process.stdout

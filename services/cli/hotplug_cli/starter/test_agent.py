@@ -1,4 +1,4 @@
-"""Run this with `pytest`. It needs no servers and no key, whichever model the manifest names."""
+"""`pip install pytest`, then `pytest`. It needs no servers and no key, whichever model the manifest names."""
 
 import asyncio
 from pathlib import Path
