@@ -188,10 +188,9 @@ class Lease(NamedTuple):
 
 
 class Execution(Light, frozen=True):
-    """One tool call, as the execution store keeps it."""
+    """One tool call, as the execution store keeps it. Its key is unique within the root run."""
 
     key: str
-    """Unique within the root run."""
     run_id: str
     call_id: str
     tool: str

@@ -51,7 +51,7 @@ async def _loop(
     turn = whole(input_messages(input))
     for index, message in enumerate(turn):
         scope.remember(f"input.{index}", message)
-    toolbox = await Toolbox.of(scope, agent).extended(scope, run_time_tools)
+    toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
     window = Window(await _instructions(scope, agent, turn), *await earlier_turns(scope), turn)
     conversation = Conversation(scope, agent, window, toolbox.descriptors, middleware)
     output, repeats = Output(agent.output_schema), Repeats(scope.policy.max_repeats)

@@ -49,13 +49,15 @@ class Toolbox:
             raise DuplicateComponent(f"Two tools or agents are offered as {twice!r}. Rename one of them.")
 
     @classmethod
-    def of(cls, scope: Scope, agent: Agent) -> "Toolbox | Unlisted":
+    async def of(cls, scope: Scope, agent: Agent) -> "Toolbox":
         """Built once for each revision, unless someone wants to see its lookups."""
         extensions, build = scope.tree.extensions, partial(cls._build, scope, agent)
         try:
             return build() if wants_debug(extensions) else extensions.derived((cls, agent.tools, agent.agents), build)
         except Unavailable:
-            return Unlisted(agent)
+            for entry in agent.tools:
+                await until_listed(scope, f"tool:{entry}")
+            return build()
 
     @classmethod
     def _build(cls, scope: Scope, agent: Agent) -> "Toolbox":
@@ -98,18 +100,6 @@ class Toolbox:
         message = await result_message(inner, call, result)
         scope.remember(name, message)
         return message
-
-
-@dataclass(frozen=True, slots=True)
-class Unlisted:
-    """In place of the toolbox of an agent with an entry that has not listed its tools."""
-
-    agent: Agent
-
-    async def extended(self, scope: Scope, names: Sequence[str]) -> Toolbox:
-        for entry in self.agent.tools:
-            await until_listed(scope, f"tool:{entry}")
-        return await Toolbox._build(scope, self.agent).extended(scope, names)
 
 
 def _description(agent: object) -> str | None:
