@@ -31,6 +31,9 @@ chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random 
 bench: $(VENV)/.dev servers ## Measure speed beside the peers; ARGS names benchmarks
 	$(BIN)/python -m tests.bench $(ARGS)
 
+peers: $(VENV)/.dev ## Install the peers that `make bench` measures, under .cache/
+	@sh tests/bench/peers/install $(BIN)
+
 lint: $(VENV)/.dev ## Check style, types and import layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -64,4 +67,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[mcp,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
-.PHONY: help demo dev test test-cluster test-install chaos bench lint format proto pin servers
+.PHONY: help demo dev test test-cluster test-install chaos bench peers lint format proto pin servers

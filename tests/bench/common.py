@@ -15,8 +15,7 @@ from time import perf_counter
 from uuid import uuid4
 
 import psutil
-
-from tests.harness import Fleet, Servers
+from pydantic_core import from_json
 
 SHORT, LONG = 50, 2000
 SECONDS = float(os.environ.get("BENCH_SECONDS", 4))
@@ -57,6 +56,8 @@ def sections():
 @asynccontextmanager
 async def bench_fleet(**options):
     """A fleet on servers of its own, on default settings, with the workload applied."""
+    from tests.harness import Fleet, Servers  # The peers import this module too, in venvs without Hotplug.
+
     with tempfile.TemporaryDirectory() as name:
         async with Servers(Path(name) / "servers") as servers, Fleet(servers, Path(name), **options) as fleet:
             fleet.write("tools.py", TOOL)
@@ -73,6 +74,18 @@ def tool_run(caller):
         return deltas, await handle.result()
 
     return run
+
+
+async def sse(request):
+    """The JSON of each message that answers an aiohttp request, read as it arrives."""
+    async with request as response:
+        response.raise_for_status()
+        rest = b""
+        async for data in response.content.iter_any():
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:"):
+                    yield from_json(line[5:])
 
 
 async def closed_loop(run, count, at_once, seconds, most=100_000):
@@ -95,6 +108,9 @@ class Speed:
     runs_per_s: float
     p50_ms: float
     deltas_per_s: float
+
+    def __str__(self):
+        return f"{self.runs_per_s:.0f} runs/s, p50 {self.p50_ms:.1f} ms, {self.deltas_per_s:,.0f} deltas/s"
 
     @classmethod
     def median(cls, passes):

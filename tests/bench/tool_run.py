@@ -7,18 +7,15 @@ from tests.bench.common import PASSES, SECONDS, SHORT, Row, Speed, bench_fleet, 
 
 
 async def measure():
-    passes = {name: [] for name in ("fleet", *peers.installed())}
+    passes = {name: [] for name in ("fleet", *filter(peers.python, peers.LIBRARIES))}
     async with bench_fleet(runtimes=2, publishers=1) as fleet:
         for _ in range(PASSES):
             for name, results in passes.items():
                 results.append(await (speed(tool_run(fleet.client)) if name == "fleet" else peers.in_process(name)))
         costs = await _costs(fleet)
     found = {name: Speed.median(results) for name, results in passes.items()}
-    rows = [
-        Row(name, f"{each.runs_per_s:.0f} runs/s, p50 {each.p50_ms:.1f} ms, {each.deltas_per_s:,.0f} deltas/s")
-        for name, each in found.items()
-    ]
-    return [*rows, *_ratios(found), *costs]
+    rows = [Row(name, str(each)) for name, each in found.items()]
+    return [*rows, *peers.skipped(peers.LIBRARIES, found), *_ratios(found), *costs]
 
 
 def _ratios(found):

@@ -21,6 +21,7 @@ class Instant(BaseChatModel):
 
     async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
         if isinstance(messages[-1], ToolMessage):
+            assert messages[-1].content == "5"
             chunks = map(AIMessageChunk, words(int(messages[0].content)))
         else:
             chunks = [
@@ -35,8 +36,7 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
-@asynccontextmanager
-async def runner():
+def plan():
     model = Instant()
 
     async def think(state):
@@ -45,9 +45,13 @@ async def runner():
     async def next_node(state):
         return "act" if state["messages"][-1].tool_calls else END
 
-    plan = StateGraph(MessagesState).add_node("think", think).add_node("act", ToolNode([add]))
-    plan.add_edge(START, "think").add_conditional_edges("think", next_node, ["act", END]).add_edge("act", "think")
-    graph = plan.compile(checkpointer=InMemorySaver())
+    built = StateGraph(MessagesState).add_node("think", think).add_node("act", ToolNode([add])).add_edge(START, "think")
+    return built.add_conditional_edges("think", next_node, ["act", END]).add_edge("act", "think")
+
+
+@asynccontextmanager
+async def runner():
+    graph = plan().compile(checkpointer=InMemorySaver())
 
     async def run(count):
         deltas, text = [], None

@@ -24,6 +24,7 @@ class Instant(Model):
             call = {"type": "function_call", "call_id": "1", "name": "add", "arguments": '{"a":2,"b":3}'}
             yield completed(responses.ResponseFunctionToolCall(**call))
             return
+        assert input[-1]["output"] == "5"
         answer = words(int(input[0]["content"]))
         place = {"type": "response.output_text.delta", "item_id": "1", "content_index": 0, "output_index": 0}
         for number, word in enumerate(answer):

@@ -20,6 +20,7 @@ class Instant(Model):
     async def ainvoke_stream(self, messages, **options):
         said = {message.role: message.content for message in messages}
         if "tool" in said:
+            assert said["tool"] == "5"
             for index in range(int(said["user"])):
                 yield ModelResponse(content=f"w{index} ")
         else:
