@@ -1,10 +1,14 @@
-"""Each job at one size and at ten times that. Ten times the work should take at most twelve times as long."""
+"""Each job at one size and at ten times that. Ten times the work should take at most twelve times as long.
+
+`BENCH_BACKLOG` and `BENCH_RUNS` set the larger size of their jobs.
+"""
 
 import asyncio
 import os
 import statistics
 import subprocess
 from datetime import timedelta
+from functools import partial
 from time import perf_counter
 from unittest.mock import patch
 
@@ -75,12 +79,12 @@ async def replay(fleet, events):
 
 async def backlog(fleet, invokes):
     """From the runtimes' thaw to the queue being empty."""
+    await fleet.apply(agent("queued", ["Den er på vei. 🚚"]))
     for runtime in fleet.runtimes:
         runtime.freeze()
     for number in range(invokes):
-        await fleet.nats.publish(f"{fleet.namespace}.invoke.agent.chat.b{invokes}-{number}", b'{"input": "Hei"}')
-        if not number % 1000:
-            await fleet.nats.request(f"{fleet.namespace}.invoke.agent.chat", b'{"input": "Hei"}', 30)
+        send = fleet.nats.publish if (invokes - 1 - number) % 1000 else partial(fleet.nats.request, timeout=30)
+        await send(f"{fleet.namespace}.invoke.agent.queued.b{invokes}-{number}", b'{"input": "Hei"}')
 
     async def is_empty():
         await asyncio.sleep(0.1)
@@ -88,12 +92,17 @@ async def backlog(fleet, invokes):
 
     for runtime in fleet.runtimes:
         runtime.thaw()
-    seconds = await timed(eventually(is_empty, timeout=900))
-    assert not (await fleet.client.runs("failed")).runs
+    seconds = await timed(eventually(is_empty, timeout=120 + invokes / 50))
+    threads, after = set(), None
+    for _ in range(0, invokes, 1000):
+        page = await fleet.client.runs("completed", after=after, limit=1000)
+        threads, after = threads | {each.thread_id for each in page.runs}, page.next
+    assert threads >= {f"b{invokes}-{number}" for number in range(invokes)}, "an invoke did not complete"
     return seconds
 
 
 async def list_runs(fleet, runs):
+    """Records alone, written to the store. Those that the smaller size left are kept, and count."""
     manifest = Manifest({"run_stores": {"default": {"type": "redis", "url": fleet.servers.redis_url}}})
     with patch.dict(os.environ, HOTPLUG_NAMESPACE=fleet.namespace):
         extensions = await manifest.into_extensions()
@@ -103,12 +112,15 @@ async def list_runs(fleet, runs):
             run_id="x", root_run_id="x", component="agent:chat", status="completed", created=now, updated=now
         )
         for start in range(0, runs, 1000):
-            records = (
-                first.but(run_id=f"s{runs}-{n}", created=now - timedelta(seconds=n / 10))
-                for n in range(start, start + 1000)
-            )
+            numbers = range(start, min(start + 1000, runs))
+            records = (first.but(run_id=f"s{n}", created=now + timedelta(microseconds=n)) for n in numbers)
             await asyncio.gather(*(store.swap(None, record) for record in records))
-    return await typical(lambda: fleet.client.runs("completed"))
+
+    async def read():
+        page = await fleet.client.runs("completed")
+        assert [each.run_id for each in page.runs] == [f"s{n}" for n in reversed(range(runs)[-50:])]
+
+    return await typical(read)
 
 
 JOBS = [
@@ -116,8 +128,8 @@ JOBS = [
     ("a run of an agent with {:,} tools", run_among_tools, 20),
     ("a run with a tool result of {:,} bytes", large_result, 100_000),
     ("a replay of {:,} events", replay, 10_000),
-    ("a backlog of {:,} invokes", backlog, int(os.environ.get("BENCH_BACKLOG", 2000))),
-    ("a page among {:,} runs", list_runs, int(os.environ.get("BENCH_RUNS", 10_000))),
+    ("a backlog of {:,} invokes", backlog, int(os.environ.get("BENCH_BACKLOG", 20_000)) // 10),
+    ("a page among {:,} runs", list_runs, int(os.environ.get("BENCH_RUNS", 100_000)) // 10),
 ]
 
 
