@@ -34,10 +34,13 @@ class Crowd:
         }
         self.text = yaml.dump(sections, Dumper=yaml.CSafeDumper)
 
+    def edited(self):
+        """The file, with one provider changed."""
+        return self.fleet.write("crowd.yaml", self.text.replace("Hello", f"Hello {next(VERSIONS)}", 1))
+
     async def apply(self):
-        """Edits one provider, and applies the whole file. Returns the seconds that took, reading the file included."""
-        file = self.fleet.write("crowd.yaml", self.text.replace("Hello", f"Hello {next(VERSIONS)}", 1))
-        return await _timed(self.fleet.client.apply(file))
+        """Applies the whole file after an edit. Returns the seconds that took, reading the file included."""
+        return await _timed(self.fleet.client.apply(self.edited()))
 
     async def replace(self):
         """The same change, with no other entry sent."""
