@@ -47,7 +47,7 @@ class Changer:
         """A request that is repeated while its change is in progress waits for the same outcome."""
         key = change.id or token_hex(8)
         if key not in self._in_progress:
-            self._in_progress[key] = self._service.tasks.spawn(self._outcome(change.model_copy(update={"id": key})))
+            self._in_progress[key] = self._service.tasks.spawn(self._outcome(change.but(id=key)))
             self._in_progress[key].add_done_callback(lambda _: self._in_progress.pop(key))
         if isinstance(outcome := await asyncio.shield(self._in_progress[key]), HotplugError):
             raise outcome
@@ -93,7 +93,7 @@ class Changer:
             revision=base.number if change.dry_run else revision.number,
             committed=not change.dry_run,
             differences=revision.differences,
-            verdicts=tuple(verdict.model_copy(update={"descriptors": {}}) for verdict in verdicts),
+            verdicts=tuple(verdict.but(descriptors={}) for verdict in verdicts),
         )
 
     async def _committed_already(self, change: Change, base: Revision) -> Applied | None:

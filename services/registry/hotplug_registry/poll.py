@@ -88,7 +88,7 @@ def tally(verdicts: Sequence[Verdict], *, force: bool) -> tuple[dict[str, Json],
     passable = any(not verdict.problems for verdict in runtimes)
     hint = " (Other replicas agreed. --force would leave this one unready.)" if passable else ""
     problems = [
-        each.model_copy(update={"replica": verdict.replica, "message": each.message + hint})
+        each.but(replica=verdict.replica, message=each.message + hint)
         for verdict in verdicts
         for each in (() if passable and force else verdict.problems)
     ]
@@ -106,5 +106,5 @@ def _merged(problems: list[Problem]) -> list[Problem]:
     """The same problem on several replicas is listed once, with all of their names."""
     replicas: dict[Problem, list[str]] = {}
     for problem in problems:
-        replicas.setdefault(problem.model_copy(update={"replica": None}), []).append(problem.replica or "")
-    return [problem.model_copy(update={"replica": ", ".join(names)}) for problem, names in replicas.items()]
+        replicas.setdefault(problem.but(replica=None), []).append(problem.replica or "")
+    return [problem.but(replica=", ".join(names)) for problem, names in replicas.items()]

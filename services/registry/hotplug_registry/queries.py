@@ -85,7 +85,7 @@ class Queries:
             if (found := await self._wire.stored("dead", seq=seq)) is None:
                 break
             letter = api.DeadLetter.model_validate_json(await parcels.unpack(self._wire, "input", found.data))
-            letters.append(letter.model_copy(update={"seq": seq, "body": letter.body[:2000]}))
+            letters.append(letter.but(seq=seq, body=letter.body[:2000]))
         return api.DeadLetters(dead_letters=letters)
 
 

@@ -39,11 +39,11 @@ class Graph(Spec):
             node = Node.model_validate({key.removesuffix("_"): value for key, value in options.items()})
         except ValidationError as error:
             raise InvalidManifest(f"Node {name}: {summary(Node, error)}") from None
-        return self.model_copy(update={"nodes": {**self.nodes, name: node}})
+        return self.but(nodes={**self.nodes, name: node})
 
     def returns(self, output: Json) -> Self:
         """A graph with this output."""
-        return self.model_copy(update={"output": output})
+        return self.but(output=output)
 
     def waits(self) -> dict[str, list[str]]:
         """The nodes that each node waits for. Each comes after those."""
@@ -66,7 +66,7 @@ class Graph(Spec):
             *self._schema_problems(self.output_schema, "output_schema"),
             *(each for use in expressions(self.output, ("output",)) for each in self._use_problems(Use(*use))),
             *(
-                each.model_copy(update={"path": ("nodes", name, *each.path)})
+                each.but(path=("nodes", name, *each.path))
                 for name, node in self.nodes.items()
                 for each in self._node_problems(name, node)
             ),

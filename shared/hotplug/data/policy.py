@@ -49,13 +49,13 @@ class RuntimePolicy(Form):
     """How many finished runs an in-memory run store keeps."""
 
     def replaced(self, limits: Limits | None) -> "RuntimePolicy":
-        return self.model_copy(update=limits.given()) if limits else self
+        return self.but(**limits.given()) if limits else self
 
     def tightened(self, limits: Limits | None) -> "RuntimePolicy":
         if limits is None:
             return self
         lower = {name: min(value, getattr(self, name) or value) for name, value in limits.given().items()}
-        return self.model_copy(update=lower)
+        return self.but(**lower)
 
     def check_size(self, size: int, what: str) -> None:
         if size > self.max_value_bytes:

@@ -132,7 +132,7 @@ class Archive:
     async def messages(self, thread_id: str, after: int, limit: int) -> MessagePage:
         limit = min(limit, LARGEST_PAGE)
         turns = await self.stores.session.turns(thread_id, after, limit + 1)
-        messages = [message.model_copy(update={"opaque": None}) for turn in turns[:limit] for message in turn.messages]
+        messages = [message.but(opaque=None) for turn in turns[:limit] for message in turn.messages]
         return MessagePage(messages=messages, next=after + limit if len(turns) > limit else None)
 
     async def executions(self, run_id: str) -> list[Execution]:

@@ -31,7 +31,7 @@ def redactors(pinned: Extensions) -> list[Registered]:
 def _reach(redactor: object) -> EventFilter:
     """Debug events must not slip past a filter that says nothing of levels."""
     wanted = getattr(redactor, "filter", None) or EventFilter()
-    return wanted if "level" in wanted.model_fields_set else wanted.model_copy(update={"level": "debug"})
+    return wanted if "level" in wanted.model_fields_set else wanted.but(level="debug")
 
 
 def without_secrets(event: Event) -> Event:

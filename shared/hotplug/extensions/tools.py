@@ -24,7 +24,7 @@ class Described(_Wrapper):
 
     def __init__(self, tool: Tool, fields: Mapping[str, Json]) -> None:
         self.inner: Tool = tool
-        self.descriptor = tool.descriptor.model_copy(update=fields)
+        self.descriptor = tool.descriptor.but(**fields)
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         return await self.inner.call(arguments, ctx)

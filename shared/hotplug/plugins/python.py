@@ -100,7 +100,7 @@ class Python(Factory):
         """With the entry's description, for a model that is offered it, and its tags, for its runs."""
         labels = self.model_dump(include={"description", "tags"}, exclude_defaults=True)
         if labels and isinstance(instance, Spec):
-            return instance.model_copy(update=labels)
+            return instance.but(**labels)
         if labels and (inspect.isroutine(instance) or isinstance(instance, partial)):
             instance = partial(instance)
             vars(instance).update(labels)

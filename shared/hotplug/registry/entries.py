@@ -67,7 +67,7 @@ def name_problems(component: str) -> list[Problem]:
 
 
 def problems_of(component: str, problems: Iterable[Problem]) -> list[Problem]:
-    return [problem.model_copy(update={"component": component}) for problem in problems]
+    return [problem.but(component=component) for problem in problems]
 
 
 def _typed(component: str, model: type[Spec], config: Entry) -> Spec:

@@ -142,7 +142,7 @@ class Manifest:
         ):
             return problem
         path = (*(_place(problem.component) if problem.component else ()), *problem.path)
-        return problem.model_copy(update={"file": str(self._file), "line": problem.line or self._source.line(path)})
+        return problem.but(file=str(self._file), line=problem.line or self._source.line(path))
 
     def validate(self, factories: FactoryRegistry | None = None) -> Entries:
         """The entries that a new fleet would have, or raises with every problem. It needs no servers or secrets."""

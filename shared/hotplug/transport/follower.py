@@ -220,13 +220,13 @@ class Follower:
         try:
             entries = changed(await self._entries_at(request.base), request.differences)
             staged = await self._stage(entries, request.examine)
-            prepared.verdict.set_result(verdict.model_copy(update={"descriptors": staged.descriptors}))
+            prepared.verdict.set_result(verdict.but(descriptors=staged.descriptors))
             with suppress(TimeoutError):
                 await asyncio.wait_for(prepared.settled.wait(), 3 * self._service.settings.prepare_timeout)
         except Exception as error:
             failure = error if isinstance(error, HotplugError) else HotplugError(VAULT.mask(describe(error)))
             problems = failure.problems or (failure.problem(failure.message),)
-            prepared.verdict.set_result(verdict.model_copy(update={"problems": problems}))
+            prepared.verdict.set_result(verdict.but(problems=problems))
         finally:
             del self._prepared[request.proposal]
             await self.assembly.discard(staged)

@@ -11,7 +11,7 @@ _FULL = 10077
 
 async def send(wire: Wire, component: str, invoke: Invoke, run_id: str, patience: float) -> int:
     """Returns the message's sequence number. Sending again is safe: only one message with a run's id counts."""
-    invoke = invoke.model_copy(update={"run_id": run_id})
+    invoke = invoke.but(run_id=run_id)
     body = invoke.__pydantic_serializer__.to_json(invoke, exclude_unset=True)
     try:
         body = await parcels.pack(wire, "input", body, run_id=run_id)

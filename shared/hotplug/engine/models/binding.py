@@ -31,7 +31,7 @@ def without_foreign(component: str | None, provider: object, request: ChatReques
     for message in request.messages:
         binding = chain.add(message)
         foreign = message.opaque and message.opaque.binding != binding
-        messages.append(message.model_copy(update={"opaque": None}) if foreign else message)
+        messages.append(message.but(opaque=None) if foreign else message)
     return replace(request, messages=messages)
 
 
@@ -40,4 +40,4 @@ def bound(component: str | None, provider: object, request: ChatRequest, answer:
     chain = _Chain(component, provider, request)
     for message in request.messages:
         chain.add(message)
-    return answer.model_copy(update={"opaque": Opaque(data=data, binding=chain.add(answer))})
+    return answer.but(opaque=Opaque(data=data, binding=chain.add(answer)))

@@ -45,8 +45,8 @@ def sendable(request: ChatRequest, valid_id: re.Pattern[str] = PORTABLE) -> Iter
 
     for message in request.messages:
         if message.tool_calls:
-            yield message.model_copy(update={"tool_calls": tuple(map(mended, message.tool_calls))})
+            yield message.but(tool_calls=tuple(map(mended, message.tool_calls)))
         elif message.role == "tool":
-            yield message.model_copy(update={"tool_call_id": renamed.get(message.tool_call_id, message.tool_call_id)})
+            yield message.but(tool_call_id=renamed.get(message.tool_call_id, message.tool_call_id))
         elif message.role != "assistant" or message.text.strip():
             yield message

@@ -64,7 +64,7 @@ class Index:
             if len(found) == limit:
                 break
             if where.items() <= passages[row].metadata.items():
-                found.append(passages[row].model_copy(update={"score": float(scores[row])}))
+                found.append(passages[row].but(score=float(scores[row])))
         return found
 
 

@@ -43,4 +43,4 @@ class ViewSpec(Factory):
             yield InvalidManifest.problem(message, path=("filter", "kinds"))
 
     async def build(self, site: Site) -> object:
-        return self.view(site.name, self.filter.model_copy(update={"kinds": self.view.kinds}))
+        return self.view(site.name, self.filter.but(kinds=self.view.kinds))
