@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic_settings import SettingsConfigDict
 
 from hotplug.data.errors import InvalidRequest
-from hotplug.data.forms import findings
+from hotplug.data.settings import Environment
 
 Role: TypeAlias = Literal["read", "invoke", "admin"]
 ROLES: tuple[Role, ...] = ("read", "invoke", "admin")
@@ -19,10 +19,8 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 _Tokens = Annotated[str, Field(repr=False)]
 
 
-class GatewaySettings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_ignore_empty=True, use_attribute_docstrings=True, frozen=True
-    )
+class GatewaySettings(Environment):
+    model_config = SettingsConfigDict(env_prefix=PREFIX)
 
     read_tokens: _Tokens = ""
     """Bearer tokens, separated by commas or white space, that may read runs, events and the registry."""
@@ -47,14 +45,6 @@ class GatewaySettings(BaseSettings):
     """Seconds of quiet after which an SSE stream carries a comment."""
     live_text: bool = True
     """Whether OpenAI and AG-UI streams carry text as the model writes it, or only the finished answer."""
-
-    @classmethod
-    def load(cls) -> "GatewaySettings":
-        try:
-            return cls()
-        except ValidationError as error:
-            faults = (f"{PREFIX}{str(path[0]).upper()}: {text}" for path, text in findings(cls, error))
-            raise InvalidRequest(" ".join(faults)) from None
 
     @property
     def allowed_origins(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Every `HOTPLUG_*` environment variable."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FilePath, NonNegativeFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -10,10 +10,26 @@ from hotplug.data.forms import findings
 from hotplug.data.policy import RuntimePolicy
 
 
-class Settings(RuntimePolicy, BaseSettings):
+class Environment(BaseSettings):
+    """Settings from the variables that start with a subclass's `env_prefix`."""
+
+    model_config = SettingsConfigDict(env_ignore_empty=True, use_attribute_docstrings=True, frozen=True)
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """The environment's settings, overridden by those given that are not None."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            prefix = cls.model_config["env_prefix"]
+            faults = (f"{prefix}{str(path[0]).upper()}: {text}" for path, text in findings(cls, error))
+            raise InvalidRequest(" ".join(faults)) from None
+
+
+class Settings(RuntimePolicy, Environment):
     """A process's settings. Each field of `RuntimePolicy` is one too."""
 
-    model_config = SettingsConfigDict(env_prefix="HOTPLUG_", env_ignore_empty=True, use_attribute_docstrings=True)
+    model_config = SettingsConfigDict(env_prefix="HOTPLUG_")
 
     nats_url: Annotated[str, Field(repr=False)] = "nats://127.0.0.1:4222"
     """One or several, comma-separated."""
@@ -53,15 +69,6 @@ class Settings(RuntimePolicy, BaseSettings):
     log_level: Annotated[str, Field(pattern=r"(?i)^(debug|info|warning|error)$")] = "info"
     log_format: Literal["json", "text"] | None = None
     """Unset, text at a terminal and JSON elsewhere."""
-
-    @classmethod
-    def load(cls, **given: Any) -> "Settings":
-        """The environment's settings, overridden by those given that are not None."""
-        try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
-        except ValidationError as error:
-            faults = (f"HOTPLUG_{str(path[0]).upper()}: {text}" for path, text in findings(cls, error))
-            raise InvalidRequest(" ".join(faults)) from None
 
     @property
     def policy(self) -> RuntimePolicy:
