@@ -7,6 +7,7 @@ import pytest
 
 from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, Scripted, errors
 from hotplug.engine.memory import MemorySessionStore
+from hotplug.engine.stores import Stores
 from hotplug.extensions.functions import FunctionTool
 
 
@@ -215,3 +216,10 @@ async def test_a_store_that_fails_fails_the_run_with_its_cause():
 
     with pytest.raises(errors.HotplugError, match="disk full"):
         await answer(runtime, thread_id="t")
+
+
+def test_a_later_runtime_on_the_same_extensions_does_not_inherit_the_memory_of_one_that_is_gone():
+    with Extensions().pin() as pinned:
+        run_stores = [Stores().overlaid(pinned).run for _ in range(5)]
+
+    assert len(set(run_stores)) == 5

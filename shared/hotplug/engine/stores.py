@@ -7,7 +7,7 @@ from hotplug.extensions import stores
 from hotplug.extensions.facade import Extensions
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Stores:
     """Each field is named after its kind."""
 
@@ -26,4 +26,4 @@ class Stores:
             registered = pinned.default(f"{name}_store")
             return getattr(self, name) if registered is None else registered
 
-        return pinned.derived(id(self), lambda: Stores(*(choose(each.name) for each in fields(self))))  # type: ignore[arg-type]
+        return pinned.derived(self, lambda: Stores(*(choose(each.name) for each in fields(self))))  # type: ignore[arg-type]
