@@ -7,6 +7,7 @@ import pytest
 from hotplug import Agent, AgentRuntime, Extensions, Graph, Scripted, errors
 from hotplug.engine import archive
 from hotplug.engine.memory import MemoryEventStore
+from hotplug.events.redaction import Rules
 
 
 def runtime_with(graph):
@@ -47,6 +48,16 @@ async def test_a_stopped_child_reads_cancelled_while_its_root_goes_on(node):
 
         assert (info.status, info.error.code, (await run.info()).status) == ("cancelled", "cancelled", "running")
         assert [event async for event in child.events()][-1] == closing
+
+
+async def test_a_stopped_child_can_be_read_though_a_redactor_took_its_errors_message():
+    async with runtime_with(Graph().node("first", graph="pair", on_error="handled")) as runtime:
+        runtime.extensions().redactors.register("terse", Rules(summary=True))
+        closing = await first(await runtime.invoke("g", None), "agent.failed", "agent:stuck")
+
+        info = await runtime.get_run(closing.run.run_id)
+
+        assert (info.status, info.error.code) == ("cancelled", "cancelled")
 
 
 async def test_a_childs_reader_waits_for_its_last_event_though_its_record_has_ended():

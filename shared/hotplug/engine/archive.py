@@ -52,7 +52,9 @@ class Archive:
             return None
         if (latest := await self.ledger.get(child.run_id)).finished:
             return latest
-        error = ErrorInfo.model_validate(event.payload.get("error") or Cancelled("It was stopped.").info)
+        told = event.payload.get("error")  # A redactor may have taken or changed any part of it.
+        known = {key: text for key, text in told.items() if isinstance(text, str)} if isinstance(told, dict) else {}
+        error = ErrorInfo(code=known.get("code", Cancelled.code), message=known.get("message", "It was stopped."))
         return child.but(
             status="cancelled" if error.code == Cancelled.code else "failed", error=error, updated=event.time
         )
