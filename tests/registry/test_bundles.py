@@ -156,7 +156,7 @@ async def test_replaced_code_is_let_go(registry, write):
     file = write("hotplug.yaml", "tools: {place: {type: python, target: 'tools.py:place'}}")
     write("tools.py", TOOL.format(1))
     await registry.apply(file)
-    module = registry.extensions.tools.get("place")._function.__globals__
+    module = registry.extensions.tools.get("place").inner.__globals__
     order, log = weakref.ref(module["Order"]), weakref.ref(module["log"])
     del module
 

@@ -245,3 +245,28 @@ def test_a_type_that_does_not_import_fails_only_the_entries_that_name_it(plugin)
 def test_two_factories_may_not_claim_one_type():
     with pytest.raises(errors.DuplicateComponent):
         FactoryRegistry.installed().register("tools", "python", Factory)
+
+
+class Sick:
+    def __call__(self, text: str = "", flavour: str = ""):
+        return {}
+
+    async def check(self):
+        raise OSError("no luck")
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("tool", {}),
+        ("listener", {}),
+        ("event_publisher", {}),
+        ("transformer", {}),
+        ("redactor", {"filter": {"kinds": ["tool.*"]}}),
+        ("context_adapter", {"options": {"flavour": "plain"}}),
+    ],
+)
+async def test_a_failed_check_refuses_the_change_whatever_the_entry_wraps_its_target_in(kind, keys):
+    async with Registry(queue=True) as registry:
+        with pytest.raises(errors.ChangeRefused, match="no luck"):
+            await registry.register(f"{kind}:sick", Sick(), **keys)

@@ -16,6 +16,7 @@ from hotplug.data.base import Form
 from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, TimedOut, describe
 from hotplug.data.events import Event, EventFilter
 from hotplug.events.redaction import Rules, detached
+from hotplug.extensions.wrappers import Wrapper
 
 log = logging.getLogger(__name__)
 
@@ -104,12 +105,12 @@ class Mailbox(ABC):
         """An event has been queued."""
 
 
-class Inbox(Mailbox):
+class Inbox(Mailbox, Wrapper):
     """Calls a listener with one event at a time, in order, from a task that lives while there are any."""
 
     def __init__(self, component: str, listener: Callable[[Event], object], delivery: Delivery) -> None:
         super().__init__(component, delivery)
-        self.listener = listener
+        self.inner = listener
         self._worker: asyncio.Task[None] | None = None
         self._marks: deque[tuple[int, asyncio.Future[None]]] = deque()
 
@@ -139,7 +140,7 @@ class Inbox(Mailbox):
                     if seconds and (now := clock()) > renewed + seconds / 100:
                         limit.reschedule((renewed := now) + seconds)
                     event, on_failure = self._queue.get_nowait()
-                    if inspect.isawaitable(result := self.listener(event)):
+                    if inspect.isawaitable(result := self.inner(event)):
                         await result
                     self._stuck = False
                     self._pass_marks(self._accepted - self._queue.qsize())

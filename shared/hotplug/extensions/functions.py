@@ -16,6 +16,7 @@ from hotplug.data.errors import InvalidArguments, InvalidSchema, describe
 from hotplug.data.forms import summary
 from hotplug.data.messages import ToolDescriptor
 from hotplug.extensions.context import AgentContext, Context
+from hotplug.extensions.wrappers import Wrapper, unwrapped
 
 _THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync")
 """Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it."""
@@ -52,16 +53,16 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-class FunctionTool:
+class FunctionTool(Wrapper):
     """`options` are fields of `ToolDescriptor`, such as `idempotent=True`."""
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Json) -> None:
-        self._function = function
+        self.inner = function
         self._call = awaitable(function)
         self._fixed = function.keywords if isinstance(function, partial) else {}
         """Set by the entry's `options`, and so out of the model's reach."""
         self._context_parameters: list[str] = []
-        name = name or getattr(_bare(function), "__name__", "tool")
+        name = name or getattr(unwrapped(function), "__name__", "tool")
         try:
             hints = _hints(function)
             self._arguments = self._arguments_model(hints)
@@ -82,7 +83,7 @@ class FunctionTool:
     def _arguments_model(self, hints: dict[str, Any]) -> type[BaseModel]:
         fields: dict[str, Any] = {}
         open_ended = False
-        for name, parameter in inspect.signature(self._function).parameters.items():
+        for name, parameter in inspect.signature(self.inner).parameters.items():
             hint = hints.get(name, Any)
             if name in self._fixed:
                 continue
@@ -113,15 +114,11 @@ class FunctionTool:
 
 
 def docstring(function: object) -> str:
-    return inspect.getdoc(_bare(function)) or ""
-
-
-def _bare(function: Any) -> Any:
-    return _bare(function.func) if isinstance(function, partial) else function
+    return inspect.getdoc(unwrapped(function)) or ""
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    function = _bare(function)
+    function = unwrapped(function)
     return get_type_hints(function if inspect.isroutine(function) else type(function).__call__, include_extras=True)
 
 

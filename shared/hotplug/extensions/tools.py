@@ -8,18 +8,11 @@ from hotplug.data.errors import InvalidArguments, TypeMismatch
 from hotplug.data.schemas import violation
 from hotplug.extensions.context import Context
 from hotplug.extensions.functions import FunctionTool
-from hotplug.extensions.protocols import Checkable, Tool, Toolset
+from hotplug.extensions.protocols import Tool, Toolset
+from hotplug.extensions.wrappers import Wrapper
 
 
-class _Wrapper:
-    inner: object
-
-    async def check(self) -> None:
-        if isinstance(self.inner, Checkable):
-            await self.inner.check()
-
-
-class Described(_Wrapper):
+class Described(Wrapper):
     """A tool with some fields of its descriptor set by its entry."""
 
     def __init__(self, tool: Tool, fields: Mapping[str, Json]) -> None:
@@ -30,7 +23,7 @@ class Described(_Wrapper):
         return await self.inner.call(arguments, ctx)
 
 
-class DescribedSet(_Wrapper):
+class DescribedSet(Wrapper):
     """Likewise for each tool of a set, but for the description, which is the set's own."""
 
     def __init__(self, toolset: Toolset, fields: Mapping[str, Json]) -> None:

@@ -23,6 +23,7 @@ from hotplug.extensions.point import Hold
 from hotplug.extensions.protocols import Checkable
 from hotplug.extensions.secrets import VAULT
 from hotplug.extensions.tasks import Tasks
+from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry import discovery
 from hotplug.registry.changes import Proposal
 from hotplug.registry.entries import type_of
@@ -72,8 +73,8 @@ class Workshop:
         """Health-checks the entry's instance, and returns its descriptor."""
         started = await self.acquire(component, entry)
         try:
-            if isinstance(started.instance, Checkable):
-                await started.instance.check()
+            if isinstance(own := unwrapped(started.instance), Checkable):
+                await own.check()
             spec = self.validator.spec(component, entry)
             found = discovery.describe(component, type_of(component, entry), spec, started.instance)
             return found | await discovery.contents(component, started.instance)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterable
-from functools import partial
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ComponentNotFound, suggest
@@ -15,6 +14,7 @@ from hotplug.extensions.functions import FunctionTool, docstring
 from hotplug.extensions.protocols import EmbeddingProvider, Tool
 from hotplug.extensions.stores import EmbeddingStore, Store
 from hotplug.extensions.tools import tools_of
+from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry.validation import resolve
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
@@ -41,7 +41,7 @@ def describe(component: str, type: str, spec: Spec, instance: object = None) -> 
     views = (f"view.{getattr(instance, 'id', name)}",) if kind == "transformer" else ()
     fields: dict[str, Json] = {
         "display_name": name.replace("_", " ").replace("-", " ").capitalize(),
-        "description": _documented(instance) if type == "python" and kind != "resource" else "",
+        "description": _documented(unwrapped(instance)) if type == "python" and kind != "resource" else "",
         "dependencies": tuple(dict.fromkeys(need.component for each in specs for need in each.needs())),
         "events": tuple(dict.fromkeys((*views, *_EVENTS.get(kind, ()), *getattr(spec, "emits", ())))),
         "run_modes": _RUN_MODES.get(kind, ()),
@@ -58,11 +58,10 @@ def describe(component: str, type: str, spec: Spec, instance: object = None) -> 
 
 
 def _documented(instance: object) -> str:
-    """The docstring of the user's own function or class. What wraps one for an entry gives it as `__wrapped__`."""
-    if inspect.isroutine(instance) or isinstance(instance, partial):
+    """The docstring of the user's own function or class."""
+    if inspect.isroutine(instance):
         return docstring(instance)
-    if hasattr(cls := type(instance), "__wrapped__"):
-        return _documented(getattr(instance, "__wrapped__", None))
+    cls = type(instance)
     text = cls.__doc__ or ""
     generated = text.startswith(f"{cls.__name__}(")  # A dataclass without a docstring is given its signature.
     return "" if generated or cls.__module__.partition(".")[0] in ("hotplug", "builtins") else inspect.cleandoc(text)

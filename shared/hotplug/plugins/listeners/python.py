@@ -4,7 +4,6 @@ from typing import Any
 
 from hotplug.events.inbox import Delivery, Inbox
 from hotplug.extensions.factories import Site
-from hotplug.extensions.protocols import Checkable
 from hotplug.plugins.python import Python
 
 
@@ -14,15 +13,4 @@ class PythonListener(Python, Delivery):
     async def build(self, site: Site) -> object:
         listener: Any = await super().build(site)
         stated = {name: getattr(self, name) for name in self.model_fields_set & Delivery.model_fields.keys()}
-        inbox = _CheckedInbox(site.component, listener, Delivery.of(listener, **stated))
-        return await site.start(inbox)
-
-
-class _CheckedInbox(Inbox):
-    @property
-    def __wrapped__(self) -> object:
-        return self.listener
-
-    async def check(self) -> None:
-        if isinstance(self.listener, Checkable):
-            await self.listener.check()
+        return await site.start(Inbox(site.component, listener, Delivery.of(listener, **stated)))

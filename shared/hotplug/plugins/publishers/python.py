@@ -7,7 +7,7 @@ from hotplug.data.errors import TypeMismatch
 from hotplug.data.events import Event
 from hotplug.extensions.factories import Site
 from hotplug.extensions.functions import call
-from hotplug.extensions.protocols import Checkable
+from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.publishers.base import Publisher, PublisherOptions
 from hotplug.plugins.python import Python
 
@@ -19,25 +19,17 @@ class PythonPublisher(Python, PublisherOptions):
         return CodePublisher(self, await self.load(site, as_is=True))
 
 
-class CodePublisher(Publisher):
+class CodePublisher(Publisher, Wrapper):
     batch = 100
 
     def __init__(self, spec: PythonPublisher, target: Any) -> None:
         super().__init__(spec)
-        self._target = target
+        self.inner = target
         self._publish = getattr(target, "publish", target)
         if not callable(self._publish):
             raise TypeMismatch(f"The target gives a {type(target).__name__}, which is no function and lacks publish.")
         if "filter" not in spec.model_fields_set:
             self.filter = getattr(target, "filter", self.filter)
-
-    @property
-    def __wrapped__(self) -> object:
-        return self._target
-
-    async def check(self) -> None:
-        if isinstance(self._target, Checkable):
-            await self._target.check()
 
     async def send(self, events: Sequence[Event]) -> None:
         await call(self._publish, list(events))

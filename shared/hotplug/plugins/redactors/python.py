@@ -10,6 +10,7 @@ from hotplug.data.errors import TypeMismatch
 from hotplug.data.events import Event, EventFilter
 from hotplug.extensions.factories import Site
 from hotplug.extensions.protocols import Redactor
+from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.python import Python
 
 
@@ -26,13 +27,9 @@ class PythonRedactor(Python):
 
 
 @dataclass(frozen=True)
-class _Filtered:
-    redactor: Redactor
+class _Filtered(Wrapper):
+    inner: Redactor
     filter: EventFilter
 
-    @property
-    def __wrapped__(self) -> object:
-        return self.redactor
-
     def __call__(self, event: Event) -> Mapping[str, Json]:
-        return self.redactor(event)
+        return self.inner(event)

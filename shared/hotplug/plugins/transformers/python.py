@@ -13,6 +13,7 @@ from hotplug.data.ids import check_name
 from hotplug.events.views import fresh_copy
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import Site
+from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.python import Python
 
 
@@ -43,19 +44,15 @@ def _check_copy(target: object) -> None:
 
 
 @dataclass(frozen=True)
-class _Adapted:
+class _Adapted(Wrapper):
     id: str
     input_filter: EventFilter
-    target: Any
-
-    @property
-    def __wrapped__(self) -> object:
-        return self.target
+    inner: Any
 
     def for_run(self, extensions: Extensions) -> Self:
-        return replace(self, target=fresh_copy(self.target, extensions)) if hasattr(self.target, "transform") else self
+        return replace(self, inner=fresh_copy(self.inner, extensions)) if hasattr(self.inner, "transform") else self
 
     async def transform(self, event: Event) -> Sequence[Mapping[str, Json]]:
-        outputs = getattr(self.target, "transform", self.target)(event)
+        outputs = getattr(self.inner, "transform", self.inner)(event)
         payloads: Sequence[Mapping[str, Json]] = await outputs if inspect.isawaitable(outputs) else outputs
         return payloads
