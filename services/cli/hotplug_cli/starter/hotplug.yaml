@@ -9,7 +9,7 @@ chat_providers:
     #   type: openai
     #   model: gpt-5-mini
     #   api_key: ${OPENAI_API_KEY}
-    # or, for Ollama:
+    # or, for Ollama, after `ollama pull llama3.2`:
     #   type: openai
     #   model: llama3.2
     #   base_url: http://127.0.0.1:11434/v1
@@ -19,5 +19,5 @@ tools:
 
 agents:
   support:
-    instructions: Help the customer with their order.
+    instructions: Help the customer. Call order_status for each order that they ask about.
     tools: [order_status]

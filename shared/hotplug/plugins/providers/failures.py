@@ -26,7 +26,12 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
 }
-_REMEDIES = {401: "Check api_key.", 403: "Check what api_key may do.", 404: "Check base_url and model."}
+_REMEDIES = {
+    401: "Check api_key.",
+    403: "Check what api_key may do.",
+    404: "Check base_url, which for most servers ends in /v1, and model.",
+}
+_NO_MODEL = "Check model. A local server must download it first, as with `ollama pull`."
 
 
 def failure(status: int | None, body: Json, headers: Mapping[str, str] | None = None) -> ProviderError:
@@ -41,7 +46,10 @@ def failure(status: int | None, body: Json, headers: Mapping[str, str] | None = 
         return ContextOverflow(message)
     passing = (status in (408, 409, 429) or status >= 500) and not _OUT_OF_CREDIT.search(whole)
     if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
-        return ProviderError(f"{message} {_REMEDIES.get(status, '')}".strip())
+        remedy = (
+            _NO_MODEL if status == 404 and re.search(r"\bmodel\b", said, re.IGNORECASE) else _REMEDIES.get(status, "")
+        )
+        return ProviderError(f"{message} {remedy}".strip())
     unavailable = ProviderUnavailable(message)
     unavailable.retry_after = retry_after(headers)
     return unavailable
