@@ -136,6 +136,14 @@ async def test_a_tool_error_goes_back_to_the_model(call, told):
     assert told in events[-1].payload["output"]
 
 
+async def test_the_log_says_where_a_tool_raised_but_not_in_what_words(caplog):
+    await (await runtime_with(("broken", {}), broken=broken).invoke("a", "Go")).result()
+
+    assert "Tool broken raised ValueError" in caplog.text
+    assert f"{__file__}:{broken.__code__.co_firstlineno + 1} in broken" in caplog.text
+    assert "no luck" not in caplog.text
+
+
 async def test_context_reaches_tools_and_no_event_while_tags_and_metadata_reach_every_event():
     async def whoami(ctx: Context):
         return len(ctx.context["user"])

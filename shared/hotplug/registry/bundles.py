@@ -89,7 +89,8 @@ def _read(file: Path, room: int) -> tuple[str, frozenset[_Import]]:
     except OSError as error:
         raise InvalidManifest(f"Cannot read {file}: {error.strerror}. Paths are relative to the manifest.") from None
     except SyntaxError as error:
-        raise InvalidManifest(f"{file.name}, line {error.lineno or 1}: {error.msg}.") from None
+        remedy = " Save it as UTF-8." if "encoding" in error.msg else ""
+        raise InvalidManifest(f"{file.name}, line {error.lineno or 1}: {error.msg}.{remedy}") from None
     except ValueError as error:
         raise InvalidManifest(f"{file.name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 

@@ -1,7 +1,9 @@
 """One tool call as a step: check it, have it approved, store the intent, run it."""
 
 import asyncio
+import logging
 import math
+import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
@@ -22,6 +24,8 @@ from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
+
+log = logging.getLogger(__name__)
 
 APPROVAL = {
     "description": 'Answer true, false, or {"approved": true or false, "by": "…", "reason": "…"}.',
@@ -150,8 +154,18 @@ async def _run(
             raise TimedOut(
                 f"{call.name} did not finish within {seconds:g} s. It may still have taken effect."
             ) from None
-        raise as_failure(error, ToolError) from error.__cause__ if isinstance(error, HotplugError) else error
+        if isinstance(error, HotplugError):
+            raise as_failure(error) from error.__cause__
+        _log_place(call, error)
+        raise as_failure(error, ToolError) from error
     return _as_json(scope, call, output)
+
+
+def _log_place(call: ToolCall, error: BaseException) -> None:
+    """Not the error's words, which may quote an argument."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    places = "".join(f"\n  {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
+    log.warning("Tool %s raised %s%s", call.name, type(error).__name__, places)
 
 
 def _as_json(scope: Scope, call: ToolCall, output: object) -> Json:

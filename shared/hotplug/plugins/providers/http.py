@@ -124,6 +124,11 @@ class Endpoint(Factory):
             yield
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
             raise ProviderError(f"Cannot use the provider's address ({describe(error)}). Check base_url.") from error
+        except aiohttp.ClientConnectorError as error:
+            place, cause = URL(self.base_url).origin(), describe(error.os_error)
+            raise ProviderUnavailable(
+                f"The connection to {place} failed ({cause}). Start the model server, or check base_url."
+            ) from error
         except (aiohttp.ClientError, OSError) as error:
             place = URL(self.base_url).origin()
             raise ProviderUnavailable(f"The connection to {place} failed ({describe(error)}).") from error
