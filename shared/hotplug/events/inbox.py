@@ -16,6 +16,7 @@ from hotplug.data.base import Form
 from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, TimedOut, describe
 from hotplug.data.events import Event, EventFilter
 from hotplug.events.redaction import Rules, detached
+from hotplug.extensions.tasks import Tasks
 from hotplug.extensions.wrappers import Wrapper
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ DROPPED: Counter[str] = Counter()
 
 OnFailure: TypeAlias = Callable[["Mailbox", Event, HotplugError], None]
 
-_WORKERS: set[asyncio.Task[None]] = set()
+_WORKERS = Tasks()
 """The event loop alone would not keep them alive."""
 
 
@@ -116,9 +117,7 @@ class Inbox(Mailbox, Wrapper):
 
     def _arrived(self) -> None:
         if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work(), name=self.component, context=Context())
-            _WORKERS.add(self._worker)
-            self._worker.add_done_callback(_WORKERS.discard)
+            self._worker = _WORKERS.spawn(self._work(), name=self.component, context=Context())
 
     async def _work(self) -> None:
         self._busy = True

@@ -67,11 +67,10 @@ class Site:
         """Like `start`, for an object that other components may have too: it is entered once for all of them."""
         if not isinstance(instance, AbstractAsyncContextManager):
             return instance
-        started = await self.host.pool.acquire(
+        shared = self.host.pool.using(
             self.component, b"%d" % id(instance), lambda closing: replace(self, closing=closing).start(instance)
         )
-        self.closing.push_async_callback(self.host.pool.release, started)
-        return started.instance
+        return await self.closing.enter_async_context(shared)
 
 
 class Factory(Spec):

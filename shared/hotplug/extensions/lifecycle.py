@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from hotplug.data.errors import ChangeRefused, describe
+from hotplug.extensions.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +15,7 @@ Start = Callable[[AsyncExitStack], Awaitable[object]]
 
 CLOSING_SECONDS = 30.0
 
-_LIVES: set[asyncio.Task[None]] = set()
+_LIVES = Tasks()
 """The loop keeps no task alive. Without this, dropping a facade would close instances that others still hold."""
 
 
@@ -26,9 +28,7 @@ class Started:
         self.users = 0
         self._stop = asyncio.Event()
         self.ready: asyncio.Future[object] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live(start), name=component)
-        _LIVES.add(self._life)
-        self._life.add_done_callback(_LIVES.discard)
+        self._life = _LIVES.spawn(self._live(start), name=component)
 
     @property
     def instance(self) -> object:
@@ -74,6 +74,15 @@ class Pool:
             await self.release(started)
             raise
         return started
+
+    @asynccontextmanager
+    async def using(self, component: str, fingerprint: bytes, start: Start) -> AsyncIterator[Any]:
+        """The instance, acquired for the block."""
+        started = await self.acquire(component, fingerprint, start)
+        try:
+            yield started.instance
+        finally:
+            await self.release(started)
 
     async def release(self, started: Started) -> None:
         started.users -= 1

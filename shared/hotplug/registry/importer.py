@@ -121,11 +121,8 @@ class Importer:
     @asynccontextmanager
     async def __call__(self, code: str | None, target: str) -> AsyncIterator[Any]:
         place, name = split_target(target)
-        module = await self._modules.acquire(place, (code or place).encode(), partial(self._load, code, place))
-        try:
-            yield _attribute(module.instance, place, name)
-        finally:
-            await self._modules.release(module)
+        async with self._modules.using(place, (code or place).encode(), partial(self._load, code, place)) as module:
+            yield _attribute(module, place, name)
 
     async def _load(self, code: str | None, place: str, closing: AsyncExitStack) -> ModuleType:
         if code is not None:
