@@ -27,13 +27,14 @@ from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
 from hotplug.plugins.python import Given
 from hotplug.registry import discovery
-from hotplug.registry.assembly import Assembly, Workshop
+from hotplug.registry.assembly import Assembly
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import propose, starting_point
 from hotplug.registry.commands import Commands
 from hotplug.registry.importer import Importer
 from hotplug.registry.manifest import entry_of
 from hotplug.registry.validation import Validator
+from hotplug.registry.workshop import Workshop
 
 
 @dataclass(frozen=True)

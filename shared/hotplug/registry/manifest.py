@@ -19,13 +19,14 @@ from hotplug.data.specs import Spec
 from hotplug.events.audience import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
-from hotplug.registry.assembly import Assembly, Workshop
+from hotplug.registry.assembly import Assembly
 from hotplug.registry.bundles import Bundle, is_file_target, pack, split_target
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
 from hotplug.registry.entries import type_of
 from hotplug.registry.importer import Importer
 from hotplug.registry.source import Source
 from hotplug.registry.validation import Validator
+from hotplug.registry.workshop import Workshop
 
 
 class Manifest:
