@@ -112,7 +112,7 @@ class Changer:
             if component.startswith("event_publisher:"):  # No publisher is up yet. It waits for one, with its events.
                 entry = proposal.entries[component]
                 spec = self._validator.spec(component, entry)
-                descriptors[component] = discovery.describe(component, type_of(component, entry), spec)
+                descriptors[component] = discovery.descriptor_of(component, type_of(component, entry), spec)
         return proposal.revision(descriptors, problems)
 
     async def _commit(self, revision: Revision) -> bool:

@@ -12,7 +12,7 @@ from jmespath.visitor import TreeInterpreter
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ExpressionError, suggest
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 
 Syntax = Mapping[str, Any]
 """A node of jmespath's syntax tree."""
@@ -30,7 +30,7 @@ def is_expression(value: Json) -> TypeGuard[str]:
     return isinstance(value, str) and value.startswith("=") and not value.startswith("==")
 
 
-def expressions(template: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def expressions(template: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
     """Each expression in a template, with the path to it."""
     if is_expression(template):
         yield path, template
@@ -115,12 +115,12 @@ def _names(syntax: Syntax) -> Iterator[str]:
             yield from _names(child)
 
 
-def plain_path(expression: str) -> Path | None:
+def plain_path(expression: str) -> KeyPath | None:
     """The keys of an expression such as `=plan.queries[0]`; None for one that computes anything."""
     return _plain_path(_compiled(expression).parsed)
 
 
-def _plain_path(syntax: Syntax) -> Path | None:
+def _plain_path(syntax: Syntax) -> KeyPath | None:
     if syntax["type"] in ("field", "index"):
         return (syntax["value"],)
     if syntax["type"] not in ("subexpression", "index_expression"):

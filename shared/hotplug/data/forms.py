@@ -9,10 +9,10 @@ from hotplug.data.base import Json, decode
 from hotplug.data.errors import InvalidRequest, suggest
 
 M = TypeVar("M", bound=BaseModel)
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
-def findings(model: type[BaseModel], error: ValidationError) -> list[tuple[Path, str]]:
+def findings(model: type[BaseModel], error: ValidationError) -> list[tuple[KeyPath, str]]:
     """Each fault with the path to it. The faulty values are left out, as they may be secret."""
     return [(fault["loc"], _explain(model, fault)) for fault in error.errors(include_url=False)]
 
@@ -70,7 +70,7 @@ def _explain(model: type[BaseModel], fault: ErrorDetails) -> str:
     return fault["msg"].removeprefix("Value error, ").removesuffix(".") + "."
 
 
-def _keys_at(model: type[BaseModel], path: Path) -> list[str]:
+def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
     """The keys of the model that `path` leads to. List indexes and mapping keys on the way are passed over."""
     for key in path:
         if isinstance(key, str) and (field := model.model_fields.get(key)):

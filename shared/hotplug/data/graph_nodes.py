@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 from hotplug.data.base import Form, Json
 from hotplug.data.errors import InvalidManifest, Problem
 from hotplug.data.expressions import expressions, is_expression
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 
 Kind = Literal["tool", "agent", "graph", "ask"]
 KINDS: tuple[Kind, ...] = ("tool", "agent", "graph", "ask")
@@ -29,7 +29,7 @@ _ONLY_WITH = {
 class Use(NamedTuple):
     """An expression, its place, and the names that it has beside `input` and the nodes'."""
 
-    path: Path
+    path: KeyPath
     expression: str
     own_names: tuple[str, ...] = ()
 

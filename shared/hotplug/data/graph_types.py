@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from hotplug.data.base import Json
 from hotplug.data.errors import MissingDependency, Problem, TypeMismatch, suggest
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 from hotplug.data.graph_nodes import Node
 from hotplug.data.shapes import NULL, Shape, misfit
 from hotplug.data.specs import Descriptor
@@ -35,7 +35,7 @@ class TypeCheck:
         self._known[name] = gives if node.condition is True else Shape.either([gives, NULL])
 
     def fit(
-        self, template: Json, wanted: Shape, taker: str, path: Path, scope: Mapping[str, Shape] | None = None
+        self, template: Json, wanted: Shape, taker: str, path: KeyPath, scope: Mapping[str, Shape] | None = None
     ) -> Iterator[Problem]:
         if fault := misfit(Shape.of_template(template, scope or self._known), wanted):
             remedy = " An agent gives text unless it has an output_schema." if "type null" in fault[1] else ""

@@ -9,7 +9,7 @@ from functools import reduce
 
 from hotplug.data.base import Json, encode
 from hotplug.data.expressions import is_expression, plain_path, render
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 
 DEEPEST = 6
 """Schemas can refer to themselves, so they are followed only this far."""
@@ -84,7 +84,7 @@ class Shape:
 NULL = Shape({"type": "null"})
 
 
-def misfit(given: Shape, wanted: Shape, path: Path = ()) -> tuple[Path, str] | None:
+def misfit(given: Shape, wanted: Shape, path: KeyPath = ()) -> tuple[KeyPath, str] | None:
     """Where and why no value of the `given` shape is of the `wanted` one; None if some may be."""
     faults = []
     for one in given.options() if len(path) < DEEPEST else ():
@@ -95,7 +95,7 @@ def misfit(given: Shape, wanted: Shape, path: Path = ()) -> tuple[Path, str] | N
     return max(faults, key=lambda fault: len(fault[0]), default=None)
 
 
-def _faults(given: Shape, wanted: Shape, path: Path) -> Iterator[tuple[Path, str]]:
+def _faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     have, want = given.get("type"), wanted.get("type")
     if have and want and have != want and {have, want} != {"integer", "number"}:
         yield path, f"it is of type {have}, where {want} is needed"
@@ -109,7 +109,7 @@ def _faults(given: Shape, wanted: Shape, path: Path) -> Iterator[tuple[Path, str
                 yield fault
 
 
-def _object_faults(given: Shape, wanted: Shape, path: Path) -> Iterator[tuple[Path, str]]:
+def _object_faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     for key in dict.fromkeys([*given.get("required", ()), *wanted.get("required", ())]):
         have, want = given.inner(key), wanted.inner(key)
         if have is None:

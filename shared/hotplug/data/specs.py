@@ -7,7 +7,7 @@ from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveF
 
 from hotplug.data.base import Form, Json, Record
 from hotplug.data.errors import DuplicateComponent, InvalidName, InvalidSchema, Problem
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 from hotplug.data.ids import check_component, kind_of, name_of
 from hotplug.data.policy import Limits
 from hotplug.data.schemas import check_schema
@@ -27,7 +27,7 @@ class Need(NamedTuple):
     """A dependency, and the path to the place in the entry that names it."""
 
     component: str
-    path: Path = ()
+    path: KeyPath = ()
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from hotplug.data.base import Json
 from hotplug.data.errors import ChangeRefused
-from hotplug.data.forms import Path as KeyPath
+from hotplug.data.forms import KeyPath
 
 MASK = "[redacted]"
 SHORTEST_SECRET = 6

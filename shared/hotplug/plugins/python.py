@@ -87,7 +87,8 @@ class Python(Factory):
 
     async def build(self, site: Site) -> object:
         protocol = PROTOCOLS[site.kind]
-        instance = await self.load(site, as_is=site.kind != "resource" and isinstance(len, protocol))
+        any_function_fits = site.kind != "resource" and isinstance(lambda: None, protocol)
+        instance = await self.load(site, as_is=any_function_fits)
         if not isinstance(instance, protocol):
             raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
         if isinstance(instance, MemoryStore) and site.host.wire:

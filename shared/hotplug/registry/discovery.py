@@ -34,7 +34,7 @@ _RUN_MODES = {
 }
 
 
-def describe(component: str, type: str, spec: Spec, instance: object = None) -> dict[str, Json]:
+def descriptor_of(component: str, type: str, spec: Spec, instance: object = None) -> dict[str, Json]:
     """The fields of its `Descriptor` that are not at their defaults."""
     kind, name = kind_of(component), name_of(component)
     specs = [instance, spec] if isinstance(instance, Spec) and type == "python" else [spec]

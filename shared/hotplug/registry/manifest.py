@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from hotplug.data.base import Json
 from hotplug.data.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
-from hotplug.data.forms import Path as KeyPath
+from hotplug.data.forms import KeyPath
 from hotplug.data.ids import KIND_OF, SECTION_OF, kind_of, name_of
 from hotplug.data.revisions import CODE, Change, Entries, Revision
 from hotplug.data.settings import Settings

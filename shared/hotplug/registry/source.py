@@ -8,7 +8,7 @@ import yaml
 
 from hotplug.data.base import Json, decode
 from hotplug.data.errors import DuplicateComponent, InvalidManifest, Problem
-from hotplug.data.forms import Path
+from hotplug.data.forms import KeyPath
 
 MOST_VALUES = 2_000_000
 """Anchors that refer to each other can expand without bound."""
@@ -34,9 +34,9 @@ _Children = dict[str | int, tuple[yaml.Node, yaml.Node]]
 
 class Source:
     def __init__(self, data: bytes) -> None:
-        self._children: dict[Path, _Children] = {}
+        self._children: dict[KeyPath, _Children] = {}
         self._values = 0
-        self.numerals: dict[Path, str] = {}
+        self.numerals: dict[KeyPath, str] = {}
         """How each number and boolean was spelt, for the places that want text."""
         self.problems: list[Problem] = []
         try:
@@ -46,7 +46,7 @@ class Source:
             root = None
         self.value = self._read(root, ()) if root else None
 
-    def _read(self, node: yaml.Node, path: Path) -> Json:
+    def _read(self, node: yaml.Node, path: KeyPath) -> Json:
         self._count(len(path))
         if node.tag.startswith("!"):
             self._fault(InvalidManifest.code, f"Tags such as {node.tag} are not read. For a variable: ${{NAME}}.", node)
@@ -61,7 +61,7 @@ class Source:
         values = {name: self._read(value, (*path, name)) for name, (_, value) in children.items()}
         return list(values.values()) if pairs is None else values
 
-    def _pairs(self, node: yaml.Node, path: Path, depth: int) -> _Children:
+    def _pairs(self, node: yaml.Node, path: KeyPath, depth: int) -> _Children:
         """A mapping's pairs. Its own override those that `<<` merges in."""
         self._count(depth)
         merged: _Children = {}
@@ -91,7 +91,7 @@ class Source:
     def _fault(self, code: str, message: str, node: yaml.Node) -> None:
         self.problems.append(Problem(code=code, message=message, line=node.start_mark.line + 1))
 
-    def line(self, path: Path) -> int | None:
+    def line(self, path: KeyPath) -> int | None:
         """The line of `path`, or of the nearest key above it."""
         found = (self._children.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
         return next((int(key.start_mark.line) + 1 for key, _ in filter(None, found)), None)

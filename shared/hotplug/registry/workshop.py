@@ -71,7 +71,7 @@ class Workshop:
             if isinstance(own := unwrapped(started.instance), Checkable):
                 await own.check()
             spec = self.validator.spec(component, entry)
-            found = discovery.describe(component, type_of(component, entry), spec, started.instance)
+            found = discovery.descriptor_of(component, type_of(component, entry), spec, started.instance)
             return found | await discovery.contents(component, started.instance)
         finally:
             await self.release(started)

@@ -95,7 +95,7 @@ class Follower:
         self._outside = Outside.of_replica()
         self._advancing = asyncio.Lock()
         self._freeing: asyncio.Task[None] | None = None
-        self._failure: tuple[float, str] = (0, "")
+        self._rebuild_at, self._build_failure = 0.0, ""
         self._prepared: dict[str, _Prepared] = {}
         self._doubts: list[_Doubt] = []
 
@@ -170,20 +170,20 @@ class Follower:
 
     def _adopt(self, head: RevisionInfo, entries: Entries) -> None:
         self.head, self.entries, self.publishers = head, entries, outbox.publishers(entries)
-        self._failure = (0, "")
+        self._rebuild_at = 0
 
     async def _build(self) -> None:
         head, entries = self.head, self.entries
         if head is None or self.built is head:
             return
-        if monotonic() < self._failure[0]:
-            raise Unavailable(self._failure[1])
+        if monotonic() < self._rebuild_at:
+            raise Unavailable(self._build_failure)
         try:
             staged = await self._stage(entries)
         except HotplugError as error:
             cause = f"Revision {head.number} cannot be built here. {error.message}"
-            self._failure = (monotonic() + REBUILD_PAUSE if self.head is head else 0, cause)
-            self._service.problem = cause
+            self._rebuild_at = monotonic() + REBUILD_PAUSE if self.head is head else 0
+            self._service.problem = self._build_failure = cause
             raise Unavailable(cause) from None
         self.assembly.commit(staged)
         self.extensions.stamp(head.number, debug=asks_for_debug(entries))

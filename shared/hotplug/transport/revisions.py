@@ -8,14 +8,14 @@ from hotplug.data.revisions import Revision, RevisionInfo
 from hotplug.data.specs import Spec
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import FLEET_STORES
-from hotplug.registry.discovery import describe
+from hotplug.registry.discovery import descriptor_of
 from hotplug.transport import parcels
 from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
 
 FORMAT = 1
 NEW_FLEET = Revision(
     entries=FLEET_STORES,
-    descriptors={store: describe(store, entry["type"], Spec()) for store, entry in FLEET_STORES.items()},
+    descriptors={store: descriptor_of(store, entry["type"], Spec()) for store, entry in FLEET_STORES.items()},
 )
 _LOST_RACE = (10071, 10164)
 
