@@ -154,4 +154,4 @@ class Courier:
 
 
 def _cause(error: BaseException) -> str:
-    return VAULT.mask(error.message if isinstance(error, HotplugError) else describe(error))[:500]
+    return VAULT.mask(describe(error))[:500]

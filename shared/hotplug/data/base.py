@@ -1,6 +1,7 @@
 """The base of every record, and JSON as Hotplug reads and writes it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -57,6 +58,12 @@ def decode(data: bytes | str) -> Json:
 def as_text(value: Json) -> str:
     """Text as it is, and anything else as JSON text."""
     return value if isinstance(value, str) else encode(value).decode()
+
+
+def json_or_text(text: str) -> Json:
+    with suppress(ValueError):
+        return decode(text)
+    return text
 
 
 def depth(value: Json) -> int:

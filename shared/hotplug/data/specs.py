@@ -21,6 +21,8 @@ PUBLIC = "public"
 """Annotates a field whose references resolve to something that is no secret, such as a model's name."""
 
 RETRIES = 2
+TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description")
+"""The fields of `ToolDescriptor` that an entry may set."""
 
 
 class Need(NamedTuple):
@@ -87,10 +89,7 @@ class ToolOptions(Spec):
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
 
     def descriptor_fields(self) -> dict[str, Json]:
-        """The fields of `ToolDescriptor` that the entry sets."""
-        return self.model_dump(
-            include={"idempotent", "approval", "timeout", "sensitive", "description"}, exclude_unset=True
-        )
+        return self.model_dump(include=set(TOOL_OPTIONS), exclude_unset=True)
 
 
 class Prices(Form):

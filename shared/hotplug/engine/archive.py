@@ -15,6 +15,7 @@ from hotplug.data.requests import LARGEST_PAGE
 from hotplug.data.runs import ACTIVE, FINISHED, Execution, MessagePage, RunPage, RunRecord, Status, thread_owner
 from hotplug.engine.ledger import Ledger
 from hotplug.engine.stores import Stores
+from hotplug.events.redaction import mapping_in
 
 PAGE_BYTES = 512 * 1024
 """A page of events ends here, so that it fits a NATS message unless one event alone does not."""
@@ -52,8 +53,7 @@ class Archive:
             return None
         if (latest := await self.ledger.get(child.run_id)).finished:
             return latest
-        told = event.payload.get("error")  # A redactor may have taken or changed any part of it.
-        known = {key: text for key, text in told.items() if isinstance(text, str)} if isinstance(told, dict) else {}
+        known = {key: text for key, text in mapping_in(event, "error").items() if isinstance(text, str)}
         error = ErrorInfo(code=known.get("code", Cancelled.code), message=known.get("message", "It was stopped."))
         return child.but(
             status="cancelled" if error.code == Cancelled.code else "failed", error=error, updated=event.time

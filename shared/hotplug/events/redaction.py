@@ -82,6 +82,11 @@ def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
     return event.but(payload={**payload, "redacted": True})
 
 
+def mapping_in(event: Event, field: str) -> dict[str, Json]:
+    """A payload's field, such as `error`. Empty where a redactor has taken it, or put something else in its place."""
+    return value if isinstance(value := event.payload.get(field), dict) else {}
+
+
 def detached(event: Event) -> Event:
     """A copy that shares nothing with the engine's own values, for code that might change it."""
     if event.kind in DELTAS and not event.metadata and "redacted" not in event.payload:

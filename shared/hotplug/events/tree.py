@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from hotplug.data.base import Json
 from hotplug.data.events import Event
 from hotplug.data.ids import name_of
+from hotplug.events.redaction import mapping_in
 
 SpanKind: TypeAlias = Literal["run", "node", "model", "tool"]
 SpanStatus: TypeAlias = Literal["running", "interrupted", "completed", "skipped", "failed", "cancelled"]
@@ -83,8 +84,8 @@ class RunTree:
         kind, status = _CHANGES[event.kind]
         span = self._runs.get(event.run.run_id) if kind == "run" else self._spans.get(event.run.span_id)
         span = self._spans[event.run.span_id] = span or self._open(event, kind)
-        span.usage = _mapping(event.payload.get("usage")) or span.usage
-        span.error = _mapping(event.payload.get("error"))
+        span.usage = mapping_in(event, "usage") or span.usage
+        span.error = mapping_in(event, "error") or None
         if span.error and span.error.get("code") == "cancelled":
             status = "cancelled"
         _set(span, "skipped" if event.payload.get("skipped") else status, event.time)
@@ -133,8 +134,3 @@ def _pass_down(root: Span, time: datetime) -> None:
     for span in root.walk():
         if span.ended is None:
             _set(span, "cancelled" if root.ended else root.status, time)
-
-
-def _mapping(value: Json) -> dict[str, Json] | None:
-    """A redactor may have put anything in a field's place."""
-    return value if isinstance(value, dict) else None

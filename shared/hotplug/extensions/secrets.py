@@ -101,13 +101,19 @@ def resolve(value: Json, *, secret: bool) -> Json:
 
 def _look_up(reference: str, secret: bool) -> str:
     if reference.startswith("file:"):
-        path = Path(reference.removeprefix("file:"))
-        try:
-            value = path.read_text(encoding="utf-8-sig").strip()
-        except OSError as error:
-            raise ChangeRefused(f"Cannot read the secret file {path}: {error.strerror}. Mount it there.") from None
-    elif not (value := os.environ.get(reference, "")):
+        return read_file(reference.removeprefix("file:"), secret=secret)
+    if not (value := os.environ.get(reference, "")):
         raise ChangeRefused(f"The environment variable {reference} is not set. Set it where the service starts.")
+    if secret:
+        VAULT.add(value)
+    return value
+
+
+def read_file(path: Path | str, *, secret: bool = True) -> str:
+    try:
+        value = Path(path).read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise ChangeRefused(f"Cannot read the secret file {path}: {error.strerror}. Mount it there.") from None
     if secret:
         VAULT.add(value)
     return value

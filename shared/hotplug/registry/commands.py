@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from hotplug.data.base import Json
@@ -41,17 +40,17 @@ class Commands(ABC):
         force: bool = False,
     ) -> Applied:
         """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`."""
-        if not isinstance(manifest, Manifest):
-            manifest = Manifest(manifest) if isinstance(manifest, Mapping) else Manifest.load(Path(manifest))
-        return await self._send(manifest, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force)
+        return await Manifest.of(manifest).send(
+            self.change, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force
+        )
 
     async def register(self, component: str, entry: Any, **options: Json) -> Applied:
         """Adds a component, such as `tool:search`. A duplicate is an error."""
-        return await self._send(self._one(component, entry, options), expect="absent")
+        return await self._one(component, entry, options).send(self.change, expect="absent")
 
     async def replace(self, component: str, entry: Any, *, abandon_data: bool = False, **options: Json) -> Applied:
         """Swaps a component. A missing one is an error."""
-        return await self._send(self._one(component, entry, options), expect="present", abandon_data=abandon_data)
+        return await self._one(component, entry, options).send(self.change, expect="present", abandon_data=abandon_data)
 
     async def remove(self, *components: str, abandon_data: bool = False, force: bool = False) -> Applied:
         return await self.change(Change(remove=components, abandon_data=abandon_data, force=force))
@@ -79,11 +78,3 @@ class Commands(ABC):
         manifest = Manifest()
         manifest.add(component, self._entry(component, entry), **options)
         return manifest
-
-    async def _send(self, manifest: Manifest, **fields: Json) -> Applied:
-        """A manifest that could not be read whole is only validated, so that all of its problems show at once."""
-        with manifest.located():
-            change = Change(put=manifest.entries, validate_only=bool(manifest.problems), **fields)
-            applied = await self.change(change, manifest.bundles)
-        manifest.check_read()
-        return applied

@@ -1,9 +1,10 @@
 """A manifest: entries by section, the code that they name, and where each was written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, reduce
 from operator import getitem
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from hotplug.data.base import Json
 from hotplug.data.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
 from hotplug.data.forms import KeyPath
 from hotplug.data.ids import KIND_OF, SECTION_OF, kind_of, name_of
-from hotplug.data.revisions import CODE, Change, Entries, Revision
+from hotplug.data.revisions import CODE, Applied, Change, Entries, Revision
 from hotplug.data.settings import Settings
 from hotplug.data.specs import Spec
 from hotplug.events.audience import flush
@@ -43,6 +44,13 @@ class Manifest:
         self._file: Path | None = None
         self._source: Source | None = None
         self._add_sections(sections)
+
+    @classmethod
+    def of(cls, given: "Manifest | Mapping[str, Any] | str | PathLike[str]") -> "Manifest":
+        """From a file's path, or from sections as a mapping."""
+        if isinstance(given, Manifest):
+            return given
+        return cls(given) if isinstance(given, Mapping) else cls.load(Path(given))
 
     @classmethod
     def load(cls, file: Path | str, factories: FactoryRegistry | None = None) -> Self:
@@ -123,7 +131,7 @@ class Manifest:
                     parent[path[-1]] = None if parent[path[-1]] is None else spelt[component][path]
 
     @contextmanager
-    def located(self) -> Iterator[None]:
+    def _located(self) -> Iterator[None]:
         """Gives the problems of an error raised inside their file and line, and adds those found in reading."""
         try:
             yield
@@ -145,13 +153,20 @@ class Manifest:
         path = (*(_place(problem.component) if problem.component else ()), *problem.path)
         return problem.but(file=str(self._file), line=problem.line or self._source.line(path))
 
+    async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[Applied]], **fields: Json) -> Applied:
+        """Makes it a `Change`. One that could not be read whole is only validated, so all problems show at once."""
+        with self._located():
+            applied = await to(Change(put=self.entries, validate_only=bool(self.problems), **fields), self.bundles)
+        self.check_read()
+        return applied
+
     def validate(self, factories: FactoryRegistry | None = None) -> Entries:
         """The entries that a new fleet would have, or raises with every problem. It needs no servers or secrets."""
         validator = Validator(factories or FactoryRegistry.installed(), self._settings, fleet=True)
         return self._propose(validator, FLEET_STORES).entries
 
     def _propose(self, validator: Validator, beside: Entries) -> Proposal:
-        with self.located():
+        with self._located():
             proposal = propose(validator, Revision(entries=beside), Change(put=self.entries), beside)
         self.check_read()
         return proposal
@@ -169,7 +184,7 @@ class Manifest:
         validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
         proposal = self._propose(validator, beside={})
         assembly = Assembly(Workshop(validator, Host(settings, Importer(self.bundle))), Extensions(queue=queue))
-        with self.located():
+        with self._located():
             await assembly.adopt(proposal)
         assembly.extensions.on_close(assembly.aclose)
         assembly.extensions.on_close(lambda: flush(assembly.extensions))

@@ -2,10 +2,10 @@
 
 from collections.abc import Generator, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 from hotplug.data.base import Json
+from hotplug.data.ids import name_of
 from hotplug.data.policy import RuntimePolicy
 from hotplug.local.registry import Registry
 from hotplug.registry.manifest import Manifest
@@ -40,13 +40,13 @@ class TestRegistry:
         return self.with_component(f"chat_provider:{name}", provider, **options)
 
     def with_tool(self, tool: Any, name: str | None = None, **options: Json) -> Self:
-        return self.with_component(f"tool:{name or _name_of(tool)}", tool, **options)
+        return self.with_component(f"tool:{name or _own_name(tool)}", tool, **options)
 
     def with_agent(self, agent: Any, name: str | None = None, **options: Json) -> Self:
-        return self.with_component(f"agent:{name or _name_of(agent)}", agent, **options)
+        return self.with_component(f"agent:{name or _own_name(agent)}", agent, **options)
 
     def with_graph(self, graph: Any, name: str | None = None, **options: Json) -> Self:
-        return self.with_component(f"graph:{name or _name_of(graph)}", graph, **options)
+        return self.with_component(f"graph:{name or _own_name(graph)}", graph, **options)
 
     def with_listener(self, listener: Any, name: str | None = None, **options: Json) -> Self:
         return self.with_component(f"listener:{name or f'test-{len(self._given) + 1}'}", listener, **options)
@@ -68,10 +68,9 @@ class TestRegistry:
         return registry
 
     def _whole_manifest(self, registry: Registry) -> Manifest:
-        source = self._manifest
-        manifest = Manifest(source) if isinstance(source, Mapping) else Manifest.load(Path(source))
+        manifest = Manifest.of(self._manifest)
         manifest.entries = offline(manifest.entries)
-        fake_tools = [each.partition(":")[2] for each, (given, _) in self._given.items() if isinstance(given, FakeTool)]
+        fake_tools = [name_of(each) for each, (given, _) in self._given.items() if isinstance(given, FakeTool)]
         for component, (given, options) in self._given.items():
             if isinstance(given, FakeAgent) and given.tools is None:
                 given.tools = fake_tools
@@ -98,7 +97,7 @@ class Building:
                 given.assert_finished()
 
 
-def _name_of(given: Any) -> str:
+def _own_name(given: Any) -> str:
     name = getattr(getattr(given, "descriptor", given), "name", None) or getattr(given, "__name__", None)
     if not isinstance(name, str):
         raise TypeError(

@@ -8,12 +8,11 @@ from hotplug.data.errors import ProviderError, ToolError
 from hotplug.data.ids import STORE_KINDS, kind_of, name_of
 from hotplug.data.messages import ChatRequest, Chunk
 from hotplug.data.revisions import Entries
-from hotplug.data.specs import Entry
+from hotplug.data.specs import TOOL_OPTIONS, Entry
 from hotplug.plugins.python import Given
 from hotplug.testkit.fakes import fake_tool, fake_toolset
 
 DIMENSIONS = 256
-_TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description")
 
 
 def offline(entries: Entries) -> Entries:
@@ -25,7 +24,7 @@ def offline(entries: Entries) -> Entries:
 
 def tool_options(component: str, entry: Entry) -> Entry:
     """What a tool's replacement keeps of its entry, so that a fake of one that needs approval needs it too."""
-    return {key: entry[key] for key in _TOOL_OPTIONS if key in entry} if kind_of(component) == "tool" else {}
+    return {key: entry[key] for key in TOOL_OPTIONS if key in entry} if kind_of(component) == "tool" else {}
 
 
 def _tool_targets(entries: Entries) -> Iterator[str]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from hotplug.data.errors import InvalidRequest, PermissionDenied, describe
 from hotplug.data.settings import Settings
-from hotplug.extensions.secrets import VAULT, resolve, without_password
+from hotplug.extensions.secrets import VAULT, read_file, without_password
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +80,7 @@ class Connection:
         if bool(settings.nats_user) != bool(settings.nats_password_file):
             raise InvalidRequest("HOTPLUG_NATS_USER and HOTPLUG_NATS_PASSWORD_FILE go together. Set both.")
         if settings.nats_password_file:
-            password = resolve(f"${{file:{settings.nats_password_file}}}", secret=True)
-            options |= {"user": settings.nats_user, "password": password}
+            options |= {"user": settings.nats_user, "password": read_file(settings.nats_password_file)}
         if settings.nats_credentials:
             options["user_credentials"] = str(settings.nats_credentials)
         user = settings.nats_user or (url.username if url.password else None)

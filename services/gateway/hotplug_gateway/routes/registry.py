@@ -83,17 +83,11 @@ async def history(gateway: TheGateway, before: PositiveInt | None = None, limit:
 async def apply(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Applied:
     """Adds or replaces every entry of a manifest, on all replicas or on none."""
     body = await body_of(request, Apply)
-    manifest = SentManifest(body.manifest, body.files)
-    change = Change(
-        put=manifest.entries,
-        validate_only=bool(manifest.problems),
+    return await SentManifest(body.manifest, body.files).send(
+        gateway.client.change,
         id=await claim(gateway.client.wire, idempotency_key, body, "apply", body.dry_run),
         **body.model_dump(exclude={"manifest", "files"}),
     )
-    with manifest.located():
-        applied = await gateway.client.change(change, manifest.bundles)
-    manifest.check_read()
-    return applied
 
 
 @router.post("/rollback", **needs("admin", Rollback))

@@ -4,10 +4,11 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from hotplug.data.base import Json, as_text
+from hotplug.data.base import as_text
 from hotplug.data.errors import ComponentNotFound, UnknownTool
 from hotplug.data.events import Event
 from hotplug.data.ids import name_of
+from hotplug.events.redaction import mapping_in
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import VAULT
 
@@ -110,7 +111,7 @@ def content(event: Event) -> Attributes:
 
 
 def tokens(event: Event) -> dict[str, int]:
-    usage = _mapping(event.payload.get("usage"))
+    usage = mapping_in(event, "usage")
     return {name: usage[name] for name in _TOKENS if isinstance(usage.get(name), int)}
 
 
@@ -118,13 +119,8 @@ def error_of(event: Event, field: str) -> str | None:
     """The `code` or `message` of the error that the event reports; None if it reports none."""
     if not event.kind.endswith(("failed", "cancelled")):
         return None
-    return str(_mapping(event.payload.get("error")).get(field, "_OTHER"))
+    return str(mapping_in(event, "error").get(field, "_OTHER"))
 
 
 def nanoseconds(time: datetime) -> int:
     return round(time.timestamp() * 1e6) * 1000
-
-
-def _mapping(value: Json) -> dict[str, Json]:
-    """A redactor may have put anything in a field's place."""
-    return value if isinstance(value, dict) else {}

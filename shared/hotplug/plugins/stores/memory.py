@@ -1,19 +1,8 @@
 """`type: memory`."""
 
-from pkgutil import resolve_name
-
+from hotplug.engine.stores import Stores
 from hotplug.extensions.factories import Factory, Site
-
-_STORES = {
-    "run_store": "hotplug.engine.memory:MemoryRunStore",
-    "snapshot_store": "hotplug.engine.memory:MemorySnapshotStore",
-    "runtime_event_store": "hotplug.engine.memory:MemoryEventStore",
-    "session_store": "hotplug.engine.memory:MemorySessionStore",
-    "execution_store": "hotplug.engine.memory:MemoryExecutionStore",
-    "session_data_store": "hotplug.engine.memory:MemoryFileStore",
-    "artifact_store": "hotplug.engine.memory:MemoryFileStore",
-    "embedding_store": "hotplug.plugins.stores.vectors:MemoryEmbeddingStore",
-}
+from hotplug.plugins.stores.vectors import MemoryEmbeddingStore
 
 
 class MemorySpec(Factory):
@@ -22,4 +11,6 @@ class MemorySpec(Factory):
     in_memory = True
 
     async def build(self, site: Site) -> object:
-        return resolve_name(_STORES[site.kind])()
+        if site.kind == "embedding_store":
+            return MemoryEmbeddingStore()
+        return getattr(Stores(), site.kind.removesuffix("_store"))

@@ -9,14 +9,14 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from hotplug.data.base import Json, as_text, encode
+from hotplug.data.base import Json, as_text, encode, json_or_text
 from hotplug.data.errors import InvalidArguments, InvalidManifest, LimitExceeded, Problem, ToolError, refusal
 from hotplug.data.messages import ToolDescriptor
 from hotplug.data.schemas import violation
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Site
 from hotplug.plugins.providers.http import CONNECT_TIMEOUT, guard
-from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt, json_or_text
+from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt
 from hotplug.plugins.tools.templates import Values, placeholders
 
 
@@ -60,7 +60,7 @@ class HttpSpec(RemoteSpec):
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": "hotplug"},
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),  # Every caller shares this session.
+            cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookies must not reach the next.
             middlewares=() if self.idempotent or self.method == "GET" else (_send_once,),
             proxy=None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme),
         )

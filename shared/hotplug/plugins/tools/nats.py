@@ -8,13 +8,13 @@ from typing import Annotated
 from nats import errors
 from nats.aio.msg import Msg
 
-from hotplug.data.base import Json, as_text, encode
+from hotplug.data.base import Json, as_text, encode, json_or_text
 from hotplug.data.errors import InvalidManifest, LimitExceeded, Problem, ToolError, describe, refusal
 from hotplug.data.messages import ToolDescriptor
 from hotplug.data.specs import PUBLIC
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Site
-from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt, json_or_text
+from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt
 from hotplug.transport.wire import Wire, wire_at
 
 SERVICE_ERROR = "Nats-Service-Error"

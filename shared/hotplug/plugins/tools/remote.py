@@ -1,12 +1,11 @@
 """What the `http` and `nats` tools share: the entry states the schema, and a call is one request."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from hotplug.data.base import Json, decode
+from hotplug.data.base import Json
 from hotplug.data.errors import InvalidManifest, InvalidSchema, Problem, suggest
 from hotplug.data.messages import ToolDescriptor
 from hotplug.data.specs import VERBATIM, ToolOptions
@@ -62,12 +61,6 @@ class RemoteSpec(Factory, ToolOptions):
         own = values.headers(self.headers)
         ours = {"Idempotency-Key": ctx.idempotency_key} | trace_headers() | defaults
         return {name: value for name, value in ours.items() if name.lower() not in map(str.lower, own)} | own
-
-
-def json_or_text(text: str) -> Json:
-    with suppress(ValueError):
-        return decode(text)
-    return text
 
 
 def excerpt(text: str) -> str:

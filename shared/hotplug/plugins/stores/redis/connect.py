@@ -20,7 +20,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException
 
 from hotplug.data.errors import InvalidManifest
-from hotplug.extensions.secrets import VAULT, resolve, without_password
+from hotplug.extensions.secrets import VAULT, read_file, without_password
 
 TIMEOUT = 10
 _DEFAULTS = {"protocol": 2, "socket_timeout": TIMEOUT, "socket_connect_timeout": 3}
@@ -48,7 +48,7 @@ def _client(url: str, password: str | None) -> Any:
     one_server = f"{scheme}://{user}{at}{hosts.partition(',')[0] if topology else hosts}/{database.strip('/')}"
     options: dict[str, Any] = _DEFAULTS | {"password": password} | dict(parse_url(f"{one_server}?{parts.query}"))
     if file := options.pop("password_file", None):
-        options["password"] = _read(file)
+        options["password"] = read_file(file)
     VAULT.add(options["password"])
     if scheme != "rediss" and any(option.startswith("ssl_") for option in options):
         raise ValueError("Its ssl_ options need TLS: start it with rediss")
@@ -69,10 +69,6 @@ def _hosts(hosts: str, port: int) -> list[tuple[str, int]]:
     return [(each.hostname or "", each.port or port) for each in (urlsplit(f"//{host}") for host in hosts.split(","))]
 
 
-def _read(file: str) -> str:
-    return str(resolve(f"${{file:{file}}}", secret=True))
-
-
 class _Master(Redis):
     sentinels: Sentinel
 
@@ -86,7 +82,7 @@ def _master(hosts: list[tuple[str, int]], name: str, options: dict[str, Any], qu
     options = {key: value for key, value in options.items() if not key.startswith("sentinel_")}
     own = options | {"db": 0, "socket_timeout": 1, "socket_connect_timeout": 1}  # There are others to ask.
     for file in query.get("sentinel_password_file", ()):
-        own |= {"username": query.get("sentinel_username", [None])[0], "password": _read(file) if file else None}
+        own |= {"username": query.get("sentinel_username", [None])[0], "password": read_file(file) if file else None}
     sentinel = Sentinel(hosts, sentinel_kwargs=own, **options)
     master: _Master = sentinel.master_for(name, redis_class=_Master)
     master.sentinels = sentinel
