@@ -6,14 +6,13 @@ from hashlib import sha256
 from pydantic import BaseModel
 
 from hotplug.data.base import Json, encode
-from hotplug.transport.streams import ensure_stream, nanoseconds
-from hotplug.transport.wire import JetStreamError, NoResponders, Wire, patiently
+from hotplug.transport.jetstream import store_once
+from hotplug.transport.streams import ensure_own_stream, nanoseconds
+from hotplug.transport.wire import NoResponders, Wire, patiently
 from hotplug_gateway.problems import KeyReused
 
 STREAM = "idempotency"
 REMEMBERED_KEYS = 1_000_000
-_ONLY_IF_NEW = {"Nats-Expected-Last-Subject-Sequence": "0"}
-_NOT_NEW = 10071
 
 
 def keyed_id(key: str | None, *scope: Json) -> str | None:
@@ -31,20 +30,9 @@ async def claim(wire: Wire, key: str | None, body: BaseModel, *scope: Json) -> s
 
 
 async def _first(wire: Wire, subject: str, digest: bytes) -> bytes:
-    """Stores the digest unless the subject has one, and returns the one that it has then."""
     try:
-        await wire.store(subject, digest, _ONLY_IF_NEW)
+        return await store_once(wire, STREAM, subject, digest)
     except NoResponders:  # The first key makes the stream, and is then tried again.
-        await _provision(wire)
+        limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": REMEMBERED_KEYS}
+        await ensure_own_stream(wire, STREAM, limits)
         raise
-    except JetStreamError as error:
-        if error.number != _NOT_NEW or not (first := await wire.stored(STREAM, last_by_subj=subject)):
-            raise
-        return first.data
-    return digest
-
-
-async def _provision(wire: Wire) -> None:
-    limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": REMEMBERED_KEYS}
-    config = {"name": wire.names.stream(STREAM), "subjects": [wire.names.subject(f"{STREAM}.>")], **limits}
-    await ensure_stream(wire, config, update=False)

@@ -9,8 +9,9 @@ from hotplug.data.revisions import FleetStatus, Replica
 from hotplug.data.specs import Descriptor
 from hotplug.registry import discovery
 from hotplug.transport import api, outbox, parcels, presence
+from hotplug.transport.jetstream import backlog, stream_state
 from hotplug.transport.names import RUNTIMES
-from hotplug.transport.wire import JetStreamError, Wire
+from hotplug.transport.wire import Wire
 from hotplug_registry.head import Head
 
 
@@ -42,7 +43,9 @@ class Queries:
         head = await self._head.read()
         names = outbox.publishers(head.entries)
         replicas = await presence.replicas(self._wire)
-        (queued, in_flight), dead = await asyncio.gather(self._backlog("invoke", RUNTIMES), self._state("dead"))
+        (queued, in_flight), dead = await asyncio.gather(
+            backlog(self._wire, "invoke", RUNTIMES), stream_state(self._wire, "dead")
+        )
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         return FleetStatus(
             revision=head.number,
@@ -55,33 +58,20 @@ class Queries:
         )
 
     async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:
-        backlog, (refused, last) = await asyncio.gather(
-            self._backlog("outbox", name), outbox.refusals(self._wire, name)
+        notices, (refused, last) = await asyncio.gather(
+            backlog(self._wire, "outbox", name), outbox.refusals(self._wire, name)
         )
         problems = [each.details.get("failing", {}).get(name) for each in replicas if each.service == "publisher"]
         return {
-            "lag": sum(backlog),
+            "lag": sum(notices),
             "refused": refused,
             "last_refusal": last and f"{last.event_id} ({last.kind}): {last.reason}",
             "problem": next(filter(None, problems), None) if problems else "No publisher service is running.",
         }
 
-    async def _state(self, stream: str) -> Json:
-        return (await self._wire.jetstream(f"STREAM.INFO.{self._wire.names.stream(stream)}"))["state"]
-
-    async def _backlog(self, stream: str, consumer: str) -> tuple[int, int]:
-        """How many messages wait, and how many are being worked on."""
-        try:
-            info = await self._wire.jetstream(f"CONSUMER.INFO.{self._wire.names.stream(stream)}.{consumer}")
-        except JetStreamError as error:
-            if error.status != 404:
-                raise
-            return (await self._state(stream))["messages"], 0
-        return info["num_pending"], info["num_ack_pending"]
-
     async def dead_letters(self, request: requests.History) -> api.DeadLetters:
         letters = []
-        for seq in _newest((await self._state("dead"))["last_seq"], request):
+        for seq in _newest((await stream_state(self._wire, "dead"))["last_seq"], request):
             if (found := await self._wire.stored("dead", seq=seq)) is None:
                 break
             letter = api.DeadLetter.model_validate_json(await parcels.unpack(self._wire, "input", found.data))

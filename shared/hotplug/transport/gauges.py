@@ -9,12 +9,12 @@ from datetime import datetime
 
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
-from hotplug.data.base import Json, utc_now
+from hotplug.data.base import utc_now
 from hotplug.data.errors import Unavailable
 from hotplug.data.revisions import Replica
 from hotplug.events.inbox import DROPPED
 from hotplug.events.telemetry.instrument import SCOPE
-from hotplug.transport import outbox
+from hotplug.transport import jetstream, outbox
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import Wire
 
@@ -86,11 +86,10 @@ def _own(replica: Replica) -> Readings:
 
 
 async def _queue(wire: Wire) -> Readings:
-    if RUNTIMES in await _consumers(wire):
-        info = await _consumer(wire, "invoke", RUNTIMES)
+    if info := await jetstream.consumer_info(wire, "invoke", RUNTIMES):
         depth, first = info["num_pending"], info["delivered"]["stream_seq"] + 1
     else:  # No runtime has ever started, and the queue's depth is what may start one.
-        state = (await wire.jetstream(f"STREAM.INFO.{wire.names.stream('invoke')}"))["state"]
+        state = await jetstream.stream_state(wire, "invoke")
         depth, first = state["messages"], state["first_seq"]
     oldest = await wire.stored("invoke", seq=first, next_by_subj=wire.names.subject("invoke.>")) if depth else None
     age = (utc_now() - datetime.fromisoformat(oldest.time)).total_seconds() if oldest else 0
@@ -99,17 +98,8 @@ async def _queue(wire: Wire) -> Readings:
 
 async def _publishers(wire: Wire) -> Readings:
     names = await outbox.consumers(wire)
-    infos = await asyncio.gather(*(_consumer(wire, "outbox", name) for name in names))
-    lags = {name: info["num_pending"] + info["num_ack_pending"] for name, info in zip(names, infos, strict=True)}
-    return {"hotplug.publisher.lag": _by("hotplug.publisher", lags)}
-
-
-async def _consumers(wire: Wire) -> Json:
-    return (await wire.jetstream(f"CONSUMER.NAMES.{wire.names.stream('invoke')}", {}))["consumers"] or ()
-
-
-async def _consumer(wire: Wire, stream: str, name: str) -> Json:
-    return await wire.jetstream(f"CONSUMER.INFO.{wire.names.stream(stream)}.{name}")
+    backlogs = await asyncio.gather(*(jetstream.backlog(wire, "outbox", name) for name in names))
+    return {"hotplug.publisher.lag": _by("hotplug.publisher", dict(zip(names, map(sum, backlogs), strict=True)))}
 
 
 def _by(label: str, figures: Mapping[str, int]) -> list[Observation]:

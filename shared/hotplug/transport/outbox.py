@@ -3,12 +3,13 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from hotplug.data.base import Json, Record
+from hotplug.data.base import Record
 from hotplug.data.events import Event
 from hotplug.data.ids import NO_RUN, kind_of, name_of
 from hotplug.data.revisions import Entries
-from hotplug.transport.streams import ensure_consumer, ensure_stream, nanoseconds
-from hotplug.transport.wire import JetStreamError, Wire
+from hotplug.transport.jetstream import stream_info
+from hotplug.transport.streams import ensure_consumer, ensure_own_stream, nanoseconds
+from hotplug.transport.wire import Wire
 
 LOG_GREW = "outbox.log"
 """Its body is a root run's id."""
@@ -88,23 +89,11 @@ async def close_consumer(wire: Wire, name: str) -> None:
     await wire.jetstream(f"CONSUMER.DELETE.{wire.names.stream('outbox')}.{name}")
 
 
-async def stream_info(wire: Wire, stream: str, query: Json = None) -> Json:
-    """None if there is no such stream. `stream` is its whole name."""
-    try:
-        return await wire.jetstream(f"STREAM.INFO.{stream}", query)
-    except JetStreamError as error:
-        if error.status != 404:
-            raise
-        return None
-
-
 async def keep_refusal(wire: Wire, refused: RefusedEvent) -> None:
-    names = wire.names
     limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": 1_000_000}
-    config = {"name": names.stream(REFUSED), "subjects": [names.subject(f"{REFUSED}.>")], **limits}
-    await ensure_stream(wire, config, update=False)
+    await ensure_own_stream(wire, REFUSED, limits)
     headers = {"Nats-Msg-Id": f"{refused.publisher}.{refused.event_id}"}
-    await wire.store(names.subject(f"{REFUSED}.{refused.publisher}"), refused.encode(), headers)
+    await wire.store(wire.names.subject(f"{REFUSED}.{refused.publisher}"), refused.encode(), headers)
 
 
 async def refusals(wire: Wire, publisher: str) -> tuple[int, RefusedEvent | None]:

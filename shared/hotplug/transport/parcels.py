@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from hotplug.data.base import Record, encode
 from hotplug.data.errors import LimitExceeded, NotFound, Unavailable
+from hotplug.transport import jetstream
 from hotplug.transport.wire import Wire, patiently
 
 Shelf: TypeAlias = Literal["input", "transfer", "code"]
@@ -67,5 +68,4 @@ async def unpack(wire: Wire, shelf: Shelf, body: bytes, limit: int | None = None
 async def discard(wire: Wire, shelf: Shelf, body: bytes) -> None:
     if reference := Reference.within(body):
         with suppress(Unavailable):  # It expires anyway.
-            parts = wire.names.subject(f"{shelf}.{reference.name}.*")
-            await wire.jetstream(f"STREAM.PURGE.{wire.names.stream(shelf)}", {"filter": parts})
+            await jetstream.purge(wire, shelf, wire.names.subject(f"{shelf}.{reference.name}.*"))

@@ -3,6 +3,7 @@
 import asyncio
 
 from hotplug.data.revisions import Replica
+from hotplug.transport import jetstream
 from hotplug.transport.wire import Wire
 
 
@@ -15,7 +16,7 @@ async def beat(wire: Wire, replica: Replica) -> None:
 
 
 async def leave(wire: Wire, replica: str) -> None:
-    await wire.jetstream(f"STREAM.PURGE.{wire.names.stream('replica')}", {"filter": _subject(wire, replica)})
+    await jetstream.purge(wire, "replica", _subject(wire, replica))
 
 
 async def find(wire: Wire, replica: str) -> Replica | None:
@@ -24,6 +25,6 @@ async def find(wire: Wire, replica: str) -> Replica | None:
 
 
 async def replicas(wire: Wire) -> list[Replica]:
-    info = await wire.jetstream(f"STREAM.INFO.{wire.names.stream('replica')}", {"subjects_filter": _subject(wire, "*")})
-    ids = sorted(subject.rpartition(".")[2] for subject in info["state"].get("subjects") or ())
+    state = await jetstream.stream_state(wire, "replica", {"subjects_filter": _subject(wire, "*")})
+    ids = sorted(subject.rpartition(".")[2] for subject in state.get("subjects") or ())
     return [replica for replica in await asyncio.gather(*(find(wire, each) for each in ids)) if replica]

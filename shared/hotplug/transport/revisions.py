@@ -10,6 +10,7 @@ from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import FLEET_STORES
 from hotplug.registry.discovery import descriptor_of
 from hotplug.transport import parcels
+from hotplug.transport.jetstream import WRONG_SEQUENCE, if_last_is
 from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
 
 FORMAT = 1
@@ -17,7 +18,6 @@ NEW_FLEET = Revision(
     entries=FLEET_STORES,
     descriptors={store: descriptor_of(store, entry["type"], Spec()) for store, entry in FLEET_STORES.items()},
 )
-_LOST_RACE = (10071, 10164)
 
 
 class RevisionLog:
@@ -57,11 +57,10 @@ class RevisionLog:
         own = Revision.model_fields.keys() - RevisionInfo.model_fields.keys()
         state = encode({"format": FORMAT} | {name: getattr(revision, name) for name in sorted(own)})
         data = await parcels.pack(self._wire, "code", compress(revision.info().encode() + b"\n" + state, 1))
-        expected = {"Nats-Expected-Last-Subject-Sequence": str(revision.number - 1)}
         try:
-            await self._wire.store(self._subject, data, expected)
+            await self._wire.store(self._subject, data, if_last_is(revision.number - 1))
         except JetStreamError as error:
-            if error.number in _LOST_RACE:
+            if error.number in WRONG_SEQUENCE:
                 return False
             raise
         return True

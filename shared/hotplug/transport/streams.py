@@ -5,6 +5,7 @@ import logging
 from hotplug.data.base import Json
 from hotplug.data.errors import Unavailable
 from hotplug.data.settings import Settings
+from hotplug.transport.jetstream import stream_info
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import JetStreamError, Wire
 
@@ -35,8 +36,7 @@ def _streams(settings: Settings) -> dict[str, dict[str, Json]]:
 async def provision(wire: Wire, *, update: bool) -> None:
     """Creates what is missing. With `update`, what exists gets this process's limits."""
     for name, limits in _streams(wire.settings).items():
-        config = {"name": wire.names.stream(name), "subjects": [wire.names.subject(f"{name}.>")], **limits}
-        await ensure_stream(wire, config, update=update)
+        await ensure_own_stream(wire, name, limits, update=update)
     if update:
         # A cap on unacknowledged messages would let one busy thread starve the rest.
         await ensure_consumer(
@@ -44,16 +44,19 @@ async def provision(wire: Wire, *, update: bool) -> None:
         )
 
 
+async def ensure_own_stream(wire: Wire, name: str, limits: dict[str, Json], *, update: bool = False) -> None:
+    """A stream of the fleet's, for the subjects that have `name` after the namespace."""
+    config = {"name": wire.names.stream(name), "subjects": [wire.names.subject(f"{name}.>")], **limits}
+    await ensure_stream(wire, config, update=update)
+
+
 async def ensure_stream(wire: Wire, config: dict[str, Json], *, update: bool) -> None:
     """Whether or not it may `update`, a stream with too few copies is given more."""
     name = config["name"]
-    try:
-        found = (await wire.jetstream(f"STREAM.INFO.{name}"))["config"]
-    except JetStreamError as error:
-        if error.status != 404:
-            raise
+    if (info := await stream_info(wire, name)) is None:
         await _replicate(wire, "CREATE", {"storage": "file", **config}, _copies(wire, config))
         return
+    found = info["config"]
     if update and any(found.get(key) != value for key, value in config.items()):
         found = (await wire.jetstream(f"STREAM.UPDATE.{name}", found | {"duplicate_window": 0} | config))["config"]
     copies = _copies(wire, config)

@@ -17,6 +17,7 @@ from hotplug.extensions.factories import Factory, Site
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import FormattedOptions
 from hotplug.transport import outbox
+from hotplug.transport.jetstream import stream_info
 from hotplug.transport.streams import ensure_stream, nanoseconds
 from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
 
@@ -111,7 +112,7 @@ class JetStreamPublisher(Publisher):
         await self._check_subject()
         if (spec.replicas or 1) > 1 and not self._clustered:
             raise ChangeRefused(f"{spec.replicas} replicas need a NATS cluster. Leave `replicas` out.")
-        if (info := await outbox.stream_info(self._wire, spec.stream)) is None:
+        if (info := await stream_info(self._wire, spec.stream)) is None:
             return {}
         found: dict[str, Json] = info["config"]
         if found.get("description") != self._mark:

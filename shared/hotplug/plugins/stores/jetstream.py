@@ -16,7 +16,8 @@ from pydantic import Field
 
 from hotplug.data.errors import Unavailable, describe
 from hotplug.extensions.factories import Factory, Site
-from hotplug.transport.streams import ensure_stream
+from hotplug.transport.jetstream import purge, store_once
+from hotplug.transport.streams import ensure_own_stream, ensure_stream
 from hotplug.transport.wire import JetStreamError, Wire, patiently, wire_at
 
 T = TypeVar("T")
@@ -49,9 +50,8 @@ class JetStreamArtifacts:
     async def _create(self) -> None:
         if not self._created:
             objects = {"subjects": [f"$O.{self._bucket}.C.>", f"$O.{self._bucket}.M.>"], "allow_rollup_hdrs": True}
-            index = {"subjects": [self._subject(">")], "max_msgs_per_subject": 1}
             await ensure_stream(self._wire, {"name": f"OBJ_{self._bucket}", "discard": "new", **objects}, update=False)
-            await ensure_stream(self._wire, {"name": self._wire.names.stream(self._index), **index}, update=False)
+            await ensure_own_stream(self._wire, self._index, {"max_msgs_per_subject": 1})
             self._created = True
 
     def _subject(self, rest: str) -> str:
@@ -71,14 +71,12 @@ class JetStreamArtifacts:
         return await patiently(attempt)
 
     async def identity(self) -> str:
-        async def read_or_create() -> str:
+        async def read_or_create() -> bytes:
             subject = self._subject("identity")
-            if not (found := await self._wire.stored(self._index, last_by_subj=subject)):
-                await self._wire.store(subject, str(uuid4()).encode(), {"Nats-Expected-Last-Subject-Sequence": "0"})
-                return await read_or_create()
-            return found.data.decode()
+            found = await self._wire.stored(self._index, last_by_subj=subject)
+            return found.data if found else await store_once(self._wire, self._index, subject, str(uuid4()).encode())
 
-        return await self._try(read_or_create)
+        return (await self._try(read_or_create)).decode()
 
     async def get(self, owner: str, name: str) -> bytes | None:
         async def get() -> bytes | None:
@@ -112,8 +110,7 @@ class JetStreamArtifacts:
         async def delete(name: str) -> None:
             with suppress(errors.ObjectNotFoundError):
                 await self._objects.delete(f"{_token(owner)}/{_token(name)}")
-            purge = {"filter": self._subject(f"{_token(owner)}.{_token(name)}")}
-            await self._wire.jetstream(f"STREAM.PURGE.{self._wire.names.stream(self._index)}", purge)
+            await purge(self._wire, self._index, self._subject(f"{_token(owner)}.{_token(name)}"))
 
         for name in await self.names(owner):
             await self._try(partial(delete, name))
