@@ -72,7 +72,7 @@ class Dispatcher:
         return await self._admit(queued, start=False)
 
     async def _admit(self, queued: Queued, *, start: bool) -> RunRecord | None:
-        """The run's record. A new run that may `start` is stored as claimed already, and is run from here."""
+        """The run's record. A new run that may `start` is run from here."""
         async with self._slots if start else nullcontext():
             with self._runner.extensions.pin() as pinned:
                 archive = self._runner.archive_of(pinned)
@@ -80,13 +80,7 @@ class Dispatcher:
                 if queued.again or (found and not found.is_marker):
                     return found
                 new = await queued.new_record(self._wire, self._runner, pinned)
-                if not start:
-                    return (await archive.ledger.create(new))[0]
-                with self._host.owning(queued.run_id):
-                    record, created = await archive.ledger.create(
-                        archive.ledger.claimed(new, self._service.id, pinned.revision)
-                    )
-                    return await self._runner.attempt(record, pinned) if created else record
+                return await self._host.start(new, pinned) if start else (await archive.ledger.create(new))[0]
 
     async def _see_through(self, queued: Queued, record: RunRecord | None, first: bool) -> RunRecord | None:
         """Goes on until the run has ended or paused. None if the message is not, or no longer, the run's own."""

@@ -11,6 +11,7 @@ from hotplug.data.ids import NO_RUN
 from hotplug.data.requests import OfRun
 from hotplug.data.runs import RunRecord
 from hotplug.engine.runner import Runner
+from hotplug.extensions.facade import Extensions
 from hotplug.extensions.tasks import Tasks
 from hotplug.transport import outbox, queue
 from hotplug.transport.follower import Follower
@@ -99,7 +100,7 @@ class FleetHost:
             await self.notify_outbox(record.run_id)
 
     @contextmanager
-    def owning(self, run_id: str) -> Iterator[None]:
+    def _owning(self, run_id: str) -> Iterator[None]:
         owned = self.keeper.owned
         owned[run_id] += 1
         try:
@@ -108,6 +109,13 @@ class FleetHost:
             owned[run_id] -= 1
             if not owned[run_id]:
                 del owned[run_id]
+
+    async def start(self, new: RunRecord, pinned: Extensions) -> RunRecord:
+        """Stores a run as claimed already, and makes an attempt at it. If it has a record, that is all it returns."""
+        ledger = self.runner.archive_of(pinned).ledger
+        with self._owning(new.run_id):
+            record, created = await ledger.create(ledger.claimed(new, self._service.id, pinned.revision))
+            return await self.runner.attempt(record, pinned) if created else record
 
     async def carry(self, record: RunRecord, queue_seq: int | None = None) -> RunRecord | None:
         """Claims a run and makes an attempt at it. None if the record had changed."""
@@ -118,7 +126,7 @@ class FleetHost:
             claim = ledger.claimed(record, self._service.id, pinned.revision).but(
                 queue_seq=queue_seq or record.queue_seq
             )
-            with self.owning(record.run_id):
+            with self._owning(record.run_id):
                 claimed = await ledger.swap(record, claim)
                 self.takeovers += bool(claimed and record.status == "running")
                 return claimed and await self.runner.attempt(claimed, pinned)
