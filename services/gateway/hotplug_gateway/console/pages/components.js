@@ -12,6 +12,9 @@ import { schema } from "./schema.js";
 const FIRST_KINDS = ["agent", "graph", "tool", "chat_provider"];
 const MOST_OF_A_KIND = 100;
 
+/** Kept from one visit to the next, so that opening a component does not read them all again. */
+let latest = {};
+
 export async function components({ element, parts, query, signal }) {
   const body = h("div.stack");
   let all = [];
@@ -26,8 +29,10 @@ export async function components({ element, parts, query, signal }) {
   await poll(signal, async () => {
     const { revision } = await get("status", { signal });
     if (revision === known) return;
-    all = await getAll("registry/components", "components", { signal });
-    known = revision;
+    if (revision !== latest.revision) {
+      latest = { revision, all: await getAll("registry/components", "components", { signal }) };
+    }
+    ({ revision: known, all } = latest);
     draw();
   });
 }
