@@ -105,7 +105,7 @@ FEATURES = [
 
 @asynccontextmanager
 async def _interfaces():
-    """The library with its stores in memory, and a fleet's interfaces, of which `Client` is the first."""
+    """A fleet's interfaces, of which `Client` is the first; and the library, with its stores in memory."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         fleet = await enter(bench_fleet(runtimes=2, max_components=ROOM))
@@ -124,7 +124,7 @@ async def _interfaces():
             remote["console"] = callers.InConsole(await (await enter(browser)).new_page(base_url=gateway.url))
         for home in (local["library"], remote["Client"]):
             await home.registry.apply(Manifest(SECTIONS, fleet.folder))
-        yield local, remote
+        yield remote, local  # The library last: its objects would slow the garbage collector for the other callers.
 
 
 async def _seconds(call, given, expected):
@@ -161,8 +161,8 @@ async def measure():
     times = defaultdict(partial(defaultdict, list))
     for scale in (1, 10):
         async with _interfaces() as groups:
-            for title, method, ready, size in FEATURES:
-                for group in groups:
+            for group in groups:
+                for title, method, ready, size in FEATURES:
                     case = await ready(next(iter(group.values())), scale * size)
                     for name, caller in group.items():
                         if call := getattr(caller, method, None):
