@@ -26,13 +26,16 @@ async def measure():
     async with bench_fleet() as fleet, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         await fleet.ready(gateway := launch(fleet))
         async with AsyncExitStack() as stack:
-            runs = {"gateway": _through_gateway(http, gateway.url)}
-            runs |= {peer: await stack.enter_async_context(served.serving(peer, http)) for peer in served.installed()}
+            peers = {peer: await stack.enter_async_context(served.serving(peer, http)) for peer in served.installed()}
+            runs = {"gateway": _through_gateway(http, gateway.url), **peers}
             passes = [{name: await speed(run) for name, run in runs.items()} for _ in range(PASSES)]
         gateway.kill()
         memory = await _open_streams(fleet, http)
     found = {name: Speed.median([each[name] for each in passes]) for name in runs}
     rows = [Row(f"{name}, SSE", str(each)) for name, each in found.items()]
+    rows += [
+        Row(f"{name}, wrong deltas or text", f"{each.wrong} of {each.runs:,} runs") for name, each in peers.items()
+    ]
     return [*rows, *skipped(served.SERVERS, found), *_ratios(found), memory]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from hotplug_cli.servers import binary
-from tests.bench.common import sse
+from tests.bench.common import sse, words
 from tests.bench.peers import QUIET, ROOT, postgres, python
 from tests.harness import Process, eventually, free_port
 from tests.harness.processes import listening
@@ -46,8 +46,7 @@ async def _on_aegra(http, url, count):
     events = [event async for event in sse(http.post(f"{url}/threads/{uuid4()}/runs/stream", json=body))]
     chunks = [event[0] for event in events if isinstance(event, list) and event[0]["type"] == "AIMessageChunk"]
     answers = [event["think"]["messages"][-1] for event in events if isinstance(event, dict) and "think" in event]
-    assert answers, events
-    return [chunk["content"] for chunk in chunks if chunk["content"]], answers[-1]["content"]
+    return [chunk["content"] for chunk in chunks if chunk["content"]], answers[-1]["content"] if answers else None
 
 
 SERVERS = {
@@ -66,6 +65,24 @@ SERVERS = {
         {"aegra.json": json.dumps({"graphs": {"tool": f"{Path(__file__).parent / 'on_aegra.py'}:graph"}})},
     ),
 }
+
+
+@dataclass
+class Tally:
+    """A peer's tool run, with wrong results counted. They are timed as if right, which favours the peer.
+
+    Aegra reads a run's stored events and only then subscribes, so under load a stream can miss what comes between.
+    """
+
+    run: Callable[[int], Awaitable]
+    runs: int = 0
+    wrong: int = 0
+
+    async def __call__(self, count):
+        found, expected = await self.run(count), (words(count), "".join(words(count)))
+        self.runs, self.wrong = self.runs + 1, self.wrong + (found != expected)
+        assert self.wrong <= 5 + self.runs / 10, f"too many wrong results for a peer that is set up well: {found}"
+        return expected
 
 
 def installed():
@@ -97,4 +114,4 @@ async def serving(peer, http):
             await server.run(http, url := f"http://{address}", 1)
             urls.append(url)
         turns = cycle(urls)
-        yield lambda count: server.run(http, next(turns), count)
+        yield Tally(lambda count: server.run(http, next(turns), count))
