@@ -1,8 +1,10 @@
 """Reads a manifest's YAML into plain data, and remembers the line of every key."""
 
+import gc
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import yaml
 
@@ -34,17 +36,21 @@ _Children = dict[str | int, tuple[yaml.Node, yaml.Node]]
 
 class Source:
     def __init__(self, data: bytes) -> None:
-        self._children: dict[KeyPath, _Children] = {}
+        self._lines: dict[KeyPath, dict[str | int, int]] = {}
         self._values = 0
         self.numerals: dict[KeyPath, str] = {}
         """How each number and boolean was spelt, for the places that want text."""
         self.problems: list[Problem] = []
+        with _no_garbage_collection():
+            self.value = self._parse(data)
+
+    def _parse(self, data: bytes) -> Json:
         try:
             root = yaml.compose(_as_yaml(data), yaml.CBaseLoader)
         except yaml.YAMLError as error:
             self.problems.append(_syntax_problem(error, data))
-            root = None
-        self.value = self._read(root, ()) if root else None
+            return None
+        return self._read(root, ()) if root else None
 
     def _read(self, node: yaml.Node, path: KeyPath) -> Json:
         self._count(len(path))
@@ -57,7 +63,7 @@ class Source:
             return _CONVERT[match.lastgroup](node.value)
         pairs = self._pairs(node, path, 0) if isinstance(node, yaml.MappingNode) else None
         children: _Children = {at: (item, item) for at, item in enumerate(node.value)} if pairs is None else pairs
-        self._children[path] = children
+        self._lines[path] = {name: key.start_mark.line + 1 for name, (key, _) in children.items()}
         values = {name: self._read(value, (*path, name)) for name, (_, value) in children.items()}
         return list(values.values()) if pairs is None else values
 
@@ -93,8 +99,19 @@ class Source:
 
     def line(self, path: KeyPath) -> int | None:
         """The line of `path`, or of the nearest key above it."""
-        found = (self._children.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
-        return next((int(key.start_mark.line) + 1 for key, _ in filter(None, found)), None)
+        found = (self._lines.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
+        return next(filter(None, found), None)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Searching the growing tree for cycles again and again would take longer than reading it."""
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        restore()
 
 
 def _as_yaml(data: bytes) -> bytes:
