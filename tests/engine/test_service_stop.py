@@ -4,7 +4,7 @@ import asyncio
 
 from hotplug.data.errors import Unavailable
 from hotplug.data.settings import Settings
-from hotplug.transport.service import Service
+from hotplug.hosting.service import Service
 
 
 async def test_a_check_that_the_stop_cuts_short_raises_no_alarm(caplog):

@@ -8,7 +8,7 @@ import pytest
 
 from hotplug.data.errors import MissingDependency, Unavailable
 from hotplug.data.revisions import Change
-from hotplug.transport import presence
+from hotplug.hosting import presence
 from hotplug.transport.revisions import RevisionLog
 from tests.harness import Fleet, eventually
 from tests.harness.fleet import Service

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from hotplug.data.settings import Settings
-from hotplug.transport.service import Service
+from hotplug.hosting.service import Service
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.server import MAX_HEAD_BYTES, WebServer

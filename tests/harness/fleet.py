@@ -11,7 +11,7 @@ from secrets import token_hex
 import nats
 
 from hotplug import Client, Manifest
-from hotplug.transport import presence
+from hotplug.hosting import presence
 from tests.harness.processes import Process, eventually
 
 HOTPLUG = [sys.executable, "-m", "hotplug_cli"]

@@ -9,9 +9,9 @@ from hotplug.data.errors import Unavailable
 from hotplug.data.revisions import Difference, RevisionInfo
 from hotplug.data.settings import Settings
 from hotplug.extensions.tasks import Tasks
+from hotplug.hosting import follower as module
+from hotplug.hosting.follower import Follower, Prepare
 from hotplug.plugins.python import Given
-from hotplug.transport import follower as module
-from hotplug.transport.follower import Follower, Prepare
 
 
 class Client:

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 
 from hotplug.data.settings import Settings
-from hotplug.transport import logs
-from hotplug.transport.service import Service
+from hotplug.hosting import logs
+from hotplug.hosting.service import Service
 from hotplug_cli.loading import load
 from hotplug_cli.output import Output
 

@@ -16,9 +16,9 @@ from hotplug.data.ids import check_component
 from hotplug.data.runs import InvokeOptions, RunInfo
 from hotplug.data.specs import Descriptor
 from hotplug.events.run import Run
+from hotplug.hosting.service import Service
 from hotplug.transport import api, requester
 from hotplug.transport.client import Client
-from hotplug.transport.service import Service
 from hotplug.transport.wire import Silence
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import Overloaded

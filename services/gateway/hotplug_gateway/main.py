@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from hotplug.data.settings import Settings
+from hotplug.hosting.service import Service
 from hotplug.transport.client import Client
 from hotplug.transport.revisions import RevisionLog
-from hotplug.transport.service import Service
 from hotplug.transport.wire import patiently
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway

@@ -10,11 +10,11 @@ from hotplug.data.errors import Unavailable
 from hotplug.data.events import Event
 from hotplug.data.ids import NO_RUN
 from hotplug.extensions.tasks import Tasks
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.transport import outbox
-from hotplug.transport.follower import Follower
 from hotplug.transport.outbox import Notice
 from hotplug.transport.pull import Puller
-from hotplug.transport.service import Service
 from hotplug_publisher.courier import Courier
 from hotplug_publisher.peers import Peers
 

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 from hotplug.data.base import Json, Record
 from hotplug.data.errors import NotFound
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.transport import outbox
-from hotplug.transport.follower import Follower
-from hotplug.transport.service import Service
 from hotplug_publisher.feed import Feed
 from hotplug_publisher.peers import Peers
 

@@ -10,10 +10,11 @@ from hashlib import blake2b
 
 from hotplug.data.base import Record
 from hotplug.data.errors import HotplugError
-from hotplug.transport import outbox, presence
+from hotplug.hosting import presence
+from hotplug.hosting.service import Service
+from hotplug.transport import outbox
 from hotplug.transport.outbox import Notice, Notices
 from hotplug.transport.requester import ask
-from hotplug.transport.service import Service
 
 
 class Peers:

@@ -12,13 +12,13 @@ from hotplug.data.events import Event
 from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo, Verdict
 from hotplug.events.outside import Outside
 from hotplug.extensions.factories import FactoryRegistry
+from hotplug.hosting.follower import Prepare
+from hotplug.hosting.service import Service
 from hotplug.registry import discovery
 from hotplug.registry.changes import Proposal, propose, starting_point
 from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
 from hotplug.transport import outbox
-from hotplug.transport.follower import Prepare
-from hotplug.transport.service import Service
 from hotplug.transport.wire import patiently
 from hotplug_registry.head import Head
 from hotplug_registry.poll import poll, settle, tally

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from hotplug.hosting.service import Service
 from hotplug.transport import api
-from hotplug.transport.service import Service
 from hotplug_registry.changes import Changer
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries

@@ -7,8 +7,8 @@ from contextlib import suppress
 from hotplug.data.base import Json, Record
 from hotplug.data.errors import ChangeRefused, HotplugError, Problem, Unavailable
 from hotplug.data.revisions import Replica, Verdict
-from hotplug.transport import presence
-from hotplug.transport.follower import Prepare, Settle
+from hotplug.hosting import presence
+from hotplug.hosting.follower import Prepare, Settle
 from hotplug.transport.requester import ask
 from hotplug.transport.wire import Silence, Wire, patiently
 

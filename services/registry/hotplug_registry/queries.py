@@ -7,8 +7,9 @@ from hotplug.data import requests
 from hotplug.data.base import Json
 from hotplug.data.revisions import FleetStatus, Replica
 from hotplug.data.specs import Descriptor
+from hotplug.hosting import presence
 from hotplug.registry import discovery
-from hotplug.transport import api, outbox, parcels, presence
+from hotplug.transport import api, outbox, parcels
 from hotplug.transport.jetstream import backlog, stream_state
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import Wire

@@ -9,9 +9,9 @@ from hotplug.data.base import Record
 from hotplug.data.errors import NotFound, Unavailable
 from hotplug.data.ids import Position
 from hotplug.engine.archive import Archive
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.transport import api
-from hotplug.transport.follower import Follower
-from hotplug.transport.service import Service
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.documents import serve_documents
 from hotplug_runtime.host import FleetHost

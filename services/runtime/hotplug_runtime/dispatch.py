@@ -9,8 +9,8 @@ from hotplug.data.errors import Fenced, HotplugError, Unavailable
 from hotplug.data.runs import ACTIVE, RunRecord
 from hotplug.engine.runner import busy_error
 from hotplug.extensions.secrets import VAULT
+from hotplug.hosting.service import Service
 from hotplug.transport import api, parcels
-from hotplug.transport.service import Service
 from hotplug.transport.streams import nanoseconds
 from hotplug.transport.wire import patiently
 from hotplug_runtime.host import FleetHost

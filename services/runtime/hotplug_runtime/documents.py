@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hotplug.data.base import Record
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.plugins.context.library import Library
 from hotplug.transport import api, documents
-from hotplug.transport.follower import Follower
-from hotplug.transport.service import Service
 
 
 async def serve_documents(service: Service, follower: Follower) -> None:

@@ -13,11 +13,11 @@ from hotplug.data.runs import RunRecord
 from hotplug.engine.runner import Runner
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.tasks import Tasks
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.transport import outbox, queue
-from hotplug.transport.follower import Follower
 from hotplug.transport.names import TICKET
 from hotplug.transport.requester import ask
-from hotplug.transport.service import Service
 from hotplug.transport.wire import patiently
 from hotplug_runtime.keeper import HOLDS, YES, Keeper
 from hotplug_runtime.revisions import Revisions

@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 
 from hotplug.data.errors import Unavailable
 from hotplug.extensions.tasks import Tasks
-from hotplug.transport.follower import Follower
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.pull import Puller
-from hotplug.transport.service import Service
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued

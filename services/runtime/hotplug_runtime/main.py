@@ -8,8 +8,8 @@ from hotplug.data.ids import SECTION_OF
 from hotplug.data.requests import OfRun
 from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
-from hotplug.transport.follower import Follower
-from hotplug.transport.service import Service
+from hotplug.hosting.follower import Follower
+from hotplug.hosting.service import Service
 from hotplug_runtime.api import Api
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.host import RECHECK, FleetHost

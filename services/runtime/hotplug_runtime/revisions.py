@@ -7,8 +7,8 @@ from functools import partial
 from hotplug.data.ids import STORE_KINDS, kind_of
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.lifecycle import Pool
+from hotplug.hosting.follower import Follower, asks_for_debug
 from hotplug.registry.assembly import Assembly
-from hotplug.transport.follower import Follower, asks_for_debug
 
 _ENGINE_STORES = set(STORE_KINDS) - {"embedding_store"}
 

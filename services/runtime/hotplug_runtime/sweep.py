@@ -9,7 +9,7 @@ from hotplug.data.errors import HotplugError
 from hotplug.data.runs import ACTIVE, RunRecord
 from hotplug.engine.archive import Archive
 from hotplug.engine.ledger import reticketed
-from hotplug.transport.service import Service
+from hotplug.hosting.service import Service
 from hotplug.transport.wire import Wire
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued

@@ -8,8 +8,8 @@ from hotplug.data.events import Event
 from hotplug.data.requests import Nothing, OfRun
 from hotplug.data.revisions import Replica, Verdict
 from hotplug.data.runs import Invoke
+from hotplug.hosting.follower import Prepare, Settle
 from hotplug.transport import api, outbox
-from hotplug.transport.follower import Prepare, Settle
 from hotplug.transport.names import TICKET, Names
 from hotplug.transport.parcels import Reference
 from hotplug_runtime.host import RECHECK

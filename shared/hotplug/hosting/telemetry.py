@@ -31,8 +31,8 @@ async def telemetry(
         yield None
         return
     from hotplug.events.telemetry.instrument import instrument
-    from hotplug.transport.exporting import Exporting
-    from hotplug.transport.gauges import Gauges
+    from hotplug.hosting.exporting import Exporting
+    from hotplug.hosting.gauges import Gauges
 
     exporting = Exporting(state(), traces, metrics, scraped=scraped)
     gauges = Gauges(exporting.meters, state, wire) if exporting.meters else None

@@ -19,13 +19,13 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Patient
 from hotplug.extensions.secrets import VAULT
+from hotplug.hosting.service import Service
 from hotplug.registry.assembly import Assembly, Staged
 from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.registry.workshop import Workshop
 from hotplug.transport import outbox
 from hotplug.transport.revisions import RevisionLog
-from hotplug.transport.service import Service
 from hotplug.transport.wire import patiently
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from hotplug.data.errors import Unavailable
 from hotplug.data.revisions import Replica
 from hotplug.data.settings import Settings
-from hotplug.transport.telemetry import Scrape
+from hotplug.hosting.telemetry import Scrape
 
 _PROMETHEUS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 

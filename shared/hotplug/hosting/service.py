@@ -22,11 +22,12 @@ from hotplug.data.revisions import Replica
 from hotplug.data.settings import Settings
 from hotplug.extensions.secrets import VAULT
 from hotplug.extensions.tasks import Tasks
-from hotplug.transport import api, parcels, presence
+from hotplug.hosting import presence
+from hotplug.hosting.health import health_server
+from hotplug.hosting.telemetry import telemetry
+from hotplug.transport import api, parcels
 from hotplug.transport.connection import Connection
-from hotplug.transport.health import health_server
 from hotplug.transport.streams import provision
-from hotplug.transport.telemetry import telemetry
 from hotplug.transport.tolerance import tolerant
 from hotplug.transport.wire import Wire, patiently
 
