@@ -21,8 +21,9 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EventPublisher
 from hotplug.extensions.secrets import VAULT
 from hotplug.plugins.publishers.base import Publisher, TargetBusy
-from hotplug.transport import outbox
-from hotplug.transport.outbox import Notice, RefusedEvent
+from hotplug.transport import refusals
+from hotplug.transport.outbox import Notice
+from hotplug.transport.refusals import RefusedEvent
 from hotplug.transport.wire import Wire, patiently
 
 log = logging.getLogger(__name__)
@@ -150,7 +151,7 @@ class Courier:
     async def _keep_refusal(self, event_id: str, kind: str, reason: str) -> None:
         log.warning("The publisher %s passes over event %s. %s", self._name, event_id, reason)
         refused = RefusedEvent(publisher=self._name, event_id=event_id, kind=kind, time=utc_now(), reason=reason)
-        await outbox.keep_refusal(self._wire, refused)
+        await refusals.keep(self._wire, refused)
 
 
 def _cause(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from hotplug.data.base import Json, Record
 from hotplug.data.errors import NotFound
 from hotplug.hosting.follower import Follower
 from hotplug.hosting.service import Service
+from hotplug.hosting.voting import Voter
 from hotplug.transport import outbox
 from hotplug_publisher.feed import Feed
 from hotplug_publisher.peers import Peers
@@ -17,7 +18,7 @@ KINDS = ("event_publisher", "run_store", "runtime_event_store", "alias")
 
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
-    async with Feeds(service) as feeds:
+    async with Feeds(service) as feeds, Voter(service, feeds):
         service.checks.append(feeds.peers.refresh)
         service.reports.append(feeds.report)
         await service.listen(service.wire.names.of_replica(service.id, outbox.HAND_ON), outbox.Notices, feeds.take)

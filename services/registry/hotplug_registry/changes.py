@@ -12,8 +12,8 @@ from hotplug.data.events import Event
 from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo, Verdict
 from hotplug.events.outside import Outside
 from hotplug.extensions.factories import FactoryRegistry
-from hotplug.hosting.follower import Prepare
 from hotplug.hosting.service import Service
+from hotplug.hosting.voting import Prepare
 from hotplug.registry import discovery
 from hotplug.registry.changes import Proposal, propose, starting_point
 from hotplug.registry.entries import type_of

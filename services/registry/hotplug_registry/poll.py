@@ -8,7 +8,7 @@ from hotplug.data.base import Json, Record
 from hotplug.data.errors import ChangeRefused, HotplugError, Problem, Unavailable
 from hotplug.data.revisions import Replica, Verdict
 from hotplug.hosting import presence
-from hotplug.hosting.follower import Prepare, Settle
+from hotplug.hosting.voting import Prepare, Settle
 from hotplug.transport.requester import ask
 from hotplug.transport.wire import Silence, Wire, patiently
 

@@ -9,7 +9,7 @@ from hotplug.data.revisions import FleetStatus, Replica
 from hotplug.data.specs import Descriptor
 from hotplug.hosting import presence
 from hotplug.registry import discovery
-from hotplug.transport import api, outbox, parcels
+from hotplug.transport import api, outbox, parcels, refusals
 from hotplug.transport.jetstream import backlog, stream_state
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import Wire
@@ -60,7 +60,7 @@ class Queries:
 
     async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:
         notices, (refused, last) = await asyncio.gather(
-            backlog(self._wire, "outbox", name), outbox.refusals(self._wire, name)
+            backlog(self._wire, "outbox", name), refusals.kept(self._wire, name)
         )
         problems = [each.details.get("failing", {}).get(name) for each in replicas if each.service == "publisher"]
         return {

@@ -10,6 +10,7 @@ from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
 from hotplug.hosting.follower import Follower
 from hotplug.hosting.service import Service
+from hotplug.hosting.voting import Voter
 from hotplug_runtime.api import Api
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.host import RECHECK, FleetHost
@@ -22,7 +23,7 @@ KINDS = SECTION_OF.keys() - {"event_publisher"}
 
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
-    async with Follower(service, KINDS) as follower:
+    async with Follower(service, KINDS) as follower, Voter(service, follower):
         host = FleetHost(service, follower)
         dispatcher = Dispatcher(service, host)
         intake = Intake(service, follower, host, dispatcher)

@@ -1,24 +1,22 @@
-"""A replica's side of the registry: it checks proposed changes, and follows the committed ones."""
+"""A replica's side of the registry: it builds each revision that is committed."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from time import monotonic
 from typing import NamedTuple, Self
 
-from hotplug.data.base import Json, Record
-from hotplug.data.errors import Conflict, HotplugError, Unavailable, describe
-from hotplug.data.revisions import Difference, Entries, RevisionInfo, Verdict, changed, same
+from hotplug.data.base import Json
+from hotplug.data.errors import Conflict, HotplugError, Unavailable
+from hotplug.data.revisions import Entries, RevisionInfo, changed, same
 from hotplug.data.specs import Entry
 from hotplug.events.outside import Outside
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Patient
-from hotplug.extensions.secrets import VAULT
 from hotplug.hosting.service import Service
 from hotplug.registry.assembly import Assembly, Staged
 from hotplug.registry.importer import Importer
@@ -32,27 +30,6 @@ log = logging.getLogger(__name__)
 
 REBUILD_PAUSE = 2
 """Seconds between tries at a revision that could not be built."""
-
-
-class Prepare(Record):
-    proposal: str
-    base: int
-    differences: tuple[Difference, ...]
-    examine: list[str]
-    """The components to health-check and describe."""
-
-
-class Settle(Record):
-    """The proposal was committed or dropped."""
-
-    proposal: str
-
-
-@dataclass
-class _Prepared:
-    base: int
-    verdict: asyncio.Future[Verdict] = field(default_factory=asyncio.Future)
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class _Doubt(NamedTuple):
@@ -96,14 +73,11 @@ class Follower:
         self._advancing = asyncio.Lock()
         self._freeing: asyncio.Task[None] | None = None
         self._rebuild_at, self._build_failure = 0.0, ""
-        self._prepared: dict[str, _Prepared] = {}
         self._doubts: list[_Doubt] = []
 
     async def __aenter__(self) -> Self:
-        service, names = self._service, self._service.wire.names
+        service = self._service
         await patiently(self._read_head)
-        await service.listen(names.of_replica(service.id, "prepare"), Prepare, self._prepare)
-        await service.listen(names.of_replica(service.id, "settle"), Settle, self._settle)
         service.checks.append(self._check)
         service.reports.append(self._report)
         service.on_ready.append(self._free_the_stranded)
@@ -111,8 +85,6 @@ class Follower:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        for prepared in self._prepared.values():
-            prepared.settled.set()
         await self.assembly.aclose()
 
     def _report(self) -> dict[str, Json]:
@@ -179,7 +151,7 @@ class Follower:
         if monotonic() < self._rebuild_at:
             raise Unavailable(self._build_failure)
         try:
-            staged = await self._stage(entries)
+            staged = await self.stage(entries)
         except HotplugError as error:
             cause = f"Revision {head.number} cannot be built here. {error.message}"
             self._rebuild_at = monotonic() + REBUILD_PAUSE if self.head is head else 0
@@ -191,13 +163,11 @@ class Follower:
         self._doubts = [doubt for doubt in self._doubts if doubt.base >= head.number]
         self.workshop.validator.forget_all_but(entries)
         log.info("On revision %d", head.number)
-        for prepared in self._prepared.values():
-            if prepared.base < head.number:  # Its registry may have died before it could say so.
-                prepared.settled.set()
         for callback in self.on_commit:
             callback()
 
-    async def _stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
+    async def stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
+        """Builds `entries` beside what is in use, and health-checks those to `examine` and those in doubt."""
         present, base = self.assembly.entries, self.head.number if self.head else 0
         doubted = (doubt.component for doubt in self._doubts if doubt.is_in(entries) and not doubt.is_in(present))
         try:
@@ -208,45 +178,12 @@ class Follower:
         self._doubts = [doubt for doubt in self._doubts if not doubt.is_in(entries)]
         return staged
 
-    async def _prepare(self, request: Prepare) -> Verdict:
-        """Asking again gets the same verdict, so the registry can repeat a request that may have been lost."""
-        if request.proposal not in self._prepared:
-            self._prepared[request.proposal] = _Prepared(request.base)
-            self._service.tasks.spawn(self._hold(request, self._prepared[request.proposal]))
-        return await asyncio.shield(self._prepared[request.proposal].verdict)
-
-    async def _hold(self, request: Prepare, prepared: _Prepared) -> None:
-        """Keeps what it built running until the proposal is settled, so that the commit finds it in the pool."""
-        verdict, staged = Verdict(replica=self._service.id, service=self._service.name), Staged({})
-        try:
-            entries = changed(await self._entries_at(request.base), request.differences)
-            staged = await self._stage(entries, request.examine)
-            prepared.verdict.set_result(verdict.but(descriptors=staged.descriptors))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(prepared.settled.wait(), 3 * self._service.settings.prepare_timeout)
-        except Exception as error:
-            failure = error if isinstance(error, HotplugError) else HotplugError(VAULT.mask(describe(error)))
-            problems = failure.problems or (failure.problem(failure.message),)
-            prepared.verdict.set_result(verdict.but(problems=problems))
-        finally:
-            del self._prepared[request.proposal]
-            await self.assembly.discard(staged)
-
-    async def _entries_at(self, base: int) -> Entries:
+    async def entries_at(self, base: int) -> Entries:
         """A proposal on anything but the head has lost its race, and is not worth building."""
         await patiently(self._learn)
         if self.head is None or self.head.number != base:
             raise Conflict(f"Revision {base} is no longer the latest. Try again.")
         return self.entries
-
-    async def _settle(self, request: Settle) -> Record:
-        failed = await self.try_catch_up()
-        if prepared := self._prepared.get(request.proposal):
-            prepared.settled.set()
-        if not failed and self._service.problem:
-            await self._service.check()
-        await self._service.beat()
-        return Record()
 
     async def _instantiating(self, kind: str, component: str) -> None:
         with self.extensions.pin() as pinned:

@@ -1,14 +1,12 @@
 """Tells the publishers that there is more to publish. Each has a durable consumer here, named after its entry."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
 
 from hotplug.data.base import Record
 from hotplug.data.events import Event
 from hotplug.data.ids import NO_RUN, kind_of, name_of
 from hotplug.data.revisions import Entries
-from hotplug.transport.jetstream import stream_info
-from hotplug.transport.streams import ensure_consumer, ensure_own_stream, nanoseconds
+from hotplug.transport.streams import ensure_consumer, nanoseconds
 from hotplug.transport.wire import Wire
 
 LOG_GREW = "outbox.log"
@@ -17,8 +15,6 @@ OUTSIDE = "outbox.event"
 """Its body is an event that belongs to no run, and so is in no log."""
 BY_REFERENCE = {"$ref": "runs.events"}
 """The payload of a live event that is too large for a message. The log has the real one."""
-REFUSED = "refused"
-"""The stream of `RefusedEvent`s, with a subject for each publisher. The first refusal creates it."""
 HAND_ON = "notices"
 """Gives a publisher replica `Notices` of the runs that are its to deliver."""
 IN_HAND = 2048
@@ -39,16 +35,6 @@ class Notice(Record):
 class Notices(Record):
     publisher: str
     notices: list[Notice]
-
-
-class RefusedEvent(Record):
-    """An event that a publisher's target refused for good."""
-
-    publisher: str
-    event_id: str
-    kind: str
-    time: datetime
-    reason: str
 
 
 def publishers(entries: Entries) -> list[str]:
@@ -87,19 +73,3 @@ async def consumers(wire: Wire) -> list[str]:
 
 async def close_consumer(wire: Wire, name: str) -> None:
     await wire.jetstream(f"CONSUMER.DELETE.{wire.names.stream('outbox')}.{name}")
-
-
-async def keep_refusal(wire: Wire, refused: RefusedEvent) -> None:
-    limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": 1_000_000}
-    await ensure_own_stream(wire, REFUSED, limits)
-    headers = {"Nats-Msg-Id": f"{refused.publisher}.{refused.event_id}"}
-    await wire.store(wire.names.subject(f"{REFUSED}.{refused.publisher}"), refused.encode(), headers)
-
-
-async def refusals(wire: Wire, publisher: str) -> tuple[int, RefusedEvent | None]:
-    """How many of a publisher's refusals are kept, and the last."""
-    subject = wire.names.subject(f"{REFUSED}.{publisher}")
-    info = await stream_info(wire, wire.names.stream(REFUSED), {"subjects_filter": subject})
-    count = (info["state"].get("subjects") or {}).get(subject, 0) if info else 0
-    last = await wire.stored(REFUSED, last_by_subj=subject) if count else None
-    return count, RefusedEvent.model_validate_json(last.data) if last else None

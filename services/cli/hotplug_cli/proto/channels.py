@@ -8,8 +8,8 @@ from hotplug.data.events import Event
 from hotplug.data.requests import Nothing, OfRun
 from hotplug.data.revisions import Replica, Verdict
 from hotplug.data.runs import Invoke
-from hotplug.hosting.follower import Prepare, Settle
-from hotplug.transport import api, outbox
+from hotplug.hosting.voting import Prepare, Settle
+from hotplug.transport import api, outbox, refusals
 from hotplug.transport.names import TICKET, Names
 from hotplug.transport.parcels import Reference
 from hotplug_runtime.host import RECHECK
@@ -82,7 +82,7 @@ PUBLIC = [
     _stored("transfer", "transfer.{parcel}.{part}", "A part of such a request or reply.", "bytes"),
     _stored("code", "code.{digest}", "A code bundle, compressed with Zstandard.", "bytes", Reference),
     _stored("code.part", "code.{parcel}.{part}", "A part of a large bundle or revision.", "bytes"),
-    _stored("refused", outbox.REFUSED + ".{publisher}", "What a target refused for good.", outbox.RefusedEvent),
+    _stored("refused", refusals.REFUSED + ".{publisher}", "What a target refused for good.", refusals.RefusedEvent),
     Channel(
         "published",
         "{subject}.{root_run_id}.{event_kind}",

@@ -16,12 +16,12 @@ from hotplug.data.specs import Spec
 from hotplug.extensions.factories import Factory, Site
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import FormattedOptions
-from hotplug.transport import outbox
+from hotplug.transport import outbox, refusals
 from hotplug.transport.jetstream import stream_info
 from hotplug.transport.streams import ensure_stream, nanoseconds
 from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
 
-RESERVED = re.compile(rf"|api|events|internal|{outbox.REFUSED}|index_.*")
+RESERVED = re.compile(rf"|api|events|internal|{refusals.REFUSED}|index_.*")
 """A fleet's second tokens that no stream holds, or none yet, so that the server cannot tell that they are taken."""
 TOO_LARGE = 10054
 CHAIN = 64
