@@ -10,6 +10,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from hotplug import Manifest
 from hotplug.data.errors import EventRefused, InvalidManifest, TimedOut, Unavailable
 from hotplug.plugins.publishers.base import TargetBusy
+from tests.harness import free_port
 from tests.publishers.support import SECRET, Receiver, made_up
 
 OTHER_SECRET = "whsec_" + b64encode(b"another key of at least 24 bytes").decode()
@@ -78,6 +79,16 @@ async def test_the_entrys_rules_redact_what_is_sent(webhook, receiver):
     await (await webhook(redact={"keys": ["email"]})).publish([made_up(user={"email": "ada@example.com", "id": 7})])
 
     assert receiver.accepted[0]["payload"] == {"user": {"email": "[redacted]", "id": 7}, "redacted": True}
+
+
+async def test_the_proxy_variables_apply(webhook, receiver, monkeypatch):
+    monkeypatch.setenv("http_proxy", receiver.url.removesuffix("/hook"))
+    monkeypatch.setenv("no_proxy", "")
+    behind = f"127.0.0.1:{free_port()}"
+
+    await (await webhook(url=f"http://{behind}/hook")).publish([made_up()])
+
+    assert [each.headers["Host"] for each in receiver.deliveries] == [behind]
 
 
 async def test_a_redirect_is_a_failure_and_is_not_followed(webhook, receiver):

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from html import escape
 from pathlib import Path
@@ -80,6 +80,15 @@ def _spellings(secret: str) -> Iterator[str]:
 
 
 VAULT = Vault()
+
+
+def guard(fields: Mapping[str, Json]) -> None:
+    """Keeps the secrets that were written out in Python out of sight, as those behind references are."""
+    for name, value in fields.items():
+        if isinstance(value, str) and "${" not in value:
+            VAULT.add_url(value)
+            if is_secret_key(name):
+                VAULT.add(value.removeprefix("Bearer "))
 
 
 def without_password(url: str) -> str:

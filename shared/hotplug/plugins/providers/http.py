@@ -1,10 +1,9 @@
 """A model server on HTTP: its entry, its connections and its health."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
 from typing import Annotated, ClassVar, Self, TypeAlias
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from pydantic import Field
@@ -14,24 +13,15 @@ from hotplug.data.base import Json, decode, encode
 from hotplug.data.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
 from hotplug.data.specs import PUBLIC
 from hotplug.extensions.factories import Factory, Site
-from hotplug.extensions.secrets import VAULT, is_secret_key
+from hotplug.extensions.secrets import VAULT, guard
+from hotplug.plugins.http import session_for
 from hotplug.plugins.providers.failures import failure
 
-CONNECT_TIMEOUT = 10
 LONGEST_ERROR = 64 * 1024
 _REJECTED = (401, 403)
 
 Refusal: TypeAlias = tuple[int, ProviderError]
 """A status, and what it would mean for a model call."""
-
-
-def guard(fields: Mapping[str, Json]) -> None:
-    """Keeps the secrets that were written out in Python out of sight, as those behind references are."""
-    for name, value in fields.items():
-        if isinstance(value, str) and "${" not in value:
-            VAULT.add_url(value)
-            if is_secret_key(name):
-                VAULT.add(value.removeprefix("Bearer "))
 
 
 async def check_access(probe: Callable[[str, Json], Awaitable[Refusal | None]], listing: str, calling: str) -> None:
@@ -82,16 +72,8 @@ class Endpoint(Factory):
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        url = URL(self.base_url)
         own = {name.lower(): value for name, value in self.headers.items()}
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"content-type": "application/json", "user-agent": "hotplug"} | self.credentials() | own,
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # Read once: `trust_env` would read it in a thread for each request.
-            proxy=None if proxy_bypass(url.host or "") else getproxies().get(url.scheme),
-        )
+        return session_for(self.base_url, {"content-type": "application/json"} | self.credentials() | own)
 
     def route(self, path: str) -> str:
         return path

@@ -13,7 +13,7 @@ from hotplug.data.errors import Unsupported
 from hotplug.data.messages import ChatRequest, Chunk
 from hotplug.data.specs import PUBLIC, ProviderOptions
 from hotplug.extensions.factories import Factory, Site
-from hotplug.plugins.providers.http import guard
+from hotplug.extensions.secrets import guard
 
 if TYPE_CHECKING:
     from hotplug.plugins.providers.bridge import Bridge

@@ -16,6 +16,7 @@ from hotplug.data.errors import EventRefused, InvalidManifest, Problem, Unavaila
 from hotplug.data.events import Event
 from hotplug.extensions.factories import Factory, Site
 from hotplug.extensions.secrets import VAULT
+from hotplug.plugins.http import session_for
 from hotplug.plugins.publishers.base import Publisher, TargetBusy
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
 
@@ -44,10 +45,7 @@ class WebhookSpec(Factory, FormattedOptions):
             raise InvalidManifest("`url` must be like https://example.com/hooks.")
         if not all(value.isprintable() for value in self.headers.values()):
             raise InvalidManifest("A value in `headers` holds a line break or another control character. Remove it.")
-        session = aiohttp.ClientSession(
-            headers=self.headers, timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
-        )
-        await site.start(session)
+        session = await site.start(session_for(self.url, self.headers))
         return WebhookPublisher(self, site.name, session, keys, self.writer(site.host.settings.namespace))
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -15,7 +14,8 @@ from hotplug.data.messages import ToolDescriptor
 from hotplug.data.schemas import violation
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Site
-from hotplug.plugins.providers.http import CONNECT_TIMEOUT, guard
+from hotplug.extensions.secrets import guard
+from hotplug.plugins.http import session_for
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt
 from hotplug.plugins.tools.templates import Values, placeholders
 
@@ -55,15 +55,7 @@ class HttpSpec(RemoteSpec):
         guard(self.headers | {"url": self.url})
         if problems := list(self._address_problems()):
             raise refusal(problems)
-        url = urlsplit(self.url)
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"User-Agent": "hotplug"},
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookies must not reach the next.
-            middlewares=() if self.idempotent or self.method == "GET" else (_send_once,),
-            proxy=None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme),
-        )
+        session = session_for(self.url, middlewares=() if self.idempotent or self.method == "GET" else (_send_once,))
         return HttpTool(self, self.descriptor(site.name), await site.start(session), site.host.settings.max_value_bytes)
 
     def request(self, values: Values) -> tuple[URL, bytes | None]:

@@ -25,7 +25,8 @@ from hotplug.data.messages import ToolDescriptor
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Site
 from hotplug.extensions.lifecycle import Pool, Started
-from hotplug.plugins.providers.http import CONNECT_TIMEOUT, guard
+from hotplug.extensions.secrets import guard
+from hotplug.plugins.http import CONNECT_TIMEOUT
 from hotplug.plugins.tools.mcp import McpSpec
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, excerpt
 from hotplug.plugins.tools.stderr import Stderr
