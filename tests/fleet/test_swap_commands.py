@@ -1,6 +1,7 @@
 """Changes as an operator makes them: through `Client` and the `hotplug` command."""
 
 import json
+from uuid import uuid4
 
 import pytest
 
@@ -83,6 +84,26 @@ async def test_rollback_brings_back_code_that_is_gone_from_the_disk_and_history_
         f"Revision {revision}",
         "~ tool:greet",
     ]
+
+
+@pytest.mark.parametrize(
+    ("redactor", "call"),
+    [
+        ("{type: rules, summary: true}", "→ greet([redacted])"),
+        ("{type: rules, keys: ['*_tokens', output]}", "→ greet({})"),
+        ("{type: python, target: 'tools.py:fail'}", "→ greet([redacted])"),
+    ],
+    ids=["summary", "keys", "failing"],
+)
+async def test_invoke_and_events_show_what_a_redactor_leaves(fleet, redactor, call):
+    fleet.write("tools.py", greeting("Hello") + "def fail(event):\n    raise ValueError\n")
+    await fleet.apply(f"{MANIFEST}redactors:\n  strict: {redactor}\n")
+
+    done = await fleet.cli("invoke", "greeter", "Hi", "--run-id", run_id := uuid4().hex)
+    assert (done.stdout, done.stderr.splitlines()) == ("Hello\n", [call, "← [redacted]"])
+
+    tree = await fleet.cli("events", run_id, "--tree")
+    assert (tree.stderr, tree.stdout.count("completed")) == ("", 4)
 
 
 async def test_an_empty_file_prunes_nothing(fleet):

@@ -186,6 +186,32 @@ async def test_ag_ui_shows_text_a_tool_call_and_its_result(fleet):
     assert page.messages[2].tool_call_id == call.id
 
 
+WITHHOLDS = {"type": "python", "target": "json:dumps"}
+"""It fails on every event."""
+
+
+@pytest.mark.parametrize(
+    ("redactor", "said"),
+    [
+        ({"type": "rules", "summary": True}, "The sum is 5."),
+        (WITHHOLDS, "The sum is 5."),
+        (WITHHOLDS | {"filter": {"kinds": ["model.completed"]}}, "Adding.\n\nThe sum is 5."),
+        ({"type": "rules", "keys": ["tool_calls"]}, "Adding.\n\nThe sum is 5."),
+    ],
+    ids=["summary", "failing", "failing at times", "keys"],
+)
+async def test_the_adapters_give_the_answer_whatever_a_redactor_takes(fleet, client, redactor, said):
+    await fleet.client.register("redactor:strict", redactor)
+    try:
+        await (page := Page(fleet, "/agents/adder")).say("2 + 3?")
+        graph = await Page(fleet, "/graphs/total").run(forwarded_props={"input": {"a": 2}})
+        streamed = [piece async for piece in pieces(chat(client, "adder", stream=True))]
+    finally:
+        await fleet.client.remove("redactor:strict")
+
+    assert (page.texts[-1], graph[-1].result, "".join(streamed)) == ("The sum is 5.", {"sum": 3}, said)
+
+
 async def test_ag_ui_history_reaches_the_model_once(fleet):
     page = Page(fleet, "/agents/puppet")
     page.messages = [ui.UserMessage(id="1", content="earlier"), ui.AssistantMessage(id="2", content="…")]

@@ -33,7 +33,8 @@ def _line(span: Span) -> Text:
     if span.ended and span.status != "skipped":
         seconds = (span.ended - span.started).total_seconds()
         facts.append(f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms")
-    if span.usage and (tokens := span.usage.get("input_tokens", 0) + span.usage.get("output_tokens", 0)):
+    counts = ((span.usage or {}).get(name) for name in ("input_tokens", "output_tokens"))
+    if tokens := sum(count for count in counts if isinstance(count, int)):  # A redactor may have masked them.
         facts.append(f"{tokens:,} tokens")
     line = Text.assemble(
         (_printable(span.label), "bold" if span.kind == "run" else ""),
@@ -41,7 +42,8 @@ def _line(span: Span) -> Text:
         ("".join(f"  {fact}" for fact in facts), "dim"),
     )
     if span.error and span.status == "failed" and not any(child.status == "failed" for child in span.children):
-        line.append(_printable(f"  {span.error.get('code')}: {span.error.get('message')}")[:200], "red")
+        cause = ": ".join(str(span.error[key]) for key in ("code", "message") if key in span.error)
+        line.append(_printable(f"  {cause}")[:200], "red")
     return line
 
 

@@ -10,8 +10,11 @@ from typing import Any
 from hotplug import Event, Run
 from hotplug.data.base import Json, as_text, decode
 from hotplug.data.errors import Conflict, InvalidRequest
+from hotplug.data.ids import name_of
 from hotplug.data.runs import Interrupt
 from hotplug.data.schemas import violation
+from hotplug.events.redaction import mapping_in
+from hotplug.extensions.secrets import MASK
 from hotplug_cli.client import connect
 from hotplug_cli.output import Output
 
@@ -91,9 +94,10 @@ class _Stream:
         if self._output.as_json:
             self._output.write(f"{event.encode().decode()}\n")
         elif event.kind == "model.delta" and root:
-            self._output.write(payload["text"])
-            self._streamed += payload["text"]
-            self._mid_line = not payload["text"].endswith("\n")
+            if text := payload.get("text"):
+                self._output.write(text)
+                self._streamed += text
+                self._mid_line = not text.endswith("\n")
         elif event.kind == "model.started" and root:
             self.end_line()
             self._streamed = ""
@@ -112,18 +116,20 @@ class _Stream:
 
 
 def _remark(event: Event) -> str | None:
-    payload = event.payload
+    """A redactor may have taken any field."""
+    payload, name = event.payload, name_of(event.component or "")
     match event.kind:
         case "tool.started":
-            return f"→ {payload['name']}({as_text(payload['arguments'])})"
+            return f"→ {payload.get('name', name)}({as_text(payload.get('arguments', MASK))})"
         case "tool.completed":
-            return f"← {as_text(payload['output'])}"
+            return f"← {as_text(payload.get('output', MASK))}"
         case "tool.progress":
-            return f"… {payload['message']}"
+            return f"… {payload.get('message', MASK)}"
         case "tool.failed" | "model.failed":
-            return f"✗ {event.component}: {payload['error']['message']}"
+            error = mapping_in(event, "error")
+            return f"✗ {event.component}: {error.get('message', error.get('code', MASK))}"
         case "graph.node_started":
-            return f"▸ {payload.get('node')}"
+            return f"▸ {payload.get('node', MASK)}"
     return None
 
 

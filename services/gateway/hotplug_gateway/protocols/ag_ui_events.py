@@ -6,6 +6,7 @@ from hotplug.data.base import Json, as_text, encode
 from hotplug.data.errors import ErrorInfo
 from hotplug.data.events import Event
 from hotplug.data.runs import Interrupt, RunInfo
+from hotplug.extensions.secrets import MASK
 from hotplug_gateway.protocols.answers import is_own
 
 
@@ -25,6 +26,8 @@ class Narrator:
         self._messages = history
         """As the client has them, apart from the one being written."""
         self._writing: str | None = None
+        self._told = live
+        """Whether the client has the text of the latest model call, which in the end is the answer."""
         self._steps: set[str] = set()
         self._pending = {call["id"] for message in history for call in message.get("toolCalls") or ()}
         """Calls that the client knows of, and has no result for."""
@@ -42,21 +45,20 @@ class Narrator:
             self._result(event)
         if not is_own(event):
             return
-        match event.kind:
-            case "model.delta" if self._live:
-                self._write(payload["call_id"], payload.get("text", ""))
-            case "model.failed" | "model.started":
+        match event.kind, payload:  # A redactor may have taken or masked any field.
+            case "model.delta", {"call_id": call_id, "text": str(text)} if self._live:
+                self._write(call_id, text)
+            case "model.failed" | "model.started", _:
                 self._retract()
-            case "model.completed":
-                text = payload.get("text", "") if self._live else ""
-                self._message(payload["call_id"], text, payload.get("tool_calls") or [])
-            case "tool.started":
-                self._introduce(payload["call_id"], payload["name"], payload.get("arguments"))
-            case "graph.node_started" if payload["node"] not in self._steps:
-                self._steps.add(payload["node"])
-                self._emit("STEP_STARTED", stepName=payload["node"])
-            case "graph.node_completed" | "graph.node_failed":
-                self._finish_steps({payload["node"]})
+            case "model.completed", _:
+                self._complete(event)
+            case "tool.started", {"call_id": call_id, "name": name}:
+                self._introduce(call_id, name, payload.get("arguments"))
+            case "graph.node_started", {"node": node} if node not in self._steps:
+                self._steps.add(node)
+                self._emit("STEP_STARTED", stepName=node)
+            case "graph.node_completed" | "graph.node_failed", {"node": node}:
+                self._finish_steps({node})
 
     def end(self, info: RunInfo) -> None:
         self._retract()
@@ -69,7 +71,7 @@ class Narrator:
         elif info.status == "cancelled":
             self._emit("RUN_FINISHED", **self._ids, outcome={"type": "cancelled"})
         else:
-            if not self._live and info.output is not None:
+            if not self._told and info.output is not None:
                 self._message(info.run_id, as_text(info.output), [])
             self._emit("RUN_FINISHED", **self._ids, outcome={"type": "success"}, result=info.output)
 
@@ -93,6 +95,15 @@ class Narrator:
         """The text of a call that never completed does not count, and a snapshot without it takes it back."""
         if self._stop_writing():
             self._emit("MESSAGES_SNAPSHOT", messages=self._messages)
+
+    def _complete(self, event: Event) -> None:
+        payload = event.payload
+        text = payload.get("text") if self._live else None
+        self._told = text is not None or self._writing is not None
+        calls = [
+            each for each in payload.get("tool_calls") or () if isinstance(each, dict) and {"id", "name"} <= each.keys()
+        ]
+        self._message(self._writing or payload.get("call_id", event.id), text or "", calls)
 
     def _message(self, message_id: str, text: str, calls: list[dict[str, Json]]) -> None:
         """Completes an assistant's message, whose text may have been written already."""
@@ -118,7 +129,7 @@ class Narrator:
 
     def _result(self, event: Event) -> None:
         call_id, error = event.payload["call_id"], event.payload.get("error")
-        content = as_text({"error": error} if error else event.payload.get("output"))
+        content = as_text({"error": error} if error else event.payload.get("output", MASK))
         self._pending.discard(call_id)
         self._emit("TOOL_CALL_RESULT", messageId=event.id, toolCallId=call_id, content=content, role="tool")
         self._messages.append({"id": event.id, "role": "tool", "toolCallId": call_id, "content": content})

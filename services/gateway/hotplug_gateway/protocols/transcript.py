@@ -19,25 +19,34 @@ class Transcript:
         self._sent: list[str] = []
         """Of the present call, over all of its tries."""
         self._repeating = False
+        self._withheld = False
+        """The call completed, but a redactor took its text or its tool calls, so it may or may not be the last."""
         self._gap = ""
         self._shown: str | None = None
         """The last call's text as events show it, which is with secrets masked."""
 
     def add(self, event: Event) -> None:
-        text = event.payload.get("text") or ""
+        text, calls = event.payload.get("text") or "", event.payload.get("tool_calls", ())
         match event.kind:
             case "model.started":
+                if self._withheld:
+                    self._next_call()
                 self._repeating = bool(self._sent)
             case "model.delta" if not self._repeating:
                 self._send(text)
-            case "model.completed" if event.payload.get("tool_calls"):
+            case "model.completed" if "text" not in event.payload or not isinstance(calls, list | tuple):
+                self._withheld, self._shown = True, text
+            case "model.completed" if calls:
                 self._reach(text)
-                self._gap, self._sent = "\n\n" if self._sent else self._gap, []
+                self._next_call()
             case "model.completed":
                 self._shown = text
 
     def end(self, answer: str) -> None:
         self._reach(self._shown if self._sent and self._shown else answer)
+
+    def _next_call(self) -> None:
+        self._gap, self._sent, self._withheld = "\n\n" if self._sent else self._gap, [], False
 
     def _reach(self, text: str) -> None:
         if not text.startswith(sent := "".join(self._sent)):
