@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from hotplug import Event, Run
-from hotplug.data.base import Json, as_text, decode
+from hotplug.data.base import Json, as_text, decode, json_or_text
 from hotplug.data.errors import Conflict, InvalidRequest
 from hotplug.data.ids import name_of
 from hotplug.data.runs import Interrupt
@@ -19,12 +19,6 @@ from hotplug_cli.client import connect
 from hotplug_cli.output import Output
 
 
-def _json_or_text(text: str) -> Json:
-    with suppress(ValueError):
-        return decode(text)
-    return text
-
-
 async def invoke(output: Output, name: str, text: str, context: str | None, **options: Any) -> None:
     text = sys.stdin.read() if text == "-" else text
     try:
@@ -33,18 +27,18 @@ async def invoke(output: Output, name: str, text: str, context: str | None, **op
         raise InvalidRequest(f"--context is not JSON: {error}. Write it like '{{\"user\": 7}}'.") from None
     async with connect() as client:
         is_graph = (await client.target(name)).startswith("graph:")
-        input = _json_or_text(text) if is_graph or text.lstrip().startswith(("{", "[")) else text
+        input = json_or_text(text) if is_graph or text.lstrip().startswith(("{", "[")) else text
         await _follow(output, await client.invoke(name, input, **options))
 
 
 async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | None, reason: str | None) -> None:
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise InvalidRequest(f"--answer takes ID=VALUE, not {bad[0]!r}. `hotplug runs {run_id}` shows the ids.")
-    answers = {pair.partition("=")[0]: _json_or_text(pair.partition("=")[2]) for pair in pairs}
+    answers = {pair.partition("=")[0]: json_or_text(pair.partition("=")[2]) for pair in pairs}
     async with connect() as client:
         info = await client.get_run(run_id)
         if approve is not None:
-            answers = {each.id: _approval(approve, reason) for each in info.interrupts if _is_approval(each)} | answers
+            answers = {each.id: _approval(approve, reason) for each in info.interrupts if each.is_approval} | answers
         if not answers and not info.interrupts:
             raise Conflict(f"Run {run_id} is {info.status}, and waits for no answer.")
         if not answers and not sys.stdin.isatty():
@@ -111,7 +105,7 @@ class _Stream:
         self._mid_line = False
 
     def finish(self, result: Json) -> None:
-        if not self._output.as_json and as_text(result) != self._streamed and result != _json_or_text(self._streamed):
+        if not self._output.as_json and as_text(result) != self._streamed and result != json_or_text(self._streamed):
             self._output.write(f"{as_text(result)}\n")
 
 
@@ -131,10 +125,6 @@ def _remark(event: Event) -> str | None:
         case "graph.node_started":
             return f"▸ {payload.get('node', MASK)}"
     return None
-
-
-def _is_approval(interrupt: Interrupt) -> bool:
-    return isinstance(interrupt.payload, dict) and interrupt.payload.get("type") == "approval"
 
 
 def _approval(approved: bool, reason: str | None) -> Json:
@@ -157,13 +147,13 @@ def _ask(output: Output, interrupts: tuple[Interrupt, ...]) -> dict[str, Json]:
 
 def _answer(output: Output, interrupt: Interrupt) -> Json:
     payload = interrupt.payload
-    if _is_approval(interrupt):
-        output.remark(f"{payload['tool']}({as_text(payload['arguments'])}) needs approval.", "yellow")
+    if interrupt.is_approval:
+        output.remark(f"{payload['tool']}({as_text(payload.get('arguments'))}) needs approval.", "yellow")
         approved = output.errors.input("Approve? [y/N] ", markup=False).strip().lower() in ("y", "yes")
         return _approval(approved, None if approved else output.errors.input("Reason: "))
     output.remark(as_text(payload), "yellow")
     while True:
-        answer = _json_or_text(output.errors.input("Answer: "))
+        answer = json_or_text(output.errors.input("Answer: "))
         if not (fault := interrupt.answer_schema and violation(interrupt.answer_schema, answer)):
             return answer
         output.remark(f"That does not fit {as_text(interrupt.answer_schema)}. {fault}", "red")

@@ -87,7 +87,7 @@ class Queued:
                 check_run_id(stated)
             checked = read_invoke(body, runner.policy)
             component, thread_id = wire.names.read_invoke(self.subject, checked.thread_id)
-            invoke = checked if checked.thread_id == thread_id else checked.model_copy(update={"thread_id": thread_id})
+            invoke = checked if checked.thread_id == thread_id else checked.but(thread_id=thread_id)
             pinned.get(component)
         except (InvalidRequest, LimitExceeded, NotFound, ComponentNotFound) as error:
             fields["abort"] = as_failure(error).info

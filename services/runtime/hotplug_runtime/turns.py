@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from hotplug.data.runs import ACTIVE
 from hotplug.engine.runner import Runner
 from hotplug.extensions.tasks import Tasks
-from hotplug.transport import outbox
+from hotplug.transport import jetstream, outbox
 from hotplug.transport.names import RUNTIMES
 from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
 from hotplug_runtime.message import Queued
@@ -183,8 +183,9 @@ class Turns:
 
     async def remove_acknowledged(self) -> None:
         """Those that came back with no turn waiting behind them would otherwise fill the queue for good."""
-        stream, every = self._wire.names.stream("invoke"), self._wire.names.subject("invoke.>")
-        floor = (await self._wire.jetstream(f"CONSUMER.INFO.{stream}.{RUNTIMES}"))["ack_floor"]["stream_seq"]
+        if not (consumer := await jetstream.consumer_info(self._wire, "invoke", RUNTIMES)):
+            return
+        floor, every = consumer["ack_floor"]["stream_seq"], self._wire.names.subject("invoke.>")
         after = 0
         while (found := await self._wire.stored("invoke", seq=after + 1, next_by_subj=every)) and found.seq <= floor:
             queued, after = Queued.stored(found), found.seq

@@ -85,6 +85,12 @@ class Interrupt(Record):
     payload: Json
     answer_schema: dict[str, Json] | None = None
 
+    @property
+    def is_approval(self) -> bool:
+        """Whether it asks for leave to call a tool."""
+        asked = self.payload
+        return isinstance(asked, dict) and asked.get("type") == "approval" and {"tool", "call_id"} <= asked.keys()
+
 
 class Approval(Form):
     approved: Annotated[bool, Field(strict=True)]

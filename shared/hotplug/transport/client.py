@@ -181,7 +181,7 @@ class Client(Commands):
             await self.status()  # If no fleet is running, this says so.
             raise
         self._targets.clear()
-        change = change.model_copy(update={"id": change.id or token_hex(8)})
+        change = change.but(id=change.id or token_hex(8))
         deadline = asyncio.get_running_loop().time() + 3 * self.settings.prepare_timeout
         while True:
             try:

@@ -18,7 +18,7 @@ from hotplug.events.run import Run
 from hotplug_gateway.gateway import Gateway, run_headers
 from hotplug_gateway.idempotency import keyed_id
 from hotplug_gateway.problems import info_of
-from hotplug_gateway.protocols.ag_ui_events import Narrator, is_approval
+from hotplug_gateway.protocols.ag_ui_events import Narrator
 from hotplug_gateway.protocols.answers import speaks_live
 from hotplug_gateway.routing import STREAMED, body_of, needs
 from hotplug_gateway.streams import EventStream, Outlet
@@ -153,7 +153,7 @@ async def _resume(gateway: Gateway, body: RunAgentInput) -> tuple[Run, str]:
     run = gateway.client.run(entries[0][0][1])
     if (info := await run.info()).thread_id != body.thread_id:
         raise InvalidRequest(f"Run {run.run_id} is on another thread. Send the threadId that it started with.")
-    questions = {each.id for each in info.interrupts if not is_approval(each)}
+    questions = {each.id for each in info.interrupts if not each.is_approval}
     if any(each.status == "cancelled" and found[3] in questions for found, each in entries):
         await run.cancel()
     else:

@@ -10,11 +10,6 @@ from hotplug.extensions.secrets import MASK
 from hotplug_gateway.protocols.answers import is_own
 
 
-def is_approval(interrupt: Interrupt) -> bool:
-    payload = interrupt.payload
-    return isinstance(payload, dict) and payload.get("type") == "approval" and {"tool", "call_id"} <= payload.keys()
-
-
 class Narrator:
     def __init__(
         self, put: Callable[[Json], None], ids: dict[str, str], history: list[dict[str, Json]], live: bool
@@ -143,7 +138,7 @@ class Narrator:
         payload = interrupt.payload
         told = {"id": f"{info.run_id}.{info.attempt}.{interrupt.id}", "metadata": {"payload": payload}}
         told |= {"responseSchema": interrupt.answer_schema} if interrupt.answer_schema else {}
-        if not is_approval(interrupt):
+        if not interrupt.is_approval:
             return told | {"reason": "input_required", "message": as_text(payload)}
         self._introduce(payload["call_id"], payload["tool"], payload.get("arguments"))
         return told | {"reason": "tool_call", "message": f"Run {payload['tool']}?", "toolCallId": payload["call_id"]}

@@ -35,7 +35,7 @@ class Offer:
 
     @classmethod
     def of_tool(cls, component: str, name: str, tool: Tool) -> "Offer":
-        descriptor = tool.descriptor.model_copy(update={"name": name})
+        descriptor = tool.descriptor.but(name=name)
         return cls(component, descriptor, lambda scope, call, middleware: call_tool(scope, tool, call, middleware))
 
 

@@ -103,7 +103,7 @@ class Answer:
         calls = []
         for index, call in enumerate(self._calls):
             if call.id in taken:
-                call = call.model_copy(update={"id": f"call_{self._scope.run.span_id}{index}"})
+                call = call.but(id=f"call_{self._scope.run.span_id}{index}")
             taken.add(call.id)
             calls.append(call)
         return tuple(calls)

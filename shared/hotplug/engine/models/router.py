@@ -79,7 +79,7 @@ class Router:
             spent, usage = self._scope.spent, answer.completion.usage
             self._scope.spent = spent + usage if spent else usage
         if (opaque := answer.completion.opaque) is not None:
-            reply = reply.model_copy(update={"message": bound(component, provider, request, reply.message, opaque)})
+            reply = reply.but(message=bound(component, provider, request, reply.message, opaque))
         self._reply = reply
         return reply
 
@@ -96,7 +96,7 @@ class Router:
     def substitute(self, request: ChatRequest, reply: Reply) -> Reply:
         """Middleware's own reply. Unless it only edits a provider's, it is given as a try of its own."""
         if self._reply and self._reply.message.tool_calls == reply.message.tool_calls:
-            return self._reply.model_copy(update={"message": reply.message})
+            return self._reply.but(message=reply.message)
         answer = self._start(self._scope.component, request)
         chunks: list[Chunk] = [reply.message.text, *reply.message.tool_calls, Completion(model=reply.model)]
         for chunk in chunks:

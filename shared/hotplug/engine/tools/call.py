@@ -91,7 +91,7 @@ async def wrapped(
     async def proceed(changed: Call) -> Json:
         nonlocal reached
         reached = True
-        return await run(call.model_copy(update={"arguments": changed.input}))
+        return await run(call.but(arguments=changed.input))
 
     try:
         outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id))
