@@ -1,5 +1,7 @@
 """What `import hotplug` gives, and what it costs."""
 
+import ast
+import inspect
 import subprocess
 import sys
 
@@ -22,6 +24,15 @@ def loaded_by(code):
 def test_the_exports_are_these():
     assert hotplug.__all__ == EXPORTS.split()
     assert all(hasattr(hotplug, name) for name in hotplug.__all__)
+
+
+def test_a_type_checker_finds_each_export_where_the_interpreter_does():
+    tree = ast.parse(inspect.getsource(hotplug))
+    block = next(node for node in tree.body if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
+    typed = {alias.name: line.module for line in block.body for alias in line.names}
+
+    assert typed == {"errors": "hotplug"} | {name: f"hotplug.{home}" for name, home in hotplug._HOME_OF.items()}
+    assert sorted(typed) == hotplug.__all__
 
 
 def test_importing_it_loads_no_web_server_and_nothing_optional():
