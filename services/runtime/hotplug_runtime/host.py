@@ -48,8 +48,9 @@ class FleetHost:
                 await outbox.announce(wire, events)
             return
         prefix = wire.names.events(events[0].run.root_run_id, "")
-        for event, line in zip(events, lines, strict=True):
-            await wire.publish(prefix + event.kind, outbox.fitted(event, line, room))
+        await wire.nats.publish_all(
+            (prefix + event.kind, outbox.fitted(event, line, room)) for event, line in zip(events, lines, strict=True)
+        )
 
     def logged(self, run_id: str) -> None:
         if self._follower.publishers:

@@ -28,7 +28,6 @@ from hotplug.hosting.telemetry import telemetry
 from hotplug.transport import api, parcels
 from hotplug.transport.connection import Connection
 from hotplug.transport.streams import provision
-from hotplug.transport.tolerance import tolerant
 from hotplug.transport.wire import Wire, patiently
 
 log = logging.getLogger(__name__)
@@ -90,7 +89,7 @@ class Service:
     async def _start(
         self, stack: AsyncExitStack, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]"
     ) -> None:
-        self.wire = Wire(tolerant(await self._broker.connect()), self._connection)
+        self.wire = Wire(await self._broker.connect(), self._connection)
         stack.push_async_callback(self._leave)
         await self._provision()
         self._connection.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))

@@ -25,7 +25,6 @@ from hotplug.registry.commands import Commands
 from hotplug.transport import api, queue, requester
 from hotplug.transport.feeds import Feeds
 from hotplug.transport.revisions import RevisionLog
-from hotplug.transport.tolerance import tolerant
 from hotplug.transport.wire import Silence, Wire
 
 A = TypeVar("A", bound=Record)
@@ -53,7 +52,6 @@ class Client(Commands):
 
     async def __aenter__(self) -> Self:
         wire = await Wire.open(self.settings, "hotplug-client", patience=self._patience / 5)
-        tolerant(wire.nats)
         self._open = wire, Feeds(wire)
         return self
 

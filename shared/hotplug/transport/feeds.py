@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from contextlib import closing, suppress
 
 from nats import errors
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from hotplug.data.events import ENDINGS, Event, EventFilter
@@ -14,7 +13,7 @@ from hotplug.extensions.tasks import Tasks
 from hotplug.transport.outbox import BY_REFERENCE
 from hotplug.transport.wire import Wire
 
-_ENDINGS = tuple(ENDINGS)
+_ENDINGS = tuple(kind.encode() for kind in ENDINGS)
 
 
 class Feeds:
@@ -30,17 +29,17 @@ class Feeds:
             feed.put(None)
 
     async def open(self, root_run_id: str, kind: str = ">") -> Feed:
-        async def receive(message: Msg) -> None:
-            if feed.endings_only and not message.subject.endswith(_ENDINGS):
+        def receive(subject: bytes, body: bytes) -> None:
+            if feed.endings_only and not subject.endswith(_ENDINGS):
                 return
             try:
-                event = Event.decode(message.data)
-            except ValueError:
+                event = Event.decode(body)
+            except (ValueError, RecursionError):
                 return
             feed.put(None if event.payload == BY_REFERENCE and root_run_id != "*" else event)
 
         feed = Feed(self._close)
-        self._open[feed] = await self._wire.nats.subscribe(self._wire.names.events(root_run_id, kind), cb=receive)
+        self._open[feed] = await self._wire.nats.tap(self._wire.names.events(root_run_id, kind), receive)
         return feed
 
     def _close(self, feed: Feed) -> None:

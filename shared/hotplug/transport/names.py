@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from hotplug.data.errors import InvalidName, InvalidRequest
 from hotplug.data.ids import check_name, kind_of, name_of
-from hotplug.transport.tolerance import UNDECODABLE
+from hotplug.transport.driver import UNDECODABLE
 
 TICKET = "Hotplug-Ticket"
 """The header of a message that carries on a run which exists already."""

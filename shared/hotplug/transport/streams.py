@@ -68,7 +68,7 @@ def _copies(wire: Wire, config: dict[str, Json]) -> list[int]:
     """The numbers of copies that will do, best first."""
     if stated := config.get("num_replicas") or wire.settings.stream_replicas:
         return [stated]
-    return [3, 2, 1] if "cluster" in wire.nats._server_info else [1]
+    return [3, 2, 1] if wire.nats.clustered else [1]
 
 
 async def _replicate(wire: Wire, verb: str, config: dict[str, Json], copies: list[int]) -> None:

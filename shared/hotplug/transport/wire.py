@@ -17,6 +17,7 @@ from hotplug.data.errors import HotplugError, PermissionDenied, Unavailable, des
 from hotplug.data.settings import Settings
 from hotplug.extensions.factories import Site
 from hotplug.transport.connection import Connection
+from hotplug.transport.driver import Driver
 from hotplug.transport.names import Names
 
 T = TypeVar("T")
@@ -65,18 +66,10 @@ class Stored:
 
 class Wire:
     def __init__(self, nats: NATS, connection: Connection) -> None:
-        self.nats = nats
+        self.nats = Driver.adopt(nats)
         self.connection = connection
         self.settings = connection.settings
         self.names = Names(connection.settings.namespace)
-        nats._connection_lost().add_done_callback(self._hang_up)
-
-    def _hang_up(self, lost: object) -> None:
-        """nats-py closes politely before it reconnects, and a silent server would keep it waiting for 30 s or more."""
-        if not self.nats.is_closed:
-            self.nats._connection_lost().add_done_callback(self._hang_up)
-            if self.nats.is_reconnecting and (writer := getattr(self.nats._transport, "_io_writer", None)):
-                writer.transport.abort()
 
     @classmethod
     async def open(cls, settings: Settings, name: str, patience: float | None = 2) -> Self:
@@ -108,10 +101,8 @@ class Wire:
 
     async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """At most once: while NATS is away and the buffer is full, the message is dropped."""
-        try:  # noqa: SIM105 - suppress() costs a third of a publish.
+        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError, errors.ConnectionDrainingError):
             await self.nats.publish(subject, data, reply)
-        except (errors.OutboundBufferLimitError, errors.ConnectionClosedError, errors.ConnectionDrainingError):
-            pass
 
     async def request(
         self, subject: str, data: bytes, timeout: float = BRIEF, headers: dict[str, str] | None = None

@@ -92,7 +92,7 @@ class JetStreamPublisher(Publisher):
         self._mark = f"Events published by the Hotplug namespace {wire.names.namespace}"
         """The description of each stream that this fleet owns. NATS 2.9 has no other place for it."""
         self._opened = False
-        self._clustered = "cluster" in wire.nats._server_info
+        self._clustered = wire.nats.clustered
         # A cluster may note a message's id before it checks its place in a chain, and so take a retry for a repeat.
         self.batch = 1 if self._clustered else CHAIN
 

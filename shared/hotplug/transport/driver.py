@@ -1,0 +1,78 @@
+"""nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
+
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+UNDECODABLE = "\ufffd"
+"""Stands in a subject for bytes that are not UTF-8, as it does in JetStream's own answers."""
+
+Tap = Callable[[bytes, bytes], object]
+"""Takes a message's subject and body. It must not raise."""
+
+
+class Driver(Client):
+    _taps: dict[int, Tap]
+
+    @classmethod
+    def adopt(cls, connected: Client) -> Self:
+        """Changes the client in place, as FastStream makes its own."""
+        connected.__class__ = cls
+        assert isinstance(connected, cls)
+        connected._taps = {}
+        connected._connection_lost().add_done_callback(connected._hang_up)
+        return connected
+
+    @property
+    def clustered(self) -> bool:
+        return "cluster" in self._server_info
+
+    def _hang_up(self, lost: object) -> None:
+        """nats-py closes politely before it reconnects, and a silent server would keep it waiting for 30 s or more."""
+        if not self.is_closed:
+            self._connection_lost().add_done_callback(self._hang_up)
+            if self.is_reconnecting and (writer := getattr(self._transport, "_io_writer", None)):
+                writer.transport.abort()
+
+    # A token is a message, so these two skip most of what nats-py does for each one.
+
+    async def publish_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """The caller vouches for subjects and sizes. While NATS is away and the buffer is full, they are dropped."""
+        data = b"".join([b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(body), body) for subject, body in messages])
+        if self.is_connected or (not self.is_closed and self.pending_data_size + len(data) < self._max_pending_size):
+            await self._send_command(data)
+            if self._flush_queue and self._flush_queue.empty():
+                await self._flush_pending()
+
+    async def tap(self, subject: str, tap: Tap) -> Subscription:
+        """A subscription whose messages are handed over as they are read, with no queue and no task."""
+        subscription = await self.subscribe(subject)
+        self._taps[subscription._id] = tap
+        return subscription
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self._taps.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if tap := self._taps.get(sid):
+            tap(subject, data)
+        else:
+            await super()._process_msg(sid, subject, reply, data, headers)
+
+    # NATS passes on any bytes as a subject or a header, and nats-py stops reading at those that it cannot decode.
+    # In the work queue such a message would be delivered again and again, and would silence each runtime in turn.
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Msg:
+        return Msg(self, subject.decode("utf-8", "replace"), reply.decode("utf-8", "replace"), data, headers, _sid=sid)
+
+    async def _process_headers(self, headers: bytes | None) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers) if headers else None
+        except (IndexError, UnicodeDecodeError):
+            return None
