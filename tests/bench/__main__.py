@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from importlib import import_module
 
@@ -7,13 +8,14 @@ import uvloop
 from tests.bench.peers import QUIET
 
 BENCHMARKS = ["tool_run", "takeover", "apply", "graph_map", "providers", "events", "gateway", "growth", "interfaces"]
+MET = {True: "yes", False: "no", None: ""}
 
-# graph_map runs LangGraph in this process.
-os.environ |= {name: value for name, value in QUIET.items() if name.startswith("LANG")}
-print("| Measure | Value | Goal | Met |\n|---|---|---|---|")
-for name in sys.argv[1:] or BENCHMARKS:
-    for row in uvloop.run(import_module(f"tests.bench.{name}").measure()):
-        print(
-            f"| {row.measure} | {row.value} | {row.goal} | { {True: 'yes', False: 'no', None: ''}[row.met] } |",
-            flush=True,
-        )
+if sys.argv[1:2] == ["--here"]:
+    for row in uvloop.run(import_module(f"tests.bench.{sys.argv[2]}").measure()):
+        print(f"| {row.measure} | {row.value} | {row.goal} | {MET[row.met]} |", flush=True)
+else:
+    print("| Measure | Value | Goal | Met |\n|---|---|---|---|", flush=True)
+    # graph_map runs LangGraph beside its client.
+    env = os.environ | {name: value for name, value in QUIET.items() if name.startswith("LANG")}
+    for name in sys.argv[1:] or BENCHMARKS:  # A process for each, or one's objects would slow the next one's collector.
+        subprocess.run([sys.executable, "-m", "tests.bench", "--here", name], env=env, check=True)

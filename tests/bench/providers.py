@@ -26,6 +26,8 @@ WAITING = int(os.environ.get("BENCH_WAITING", 5000))
 TOKENS_A_SECOND = 30
 RAMP = 2
 """Seconds over which the streams start. Only tokens written while all of them run are measured."""
+STEADY = 5 * SECONDS
+"""Long enough to hold a fair share of each process's garbage collections."""
 
 
 async def measure():
@@ -51,7 +53,7 @@ async def _fleet():
 
 
 async def _streaming():
-    count, delays = round((RAMP + SECONDS) * TOKENS_A_SECOND), []
+    count, delays = round((RAMP + STEADY) * TOKENS_A_SECOND), []
 
     async def stream(client, start):
         await asyncio.sleep(start)
@@ -65,12 +67,12 @@ async def _streaming():
     async with _fleet() as (fleet, _):
         began = monotonic()
         streams = (stream(fleet.client, RAMP * n / STREAMS) for n in range(STREAMS))
-        await asyncio.wait_for(asyncio.gather(*streams), RAMP + SECONDS + 120)
-    steady = [1000 * delay for written, delay in delays if RAMP <= written - began <= RAMP + SECONDS]
+        await asyncio.wait_for(asyncio.gather(*streams), RAMP + STEADY + 120)
+    steady = [1000 * delay for written, delay in delays if RAMP <= written - began <= RAMP + STEADY]
     p50, p99 = statistics.median(steady), statistics.quantiles(steady, n=100)[98]
     return Row(
         f"{STREAMS:,} streams at {TOKENS_A_SECOND} tokens/s, from the provider's write to the client's read",
-        f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, at {len(steady) / SECONDS:,.0f} tokens/s",
+        f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, at {len(steady) / STEADY:,.0f} tokens/s",
         "p99 25 ms or less",
         p99 <= 25,
     )
