@@ -23,13 +23,11 @@ class Queries:
 
     async def components(self, request: requests.ListComponents) -> api.Components:
         head = await self._head.read()
-        ids = list(discovery.listed(head, request.kind))
+        ids = discovery.listed(head, request.kind)
         start = bisect_right(ids, request.after or "")
         page = ids[start : start + min(request.limit, requests.LARGEST_PAGE)]
         following = page[-1] if start + len(page) < len(ids) else None
-        return api.Components(
-            components=[discovery.find(head, each) for each in page], revision=head.number, next=following
-        )
+        return api.Components(components=discovery.descriptors(head, page), revision=head.number, next=following)
 
     async def component(self, request: requests.OfComponent) -> Descriptor:
         return discovery.find(await self._head.read(), request.id)

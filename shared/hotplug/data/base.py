@@ -11,6 +11,8 @@ from msgspec.json import Encoder
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
 
+from hotplug.data.bulk import in_bulk
+
 Json: TypeAlias = Any
 """Any value that JSON can hold."""
 
@@ -22,6 +24,11 @@ class Record(BaseModel):
 
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        with in_bulk():
+            return cls.model_validate_json(data)
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked."""

@@ -223,11 +223,12 @@ class RunPage(Record):
     """Pass this as `after` for the next page."""
 
 
-class EventPage(Record):
+class EventPage(Light, frozen=True):
+    """Its status is the run's, read before the events."""
+
     events: list[Event]
     more: bool
     status: Status
-    """The run's status, read before the events."""
 
 
 class MessagePage(Record):

@@ -169,7 +169,7 @@ class Registry(Commands):
         return component
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
-        return [await self.component(each) for each in discovery.listed(self._head, kind)]
+        return discovery.descriptors(self._head, discovery.listed(self._head, kind))
 
     async def component(self, component: str) -> Descriptor:
         return discovery.find(self._head, component)

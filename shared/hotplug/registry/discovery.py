@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable
 
 from hotplug.data.base import Json
+from hotplug.data.bulk import in_bulk
 from hotplug.data.errors import ComponentNotFound, suggest
 from hotplug.data.ids import KIND_OF, SECTION_OF, STORE_KINDS, kind_of, name_of
 from hotplug.data.revisions import Revision
@@ -99,9 +100,15 @@ def find(revision: Revision, component: str) -> Descriptor:
     raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, known)}")
 
 
-def listed(revision: Revision, kind: str | None = None) -> Iterable[str]:
+def listed(revision: Revision, kind: str | None = None) -> list[str]:
     """Component ids, sorted. `kind` may be a kind or its section."""
     kind = KIND_OF.get(kind or "", kind)
     if kind is not None and kind not in SECTION_OF:
         raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, SECTION_OF)}")
-    return sorted(each for each in revision.descriptors if kind in (None, kind_of(each)))
+    return sorted((each for each in revision.descriptors if kind_of(each) == kind) if kind else revision.descriptors)
+
+
+def descriptors(revision: Revision, components: Iterable[str]) -> list[Descriptor]:
+    """For ids that `listed` gave."""
+    with in_bulk():
+        return [Descriptor.model_validate(revision.descriptors[each]) for each in components]

@@ -1,14 +1,13 @@
 """Reads a manifest's YAML into plain data, and remembers the line of every key."""
 
-import gc
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import yaml
 
 from hotplug.data.base import Json, decode
+from hotplug.data.bulk import in_bulk
 from hotplug.data.errors import DuplicateComponent, InvalidManifest, Problem
 from hotplug.data.forms import KeyPath
 
@@ -41,7 +40,7 @@ class Source:
         self.numerals: dict[KeyPath, str] = {}
         """How each number and boolean was spelt, for the places that want text."""
         self.problems: list[Problem] = []
-        with _no_garbage_collection():
+        with in_bulk():
             self.value = self._parse(data)
 
     def _parse(self, data: bytes) -> Json:
@@ -101,17 +100,6 @@ class Source:
         """The line of `path`, or of the nearest key above it."""
         found = (self._lines.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
         return next(filter(None, found), None)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Searching the growing tree for cycles again and again would take longer than reading it."""
-    restore = gc.enable if gc.isenabled() else gc.disable
-    gc.disable()
-    try:
-        yield
-    finally:
-        restore()
 
 
 def _as_yaml(data: bytes) -> bytes:

@@ -9,12 +9,13 @@ from pydantic import ConfigDict, Field
 from hotplug.data import requests as r
 from hotplug.data.base import Form, Json, Record
 from hotplug.data.errors import ErrorInfo
+from hotplug.data.light import Light
 from hotplug.data.revisions import Applied, Change, FleetStatus, RevisionInfo
 from hotplug.data.runs import EventPage, Execution, MessagePage, RunInfo, RunPage
 from hotplug.data.specs import Descriptor
 
 Q = TypeVar("Q", bound=Record)
-A = TypeVar("A", bound=Record)
+A = TypeVar("A", bound=Record | Light)
 
 
 @dataclass(frozen=True)

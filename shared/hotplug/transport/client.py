@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from secrets import token_hex
 from time import monotonic
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from pydantic_core import PydanticSerializationError
 
-from hotplug.data.base import Json, Record, encode
+from hotplug.data.base import Json, encode
 from hotplug.data.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.data.events import Event, EventFilter
 from hotplug.data.forms import read
@@ -26,8 +26,6 @@ from hotplug.transport import api, queue, requester
 from hotplug.transport.feeds import Feeds
 from hotplug.transport.revisions import RevisionLog
 from hotplug.transport.wire import Silence, Wire
-
-A = TypeVar("A", bound=Record)
 
 TARGET_MEMORY = 2
 """Seconds for which a name is taken to be of the kind that it last was."""
@@ -73,7 +71,7 @@ class Client(Commands):
     def wire(self) -> Wire:
         return self._opened()[0]
 
-    async def _call(self, endpoint: api.Endpoint[Any, A], timeout: float = 4, **fields: Json) -> A:
+    async def _call(self, endpoint: api.Endpoint[Any, api.A], timeout: float = 4, **fields: Json) -> api.A:
         return await requester.call(self.wire, endpoint, read(endpoint.request, fields), timeout, self._patience)
 
     # Runs

@@ -1,13 +1,12 @@
 """Asks a service, and turns its refusal back into the error that it was."""
 
-from typing import TypeVar
+from typing import cast
 
 from hotplug.data.base import Record
 from hotplug.data.errors import Unavailable
 from hotplug.transport import api, parcels
+from hotplug.transport.api import A
 from hotplug.transport.wire import NoResponders, Wire, patiently
-
-A = TypeVar("A", bound=Record)
 
 
 async def ask(wire: Wire, subject: str, request: Record, reply: type[A], timeout: float) -> A:
@@ -18,9 +17,8 @@ async def ask(wire: Wire, subject: str, request: Record, reply: type[A], timeout
         return _unless_refusal(await patiently(lambda: wire.request(wire.names.api(api.PART), part), 10))
 
     body = await parcels.pack(wire, "transfer", request.encode())
-    return reply.model_validate_json(
-        _unless_refusal(await parcels.gather(await wire.request(subject, body, timeout), fetch))
-    )
+    answer = _unless_refusal(await parcels.gather(await wire.request(subject, body, timeout), fetch))
+    return cast("A", reply.decode(answer))
 
 
 def _unless_refusal(data: bytes) -> bytes:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from hotplug.data.base import Json, Record
 from hotplug.data.events import Event
+from hotplug.data.light import Light
 from hotplug.data.requests import Nothing, OfRun
 from hotplug.data.revisions import Replica, Verdict
 from hotplug.data.runs import Invoke
@@ -60,7 +61,8 @@ _INVOKES = (Invoke, Reference, OfRun)
 _AGAIN = f" Only the fleet sends a bare run id, with the header {TICKET}, to carry a run on."
 
 
-def _request(name: str, address: str, summary: str, request: type[Record], reply: Body) -> Channel:
+def _request(name: str, address: str, summary: str, request: type[Record], reply: Body | type[Light]) -> Channel:
+    reply = reply.model() if isinstance(reply, type) and issubclass(reply, Light) else reply
     return Channel(name, address, summary, (request, Reference), (reply, api.Refusal, Reference))
 
 

@@ -37,12 +37,12 @@ async def get_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
     return await gateway.client.get_run(run_id)
 
 
-@router.get("/runs/{run_id}/events", **needs("read"))
+@router.get("/runs/{run_id}/events", response_model=EventPage.model(), **needs("read"))
 async def read_events(
     gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = LARGEST_PAGE
-) -> EventPage:
+) -> Response:
     """A page of stored events. `after` is an event id."""
-    return await gateway.client.read_events(run_id, after, limit)
+    return Response((await gateway.client.read_events(run_id, after, limit)).encode(), media_type="application/json")
 
 
 @router.post("/runs/{run_id}/cancel", **needs("invoke"))

@@ -1,0 +1,19 @@
+"""Building many objects at once."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Holds the garbage collector off for a block that never awaits.
+
+    It would search what is being built for cycles again and again, which takes longer than building it.
+    """
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        restore()
