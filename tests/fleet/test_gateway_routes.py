@@ -183,6 +183,20 @@ async def test_code_that_comes_with_an_apply_runs_until_it_is_rolled_back_once(h
     assert (latest["number"], latest["differences"][0]["component"]) == (applied.json()["revision"] + 1, "tool:add")
 
 
+async def test_an_edit_to_one_sent_file_swaps_only_the_code_that_uses_it(http):
+    manifest = {"tools": {name: {"type": "python", "target": f"{name}.py:f"} for name in ("one", "two")}}
+    source = "def f() -> int: return 1"
+
+    async def apply(two):
+        body = {"manifest": manifest, "files": {"one.py": source, "two.py": two}}
+        return (await http.post("/registry/apply", json=body, headers=bearer("admin"))).json()
+
+    first = await apply(source)
+    assert [each["component"] for each in (await apply(f"{source}0"))["differences"]] == ["tool:two"]
+    assert "two.py, line 2" in (await apply(f"{source}\ndef ("))["problems"][0]["message"]
+    await http.post("/registry/rollback", json={"revision": first["revision"] - 1}, headers=bearer("admin"))
+
+
 async def test_an_apply_never_takes_code_from_the_gateways_disk(http, fleet):
     beside = fleet.write("logs/beside.py", "def f() -> int: return 1")
     for target in (beside.name, beside):

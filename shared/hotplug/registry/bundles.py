@@ -59,19 +59,32 @@ def is_file_target(target: object) -> bool:
     return isinstance(target, str) and target.rpartition(":")[0].endswith(".py")
 
 
-def pack(main: Path, folder: Path, limit: int, read: set[Path]) -> Bundle:
+class Disk:
+    """Where code is read from."""
+
+    def has(self, file: Path) -> bool:
+        return file.is_file()
+
+    def size(self, file: Path) -> int:
+        return file.stat().st_size
+
+    def source(self, file: Path) -> str:
+        return decode_source(file.read_bytes())
+
+
+def pack(main: Path, folder: Path, limit: int, read: set[Path], disk: Disk) -> Bundle:
     """The bundle for a file that a manifest in `folder` names. Each file that it tries is added to `read`."""
     main = Path(os.path.normpath(main))
-    packages = list(takewhile(Path.is_file, (above / "__init__.py" for above in main.parents)))
+    packages = list(takewhile(disk.has, (above / "__init__.py" for above in main.parents)))
     roots = list(dict.fromkeys([packages[-1].parent.parent if packages else main.parent, folder]))
     sources: dict[Path, str] = {}
     pending, size = [*packages, main], 0
     while pending:
         if (file := pending.pop()) not in sources:
             read.add(file)
-            sources[file], imports = _read(file, limit - size)
+            sources[file], imports = _read(disk, file, limit - size)
             size += len(sources[file])
-            pending += filter(Path.is_file, _candidates(imports, file, [*roots, main.parent]))
+            pending += filter(disk.has, _candidates(imports, file, [*roots, main.parent]))
     top = Path(os.path.commonpath([*roots, *(file.parent for file in sources)]))
     return Bundle(
         main=main.relative_to(top).as_posix(),
@@ -80,11 +93,11 @@ def pack(main: Path, folder: Path, limit: int, read: set[Path]) -> Bundle:
     )
 
 
-def _read(file: Path, room: int) -> tuple[str, frozenset[_Import]]:
+def _read(disk: Disk, file: Path, room: int) -> tuple[str, frozenset[_Import]]:
     try:
-        if file.stat().st_size > room:
+        if disk.size(file) > room:
             raise InvalidManifest(f"With {file.name}, the code is over max_bundle_bytes. Install it as a package.")
-        source = decode_source(file.read_bytes())
+        source = disk.source(file)
         return source, _imports_in(source)
     except OSError as error:
         raise InvalidManifest(f"Cannot read {file}: {error.strerror}. Paths are relative to the manifest.") from None

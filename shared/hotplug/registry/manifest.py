@@ -21,7 +21,7 @@ from hotplug.events.audience import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.registry.assembly import Assembly
-from hotplug.registry.bundles import Bundle, is_file_target, pack, split_target
+from hotplug.registry.bundles import Bundle, Disk, is_file_target, pack, split_target
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
 from hotplug.registry.entries import type_of
 from hotplug.registry.importer import Importer
@@ -31,7 +31,9 @@ from hotplug.registry.workshop import Workshop
 
 
 class Manifest:
-    def __init__(self, sections: Mapping[str, Any] | None = None, folder: Path | str = ".") -> None:
+    def __init__(
+        self, sections: Mapping[str, Any] | None = None, folder: Path | str = ".", *, disk: Disk | None = None
+    ) -> None:
         """From sections as data. The files that targets name are read now, relative to `folder`."""
         self.entries: Entries = {}
         self.bundles: dict[str, Bundle] = {}
@@ -40,6 +42,7 @@ class Manifest:
         self.problems: list[Problem] = []
         """Those found in reading it. `validate` finds the rest."""
         self._folder = Path(folder).resolve()
+        self._disk = disk or Disk()
         self._digests: dict[str, str] = {}
         self._file: Path | None = None
         self._source: Source | None = None
@@ -108,14 +111,11 @@ class Manifest:
 
     def _pack(self, file: str) -> str:
         if file not in self._digests:
-            bundle = self.bundle_for(file)
+            main = self._folder / file.replace("\\", "/")
+            bundle = pack(main, self._folder, self._settings.max_bundle_bytes, self.files, self._disk)
             self._digests[file] = bundle.digest
             self.bundles[bundle.digest] = bundle
         return self._digests[file]
-
-    def bundle_for(self, file: str) -> Bundle:
-        """The code for a file that a target names. A subclass can take it from elsewhere than the disk."""
-        return pack(self._folder / file.replace("\\", "/"), self._folder, self._settings.max_bundle_bytes, self.files)
 
     def _respell(self, source: Source, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""

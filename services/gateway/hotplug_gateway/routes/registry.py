@@ -1,7 +1,7 @@
 """Reading and changing the registry."""
 
-import posixpath
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -12,7 +12,7 @@ from hotplug.data.errors import InvalidManifest
 from hotplug.data.requests import LARGEST_PAGE, PageSize
 from hotplug.data.revisions import Applied, Change
 from hotplug.data.specs import Descriptor
-from hotplug.registry.bundles import Bundle
+from hotplug.registry.bundles import Disk
 from hotplug.registry.manifest import Manifest
 from hotplug.transport import api
 from hotplug_gateway.idempotency import claim
@@ -45,19 +45,22 @@ class Rollback(_Overrides):
     """By default, the one before the last change."""
 
 
-class SentManifest(Manifest):
-    """Its code came with it. Nothing is read from the gateway's disk."""
+class SentFiles(Disk):
+    """A request's files, at the root of a disk that holds nothing else."""
 
-    def __init__(self, sections: Mapping[str, Json], files: dict[str, str]) -> None:
-        self._sent = dict(sorted(files.items()))
-        super().__init__(sections)
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = {Path("/", name): source.removeprefix("\ufeff") for name, source in files.items()}
 
-    def bundle_for(self, file: str) -> Bundle:
-        main = posixpath.normpath(file)
-        if main not in self._sent:
-            raise InvalidManifest(f"The request has no file {file[:256]!r}. Send its source in `files`.")
-        roots = tuple(dict.fromkeys([posixpath.dirname(main) or ".", "."]))
-        return Bundle(main=main, roots=roots, files=self._sent)
+    def has(self, file: Path) -> bool:
+        return file in self._files
+
+    def size(self, file: Path) -> int:
+        return len(self.source(file))
+
+    def source(self, file: Path) -> str:
+        if not self.has(file):
+            raise InvalidManifest(f"The request has no file {str(file)[1:257]!r}. Send its source in `files`.")
+        return self._files[file]
 
 
 @router.get("/components", **needs("read"))
@@ -83,7 +86,7 @@ async def history(gateway: TheGateway, before: PositiveInt | None = None, limit:
 async def apply(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Applied:
     """Adds or replaces every entry of a manifest, on all replicas or on none."""
     body = await body_of(request, Apply)
-    return await SentManifest(body.manifest, body.files).send(
+    return await Manifest(body.manifest, "/", disk=SentFiles(body.files)).send(
         gateway.client.change,
         id=await claim(gateway.client.wire, idempotency_key, body, "apply", body.dry_run),
         **body.model_dump(exclude={"manifest", "files"}),
