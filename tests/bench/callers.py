@@ -6,8 +6,7 @@ from itertools import count
 from urllib.parse import urlencode
 from uuid import uuid4
 
-import yaml
-
+from hotplug.registry.source import Source
 from tests.bench.common import sse
 from tests.gateway.support import SSE, bearer
 
@@ -155,7 +154,7 @@ class OnHttp(_InJson):
     async def apply(self, crowd):
         file = crowd.edited()
         files = {each.name: each.read_text() for each in file.parent.glob("tools[0-9]*.py")}
-        return await self._change(manifest=yaml.load(file.read_text(), yaml.CSafeLoader), files=files)
+        return await self._change(manifest=Source(file.read_bytes()).value, files=files)
 
     async def replace(self, component):
         return await self._change(manifest={"chat_providers": {component.partition(":")[2]: _new_provider()}})

@@ -22,13 +22,17 @@ export function cancelButton(runId) {
 export function questions(run) {
   const open = run.status === "interrupted" ? run.interrupts : [];
   return open.map((interrupt) => {
-    const { title, content, read } = (interrupt.payload?.type === "approval" ? approval : question)(interrupt);
+    const { title, content, read } = (isApproval(interrupt) ? approval : question)(interrupt);
     const onsubmit = action("invoke", (form, { submitter }) => {
       const answers = { [interrupt.id]: read(new FormData(form, submitter)) };
       return post(path`runs/${run.run_id}/resume`, { answers });
     });
     return h("form.card.question", { key: interrupt.id, "aria-label": title, onsubmit }, h("h2", title), content);
   });
+}
+
+function isApproval({ payload }) {
+  return payload?.type === "approval" && "tool" in payload && "call_id" in payload;
 }
 
 function approval({ payload }) {
