@@ -11,9 +11,11 @@ def in_bulk() -> Iterator[None]:
 
     It would search what is being built for cycles again and again, which takes longer than building it.
     """
-    restore = gc.enable if gc.isenabled() else gc.disable
+    if not gc.isenabled():  # Perhaps for another thread's block, which may end before this one.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        restore()
+        gc.enable()
