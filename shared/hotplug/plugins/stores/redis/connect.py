@@ -52,6 +52,7 @@ def _client(url: str, password: str | None) -> Any:
     VAULT.add(options["password"])
     if scheme != "rediss" and any(option.startswith("ssl_") for option in options):
         raise ValueError("Its ssl_ options need TLS: start it with rediss")
+    options.pop("decode_responses", None)  # The stores read bytes, whatever the URL's other users want.
     if not topology:
         pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]  # Opens nothing, and refuses an unknown option.

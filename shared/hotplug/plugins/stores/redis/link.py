@@ -31,6 +31,7 @@ _PASSING = (
     exceptions.TryAgainError,
     OSError,
 )
+_UNENCODABLE = (UnicodeEncodeError, TypeError, exceptions.DataError)
 _PASSING_REPLIES = ("OOM", "MISCONF", "BUSY", "LOADING", "READONLY", "NOREPLICAS", "MASTERDOWN")
 
 
@@ -102,6 +103,8 @@ class Link:
         try:
             return await exchange(self._client, [call.command for call in calls]) if calls else []
         except Exception as error:
+            if isinstance(error, _UNENCODABLE) and len(calls) > 1:  # The others may be other runs' commands.
+                return [(await self._send([call]))[0] for call in calls]
             return [error] * len(calls)
 
     def _failed(self, call: _Call, error: Exception) -> None:

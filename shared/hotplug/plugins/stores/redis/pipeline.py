@@ -30,13 +30,19 @@ async def exchange(client: Redis | RedisCluster, commands: Sequence[Command]) ->
 
 
 async def _on_one_server(connection: Connection, commands: Sequence[Command]) -> list[Any]:
-    """redis-py's pipeline packs in Python and sets a timer for each reply, which takes over twice as long."""
+    """redis-py's pipeline packs in Python and sets a timer for each reply, which takes over twice as long.
+
+    The timeout is for silence. A long pipeline on a slow network would otherwise time out on every try.
+    """
     seconds, connection.socket_timeout = connection.socket_timeout, None
-    replies = []
+    now, replies = asyncio.get_running_loop().time, []
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(seconds) as limit:
+            renewed = now()
             await connection.send_packed_command(list(map(pack_command, commands)))  # type: ignore[arg-type]
             for _ in commands:
+                if seconds and now() - renewed > seconds / 100:
+                    limit.reschedule((renewed := now()) + seconds)
                 try:
                     replies.append(await connection.read_response())
                 except exceptions.ResponseError as error:
