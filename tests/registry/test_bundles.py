@@ -164,3 +164,10 @@ async def test_replaced_code_is_let_go(registry, write):
     await registry.apply(file)
 
     await eventually(lambda: gc.collect() >= 0 and order() is None and log() is None, timeout=5)
+
+
+@pytest.mark.parametrize("piece", ["-", "1+"])
+def test_code_too_deep_to_parse_is_a_problem_of_the_manifest(tmp_path, piece):
+    (tmp_path / "deep.py").write_text(f"f = {piece * 100_000}1")
+    manifest = Manifest({"tools": {"f": {"type": "python", "target": "deep.py:f"}}}, tmp_path)
+    assert [problem.message for problem in manifest.problems] == ["deep.py nests too deeply for Python to parse."]

@@ -104,6 +104,8 @@ def _read(disk: Disk, file: Path, room: int) -> tuple[str, frozenset[_Import]]:
     except SyntaxError as error:
         remedy = " Save it as UTF-8." if "encoding" in error.msg else ""
         raise InvalidManifest(f"{file.name}, line {error.lineno or 1}: {error.msg}.{remedy}") from None
+    except (RecursionError, MemoryError):
+        raise InvalidManifest(f"{file.name} nests too deeply for Python to parse.") from None
     except ValueError as error:
         raise InvalidManifest(f"{file.name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 

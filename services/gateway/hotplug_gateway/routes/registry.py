@@ -49,7 +49,7 @@ class SentFiles(Disk):
     """A request's files, at the root of a disk that holds nothing else."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        self._files = {Path("/", name): source.removeprefix("\ufeff") for name, source in files.items()}
+        self._files = {Path("/", name.lstrip("/")): source.removeprefix("\ufeff") for name, source in files.items()}
 
     def has(self, file: Path) -> bool:
         return file in self._files
