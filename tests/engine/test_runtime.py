@@ -1,6 +1,7 @@
 """`AgentRuntime` and the agent loop, in process."""
 
 import asyncio
+import json
 import threading
 
 import pytest
@@ -134,6 +135,26 @@ async def test_a_tool_error_goes_back_to_the_model(call, told):
 
     assert [event.kind for event in events].count("tool.failed") == 1
     assert told in events[-1].payload["output"]
+
+
+DEEP = '{"a":' * 199 + "1" + "}" * 199
+"""It parses, but would not once it is inside a stored turn."""
+
+
+async def test_arguments_that_a_model_nests_too_deeply_run_nothing_and_leave_the_thread_readable():
+    runtime = runtime_with(("add", json.loads(DEEP)), add=add)
+
+    for _ in range(2):
+        assert "Error (invalid_arguments)" in await (await runtime.invoke("a", "Go", thread_id="t")).result()
+    assert len((await runtime.thread_messages("t")).messages) == 8
+
+
+async def test_arguments_that_a_caller_nests_too_deeply_leave_the_thread_readable():
+    runtime, call = runtime_with(add=add), {"id": "c", "function": {"name": "add", "arguments": DEEP}}
+
+    await (await runtime.invoke("a", {"messages": [{"role": "assistant", "tool_calls": [call]}]}, thread_id="t")).wait()
+
+    assert (await runtime.thread_messages("t")).messages[0].tool_calls[0].arguments == DEEP
 
 
 async def test_the_log_says_where_a_tool_raised_but_not_in_what_words(caplog):

@@ -73,6 +73,10 @@ def json_or_text(text: str) -> Json:
     return text
 
 
+DEEPEST = 100
+"""The parser stops at about 200 levels, and a value is stored inside records that add some."""
+
+
 def depth(value: Json) -> int:
     """How deeply lists and objects nest in `value`."""
     levels, level = 0, [value]

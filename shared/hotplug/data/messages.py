@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
-from hotplug.data.base import Json, Record, as_text, decode
+from hotplug.data.base import DEEPEST, Json, Record, as_text, decode, depth
 from hotplug.data.forms import read
 
 
@@ -37,6 +37,10 @@ class ToolCall(Record):
     name: str
     arguments: Json = Field(default_factory=dict)
     """An object; or the model's raw text, where that was not valid JSON."""
+
+    def shallow(self) -> "ToolCall":
+        """Arguments that nest too deeply become text, since a thread that held them could not be read again."""
+        return self.but(arguments=as_text(self.arguments)) if depth(self.arguments) > DEEPEST else self
 
 
 class Opaque(Record):
@@ -71,6 +75,11 @@ class _SentMessage(Message):
     @classmethod
     def _developer_is_system(cls, role: Json) -> Json:
         return "system" if role == "developer" else role
+
+    @field_validator("tool_calls")
+    @classmethod
+    def _shallow(cls, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        return tuple(call.shallow() for call in calls)
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from hotplug.data.base import Form, Json, depth, encode
+from hotplug.data.base import DEEPEST, Form, Json, depth, encode
 from hotplug.data.errors import LimitExceeded
 
 
@@ -37,7 +37,7 @@ class RuntimePolicy(Form):
     """Active time: waiting in the queue or for an answer does not count."""
     max_value_bytes: PositiveInt = 32 * 2**20
     """An input, a step's result or an output."""
-    max_nesting: PositiveInt = 100
+    max_nesting: PositiveInt = DEEPEST
     max_tool_result_bytes: PositiveInt = 50 * 2**10
     """What the model sees of a tool's result. The whole of it goes to the artifact store."""
     max_depth: PositiveInt = 16

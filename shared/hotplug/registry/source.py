@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import yaml
 
-from hotplug.data.base import Json, decode
+from hotplug.data.base import DEEPEST, Json, decode
 from hotplug.data.bulk import in_bulk
 from hotplug.data.errors import DuplicateComponent, InvalidManifest, Problem
 from hotplug.data.forms import KeyPath
 
 MOST_VALUES = 2_000_000
 """Anchors that refer to each other can expand without bound."""
-DEEPEST = 100
 
 _PLAIN = re.compile(
     r"(?P<null>|~|null|Null|NULL)|(?P<bool>true|True|TRUE|false|False|FALSE)|(?P<int>-?(?:0|[1-9][0-9]{0,30}))"

@@ -74,7 +74,7 @@ class Answer:
         if isinstance(chunk, Reasoning):
             return self._emit("model.reasoning", chunk.text)
         if isinstance(chunk, ToolCall):
-            self._calls.append(chunk)
+            self._calls.append(chunk.shallow())
         else:
             self.completion = chunk
         return 0
