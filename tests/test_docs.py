@@ -55,6 +55,17 @@ def test_links_within_the_repository_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_a_section_name_one_that_exists(page):
+    def anchors(file):
+        titles = re.findall(r"^#+ (.+)", BLOCK.sub("", file.read_text()), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", BLOCK.sub("", page.read_text()))
+
+    assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
+
+
 def test_the_reference_names_every_setting_request_and_error():
     reference = (ROOT / "docs/reference.md").read_text()
     names = [*map(str.upper, Settings.model_fields), *(each.name for each in api.ENDPOINTS), *errors.ERRORS]

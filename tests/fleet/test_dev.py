@@ -10,7 +10,10 @@ import sys
 import psutil
 import pytest
 
+from hotplug import Registry
 from hotplug.data.settings import Settings
+from hotplug_cli.dev import _Follower
+from hotplug_cli.output import Output
 from hotplug_cli.servers import with_free_ports
 from tests.harness import Process, eventually, free_port
 
@@ -77,6 +80,24 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
 
     assert dev.popen.returncode == 0, dev.log
     assert (len(children), [child for child in children if child.is_running()]) == (6, [])
+
+
+async def test_an_entry_deleted_from_the_file_goes_at_the_next_save_if_its_removal_was_refused(tmp_path):
+    file, model = tmp_path / "hotplug.yaml", {"type": "scripted", "replies": ["Hi"]}
+    async with Registry() as registry:
+        follower = _Follower(Output(as_json=True), registry, file)
+        file.write_text(
+            json.dumps({"chat_providers": {"kept": model, "old": model}, "aliases": {"o": "chat_provider:old"}})
+        )
+        assert await follower.apply()
+        await registry.register("agent:user", {"model": "old"})
+
+        file.write_text(json.dumps({"chat_providers": {"kept": model}}))
+        assert not await follower.apply()
+        await registry.remove("agent:user")
+
+        assert await follower.apply()
+        assert [each.id for each in await registry.components()] == ["chat_provider:kept"]
 
 
 def test_init_overwrites_nothing(tmp_path, hotplug):

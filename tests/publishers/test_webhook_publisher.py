@@ -9,8 +9,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from hotplug import Manifest
 from hotplug.data.errors import EventRefused, InvalidManifest, TimedOut, Unavailable
+from hotplug.plugins.http import proxy_for
 from hotplug.plugins.publishers.base import TargetBusy
-from tests.harness import free_port
 from tests.publishers.support import SECRET, Receiver, made_up
 
 OTHER_SECRET = "whsec_" + b64encode(b"another key of at least 24 bytes").decode()
@@ -84,11 +84,11 @@ async def test_the_entrys_rules_redact_what_is_sent(webhook, receiver):
 async def test_the_proxy_variables_apply(webhook, receiver, monkeypatch):
     monkeypatch.setenv("http_proxy", receiver.url.removesuffix("/hook"))
     monkeypatch.setenv("no_proxy", "")
-    behind = f"127.0.0.1:{free_port()}"
 
-    await (await webhook(url=f"http://{behind}/hook")).publish([made_up()])
+    await (await webhook(url="http://behind.invalid/hook")).publish([made_up()])
 
-    assert [each.headers["Host"] for each in receiver.deliveries] == [behind]
+    assert [each.headers["Host"] for each in receiver.deliveries] == ["behind.invalid"]
+    assert [proxy_for(f"http://{host}:8080") for host in ("localhost", "127.0.0.1", "[::1]")] == [None] * 3
 
 
 async def test_a_redirect_is_a_failure_and_is_not_followed(webhook, receiver):

@@ -6,12 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from hotplug import Manifest
+from hotplug import Client, Manifest
 from hotplug.data.base import encode
 from hotplug.data.errors import InvalidManifest
 from hotplug.data.revisions import CODE, RELOADED, Applied, Difference
 from hotplug.data.specs import Entry
-from hotplug_cli.client import connect
 from hotplug_cli.output import Output, plain
 
 WIDTH = 70
@@ -31,23 +30,23 @@ async def apply(output: Output, file: Path, **options: bool) -> None:
         manifest.check_read()
         if options.get("prune"):
             raise InvalidManifest(f"{file} is empty, so --prune would remove everything. For that: hotplug rollback 0.")
-    async with connect() as client:
+    async with Client() as client:
         show(output, await client.apply(manifest, **options))
 
 
 async def change(output: Output, method: str, *args: Any, **options: bool) -> None:
-    async with connect() as client:
+    async with Client() as client:
         show(output, await getattr(client, method)(*args, **options))
 
 
 async def set_lock(output: Output, *, locked: bool) -> None:
-    async with connect() as client:
+    async with Client() as client:
         applied = await (client.lock() if locked else client.unlock())
     output.result(applied, lambda: f"Registration is {'locked' if locked else 'open'} at revision {applied.revision}.")
 
 
 async def history(output: Output, before: int | None, limit: int) -> None:
-    async with connect() as client:
+    async with Client() as client:
         revisions = await client.history(before=before, limit=limit)
 
     def draw() -> Iterator[Text]:

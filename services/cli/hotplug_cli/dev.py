@@ -14,7 +14,8 @@ from watchfiles import awatch
 from hotplug import Client, HotplugError, Manifest
 from hotplug.data.errors import InvalidManifest, Unavailable
 from hotplug.data.settings import Settings
-from hotplug_cli import home, servers
+from hotplug.transport import home
+from hotplug_cli import servers
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 from hotplug_cli.supervisor import Child, supervised
@@ -152,15 +153,20 @@ class _Follower:
                 manifest.check_read()
                 raise InvalidManifest(f"{self._file} is empty. To remove everything: hotplug rollback 0.")
             show(self._output, await self._client.apply(manifest))
-            gone = [each for each in self._applied - manifest.entries.keys() if not each.endswith("_store:default")]
-            self._applied = set(manifest.entries)
-            if gone:
-                show(self._output, await self._client.remove(*gone))
+            self._applied |= manifest.entries.keys()
+            await self._remove(self._applied - manifest.entries.keys())
         except HotplugError as error:
             self._output.failure(error)
             self._output.remark(f"The fleet stays on its last good revision. {_next_step(error)}", "yellow")
             return False
         return True
+
+    async def _remove(self, deleted: set[str]) -> None:
+        """If this is refused, the next save tries again."""
+        live = await self._client.components() if deleted else []
+        if gone := [each.id for each in live if each.id in deleted and not each.id.endswith("_store:default")]:
+            show(self._output, await self._client.remove(*gone))
+        self._applied -= deleted
 
     async def follow(self) -> None:
         """Folders are watched, not files, since editors save by replacing the file."""

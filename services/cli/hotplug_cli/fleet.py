@@ -6,15 +6,15 @@ from rich.console import RenderableType
 from rich.json import JSON
 from rich.text import Text
 
+from hotplug import Client
 from hotplug.data.errors import InvalidRequest
 from hotplug.data.revisions import FleetStatus, Replica
 from hotplug_cli import drawing
-from hotplug_cli.client import connect
 from hotplug_cli.output import Output, plain, table
 
 
 async def status(output: Output) -> None:
-    async with connect() as client:
+    async with Client() as client:
         fleet = await client.status()
     output.result(fleet, lambda: _status(fleet))
 
@@ -50,7 +50,7 @@ def _health(replica: Replica) -> Text:
 async def components(output: Output, which: str | None, mermaid: bool) -> None:
     if mermaid and not (which or "").startswith("graph:"):
         raise InvalidRequest("--mermaid draws a graph. Name one: hotplug components graph:NAME --mermaid")
-    async with connect() as client:
+    async with Client() as client:
         if which and ":" in which:
             one = await client.component(which)
             output.result(
@@ -63,7 +63,7 @@ async def components(output: Output, which: str | None, mermaid: bool) -> None:
 
 
 async def dead_letters(output: Output, before: int | None, limit: int) -> None:
-    async with connect() as client:
+    async with Client() as client:
         letters = await client.dead_letters(before=before, limit=limit)
     rows = ((each.seq, each.run_id, each.subject, each.error.message, each.body[:60]) for each in letters)
     output.result({"dead_letters": letters}, lambda: table(("number", "run", "subject", "cause", "body"), rows))

@@ -4,17 +4,17 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from hotplug import Client
 from hotplug.data.base import Json
 from hotplug.data.errors import InvalidRequest
 from hotplug.data.forms import read_object
 from hotplug.plugins.context import ingestion
-from hotplug_cli.client import connect
 from hotplug_cli.output import Output
 
 
 async def ingest(output: Output, paths: list[Path], adapter: str | None, metadata: str | None) -> None:
     values = _metadata(metadata)
-    async with connect() as client:
+    async with Client() as client:
         with Progress(console=output.errors, transient=True, disable=not output.errors.is_terminal) as bar:
             task = bar.add_task("Embedding", total=1)
             report = await ingestion.ingest(

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from hotplug import Event, Run
+from hotplug import Client, Event, Run
 from hotplug.data.base import Json, as_text, decode, json_or_text
 from hotplug.data.errors import Conflict, InvalidRequest
 from hotplug.data.ids import name_of
@@ -15,7 +15,6 @@ from hotplug.data.runs import Interrupt
 from hotplug.data.schemas import violation
 from hotplug.events.redaction import mapping_in
 from hotplug.extensions.secrets import MASK
-from hotplug_cli.client import connect
 from hotplug_cli.output import Output
 
 
@@ -25,7 +24,7 @@ async def invoke(output: Output, name: str, text: str, context: str | None, **op
         options["context"] = context and decode(context)
     except ValueError as error:
         raise InvalidRequest(f"--context is not JSON: {error}. Write it like '{{\"user\": 7}}'.") from None
-    async with connect() as client:
+    async with Client() as client:
         is_graph = (await client.target(name)).startswith("graph:")
         input = json_or_text(text) if is_graph or text.lstrip().startswith(("{", "[")) else text
         await _follow(output, await client.invoke(name, input, **options))
@@ -35,7 +34,7 @@ async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | 
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise InvalidRequest(f"--answer takes ID=VALUE, not {bad[0]!r}. `hotplug runs {run_id}` shows the ids.")
     answers = {pair.partition("=")[0]: json_or_text(pair.partition("=")[2]) for pair in pairs}
-    async with connect() as client:
+    async with Client() as client:
         info = await client.get_run(run_id)
         if approve is not None:
             answers = {each.id: _approval(approve, reason) for each in info.interrupts if each.is_approval} | answers

@@ -12,12 +12,11 @@ from hotplug.data.base import as_text
 from hotplug.data.errors import InvalidRequest
 from hotplug.data.runs import MessagePage, RunInfo, RunPage, Status
 from hotplug_cli import drawing
-from hotplug_cli.client import connect
 from hotplug_cli.output import Output, plain, table
 
 
 async def runs(output: Output, run_id: str | None, status: Status | None, after: str | None, limit: int) -> None:
-    async with connect() as client:
+    async with Client() as client:
         if run_id:
             info = await client.get_run(run_id)
             output.result(info, lambda: JSON(info.model_dump_json(exclude_none=True)))
@@ -49,7 +48,7 @@ def _note(run: RunInfo) -> str:
 
 
 async def events(output: Output, run_id: str, after: str | None, kinds: list[str], tree: bool) -> None:
-    async with connect() as client:
+    async with Client() as client:
         if tree:
             stored = await _stored(client, (await client.get_run(run_id)).root_run_id)
             output.result({"events": stored}, lambda: drawing.tree(stored))
@@ -74,7 +73,7 @@ async def _stored(client: Client, run_id: str) -> list[Event]:
 async def cancel(output: Output, run_id: str | None, revision: int | None) -> None:
     if (run_id is None) == (revision is None):
         raise InvalidRequest("Name one run, or pass --revision N.")
-    async with connect() as client:
+    async with Client() as client:
         if run_id is None:
             cancelled = await client.cancel_revision(revision or 0)
             output.result({"run_ids": cancelled}, lambda: f"Cancelled {len(cancelled)} runs.")
@@ -88,13 +87,13 @@ async def cancel(output: Output, run_id: str | None, revision: int | None) -> No
 
 
 async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int) -> None:
-    async with connect() as client:
+    async with Client() as client:
         page = await client.thread_runs(thread_id, after=after, limit=limit)
     output.result(page, partial(_page, page))
 
 
 async def thread_messages(output: Output, thread_id: str, after: int, limit: int) -> None:
-    async with connect() as client:
+    async with Client() as client:
         page = await client.thread_messages(thread_id, after=after, limit=limit)
     output.result(page, partial(_messages, page))
 
@@ -109,6 +108,6 @@ def _messages(page: MessagePage) -> Iterator[Text]:
 
 
 async def thread_delete(output: Output, thread_id: str) -> None:
-    async with connect() as client:
+    async with Client() as client:
         count = await client.delete_thread(thread_id)
     output.result({"runs": count}, lambda: f"Deleted the thread and its {count} runs.")

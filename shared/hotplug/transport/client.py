@@ -1,6 +1,7 @@
 """A fleet, from Python. It needs NATS alone."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from secrets import token_hex
@@ -22,7 +23,7 @@ from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.commands import Commands
-from hotplug.transport import api, queue, requester
+from hotplug.transport import api, home, queue, requester
 from hotplug.transport.feeds import Feeds
 from hotplug.transport.revisions import RevisionLog
 from hotplug.transport.wire import Silence, Wire
@@ -32,7 +33,10 @@ TARGET_MEMORY = 2
 
 
 class Client(Commands):
-    """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables."""
+    """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables.
+
+    With no address in either, it goes to this folder's `hotplug dev`, or else to the usual port.
+    """
 
     def __init__(
         self,
@@ -43,6 +47,8 @@ class Client(Commands):
         patience: float = 5,
     ) -> None:
         """`patience` is how many seconds a request goes on trying while a server or a service is away."""
+        if not (settings or nats_url or os.environ.get("HOTPLUG_NATS_URL")):
+            nats_url = home.nearest_fleet()
         self.settings = settings or Settings.load(nats_url=nats_url, namespace=namespace)
         self._patience = patience
         self._open: tuple[Wire, Feeds] | None = None

@@ -1,4 +1,4 @@
-"""`.hotplug/`, the data folder of `hotplug dev`. One fleet at a time has it, and commands find that fleet by it."""
+"""`.hotplug/`, the data folder of `hotplug dev`. One fleet at a time has it, and clients find that fleet by it."""
 
 import fcntl
 import os
