@@ -9,6 +9,7 @@ import os
 import resource
 import statistics
 import sys
+from array import array
 from contextlib import asynccontextmanager
 from time import monotonic
 
@@ -53,7 +54,8 @@ async def _fleet():
 
 
 async def _streaming():
-    count, delays = round((RAMP + STEADY) * TOKENS_A_SECOND), []
+    count = round((RAMP + STEADY) * TOKENS_A_SECOND)
+    steady = array("d")  # An object for each token would set off this process's garbage collector.
 
     async def stream(client, start):
         await asyncio.sleep(start)
@@ -61,14 +63,14 @@ async def _streaming():
         async for event in (await client.invoke("paced", str(count))).events():
             if event.kind == "model.delta":
                 seen += 1
-                delays.append((written := float(event.payload["text"]), monotonic() - written))
+                if RAMP <= (written := float(event.payload["text"])) - began <= RAMP + STEADY:
+                    steady.append(1000 * (monotonic() - written))
         assert seen == count, "a stream lost or repeated tokens"
 
     async with _fleet() as (fleet, _):
         began = monotonic()
         streams = (stream(fleet.client, RAMP * n / STREAMS) for n in range(STREAMS))
         await asyncio.wait_for(asyncio.gather(*streams), RAMP + STEADY + 120)
-    steady = [1000 * delay for written, delay in delays if RAMP <= written - began <= RAMP + STEADY]
     p50, p99 = statistics.median(steady), statistics.quantiles(steady, n=100)[98]
     return Row(
         f"{STREAMS:,} streams at {TOKENS_A_SECOND} tokens/s, from the provider's write to the client's read",
