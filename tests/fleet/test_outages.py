@@ -99,6 +99,17 @@ async def test_a_message_that_came_back_undelivered_does_not_block_its_thread(sh
     await shop.drained()
 
 
+async def test_a_message_that_came_back_with_no_turn_behind_it_leaves_the_queue(shop, tmp_path):
+    async with Fleet(shop.fleet.servers, tmp_path, ack_wait=2, sweep_interval=0.3) as fleet:
+        swept = await Workshop(fleet).install()
+        await (run := await swept.start("quick", thread_id="alone")).result()
+        await swept.drained()
+
+        await _submit_and_put_off(swept, run_id=run.run_id, thread_id="alone")
+
+        await swept.drained()
+
+
 async def test_deleting_a_thread_takes_the_messages_of_its_cancelled_turns_so_that_none_runs_afterwards(shop):
     seq = await _submit_and_put_off(shop, run_id="put-off", thread_id="deleted")
     await shop.fleet.nats.request(f"{shop.fleet.namespace}.api.runs.admit", b'{"seq": %d}' % seq, 30)

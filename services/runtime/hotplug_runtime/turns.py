@@ -57,6 +57,8 @@ class Turns:
         self._runner = runner
         self._tasks = tasks
         self._lines: dict[str, _Line] = {}
+        self._spent: set[int] = set()
+        """The messages whose runs were over at the last sweep."""
 
     async def _oldest(self, thread_id: str, after: int = 0) -> Stored | None:
         return await self._wire.stored("invoke", seq=after + 1, next_by_subj=self._wire.names.turns(thread_id))
@@ -80,19 +82,20 @@ class Turns:
 
     async def ahead(self, thread_id: str, seq: int) -> AsyncIterator[str]:
         """The runs of the thread's earlier messages that have yet to end, oldest first."""
-        async for queued in self._messages(thread_id, seq):
+        async for queued in self._messages(self._wire.names.turns(thread_id), seq):
             if not await self._is_over(queued):
                 yield queued.run_id
 
     async def remove_spent(self, thread_id: str) -> None:
         """For a thread about to be deleted: a message that outlived its run's record would start the run afresh."""
-        async for queued in self._messages(thread_id):
+        async for queued in self._messages(self._wire.names.turns(thread_id)):
             if await self._is_over(queued):
                 await self._remove(queued)
 
-    async def _messages(self, thread_id: str, before: float = inf) -> AsyncIterator[Queued]:
-        after = 0
-        while (found := await self._oldest(thread_id, after)) and (after := found.seq) < before:
+    async def _messages(self, subject: str, before: float = inf) -> AsyncIterator[Queued]:
+        seq = 0
+        while (found := await self._wire.stored("invoke", seq=seq + 1, next_by_subj=subject)) and found.seq < before:
+            seq = found.seq
             yield Queued.stored(found)
 
     async def _is_over(self, queued: Queued) -> bool:
@@ -182,14 +185,22 @@ class Turns:
         return False
 
     async def remove_acknowledged(self) -> None:
-        """Those that came back with no turn waiting behind them would otherwise fill the queue for good."""
+        """Those that came back with no turn waiting behind them would otherwise fill the queue for good.
+
+        A crash can also leave the consumer's floor stuck, so this looks above it too. There a message may yet be
+        redelivered to finish its run's ending, and so it stays until the next sweep.
+        """
         if not (consumer := await jetstream.consumer_info(self._wire, "invoke", RUNTIMES)):
             return
-        floor, every = consumer["ack_floor"]["stream_seq"], self._wire.names.subject("invoke.>")
-        after = 0
-        while (found := await self._wire.stored("invoke", seq=after + 1, next_by_subj=every)) and found.seq <= floor:
-            queued, after = Queued.stored(found), found.seq
-            with self._runner.archive() as archive:
-                deleted = await archive.stores.run.get(queued.run_id) is None
-            if deleted or await self._is_over(queued):
-                await self._remove(queued)
+        floor, delivered = (consumer[each]["stream_seq"] for each in ("ack_floor", "delivered"))
+        spent_before, self._spent = self._spent, set()
+        async for queued in self._messages(self._wire.names.subject("invoke.>"), delivered + 1):
+            if queued.seq <= floor:
+                with self._runner.archive() as archive:
+                    deleted = await archive.stores.run.get(queued.run_id) is None
+                if deleted or await self._is_over(queued):
+                    await self._remove(queued)
+            elif await self._is_over(queued):
+                self._spent.add(queued.seq)
+                if queued.seq in spent_before:
+                    await self._remove(queued)
