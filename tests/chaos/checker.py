@@ -5,6 +5,7 @@ import json
 from base64 import b64decode
 from collections import Counter, defaultdict
 from itertools import groupby, pairwise
+from time import monotonic
 
 ENDINGS = {"run.completed", "run.failed", "run.cancelled"}
 CLOSINGS = {"tool.completed", "tool.failed", "model.completed", "agent.completed"}
@@ -40,11 +41,19 @@ def _kinds(log):
     return [event["kind"] for event in log]
 
 
+async def _caught_up(ask, outbox):
+    """After a crash NATS 2.9 can keep, and count, notices that it will never deliver again. So a long rest will do."""
+    last, since = None, monotonic()
+    while (await ask(f"$JS.API.STREAM.INFO.{outbox}"))["state"]["messages"] and monotonic() - since < 20:
+        if (delivered := (await ask(f"$JS.API.CONSUMER.INFO.{outbox}.audit"))["delivered"]["consumer_seq"]) != last:
+            last, since = delivered, monotonic()
+        await asyncio.sleep(0.2)
+
+
 async def _audit(ask, fleet):
     """The ids in the publisher's stream, by run, once the publishers have caught up."""
     async with asyncio.timeout(120):
-        while (await ask(f"$JS.API.STREAM.INFO.{fleet.namespace}_outbox"))["state"]["messages"]:
-            await asyncio.sleep(0.2)
+        await _caught_up(ask, f"{fleet.namespace}_outbox")
     audited, last = defaultdict(list), (await ask("$JS.API.STREAM.INFO.AUDIT"))["state"]["last_seq"]
     for start in range(1, last + 1, 200):
         seqs = range(start, min(start + 200, last + 1))

@@ -160,3 +160,25 @@ async def test_a_stream_gets_each_event_once_through_crashes_of_nats_and_redis(f
     await drained(fleet, "crashed")
 
     await assert_whole(fleet, runs, await in_stream(fleet.nats, "crashed"))
+
+
+async def test_notices_that_nats_confirmed_and_dropped_as_it_stopped_are_sent_again(fleet, own_servers):
+    await only(fleet, dropped=jetstream("dropped"))
+    await asyncio.gather(*(each.stop() for each in fleet.live("publisher")))
+    (run,) = await start(fleet, 1)
+    await run.result()
+    await drained(fleet)
+
+    await fleet.client.wire.jetstream(f"STREAM.PURGE.{fleet.namespace}_outbox")
+    await own_servers.nats.stop()
+    own_servers.nats.start()
+    await restart_the_dead(fleet)
+
+    await eventually(lambda: fleet.nats.is_connected)
+
+    async def ended():
+        events = of_run(await in_stream(fleet.nats, "dropped"), run.run_id)
+        return events and events[-1]["kind"] == "run.completed"
+
+    await eventually(ended)
+    await assert_whole(fleet, [run], await in_stream(fleet.nats, "dropped"))

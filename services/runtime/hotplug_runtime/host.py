@@ -1,8 +1,10 @@
 """The fleet, as the engine sees it: where events go, how a run is queued again, and who is working on what."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from hotplug.data.base import Record, encode
 from hotplug.data.errors import Fenced, LimitExceeded, NotFound, Unavailable
@@ -26,6 +28,7 @@ RECHECK = "recheck"
 """Asks a replica to read a run's record again."""
 NOTICE_DELAY = 0.1
 """Seconds over which the notices of a run in progress are merged."""
+REPEATED_NOTICES = 256
 
 
 class FleetHost:
@@ -40,6 +43,7 @@ class FleetHost:
         self._follower = follower
         self._revisions = Revisions(follower)
         self._grown: set[str] = set()
+        self._confirmed: deque[str] = deque(maxlen=REPEATED_NOTICES)
 
     async def publish(self, events: Sequence[Event], lines: Sequence[bytes]) -> None:
         wire, room = self._wire, self._wire.room
@@ -69,6 +73,12 @@ class FleetHost:
         if self._follower.publishers:
             self._grown.discard(run_id)
             await patiently(lambda: outbox.notify(self._wire, run_id))
+            self._confirmed.append(run_id)
+
+    async def repeat_notices(self) -> None:
+        """After a reconnect: NATS 2.9 stops its consumers first, and then confirms notices that it drops."""
+        for run_id in set(self._confirmed):
+            await patiently(partial(outbox.notify, self._wire, run_id))
 
     async def enqueue(self, record: RunRecord) -> None:
         subject = self._wire.names.invoke(record.component or "agent:unknown", record.thread_id)

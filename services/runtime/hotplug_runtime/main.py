@@ -36,6 +36,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
         service.reports.append(lambda: {"runs": len(host.runner.attempts), "slots": service.settings.slots})
         service.reports.append(lambda: {"details": {"takeovers": host.takeovers, "dropped_events": dict(DROPPED)}})
         service.wire.connection.on_reconnect.append(lambda: service.tasks.spawn(host.recheck_all()))
+        service.wire.connection.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
         await service.listen(service.wire.names.of_replica(service.id, RECHECK), OfRun, host.recheck)
         await overhear(service.wire, follower.extensions)
         host.keeper.start()
