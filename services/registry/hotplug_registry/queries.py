@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from hotplug.data import requests
 from hotplug.data.base import Json
-from hotplug.data.revisions import FleetStatus, Replica
+from hotplug.data.revisions import FleetStatus, Replica, Revision
 from hotplug.data.specs import Descriptor
 from hotplug.hosting import presence
 from hotplug.registry import discovery
@@ -20,10 +20,14 @@ class Queries:
     def __init__(self, wire: Wire, head: Head) -> None:
         self._wire = wire
         self._head = head
+        self._listed: tuple[Revision, str | None, list[str]] | None = None
+        """The last list's revision, kind and ids, so that its pages share one sort."""
 
     async def components(self, request: requests.ListComponents) -> api.Components:
         head = await self._head.read()
-        ids = discovery.listed(head, request.kind)
+        if not (self._listed and self._listed[0] is head and self._listed[1] == request.kind):
+            self._listed = head, request.kind, discovery.listed(head, request.kind)
+        ids = self._listed[2]
         start = bisect_right(ids, request.after or "")
         page = ids[start : start + min(request.limit, requests.LARGEST_PAGE)]
         following = page[-1] if start + len(page) < len(ids) else None
