@@ -169,6 +169,18 @@ async def test_components_are_paged_and_described(http):
     assert (await http.get("/registry/components/tool/add")).json()["input_schema"]["required"] == ["a", "b"]
 
 
+async def test_a_list_of_components_follows_each_change_and_each_kind(fleet):
+    async def names(kind):
+        return [each.name for each in await fleet.client.components(kind)]
+
+    before = await names("agent")
+    await fleet.client.register("agent:zz-new", {"model": (await names("chat_provider"))[0]})
+    assert await names("agent") == [*before, "zz-new"]
+
+    await fleet.client.remove("agent:zz-new")
+    assert await names("agent") == before
+
+
 async def test_code_that_comes_with_an_apply_runs_until_it_is_rolled_back_once(http):
     manifest = {"tools": {"add": {"type": "python", "target": "./lib/tools.py:add"}}}
     files = {"lib/tools.py": "from base import N\ndef add(a: int, b: int) -> int: return N", "base.py": "N = 99"}
