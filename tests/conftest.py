@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from hotplug.extensions.secrets import VAULT, Vault
+from hotplug.extensions.secrets import MASKER, SecretMasker
 from tests.harness import Servers
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Services start three times as fast from cached bytecode.
@@ -25,11 +25,11 @@ async def servers(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="module")
 def empty_vault():
     """The vault is the process's, and a secret left in it would move where another test's deltas are cut."""
-    vars(VAULT).update(vars(Vault()))
+    vars(MASKER).update(vars(SecretMasker()))
 
 
 @pytest.fixture(autouse=True)
 def forget_the_tests_secrets():
-    before = copy.deepcopy(vars(VAULT))
+    before = copy.deepcopy(vars(MASKER))
     yield
-    vars(VAULT).update(before)
+    vars(MASKER).update(before)

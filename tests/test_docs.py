@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from hotplug import Manifest, errors
-from hotplug.data.settings import Settings
-from hotplug.transport import api
+from hotplug.nats import api
+from hotplug.types.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from hotplug import Client, HotplugError, Manifest, Run
-from hotplug.data.settings import Settings
+from hotplug.types.settings import Settings
 from hotplug_cli.dev import local_fleet
 from hotplug_cli.output import Output
 from hotplug_cli.servers import free_port

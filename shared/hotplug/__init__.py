@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hotplug import errors
-    from hotplug.data.errors import HotplugError
-    from hotplug.data.events import Event, EventFilter
-    from hotplug.data.graphs import Graph
-    from hotplug.data.messages import ChatRequest, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
-    from hotplug.data.policy import RuntimePolicy
-    from hotplug.data.specs import Agent
-    from hotplug.engine.runtime import AgentRuntime
+    from hotplug.client.client import Client
     from hotplug.events.run import Run
     from hotplug.extensions.context import AgentContext, Context
     from hotplug.extensions.facade import Extensions
     from hotplug.extensions.factories import Factory, FactoryRegistry
     from hotplug.extensions.point import ExtensionPoint
     from hotplug.extensions.protocols import Call, Proceed
+    from hotplug.graph.graph import Graph
     from hotplug.local.registry import Registry
+    from hotplug.local.runtime import AgentRuntime
     from hotplug.plugins.providers.scripted import Scripted
     from hotplug.registry.manifest import Manifest
-    from hotplug.transport.client import Client
+    from hotplug.types.errors import HotplugError
+    from hotplug.types.events import Event, EventFilter
+    from hotplug.types.messages import ChatRequest, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
+    from hotplug.types.policy import RuntimePolicy
+    from hotplug.types.specs import Agent
 
 __all__ = [
     "Agent",
@@ -55,13 +55,13 @@ __all__ = [
 ]
 
 _NAMES_IN = {
-    "data.errors": "HotplugError",
-    "data.events": "Event EventFilter",
-    "data.graphs": "Graph",
-    "data.messages": "ChatRequest Completion Message Reasoning ToolCall ToolDescriptor Usage",
-    "data.policy": "RuntimePolicy",
-    "data.specs": "Agent",
-    "engine.runtime": "AgentRuntime",
+    "types.errors": "HotplugError",
+    "types.events": "Event EventFilter",
+    "graph.graph": "Graph",
+    "types.messages": "ChatRequest Completion Message Reasoning ToolCall ToolDescriptor Usage",
+    "types.policy": "RuntimePolicy",
+    "types.specs": "Agent",
+    "local.runtime": "AgentRuntime",
     "events.run": "Run",
     "extensions.context": "AgentContext Context",
     "extensions.facade": "Extensions",
@@ -71,7 +71,7 @@ _NAMES_IN = {
     "local.registry": "Registry",
     "plugins.providers.scripted": "Scripted",
     "registry.manifest": "Manifest",
-    "transport.client": "Client",
+    "client.client": "Client",
 }
 _HOME_OF = {name: module for module, names in _NAMES_IN.items() for name in names.split()}
 

@@ -1,3 +1,3 @@
 """Every error that Hotplug raises, and those that your own code may: `from hotplug.errors import ToolError`."""
 
-from hotplug.data.errors import *  # noqa: F403
+from hotplug.types.errors import *  # noqa: F403

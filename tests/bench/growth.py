@@ -13,8 +13,8 @@ from time import perf_counter
 from unittest.mock import patch
 
 from hotplug import Manifest
-from hotplug.data.base import utc_now
-from hotplug.data.runs import RunRecord
+from hotplug.types.base import utc_now
+from hotplug.types.runs import RunRecord
 from tests.bench.common import Row, bench_fleet, words
 from tests.harness import eventually
 from tests.harness.fleet import HOTPLUG
@@ -88,7 +88,7 @@ async def backlog(fleet, invokes):
 
     async def is_empty():
         await asyncio.sleep(0.1)
-        return not (await fleet.client.wire.jetstream(f"STREAM.INFO.{fleet.namespace}_invoke"))["state"]["messages"]
+        return not (await fleet.client.nats.jetstream(f"STREAM.INFO.{fleet.namespace}_invoke"))["state"]["messages"]
 
     for runtime in fleet.runtimes:
         runtime.thaw()
@@ -113,7 +113,7 @@ async def list_runs(fleet, runs):
         )
         for start in range(0, runs, 1000):
             numbers = range(start, min(start + 1000, runs))
-            records = (first.but(run_id=f"s{n}", created=now + timedelta(microseconds=n)) for n in numbers)
+            records = (first.replace(run_id=f"s{n}", created=now + timedelta(microseconds=n)) for n in numbers)
             await asyncio.gather(*(store.swap(None, record) for record in records))
 
     async def read():

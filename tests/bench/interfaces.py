@@ -44,47 +44,47 @@ SECTIONS = agent("echo", ["{{result}}"]) | {
 # Each of these readies the library or the fleet, and gives what to pass to the feature and what must come back.
 
 
-async def ascii_text(home, size):
+async def ascii_text(dev_lock, size):
     return (text := "".join(words(size)).strip()), text
 
 
-async def foreign_text(home, size):
+async def foreign_text(dev_lock, size):
     return (text := " ".join(f"{word}{n}" for n, word in zip(range(size), cycle(FOREIGN)))), text
 
 
-async def items(home, size):
+async def items(dev_lock, size):
     return list(range(size)), list(range(1, size + 1))
 
 
-async def long_run(home, size):
-    run = await home.runtime.invoke("echo", "".join(words(size)))
+async def long_run(dev_lock, size):
+    run = await dev_lock.runtime.invoke("echo", "".join(words(size)))
     return run.run_id, sum([1 async for _ in run.events()])
 
 
-async def long_thread(home, size):
+async def long_thread(dev_lock, size):
     for turn in range(size):
-        await (await home.runtime.invoke("echo", f"Turn {turn}", thread_id="long")).result()
+        await (await dev_lock.runtime.invoke("echo", f"Turn {turn}", thread_id="long")).result()
     return "long", [f"Turn {turn}" for turn in range(size) for _ in ("user", "assistant")]
 
 
-async def many_runs(home, size):
+async def many_runs(dev_lock, size):
     made = []
     for _ in range(size):
-        made.append((await (await home.runtime.invoke("echo", "Hi")).wait()).run_id)
+        made.append((await (await dev_lock.runtime.invoke("echo", "Hi")).wait()).run_id)
     return size, made[::-1]
 
 
-async def many_components(home, size):
-    before = await home.components(None)
-    await home.apply(Crowd(home.fleet, size))
+async def many_components(dev_lock, size):
+    before = await dev_lock.components(None)
+    await dev_lock.apply(Crowd(dev_lock.fleet, size))
     return None, before + size
 
 
-async def their_manifest(home, size):
-    return Crowd(home.fleet, size), True
+async def their_manifest(dev_lock, size):
+    return Crowd(dev_lock.fleet, size), True
 
 
-async def one_of_them(home, size):
+async def one_of_them(dev_lock, size):
     return "chat_provider:p0", True
 
 
@@ -122,8 +122,8 @@ async def _interfaces():
         if CHROMIUM:
             browser = await (await enter(async_playwright())).chromium.launch(executable_path=CHROMIUM, args=QUIET)
             remote["console"] = callers.InConsole(await (await enter(browser)).new_page(base_url=gateway.url))
-        for home in (local["library"], remote["Client"]):
-            await home.registry.apply(Manifest(SECTIONS, fleet.folder))
+        for dev_lock in (local["library"], remote["Client"]):
+            await dev_lock.registry.apply(Manifest(SECTIONS, fleet.folder))
         yield remote, local  # The library last: its objects would slow the garbage collector for the other callers.
 
 

@@ -55,7 +55,7 @@ async def period(shop, seconds):
             "the runtime's tasks": await (await fleet.client.invoke("tasks", None)).result(),
             "the runtime's open files and sockets": runtime.num_fds(),
             "the client's tasks": len(asyncio.all_tasks()),
-            "JetStream consumers": (await fleet.client.wire.jetstream("INFO"))["consumers"],
+            "JetStream consumers": (await fleet.client.nats.jetstream("INFO"))["consumers"],
             "Redis memory, MB": (await redis.info("memory"))["used_memory"] / 1e6,
         }
     return sum(counts), held

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hotplug import errors
-from hotplug.transport.wire import patiently
+from hotplug.nats.connection import retry
 from tests.harness import Fleet, Servers
 from tests.harness.workshop import Workshop
 
@@ -65,7 +65,7 @@ class Storm:
                 sent = Sent(f"r{number}-{turn}", f"t{number}", self.revision, cancelled=chance.random() < 0.05)
                 plan, named = chance.choice(PLANS), {"run_id": sent.run_id, "thread_id": sent.thread_id}
                 self.shop.open(sent)
-                run = await patiently(lambda plan=plan, named=named: self.shop.start(*plan, **named))
+                run = await retry(lambda plan=plan, named=named: self.shop.start(*plan, **named))
                 self.sent.append(sent)
                 turns.append(self._follow(run, sent, chance.random() / 2))
             await asyncio.gather(*turns)
@@ -73,7 +73,7 @@ class Storm:
     async def _follow(self, run, sent, delay):
         if sent.cancelled:
             await asyncio.sleep(delay)
-            await patiently(run.cancel)
+            await retry(run.cancel)
         after = None
         while True:
             async for event in run.events(after):
@@ -81,9 +81,9 @@ class Storm:
                 sent.read += [event.id] if event.kind != "model.delta" else []
             if run.status != "interrupted":
                 return
-            if answers := {each.id: True for each in (await patiently(run.info)).interrupts}:
+            if answers := {each.id: True for each in (await retry(run.info)).interrupts}:
                 with suppress(errors.Conflict):
-                    await patiently(lambda answers=answers: run.resume(answers))
+                    await retry(lambda answers=answers: run.resume(answers))
 
     async def _swap(self, calm):
         while not calm.is_set():

@@ -1,7 +1,7 @@
 """`hotplug`, with the fence taken out, to show that the checker notices."""
 
 from hotplug.engine.attempt import Attempt
-from hotplug.plugins.stores.redis import link
+from hotplug.stores.redis import link
 from hotplug_cli.main import app
 
 fenced = link.script

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import pairwise
 from time import monotonic
 
-from hotplug.data.errors import Unavailable
+from hotplug.types.errors import Unavailable
 from tests.harness import eventually
 
 MOST = 3000

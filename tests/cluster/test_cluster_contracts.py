@@ -5,10 +5,10 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Manifest
-from hotplug.data.errors import Unavailable
-from hotplug.data.ids import KIND_OF
-from hotplug.plugins.stores.redis.link import shared_link
+from hotplug.stores.redis.link import shared_link
 from hotplug.testkit import contracts
+from hotplug.types.errors import Unavailable
+from hotplug.types.ids import KIND_OF
 from tests.cluster.topologies import OneRedis, RedisSentinels, RedisShards, running, tool
 
 TOPOLOGIES = {

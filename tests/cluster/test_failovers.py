@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from hotplug import Client
-from hotplug.data.errors import NotFound
+from hotplug.types.errors import NotFound
 from tests.cluster.load import Load
 from tests.cluster.topologies import NatsCluster, OneRedis, RedisSentinels, RedisShards, running
 from tests.harness import Fleet, eventually
@@ -53,7 +53,7 @@ async def test_losing_a_nats_leader_loses_no_run_and_no_swap(start, stream, faul
 
     async with Load(caller) as load:
         await load.more()
-        getattr(await nats.leader(operator.client.wire, stream), fault)()
+        getattr(await nats.leader(operator.client.nats, stream), fault)()
         await swap_lands_everywhere(operator, load)
 
     print(f"\nCOST of a NATS {fault}:", load.cost())

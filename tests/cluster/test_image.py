@@ -50,5 +50,5 @@ def test_the_install_steps_give_a_working_command_from_the_build_context_alone(t
     services = "import hotplug_registry.main, hotplug_runtime.main, hotplug_publisher.main, hotplug_gateway.main, nkeys"
     subprocess.run([prefix / "bin/python", "-I", "-c", services], check=True)
     subprocess.run([prefix / "bin/hotplug", "validate", ROOT / "deploy/example/hotplug.yaml"], check=True)
-    assert list(prefix.glob("lib/*/site-packages/hotplug/plugins/stores/redis/lua/*.lua"))
+    assert list(prefix.glob("lib/*/site-packages/hotplug/stores/redis/lua/*.lua"))
     assert list(prefix.glob("lib/*/site-packages/hotplug_gateway/console/index.html"))

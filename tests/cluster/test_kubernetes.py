@@ -9,7 +9,7 @@ from secrets import token_hex
 import pytest
 import yaml
 
-from hotplug.data.settings import Settings
+from hotplug.types.settings import Settings
 from hotplug_gateway.settings import GatewaySettings
 from tests.cluster.topologies import tool
 from tests.deploy.containers import ROOT

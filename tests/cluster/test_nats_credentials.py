@@ -7,7 +7,7 @@ from base64 import urlsafe_b64encode
 import nkeys
 
 from hotplug import Client
-from hotplug.data.settings import Settings
+from hotplug.types.settings import Settings
 from tests.deploy.containers import HOTPLUG, nats_server
 from tests.harness import Process, eventually, free_port
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from hotplug import Client
-from hotplug.data.errors import PermissionDenied
+from hotplug.types.errors import PermissionDenied
 from tests.deploy.containers import Compose
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.workshop import Workshop

@@ -76,8 +76,8 @@ class NatsCluster:
                 return (await http.get(node.local(f"http://0.0.0.0:8222/{page}"))).raise_for_status().json()
         return await asyncio.sleep(0.2)
 
-    async def leader(self, wire, stream):
-        info = await wire.jetstream(f"STREAM.INFO.{wire.names.stream(stream)}")
+    async def leader(self, nats, stream):
+        info = await nats.jetstream(f"STREAM.INFO.{nats.names.stream(stream)}")
         return self.nodes[info["cluster"]["leader"]].process
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import yaml
 
-from hotplug.data.settings import Settings
-from hotplug.plugins.stores.redis.connect import connect
+from hotplug.stores.redis.connect import connect
+from hotplug.types.settings import Settings
 from hotplug_cli.servers import binary
 from tests.harness import Process, eventually, free_port
 

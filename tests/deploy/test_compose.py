@@ -26,7 +26,7 @@ async def test_every_service_is_ready_with_the_example_applied(compose):
 
 
 async def test_a_callers_plain_publish_streams_a_run_over_tls(caller):
-    nats = caller.wire.nats
+    nats = caller.nats.driver
     events = await nats.subscribe("hotplug.events.plain.>")
 
     await nats.publish("hotplug.invoke.agent.demo", b'{"input": "Hi", "run_id": "plain"}')

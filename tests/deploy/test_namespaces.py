@@ -7,7 +7,7 @@ import pytest
 from redis.exceptions import NoPermissionError
 
 from hotplug import Client, Manifest
-from hotplug.data.errors import NotFound, PermissionDenied
+from hotplug.types.errors import NotFound, PermissionDenied
 from tests.deploy.containers import ROOT
 from tests.harness import eventually
 from tests.harness.processes import listening
@@ -46,15 +46,15 @@ async def test_the_same_names_and_ids_mean_different_things(compose, billing, ca
 
 
 async def test_a_namespace_hears_and_finds_nothing_of_another(billing, caller):
-    everything = await billing.wire.nats.subscribe(">")
-    await billing.wire.nats.flush()
+    everything = await billing.nats.driver.subscribe(">")
+    await billing.nats.driver.flush()
 
     await (run := await caller.invoke("demo", "Hi")).result()
 
     with pytest.raises(NotFound):
         await billing.get_run(run.run_id)
     subjects = [(await everything.next_msg()).subject for _ in range(everything.pending_msgs)]
-    streams = (await billing.wire.jetstream("STREAM.NAMES"))["streams"]
+    streams = (await billing.nats.jetstream("STREAM.NAMES"))["streams"]
     assert subjects
     assert not [name for name in subjects + streams if "hotplug" in name]
 

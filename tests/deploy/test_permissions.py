@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from hotplug import Client, Manifest
-from hotplug.data.errors import InvalidManifest, InvalidRequest, PermissionDenied, Unavailable
-from hotplug.data.settings import Settings
-from hotplug.plugins.stores.redis.connect import connect
-from hotplug.plugins.stores.redis.link import shared_link
+from hotplug.stores.redis.connect import connect
+from hotplug.stores.redis.link import shared_link
+from hotplug.types.errors import InvalidManifest, InvalidRequest, PermissionDenied, Unavailable
+from hotplug.types.settings import Settings
 from tests.deploy.containers import ROOT
 from tests.harness import eventually
 
@@ -25,8 +25,8 @@ async def heard(client, subject):
     async def note(message):
         messages.append(message)
 
-    await client.wire.nats.subscribe(subject, cb=note)
-    await client.wire.nats.flush()
+    await client.nats.driver.subscribe(subject, cb=note)
+    await client.nats.driver.flush()
     return messages
 
 
@@ -78,7 +78,7 @@ async def test_a_caller_may_not_publish_to(subject, caller, service):
     arrived = await heard(service, subject)
 
     with pytest.raises(PermissionDenied, match="does not let this user publish"):
-        await caller.wire.request(subject, b"forged", timeout=0.3)
+        await caller.nats.request(subject, b"forged", timeout=0.3)
 
     assert b"forged" not in [message.data for message in arrived]
 
@@ -86,15 +86,15 @@ async def test_a_caller_may_not_publish_to(subject, caller, service):
 @pytest.mark.parametrize("subject", ["hotplug.idempotency.key", "$JS.API.STREAM.MSG.DELETE.hotplug_invoke"])
 async def test_an_operator_may_not_publish_to(subject, operator):
     with pytest.raises(PermissionDenied, match="does not let this user publish"):
-        await operator.wire.request(subject, b"{}", timeout=0.3)
+        await operator.nats.request(subject, b"{}", timeout=0.3)
 
 
 async def test_an_operator_may_ask_about_documents(operator):
-    assert b'"error"' in await operator.wire.request("hotplug.api.documents.list", b"{}", timeout=30)
+    assert b'"error"' in await operator.nats.request("hotplug.api.documents.list", b"{}", timeout=30)
 
 
 async def test_a_denial_ends_a_long_wait_and_no_other(caller):
-    denied = caller.wire.request("hotplug.api.threads.delete", b"{}", timeout=3600)
+    denied = caller.nats.request("hotplug.api.threads.delete", b"{}", timeout=3600)
 
     refusal, page = await asyncio.wait_for(asyncio.gather(denied, caller.runs(), return_exceptions=True), 60)
 
@@ -126,8 +126,8 @@ async def test_a_caller_sees_no_reply_to_another(caller, operator):
 async def test_a_callers_reply_subject_does_not_reach_into_the_fleet(target, caller, service):
     arrived = await heard(service, target)
 
-    await caller.wire.publish("hotplug.invoke.agent.demo", b'{"input": "Hi"}', reply=target)
-    await caller.wire.publish("hotplug.api.runs.list", b"{}", reply=target)
+    await caller.nats.publish("hotplug.invoke.agent.demo", b'{"input": "Hi"}', reply=target)
+    await caller.nats.publish("hotplug.api.runs.list", b"{}", reply=target)
     await (await caller.invoke("demo", "Hi")).result()
 
     assert not arrived
@@ -136,7 +136,7 @@ async def test_a_callers_reply_subject_does_not_reach_into_the_fleet(target, cal
 async def test_a_wrong_namespace_is_named_as_a_possible_cause(compose):
     async with Client(settings=compose.settings("caller").model_copy(update={"namespace": "other"})) as client:
         with pytest.raises(PermissionDenied, match="HOTPLUG_NAMESPACE"):
-            await client.wire.request(client.wire.names.api("runs.list"), b"{}", timeout=0.3)
+            await client.nats.request(client.nats.names.api("runs.list"), b"{}", timeout=0.3)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 from redis.exceptions import AuthenticationError
 
-from hotplug.plugins.stores.redis.connect import connect
+from hotplug.stores.redis.connect import connect
 from tests.deploy.containers import Compose
 from tests.harness import eventually
 

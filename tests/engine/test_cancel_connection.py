@@ -7,7 +7,7 @@ import pytest
 from hotplug import Agent, AgentRuntime, Extensions
 from hotplug.plugins.providers.anthropic import AnthropicSpec
 from hotplug.plugins.providers.openai import OpenAISpec
-from tests.models.server import KEY, ModelServer, Say
+from tests.plugins.providers.server import KEY, ModelServer, Say
 
 
 class Watched(ModelServer):

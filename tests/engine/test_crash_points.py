@@ -9,10 +9,10 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Agent, Context, Extensions, Manifest, RuntimePolicy, Scripted
-from hotplug.data.ids import Position
-from hotplug.data.runs import Invoke
 from hotplug.engine.runner import Runner
 from hotplug.extensions.functions import FunctionTool
+from hotplug.types.ids import Position
+from hotplug.types.runs import Invoke
 
 KINDS = ("run_store", "snapshot_store", "runtime_event_store", "session_store", "execution_store")
 WRITES = {"swap", "append", "put", "open"}
@@ -106,12 +106,12 @@ class World:
 
         async def handle():
             with runner.extensions.pin() as pinned:
-                ledger = runner.archive_of(pinned).ledger
+                states = runner.queries_of(pinned).states
                 invoke = Invoke(input="Go", thread_id=self.run_id)
-                record, _ = await ledger.create(runner.new_record(self.run_id, "agent:main", invoke, ticket="t"))
+                record, _ = await states.create(runner.new_record(self.run_id, "agent:main", invoke, ticket="t"))
                 if record.finished:
                     return await runner.repeat_ending(record)
-                return await runner.attempt(await ledger.swap(record, ledger.claimed(record, "replica", 1)), pinned)
+                return await runner.attempt(await states.swap(record, states.claimed(record, "replica", 1)), pinned)
 
         tasks = [asyncio.create_task(handle()), asyncio.create_task(life.dead.wait())]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -121,11 +121,11 @@ class World:
         return not life.dead.is_set() and (tasks[0].result() or True)
 
     async def check(self):
-        with self.process(Life(None)).archive() as archive:
-            record = await archive.get(self.run_id)
-            log = [json.loads(line) for line in (await archive.events(self.run_id, Position())).lines]
-            history = (await archive.messages(self.run_id, 0, 10)).messages
-            executions = await archive.executions(self.run_id)
+        with self.process(Life(None)).queries() as queries:
+            record = await queries.get(self.run_id)
+            log = [json.loads(line) for line in (await queries.events(self.run_id, Position())).lines]
+            history = (await queries.messages(self.run_id, 0, 10)).messages
+            executions = await queries.executions(self.run_id)
         assert (record.status, record.output) == ("completed", "All done.")
         assert [event["kind"] for event in log if event["kind"].startswith("run.c")] == ["run.completed"]
         assert [event["kind"] for event in log].count("run.started") == 1

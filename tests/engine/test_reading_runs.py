@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from hotplug import Agent, AgentRuntime, Extensions, Graph, Scripted, errors
-from hotplug.engine import archive
-from hotplug.engine.memory import MemoryEventStore
+from hotplug.engine import queries
 from hotplug.events.redaction import Rules
+from hotplug.stores.memory import MemoryEventStore
 
 
 def runtime_with(graph):
@@ -87,7 +87,7 @@ async def test_a_childs_reader_waits_for_its_last_event_though_its_record_has_en
 async def test_pages_join_up_and_only_the_last_says_no_more(monkeypatch, limit, page_bytes):
     async with runtime_with(Graph().node("first", agent="quick")) as runtime:
         events = [event async for event in runtime.stream("quick", "Go", run_id="r")]
-        monkeypatch.setattr(archive, "PAGE_BYTES", page_bytes)
+        monkeypatch.setattr(queries, "PAGE_BYTES", page_bytes)
 
         pages = [await runtime.read_events("r", limit=limit)]
         while pages[-1].more:

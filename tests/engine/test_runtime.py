@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, Scripted, errors
-from hotplug.engine.memory import MemorySessionStore
-from hotplug.engine.stores import Stores
 from hotplug.extensions.functions import FunctionTool
+from hotplug.stores.memory import MemorySessionStore
+from hotplug.stores.selection import Stores
 
 
 class Echo:

@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from hotplug import Agent, Registry, Scripted
-from hotplug.events.outside import Outside
+from hotplug.events.system import SystemEvents
 
 ANSWER = "Ada is a gold customer. She joined in May."
 
@@ -34,4 +34,4 @@ def payloads(events, kind):
 
 
 def an_event(kind="tool.completed", payload=None, **fields):
-    return Outside().event(kind, "tool:lookup", 1, {}).but(**{"payload": payload or {}, **fields})
+    return SystemEvents().event(kind, "tool:lookup", 1, {}).replace(**{"payload": payload or {}, **fields})

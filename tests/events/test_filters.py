@@ -1,7 +1,7 @@
 import pytest
 
 from hotplug import EventFilter
-from hotplug.data.events import RunRef
+from hotplug.types.events import RunRef
 from tests.events.support import an_event
 
 EVENT = an_event(run=RunRef(run_id="child", root_run_id="root", thread_id="t9"), tags=("eu", "beta"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hotplug.extensions.secrets import Vault, literal_secrets
+from hotplug.extensions.secrets import SecretMasker, literal_secrets
 
 URLS = [
     "nats://98761234@host:4222",
@@ -43,6 +43,6 @@ def test_a_reference_or_an_ordinary_value_is_not(key, value):
 
 @pytest.mark.parametrize("url", URLS)
 def test_a_secret_in_a_url_is_masked_from_then_on(url):
-    (vault := Vault()).add_url(url)
+    (masker := SecretMasker()).add_url(url)
 
-    assert vault.mask("98761234 was refused") == "[redacted] was refused"
+    assert masker.mask("98761234 was refused") == "[redacted] was refused"

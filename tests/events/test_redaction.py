@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hotplug import Context, errors
 from hotplug.events.redaction import Holdback, Rules, masked
-from hotplug.extensions.secrets import MASK, VAULT
+from hotplug.extensions.secrets import MASK, MASKER
 from hotplug.testkit import EventRecorder
 from tests.events.support import ANSWER, an_event, logged, payloads, support
 
@@ -16,11 +16,11 @@ EMAIL = r"[\w.]+@[\w.]+"
 
 
 @pytest.fixture(autouse=True)
-def vault(monkeypatch):
+def masker(monkeypatch):
     for name in ("values", "opening"):
-        monkeypatch.setattr(VAULT, name, getattr(VAULT, name))
+        monkeypatch.setattr(MASKER, name, getattr(MASKER, name))
     for secret in (SECRET, f"{SECRET}-and-more", "8675309123"):
-        VAULT.add(secret)
+        MASKER.add(secret)
 
 
 def everything(events):
@@ -56,7 +56,7 @@ def test_a_stream_cut_anywhere_is_masked_as_the_whole_text_is(parts, sizes):
     for size in sizes * len(whole):
         shown += holdback.feed(whole[at : (at := at + size)])
 
-    assert shown + holdback.held == VAULT.mask(whole)
+    assert shown + holdback.held == MASKER.mask(whole)
 
 
 async def test_the_model_and_the_caller_get_the_truth_and_the_events_do_not():

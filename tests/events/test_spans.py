@@ -12,10 +12,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from hotplug.data.settings import Settings
 from hotplug.events.observers import continuing, trace_headers
 from hotplug.events.telemetry.instrument import instrument
-from hotplug.hosting import logs
+from hotplug.service import logs
+from hotplug.types.settings import Settings
 from tests.events.support import logged, support
 
 TRACEPARENT = f"00-{'a1' * 16}-{'b2' * 8}-01"
@@ -145,6 +145,6 @@ def test_no_part_of_a_log_line_holds_a_secret(log_lines):
 
 
 def test_a_service_imports_nothing_of_opentelemetrys_sdk_until_it_is_asked_for():
-    code = "import sys, hotplug, hotplug.hosting.service; sys.exit('opentelemetry.sdk' in sys.modules)"
+    code = "import sys, hotplug, hotplug.service.service; sys.exit('opentelemetry.sdk' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

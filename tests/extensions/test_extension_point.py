@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from hotplug import ExtensionPoint
-from hotplug.data.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, InvalidName
+from hotplug.types.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, InvalidName
 
 
 @pytest.fixture

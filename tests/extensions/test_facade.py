@@ -4,8 +4,8 @@ import gc
 import pytest
 
 from hotplug import AgentRuntime, Extensions, Manifest, RuntimePolicy, Scripted
-from hotplug.data.errors import ComponentInUse, ComponentNotFound, Unsupported
-from hotplug.data.ids import POINTS
+from hotplug.types.errors import ComponentInUse, ComponentNotFound, Unsupported
+from hotplug.types.ids import POINTS
 
 
 def test_there_are_thirteen_points_and_a_name_is_independent_across_them():

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from hotplug import Context
-from hotplug.data.errors import InvalidArguments, InvalidSchema
 from hotplug.extensions.functions import FunctionTool
+from hotplug.types.errors import InvalidArguments, InvalidSchema
 
 
 class Address(BaseModel):

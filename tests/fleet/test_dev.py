@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from hotplug import Registry
-from hotplug.data.settings import Settings
+from hotplug.types.settings import Settings
 from hotplug_cli.dev import _Follower
 from hotplug_cli.output import Output
 from hotplug_cli.servers import with_free_ports

@@ -4,7 +4,7 @@ import asyncio
 
 from redis.asyncio import Redis
 
-from hotplug.data.ids import STORE_KINDS
+from hotplug.types.ids import STORE_KINDS
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.workshop import Workshop
 

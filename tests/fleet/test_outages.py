@@ -117,7 +117,7 @@ async def test_deleting_a_thread_takes_the_messages_of_its_cancelled_turns_so_th
 
     assert await shop.client.delete_thread("deleted") == 1
 
-    assert await shop.client.wire.stored("invoke", seq=seq) is None
+    assert await shop.client.nats.stored("invoke", seq=seq) is None
 
 
 async def _submit_and_put_off(shop, **options):

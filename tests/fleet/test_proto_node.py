@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Fleet
-from tests.publishers.support import logged
+from tests.plugins.publishers.support import logged
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 MANIFEST = """

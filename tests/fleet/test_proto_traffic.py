@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 from jsonschema import Draft202012Validator
 
-from hotplug.data.errors import HotplugError
-from hotplug.data.revisions import Change
-from hotplug.transport import api
+from hotplug.nats import api
+from hotplug.types.errors import HotplugError
+from hotplug.types.revisions import Change
 from hotplug_cli.proto.files import generated
 from hotplug_cli.proto.payloads import PAYLOADS
 from tests.harness import Fleet, eventually
@@ -42,7 +42,7 @@ event_publishers:
 CODE = """
 import asyncio
 from hotplug import Context
-from hotplug.data.errors import EventRefused
+from hotplug.types.errors import EventRefused
 
 async def report(ctx: Context) -> str:
     ctx.progress("Halfway")

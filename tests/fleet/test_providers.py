@@ -6,7 +6,7 @@ import pytest
 
 from hotplug import errors
 from tests.harness import Fleet
-from tests.models.server import KEY, ModelServer, Refuse, Say
+from tests.plugins.providers.server import KEY, ModelServer, Refuse, Say
 
 TOOLS = """
 import asyncio

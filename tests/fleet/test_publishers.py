@@ -8,10 +8,10 @@ from nats.js.errors import NotFoundError
 from redis.asyncio import Redis
 
 from hotplug import Manifest
-from hotplug.data.errors import ChangeRefused
-from hotplug.data.revisions import Change
+from hotplug.types.errors import ChangeRefused
+from hotplug.types.revisions import Change
 from tests.harness import Fleet, eventually, free_port
-from tests.publishers.support import SECRET, Receiver, in_redis, in_stream, logged, made_up, messages, of_run
+from tests.plugins.publishers.support import SECRET, Receiver, in_redis, in_stream, logged, made_up, messages, of_run
 
 AGENTS = """
 chat_providers:
@@ -27,7 +27,7 @@ agents:
 """
 CODE = """
 import asyncio
-from hotplug.data.errors import EventRefused
+from hotplug.types.errors import EventRefused
 
 def add(a: int, b: int) -> int:
     return a + b

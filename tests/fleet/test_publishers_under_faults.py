@@ -11,7 +11,7 @@ import pytest
 from redis.asyncio import Redis
 
 from tests.harness import Fleet, Servers, eventually
-from tests.publishers.support import SECRET, Receiver, first_of_each, in_redis, in_stream, logged, of_run
+from tests.plugins.publishers.support import SECRET, Receiver, first_of_each, in_redis, in_stream, logged, of_run
 
 OUTAGE = float(os.environ.get("HOTPLUG_TEST_OUTAGE", "3"))
 AGENT = {
@@ -169,7 +169,7 @@ async def test_notices_that_nats_confirmed_and_dropped_as_it_stopped_are_sent_ag
     await run.result()
     await drained(fleet)
 
-    await fleet.client.wire.jetstream(f"STREAM.PURGE.{fleet.namespace}_outbox")
+    await fleet.client.nats.jetstream(f"STREAM.PURGE.{fleet.namespace}_outbox")
     await own_servers.nats.stop()
     own_servers.nats.start()
     await restart_the_dead(fleet)

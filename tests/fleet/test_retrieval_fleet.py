@@ -10,7 +10,7 @@ from hotplug import errors
 from hotplug.plugins.context.ingestion import ingest
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.processes import listening
-from tests.tools.model_server import model_server
+from tests.plugins.tools.model_server import model_server
 
 TESTS = Path(__file__).parents[1]
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -89,7 +89,7 @@ async def test_stored_vectors_cannot_be_given_another_model(fleet, model):
 )
 @pytest.mark.timeout(600)
 async def test_real_embeddings_find_a_passage_by_its_meaning(servers, tmp_path):
-    script, port = TESTS / "tools" / "embedding_server.py", free_port()
+    script, port = TESTS / "plugins" / "tools" / "embedding_server.py", free_port()
     server = Process([os.environ["HOTPLUG_TEST_MODEL_PYTHON"], script, MINI_LM, str(port)], tmp_path / "model.log")
     try:
         await eventually(lambda: listening(port) or not server.alive, timeout=400)

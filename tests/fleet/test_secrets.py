@@ -9,7 +9,7 @@ from aiohttp import web
 from hotplug import HotplugError
 from tests.events.collector import Collector
 from tests.harness import Fleet, eventually, free_port
-from tests.publishers.support import in_stream
+from tests.plugins.publishers.support import in_stream
 
 SECRET = "sk-QZXJ/made+up/JXZQ"
 """Any spelling of it, and either half, holds one of `TELLTALES`."""

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.harness import Fleet
-from tests.tools.model_server import model_server
+from tests.plugins.tools.model_server import model_server
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support"
 CUSTOMER = {"customer": "c-100"}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from hotplug.data.errors import ChangeRefused, TypeMismatch
+from hotplug.types.errors import ChangeRefused, TypeMismatch
 from tests.harness import Fleet, eventually, free_port
 from tests.harness.versions import versioned, versions_everywhere
-from tests.models.server import KEY, ModelServer
+from tests.plugins.providers.server import KEY, ModelServer
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +19,10 @@ async def shared(servers, model, tmp_path_factory):
     async with Fleet(servers, tmp_path_factory.mktemp("fleet"), runtimes=0) as fleet:
         with pytest.raises(ChangeRefused, match="No runtime is live") as fleet.unchecked:
             await fleet.client.apply(versioned(fleet, 1), force=True)
-        site = fleet.write("site/only_here.py", "").parent
+        build_context = fleet.write("site/only_here.py", "").parent
         fleet.write("tools.py", "import only_here\ndef tool(): ...")
         fleet.write("well.key", KEY)
-        good = {"PYTHONPATH": str(site), "ONLY_HERE": KEY, "KEY": KEY, "URL": model.url, "DB": "0"}
+        good = {"PYTHONPATH": str(build_context), "ONLY_HERE": KEY, "KEY": KEY, "URL": model.url, "DB": "0"}
         bad = {"KEY": "sk-revoked-key", "URL": f"http://127.0.0.1:{free_port()}/v1", "DB": "1"}
         fleet.well, fleet.sick = fleet.start("runtime", env=good), fleet.start("runtime", env=bad)
         await fleet.ready(fleet.well, fleet.sick)
@@ -130,7 +130,7 @@ async def test_replicas_that_reach_different_data_refuse_a_store(fleet):
 
 
 async def test_a_memory_store_is_refused_even_as_python(fleet):
-    store = {"type": "python", "target": "hotplug.engine.memory:MemorySessionStore"}
+    store = {"type": "python", "target": "hotplug.stores.memory:MemorySessionStore"}
 
     with pytest.raises(TypeMismatch, match="cannot serve a fleet"):
         await fleet.client.replace("session_store:default", store, abandon_data=True)

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from hotplug import Agent, Client, Scripted
-from hotplug.data import errors
+from hotplug.types import errors
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.fleet import HOTPLUG
 

@@ -55,7 +55,7 @@ async def census(fleet):
 
     await eventually(drained)
     inside = json.loads(await (await fleet.client.invoke("census", "", context={"count": True})).result())
-    streams = (await fleet.client.wire.jetstream("STREAM.LIST", {"subject": f"{fleet.namespace}.>"}))["streams"]
+    streams = (await fleet.client.nats.jetstream("STREAM.LIST", {"subject": f"{fleet.namespace}.>"}))["streams"]
     processes = [psutil.Process(service.pid) for service in fleet.services]
     return inside | {
         "consumers": {stream["config"]["name"]: stream["state"]["consumer_count"] for stream in streams},

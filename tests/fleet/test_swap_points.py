@@ -5,15 +5,15 @@ from secrets import token_hex
 
 import pytest
 
-from hotplug.data.ids import KIND_OF, POINTS
+from hotplug.types.ids import KIND_OF, POINTS
 from tests.harness import Fleet, eventually
 
 PARTS = """
 import asyncio, inspect, json, os, pathlib, re
 from contextlib import AsyncExitStack
 from hotplug import Context, FactoryRegistry, Scripted
-from hotplug.data.settings import Settings
-from hotplug.extensions.factories import Host, Site
+from hotplug.types.settings import Settings
+from hotplug.extensions.factories import Host, BuildContext
 from hotplug.extensions.functions import FunctionTool
 from hotplug.registry.changes import FLEET_STORES
 
@@ -57,7 +57,7 @@ class Spy:
 
     async def real(self):
         if entry := FLEET_STORES.get(f"{self.kind}:default"):
-            site = Site(f"{self.kind}:default", Host(Settings.load(), None), self.closing)
+            site = BuildContext(f"{self.kind}:default", Host(Settings.load(), None), self.closing)
             return await FactoryRegistry.installed().spec(self.kind, entry["type"])().build(site)
         model = Scripted(replies=[{"tool_calls": [{"name": "default"}]}, "Done."])
         return {"chat_provider": model, "tool": FunctionTool(work)}.get(self.kind, Others())

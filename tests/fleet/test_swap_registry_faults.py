@@ -6,10 +6,10 @@ from itertools import count
 
 import pytest
 
-from hotplug.data.errors import MissingDependency, Unavailable
-from hotplug.data.revisions import Change
-from hotplug.hosting import presence
-from hotplug.transport.revisions import RevisionLog
+from hotplug.nats.revision_log import RevisionLog
+from hotplug.service import presence
+from hotplug.types.errors import MissingDependency, Unavailable
+from hotplug.types.revisions import Change
 from tests.harness import Fleet, eventually
 from tests.harness.fleet import Service
 from tests.harness.versions import versioned, versions_everywhere
@@ -31,12 +31,12 @@ setattr(owner, name, die)
 app(["serve", "registry"])
 """
 POINTS = {
-    "before prepare": (False, "before hotplug_registry.changes poll"),
+    "before prepare": (False, "before hotplug_registry.coordinator poll"),
     "after one verdict": (False, "after hotplug_registry.poll _verdict"),
-    "before the append": (False, "before hotplug.transport.revisions:RevisionLog append"),
-    "after the append": (True, "after hotplug.transport.revisions:RevisionLog append"),
-    "before replicas are told": (True, "before hotplug_registry.changes settle"),
-    "before the reply": (True, "after hotplug_registry.changes settle"),
+    "before the append": (False, "before hotplug.nats.revision_log:RevisionLog append"),
+    "after the append": (True, "after hotplug.nats.revision_log:RevisionLog append"),
+    "before replicas are told": (True, "before hotplug_registry.coordinator settle"),
+    "before the reply": (True, "after hotplug_registry.coordinator settle"),
 }
 VERSIONS = count(1)
 
@@ -66,10 +66,10 @@ async def start_doomed(fleet, point):
 
 
 async def on_the_head(fleet):
-    head = (await RevisionLog(fleet.client.wire).head()).number
+    head = (await RevisionLog(fleet.client.nats).head()).number
 
     async def revisions():
-        return {each.revision for each in await presence.replicas(fleet.client.wire) if each.service == "runtime"}
+        return {each.revision for each in await presence.replicas(fleet.client.nats) if each.service == "runtime"}
 
     await eventually(lambda: _equal(revisions(), {head}), "every runtime to be on the head")
     return head

@@ -3,8 +3,8 @@
 import pytest
 from redis.asyncio import Redis
 
-from hotplug.data.errors import ChangeRefused, DataLoss
-from hotplug.data.ids import STORE_KINDS
+from hotplug.types.errors import ChangeRefused, DataLoss
+from hotplug.types.ids import STORE_KINDS
 from tests.harness import Fleet, Servers, eventually, free_port
 from tests.harness.versions import versioned
 

@@ -80,7 +80,7 @@ async def test_nor_after_nats_has_restarted(fleet):
     async with under_load(fleet) as load:
         await load.changes(5)
         fleet.servers.nats.kill()
-        await eventually(lambda: not fleet.client.wire.nats.is_connected)
+        await eventually(lambda: not fleet.client.nats.driver.is_connected)
         fleet.servers.nats.start()
 
         assert len((await load.change()).verdicts) == 3

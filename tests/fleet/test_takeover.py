@@ -134,7 +134,7 @@ async def test_a_rolling_restart_finishes_the_tool_in_progress_and_spends_no_cra
 async def _stored_head(shop, run):
     from redis.asyncio import Redis
 
-    from hotplug.plugins.stores.redis.keys import Keys
+    from hotplug.stores.redis.keys import Keys
 
     async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
         return await redis.hget(Keys(shop.fleet.namespace).run(run.run_id), "head")
@@ -176,7 +176,7 @@ async def test_a_run_whose_message_is_gone_is_queued_again(open_shop):
     run = await shop.start("safe_gate")
     owner = await shop.at_gate(run)
 
-    await shop.client.wire.jetstream(f"STREAM.PURGE.{shop.fleet.namespace}_invoke")
+    await shop.client.nats.jetstream(f"STREAM.PURGE.{shop.fleet.namespace}_invoke")
     owner.kill()
     await shop.at_gate(run, times=2)
     shop.open(run)

@@ -13,9 +13,9 @@ from hotplug import errors
 from hotplug.events.observers import continuing
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.processes import listening
-from tests.tools.calls import call, caller, schema
+from tests.plugins.tools.calls import call, caller, schema
 
-MCP_SERVER = str(Path(__file__).parents[1] / "tools" / "mcp_server.py")
+MCP_SERVER = str(Path(__file__).parents[1] / "plugins" / "tools" / "mcp_server.py")
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import asyncio
 import httpx
 import pytest
 
-from hotplug.data.settings import Settings
-from hotplug.hosting.service import Service
+from hotplug.service.service import Service
+from hotplug.types.settings import Settings
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.server import MAX_HEAD_BYTES, WebServer

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from hotplug.data.errors import InvalidRequest, Unavailable
-from hotplug.data.settings import Settings
+from hotplug.types.errors import InvalidRequest, Unavailable
+from hotplug.types.settings import Settings
 from hotplug_gateway.access import Access
 from hotplug_gateway.main import serve
 from hotplug_gateway.settings import GatewaySettings

@@ -11,7 +11,7 @@ from secrets import token_hex
 import nats
 
 from hotplug import Client, Manifest
-from hotplug.hosting import presence
+from hotplug.service import presence
 from tests.harness.processes import Process, eventually
 
 HOTPLUG = [sys.executable, "-m", "hotplug_cli"]
@@ -94,7 +94,7 @@ class Fleet:
         async def all_ready():
             for service in services:
                 assert service.alive, service.log
-            ready = {each.id for each in await presence.replicas(self.client.wire) if each.ready}
+            ready = {each.id for each in await presence.replicas(self.client.nats) if each.ready}
             return all(service.id in ready for service in services)
 
         if services:

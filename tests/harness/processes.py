@@ -10,7 +10,7 @@ import subprocess
 import time
 from contextlib import suppress
 
-from hotplug.data.errors import NotFound, Unavailable
+from hotplug.types.errors import NotFound, Unavailable
 
 
 def free_port():

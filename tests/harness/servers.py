@@ -7,7 +7,7 @@ servers come from testcontainers.
 import os
 from contextlib import suppress
 
-from hotplug.data.errors import Unsupported
+from hotplug.types.errors import Unsupported
 from hotplug_cli import servers
 from tests.harness.processes import Process, eventually, free_port, listening
 

@@ -118,11 +118,11 @@ class Workshop:
         return [event async for event in self.client.run(run.run_id).events()]
 
     async def consumer(self):
-        return await self.client.wire.jetstream(f"CONSUMER.INFO.{self.fleet.namespace}_invoke.runtimes")
+        return await self.client.nats.jetstream(f"CONSUMER.INFO.{self.fleet.namespace}_invoke.runtimes")
 
     async def drained(self):
         async def is_empty():
-            return not (await self.client.wire.jetstream(f"STREAM.INFO.{self.fleet.namespace}_invoke"))["state"][
+            return not (await self.client.nats.jetstream(f"STREAM.INFO.{self.fleet.namespace}_invoke"))["state"][
                 "messages"
             ]
 

@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 from hotplug import Manifest
-from hotplug.data.errors import ChangeRefused
+from hotplug.types.errors import ChangeRefused
 from tests.harness import eventually
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from hotplug.data.errors import DataLoss
-from hotplug.engine.memory import MemorySessionStore
 from hotplug.extensions.stores import Passage
+from hotplug.stores.memory import MemorySessionStore
+from hotplug.types.errors import DataLoss
 
 MEMORY = {"type": "memory"}
 

@@ -4,9 +4,9 @@ import socket
 import pytest
 
 from hotplug import Agent, Context, EventFilter, Graph, Scripted, ToolDescriptor
-from hotplug.data import errors
-from hotplug.engine.memory import MemorySessionStore
+from hotplug.stores.memory import MemorySessionStore
 from hotplug.testkit import EventRecorder
+from hotplug.types import errors
 from tests.harness import eventually
 
 

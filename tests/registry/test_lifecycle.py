@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, contextmanager
 import pytest
 
 from hotplug import AgentRuntime, Factory, FactoryRegistry, Manifest, Registry
-from hotplug.data import errors
-from hotplug.data.ids import KIND_OF, POINTS, STORE_KINDS
 from hotplug.extensions import lifecycle
-from hotplug.plugins.python import Given
+from hotplug.plugins.python import ObjectTarget
+from hotplug.types import errors
+from hotplug.types.ids import KIND_OF, POINTS, STORE_KINDS
 from tests.harness import eventually
 
 
@@ -38,7 +38,11 @@ def chain(log, version="", **fails):
     """c needs b, and b needs a."""
     needs = {"c": ["b"], "a": [], "b": ["a"]}
     entries = {
-        name: {"type": "python", "target": Given(Part(log, name + version, fails.get(name))), "resources": needed}
+        name: {
+            "type": "python",
+            "target": ObjectTarget(Part(log, name + version, fails.get(name))),
+            "resources": needed,
+        }
         for name, needed in needs.items()
     }
     return {"resources": entries}

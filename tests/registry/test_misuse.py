@@ -3,10 +3,10 @@
 import pytest
 
 from hotplug import Client, Registry, errors
-from hotplug.data.forms import read_body
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.runs import read_invoke
-from hotplug.transport import api
+from hotplug.nats import api
+from hotplug.types.parsing import read_body
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import read_invoke
 
 
 async def test_a_client_says_which_value_is_not_json_and_what_to_write():

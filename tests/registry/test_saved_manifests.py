@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hotplug import Manifest
-from hotplug.data.errors import InvalidManifest
+from hotplug.types.errors import InvalidManifest
 
 TEXT = """\
 chat_providers:

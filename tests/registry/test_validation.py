@@ -1,7 +1,7 @@
 import pytest
 
 from hotplug import HotplugError, Manifest
-from hotplug.data import errors
+from hotplug.types import errors
 
 MODEL = "chat_providers: {default: {type: scripted, replies: [hi]}}\n"
 

@@ -5,8 +5,8 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Manifest
-from hotplug.data.ids import KIND_OF
 from hotplug.testkit import contracts
+from hotplug.types.ids import KIND_OF
 
 
 class BuiltIn:

@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import closing
 
-from hotplug.data.errors import HotplugError
-from hotplug.plugins.stores.redis.connect import connect
-from hotplug.plugins.stores.redis.link import shared_link
-from hotplug.plugins.stores.redis.pipeline import exchange
+from hotplug.stores.redis.connect import connect
+from hotplug.stores.redis.link import shared_link
+from hotplug.stores.redis.pipeline import exchange
+from hotplug.types.errors import HotplugError
 
 
 async def test_a_command_that_cannot_be_encoded_fails_alone(servers):

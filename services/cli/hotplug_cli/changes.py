@@ -7,10 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from hotplug import Client, Manifest
-from hotplug.data.base import encode
-from hotplug.data.errors import InvalidManifest
-from hotplug.data.revisions import CODE, RELOADED, Applied, Difference
-from hotplug.data.specs import Entry
+from hotplug.types.base import encode
+from hotplug.types.errors import InvalidManifest
+from hotplug.types.revisions import CODE, RELOADED, Applied, Difference
+from hotplug.types.specs import Entry
 from hotplug_cli.output import Output, plain
 
 WIDTH = 70

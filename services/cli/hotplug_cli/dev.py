@@ -12,9 +12,9 @@ from secrets import token_urlsafe
 from watchfiles import awatch
 
 from hotplug import Client, HotplugError, Manifest
-from hotplug.data.errors import InvalidManifest, Unavailable
-from hotplug.data.settings import Settings
-from hotplug.transport import home
+from hotplug.client import dev_lock
+from hotplug.types.errors import InvalidManifest, Unavailable
+from hotplug.types.settings import Settings
 from hotplug_cli import servers
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
@@ -29,7 +29,7 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
         file = Path("hotplug.yaml")
     if file and not file.is_file():
         Manifest.load(file)  # Raises, with the cause.
-    home.check_vacant(home.FOLDER)
+    dev_lock.check_vacant(dev_lock.FOLDER)
     if (gateway := servers.free_port(port or GATEWAY_PORT) or (None if port else servers.free_port())) is None:
         raise Unavailable(f"Port {port} is taken. Choose another with --port.")
     settings, task = servers.with_free_ports(Settings.load()), asyncio.current_task()
@@ -37,7 +37,7 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
-        async with local_fleet(output, settings, home.FOLDER, runtimes, gateway) as client:
+        async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway) as client:
             follower = _Follower(output, client, file) if file else None
             applied = follower is not None and await follower.apply()
             console = f"http://127.0.0.1:{gateway}"
@@ -55,7 +55,7 @@ async def local_fleet(
     output: Output, settings: Settings, data: Path, runtimes: int, gateway: int
 ) -> AsyncIterator[Client]:
     """Starts the servers and every service, and gives a client once all are ready."""
-    with home.occupied(data, settings.nats_url) as lock:
+    with dev_lock.occupied(data, settings.nats_url) as lock:
         async with _started(output, settings, data, runtimes, gateway, lock) as client:
             yield client
 

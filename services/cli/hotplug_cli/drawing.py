@@ -6,11 +6,11 @@ from rich.console import RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.events import Event
-from hotplug.data.specs import Descriptor
 from hotplug.events.tree import Span, build_tree
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.events import Event
+from hotplug.types.specs import Descriptor
 
 _COLOURS = {"completed": "green", "failed": "red", "running": "cyan", "interrupted": "yellow"}
 _OUTLINES = {"tool": ("[", "]"), "agent": ("([", "])"), "graph": ("[[", "]]"), "ask": ("{{", "}}")}

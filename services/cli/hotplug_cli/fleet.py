@@ -7,8 +7,8 @@ from rich.json import JSON
 from rich.text import Text
 
 from hotplug import Client
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.revisions import FleetStatus, Replica
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.revisions import FleetStatus, Replica
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 

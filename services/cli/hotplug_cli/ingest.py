@@ -5,10 +5,10 @@ from pathlib import Path
 from rich.progress import Progress
 
 from hotplug import Client
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.forms import read_object
 from hotplug.plugins.context import ingestion
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.parsing import read_object
 from hotplug_cli.output import Output
 
 

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from hotplug.data.errors import Conflict, InvalidRequest
+from hotplug.types.errors import Conflict, InvalidRequest
 from hotplug_cli.output import Output
 
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from hotplug import Client, Event, Run
-from hotplug.data.base import Json, as_text, decode, json_or_text
-from hotplug.data.errors import Conflict, InvalidRequest
-from hotplug.data.ids import name_of
-from hotplug.data.runs import Interrupt
-from hotplug.data.schemas import violation
 from hotplug.events.redaction import mapping_in
 from hotplug.extensions.secrets import MASK
+from hotplug.types.base import Json, as_text, decode, json_or_text
+from hotplug.types.errors import Conflict, InvalidRequest
+from hotplug.types.ids import name_of
+from hotplug.types.runs import Interrupt
+from hotplug.types.schemas import violation
 from hotplug_cli.output import Output
 
 

@@ -12,8 +12,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hotplug.data.base import encode
-from hotplug.data.errors import HotplugError
+from hotplug.types.base import encode
+from hotplug.types.errors import HotplugError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -8,9 +8,9 @@ from rich.json import JSON
 from rich.text import Text
 
 from hotplug import Client, Event, EventFilter
-from hotplug.data.base import as_text
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.runs import MessagePage, RunInfo, RunPage, Status
+from hotplug.types.base import as_text
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.runs import MessagePage, RunInfo, RunPage, Status
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 

@@ -6,9 +6,9 @@ import resource
 import sys
 from contextlib import suppress
 
-from hotplug.data.settings import Settings
-from hotplug.hosting import logs
-from hotplug.hosting.service import Service
+from hotplug.service import logs
+from hotplug.service.service import Service
+from hotplug.types.settings import Settings
 from hotplug_cli.loading import load
 from hotplug_cli.output import Output
 

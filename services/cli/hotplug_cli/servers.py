@@ -6,8 +6,8 @@ import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from hotplug.data.errors import Unavailable, Unsupported
-from hotplug.data.settings import Settings
+from hotplug.types.errors import Unavailable, Unsupported
+from hotplug.types.settings import Settings
 
 
 def binary(name: str) -> str:
@@ -48,7 +48,7 @@ def with_free_ports(settings: Settings) -> Settings:
     for name in {"nats_url", "redis_url"} - settings.model_fields_set:
         parts = urlsplit(getattr(settings, name))
         moved[name] = f"{parts.scheme}://127.0.0.1:{free_port(parts.port or 0) or free_port()}"
-    return settings.but(**moved)
+    return settings.replace(**moved)
 
 
 def port_of(url: str, variable: str, default: int) -> int:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from time import monotonic
 
-from hotplug.data.errors import Unavailable
+from hotplug.types.errors import Unavailable
 
 
 class Child:

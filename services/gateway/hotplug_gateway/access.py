@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from starlette.requests import HTTPConnection
 
-from hotplug.data.errors import InvalidRequest, PermissionDenied
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
+from hotplug.types.errors import InvalidRequest, PermissionDenied
 from hotplug_gateway.problems import Unauthenticated
 from hotplug_gateway.settings import PREFIX, ROLES, GatewaySettings, Role
 
@@ -33,7 +33,7 @@ class Access:
         """By a token's digest, so that the time a look-up takes says nothing of the token."""
         for role in ROLES:
             for token in settings.tokens(role):
-                VAULT.add(token)
+                MASKER.add(token)
                 self._roles[_digest(token)] = role
         self.has_tokens = bool(self._roles)
         self.open = settings.open or not self.has_tokens

@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 
-from hotplug.data.base import encode
+from hotplug.types.base import encode
 from hotplug_gateway import problems
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard

@@ -9,17 +9,17 @@ from typing import Any, Unpack
 import nats.errors
 from starlette.requests import HTTPConnection
 
-from hotplug.data.base import Json, utc_now
-from hotplug.data.errors import LimitExceeded, NotFound, Unavailable
-from hotplug.data.forms import read
-from hotplug.data.ids import check_component
-from hotplug.data.runs import InvokeOptions, RunInfo
-from hotplug.data.specs import Descriptor
+from hotplug.client.client import Client
 from hotplug.events.run import Run
-from hotplug.hosting.service import Service
-from hotplug.transport import api, requester
-from hotplug.transport.client import Client
-from hotplug.transport.wire import Silence
+from hotplug.nats import api, requester
+from hotplug.nats.connection import Silence
+from hotplug.service.service import Service
+from hotplug.types.base import Json, utc_now
+from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
+from hotplug.types.ids import check_component
+from hotplug.types.parsing import read
+from hotplug.types.runs import InvokeOptions, RunInfo
+from hotplug.types.specs import Descriptor
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
@@ -53,12 +53,12 @@ class Gateway:
         return self.service.stopping
 
     async def ask(self, endpoint: api.Endpoint[Any, api.A], patience: float = 5, **fields: Json) -> api.A:
-        return await requester.call(self.client.wire, endpoint, read(endpoint.request, fields), 4, patience)
+        return await requester.call(self.client.nats, endpoint, read(endpoint.request, fields), 4, patience)
 
     async def flush(self) -> None:
         """One round trip to NATS, so that subscriptions which are being made are in force after it."""
         with suppress(nats.errors.Error):
-            await self.client.wire.nats.flush(timeout=1)
+            await self.client.nats.driver.flush(timeout=1)
 
     def check_room(self) -> None:
         if self.streams >= self.settings.max_streams:
@@ -97,9 +97,9 @@ class Gateway:
         """Refuses a name that the registry does not know. Runs need no registry, so without one this may be None."""
         until, descriptor = self._described.get(component, (0, None))
         if monotonic() > until:
-            request, wire, keep = api.COMPONENT.request(id=check_component(component)), self.client.wire, RECHECK
+            request, nats, keep = api.COMPONENT.request(id=check_component(component)), self.client.nats, RECHECK
             try:
-                descriptor = await requester.call(wire, api.COMPONENT, request, timeout=1, patience=0)
+                descriptor = await requester.call(nats, api.COMPONENT, request, timeout=1, patience=0)
             except Silence:  # A frozen registry must not hold up every invoke.
                 keep *= 15
             except Unavailable:

@@ -3,8 +3,8 @@
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hotplug.data.errors import HotplugError, LimitExceeded
 from hotplug.events.observers import continuing
+from hotplug.types.errors import HotplugError, LimitExceeded
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import problem
 from hotplug_gateway.settings import PREFIX

@@ -5,10 +5,10 @@ from hashlib import sha256
 
 from pydantic import BaseModel
 
-from hotplug.data.base import Json, encode
-from hotplug.transport.jetstream import store_once
-from hotplug.transport.streams import ensure_own_stream, nanoseconds
-from hotplug.transport.wire import NoResponders, Wire, patiently
+from hotplug.nats.connection import NatsConnection, NoResponders, retry
+from hotplug.nats.jetstream import store_once
+from hotplug.nats.streams import ensure_own_stream, nanoseconds
+from hotplug.types.base import Json, encode
 from hotplug_gateway.problems import KeyReused
 
 STREAM = "idempotency"
@@ -20,19 +20,19 @@ def keyed_id(key: str | None, *scope: Json) -> str | None:
     return "k" + sha256(encode([key, *scope])).hexdigest()[:32] if key else None
 
 
-async def claim(wire: Wire, key: str | None, body: BaseModel, *scope: Json) -> str | None:
+async def claim(nats: NatsConnection, key: str | None, body: BaseModel, *scope: Json) -> str | None:
     """The key's id. Refuses a key that came with another body before: its sender would get an answer to that one."""
     if claimed := keyed_id(key, *scope):
         digest = sha256(json.dumps(body.model_dump(mode="json"), sort_keys=True).encode()).digest()
-        if await patiently(lambda: _first(wire, wire.names.subject(f"{STREAM}.{claimed}"), digest), 5) != digest:
+        if await retry(lambda: _first(nats, nats.names.subject(f"{STREAM}.{claimed}"), digest), 5) != digest:
             raise KeyReused("This Idempotency-Key came with another body before. Give each request a key of its own.")
     return claimed
 
 
-async def _first(wire: Wire, subject: str, digest: bytes) -> bytes:
+async def _first(nats: NatsConnection, subject: str, digest: bytes) -> bytes:
     try:
-        return await store_once(wire, STREAM, subject, digest)
+        return await store_once(nats, STREAM, subject, digest)
     except NoResponders:  # The first key makes the stream, and is then tried again.
-        limits = {"max_age": nanoseconds(wire.settings.retention), "max_msgs": REMEMBERED_KEYS}
-        await ensure_own_stream(wire, STREAM, limits)
+        limits = {"max_age": nanoseconds(nats.settings.retention), "max_msgs": REMEMBERED_KEYS}
+        await ensure_own_stream(nats, STREAM, limits)
         raise

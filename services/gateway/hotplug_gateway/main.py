@@ -4,11 +4,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from hotplug.data.settings import Settings
-from hotplug.hosting.service import Service
-from hotplug.transport.client import Client
-from hotplug.transport.revisions import RevisionLog
-from hotplug.transport.wire import patiently
+from hotplug.client.client import Client
+from hotplug.nats.connection import retry
+from hotplug.nats.revision_log import RevisionLog
+from hotplug.service.service import Service
+from hotplug.types.settings import Settings
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.server import WebServer
@@ -25,7 +25,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
     @asynccontextmanager
     async def lifespan(service: Service) -> AsyncIterator[None]:
-        async with aclosing(await patiently(Client(settings=settings).__aenter__)) as gateway.connected:
+        async with aclosing(await retry(Client(settings=settings).__aenter__)) as gateway.connected:
             _report(service, gateway)
             yield
             await server.stop()
@@ -37,7 +37,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
 def _report(service: Service, gateway: Gateway) -> None:
     """A gateway builds nothing, so it is on whatever revision is the latest. Reading that also shows NATS to work."""
-    revisions, revision = RevisionLog(service.wire), 0
+    revisions, revision = RevisionLog(service.nats), 0
 
     async def check() -> None:
         nonlocal revision

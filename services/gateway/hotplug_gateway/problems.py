@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
-from hotplug.data import errors
-from hotplug.data.base import Record
-from hotplug.data.errors import ErrorInfo, HotplugError, Problem
+from hotplug.types import errors
+from hotplug.types.base import Record
+from hotplug.types.errors import ErrorInfo, HotplugError, Problem
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import HTTPConnection, Request
 
-from hotplug.data.forms import M, read_body, read_object
+from hotplug.types.parsing import M, read_body, read_object
 from hotplug_gateway import streams
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.settings import Role

@@ -10,7 +10,7 @@ from math import ceil
 import uvicorn
 from starlette.types import ASGIApp
 
-from hotplug.data.errors import Unavailable
+from hotplug.types.errors import Unavailable
 
 MAX_HEAD_BYTES = 64 * 1024
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic_settings import SettingsConfigDict
 
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.settings import Environment
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.settings import Environment
 
 Role: TypeAlias = Literal["read", "invoke", "admin"]
 ROLES: tuple[Role, ...] = ("read", "invoke", "admin")

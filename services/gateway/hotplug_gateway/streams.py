@@ -9,14 +9,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hotplug.data.base import Json, encode
-from hotplug.data.events import Event
+from hotplug.types.base import Json, encode
+from hotplug.types.events import Event
 from hotplug_gateway.gateway import Gateway
 
 T = TypeVar("T")
 Source: TypeAlias = Callable[[str | None], AsyncGenerator[Event, None]]
 """Gives the events after an event id."""
-Producer: TypeAlias = Callable[["Outlet"], Coroutine[Any, Any, None]]
+Producer: TypeAlias = Callable[["EventBuffer"], Coroutine[Any, Any, None]]
 
 MEDIA_TYPE = "text/event-stream"
 BUFFER_BYTES = 64 * 1024
@@ -24,7 +24,7 @@ STALL = 0.5
 """Seconds with a full buffer after which a reader loses its subscription."""
 
 
-class Outlet:
+class EventBuffer:
     """Frames on their way to one reader. All that gather while the last batch is being written go as the next."""
 
     def __init__(self, producer: Producer) -> None:
@@ -125,10 +125,10 @@ class EventStream(Response):
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._gateway.counted(), closing(Outlet(self._producer)) as outlet, suppress(OSError):
+        with self._gateway.counted(), closing(EventBuffer(self._producer)) as outlet, suppress(OSError):
             await until(hang_up(receive), self._write(outlet, send))
 
-    async def _write(self, outlet: Outlet, send: Send) -> None:
+    async def _write(self, outlet: EventBuffer, send: Send) -> None:
         if self._confirm:
             await self._gateway.flush()
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})

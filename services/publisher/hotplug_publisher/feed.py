@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from nats.aio.msg import Msg
 
-from hotplug.data.errors import Unavailable
-from hotplug.data.events import Event
-from hotplug.data.ids import NO_RUN
-from hotplug.extensions.tasks import Tasks
-from hotplug.hosting.follower import Follower
-from hotplug.hosting.service import Service
-from hotplug.transport import outbox
-from hotplug.transport.outbox import Notice
-from hotplug.transport.pull import Puller
-from hotplug_publisher.courier import Courier
+from hotplug.nats import outbox
+from hotplug.nats.outbox import Notice
+from hotplug.nats.pull import Puller
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.support.tasks import Tasks
+from hotplug.types.errors import Unavailable
+from hotplug.types.events import Event
+from hotplug.types.ids import NO_RUN
+from hotplug_publisher.delivery import PublisherDelivery
 from hotplug_publisher.peers import Peers
 
 PULL = 256
@@ -26,13 +26,13 @@ REST = 0.2
 
 
 class Feed:
-    def __init__(self, name: str, service: Service, follower: Follower, peers: Peers) -> None:
-        self.courier = Courier(name, service.wire, follower.extensions)
+    def __init__(self, name: str, service: Service, watcher: RevisionWatcher, peers: Peers) -> None:
+        self.delivery = PublisherDelivery(name, service.nats, watcher.extensions)
         self._name = name
-        self._wire = service.wire
-        self._follower = follower
+        self._nats = service.nats
+        self._watcher = watcher
         self._peers = peers
-        self._puller = Puller(service.wire, "outbox", name)
+        self._puller = Puller(service.nats, "outbox", name)
         self._held: dict[str, dict[int, Notice]] = {}
         """By run and by seq. Each run here has one task in `_deliveries`."""
         self._deliveries = Tasks()
@@ -41,11 +41,11 @@ class Feed:
         self._chores.spawn(self._hold_forever())
 
     async def _pull_forever(self) -> None:
-        follower = self._follower
+        watcher = self._watcher
         while True:
-            if messages := await self._puller.pull(PULL if follower.built is follower.head else 0):
+            if messages := await self._puller.pull(PULL if watcher.built is watcher.head else 0):
                 with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
-                    await follower.catch_up()
+                    await watcher.catch_up()
                     self.take(await self._peers.share(self._name, list(map(_notice, messages))))
                 await asyncio.sleep(GATHER)
 
@@ -64,7 +64,7 @@ class Feed:
                 if run_id != NO_RUN:
                     await asyncio.sleep(REST)
                 answered = [held[min(held)]] if run_id == NO_RUN else list(held.values())
-                await self.courier.deliver(answered[0])
+                await self.delivery.deliver(answered[0])
                 await self._release(answered, b"+ACK")
         finally:
             del self._held[run_id]
@@ -73,7 +73,7 @@ class Feed:
     async def _hold_forever(self) -> None:
         """Of a run's notices only the last need be held, so a run that is stuck does not crowd out the rest."""
         while True:
-            await asyncio.sleep(self._wire.settings.ack_wait / 4)
+            await asyncio.sleep(self._nats.settings.ack_wait / 4)
             for run_id, held in list(self._held.items()):
                 if run_id != NO_RUN:
                     await self._release([held[seq] for seq in sorted(held)[:-1]], b"+ACK")
@@ -86,7 +86,7 @@ class Feed:
 
     async def _tell(self, notices: Iterable[Notice], verdict: bytes) -> None:
         for notice in list(notices):
-            await self._wire.publish(notice.ack, verdict)
+            await self._nats.publish(notice.ack, verdict)
 
     async def stop(self, patience: float) -> None:
         """Gives deliveries that long to end, and leaves the rest to other replicas."""

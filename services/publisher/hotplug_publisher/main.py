@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from hotplug.data.base import Json, Record
-from hotplug.data.errors import NotFound
-from hotplug.hosting.follower import Follower
-from hotplug.hosting.service import Service
-from hotplug.hosting.voting import Voter
-from hotplug.transport import outbox
+from hotplug.nats import outbox
+from hotplug.service.prepare_handler import PrepareHandler
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import NotFound
 from hotplug_publisher.feed import Feed
 from hotplug_publisher.peers import Peers
 
@@ -18,10 +18,10 @@ KINDS = ("event_publisher", "run_store", "runtime_event_store", "alias")
 
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
-    async with Feeds(service) as feeds, Voter(service, feeds):
+    async with Feeds(service) as feeds, PrepareHandler(service, feeds):
         service.checks.append(feeds.peers.refresh)
         service.reports.append(feeds.report)
-        await service.listen(service.wire.names.of_replica(service.id, outbox.HAND_ON), outbox.Notices, feeds.take)
+        await service.listen(service.nats.names.of_replica(service.id, outbox.HAND_ON), outbox.Notices, feeds.take)
         try:
             yield
         finally:
@@ -29,7 +29,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
             await feeds.stop()
 
 
-class Feeds(Follower):
+class Feeds(RevisionWatcher):
     """Keeps one feed running for each publisher of the revision that is built."""
 
     def __init__(self, service: Service) -> None:
@@ -50,7 +50,7 @@ class Feeds(Follower):
     async def _open_targets(self) -> None:
         """One after another, since several publishers may share a stream."""
         for feed in list(self._feeds.values()):
-            await feed.courier.open()
+            await feed.delivery.open()
 
     async def catch_up(self) -> None:
         """`apply` waits for this, so a new publisher's stream exists when it returns."""
@@ -66,7 +66,7 @@ class Feeds(Follower):
         return Record()
 
     def report(self) -> dict[str, Json]:
-        problems = {name: feed.courier.problem for name, feed in self._feeds.items() if feed.courier.problem}
+        problems = {name: feed.delivery.problem for name, feed in self._feeds.items() if feed.delivery.problem}
         return {"details": {"failing": problems} if problems else {}}
 
     async def stop(self) -> None:

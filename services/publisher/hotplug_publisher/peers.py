@@ -8,13 +8,13 @@ import asyncio
 from collections import defaultdict
 from hashlib import blake2b
 
-from hotplug.data.base import Record
-from hotplug.data.errors import HotplugError
-from hotplug.hosting import presence
-from hotplug.hosting.service import Service
-from hotplug.transport import outbox
-from hotplug.transport.outbox import Notice, Notices
-from hotplug.transport.requester import ask
+from hotplug.nats import outbox
+from hotplug.nats.outbox import Notice, Notices
+from hotplug.nats.requester import ask
+from hotplug.service import presence
+from hotplug.service.service import Service
+from hotplug.types.base import Record
+from hotplug.types.errors import HotplugError
 
 
 class Peers:
@@ -24,7 +24,7 @@ class Peers:
 
     async def refresh(self) -> None:
         service = self._service
-        replicas = await presence.replicas(service.wire)
+        replicas = await presence.replicas(service.nats)
         self._others = {each.id for each in replicas if each.service == service.name and each.ready} - {service.id}
 
     async def share(self, publisher: str, notices: list[Notice]) -> list[Notice]:
@@ -43,9 +43,9 @@ class Peers:
 
     async def _hand_on(self, peer: str, share: Notices) -> list[Notice]:
         """Returns the notices if the peer does not take them."""
-        wire = self._service.wire
+        nats = self._service.nats
         try:
-            await ask(wire, wire.names.of_replica(peer, outbox.HAND_ON), share, Record, wire.settings.ack_wait / 4)
+            await ask(nats, nats.names.of_replica(peer, outbox.HAND_ON), share, Record, nats.settings.ack_wait / 4)
         except HotplugError:
             self._others.discard(peer)
             return share.notices

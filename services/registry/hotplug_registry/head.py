@@ -1,15 +1,15 @@
 """The latest revision, read again only when the log has moved."""
 
-from hotplug.data.revisions import Revision
-from hotplug.transport.revisions import NEW_FLEET, RevisionLog
-from hotplug.transport.wire import Wire
+from hotplug.nats.connection import NatsConnection
+from hotplug.nats.revision_log import NEW_FLEET, RevisionLog
+from hotplug.types.revisions import Revision
 
 
 class Head:
-    def __init__(self, wire: Wire) -> None:
-        self.log = RevisionLog(wire)
+    def __init__(self, nats: NatsConnection) -> None:
+        self.log = RevisionLog(nats)
         self.known = NEW_FLEET
-        wire.connection.on_reconnect.append(self._forget)
+        nats.monitor.on_reconnect.append(self._forget)
 
     def _forget(self) -> None:
         """The log may have been restored from a backup."""

@@ -3,24 +3,24 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from hotplug.hosting.service import Service
-from hotplug.transport import api
-from hotplug_registry.changes import Changer
+from hotplug.nats import api
+from hotplug.service.service import Service
+from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries
 
 
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
-    head = Head(service.wire)
-    changer, queries = Changer(service, head), Queries(service.wire, head)
-    service.checks.append(changer.tidy)
+    head = Head(service.nats)
+    coordinator, queries = ChangeCoordinator(service, head), Queries(service.nats, head)
+    service.checks.append(coordinator.tidy)
     service.reports.append(lambda: {"revision": head.known.number})
-    await service.answer(api.CHANGE, changer.change)
+    await service.answer(api.CHANGE, coordinator.change)
     await service.answer(api.COMPONENTS, queries.components)
     await service.answer(api.COMPONENT, queries.component)
     await service.answer(api.HISTORY, queries.history)
     await service.answer(api.STATUS, queries.status)
     await service.answer(api.DEAD_LETTERS, queries.dead_letters)
     yield
-    await changer.finish()
+    await coordinator.finish()

@@ -3,22 +3,22 @@
 import asyncio
 from bisect import bisect_right
 
-from hotplug.data import requests
-from hotplug.data.base import Json
-from hotplug.data.revisions import FleetStatus, Replica, Revision
-from hotplug.data.specs import Descriptor
-from hotplug.hosting import presence
+from hotplug.nats import api, large_payloads, outbox, refusals
+from hotplug.nats.connection import NatsConnection
+from hotplug.nats.jetstream import backlog, stream_state
+from hotplug.nats.names import RUNTIMES
 from hotplug.registry import discovery
-from hotplug.transport import api, outbox, parcels, refusals
-from hotplug.transport.jetstream import backlog, stream_state
-from hotplug.transport.names import RUNTIMES
-from hotplug.transport.wire import Wire
+from hotplug.service import presence
+from hotplug.types import requests
+from hotplug.types.base import Json
+from hotplug.types.revisions import FleetStatus, Replica, Revision
+from hotplug.types.specs import Descriptor
 from hotplug_registry.head import Head
 
 
 class Queries:
-    def __init__(self, wire: Wire, head: Head) -> None:
-        self._wire = wire
+    def __init__(self, nats: NatsConnection, head: Head) -> None:
+        self._nats = nats
         self._head = head
         self._listed: tuple[Revision, str | None, list[str]] | None = None
         """The last list's revision, kind and ids, so that its pages share one sort."""
@@ -29,11 +29,11 @@ class Queries:
             self._listed = head, request.kind, discovery.listed(head, request.kind)
         ids = self._listed[2]
         start = bisect_right(ids, request.after or "")
-        page = ids[start : start + min(request.limit, requests.LARGEST_PAGE)]
+        page = ids[start : start + min(request.limit, requests.MAX_PAGE_SIZE)]
         following = page[-1] if start + len(page) < len(ids) else None
         return api.Components(components=discovery.descriptors(head, page), revision=head.number, next=following)
 
-    async def component(self, request: requests.OfComponent) -> Descriptor:
+    async def component(self, request: requests.ComponentRequest) -> Descriptor:
         return discovery.find(await self._head.read(), request.id)
 
     async def history(self, request: requests.History) -> api.Revisions:
@@ -42,12 +42,12 @@ class Queries:
             revisions=[found for number in numbers if (found := await self._head.log.after(number - 1))]
         )
 
-    async def status(self, request: requests.Nothing) -> FleetStatus:
+    async def status(self, request: requests.EmptyRequest) -> FleetStatus:
         head = await self._head.read()
         names = outbox.publishers(head.entries)
-        replicas = await presence.replicas(self._wire)
+        replicas = await presence.replicas(self._nats)
         (queued, in_flight), dead = await asyncio.gather(
-            backlog(self._wire, "invoke", RUNTIMES), stream_state(self._wire, "dead")
+            backlog(self._nats, "invoke", RUNTIMES), stream_state(self._nats, "dead")
         )
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         return FleetStatus(
@@ -62,7 +62,7 @@ class Queries:
 
     async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:
         notices, (refused, last) = await asyncio.gather(
-            backlog(self._wire, "outbox", name), refusals.kept(self._wire, name)
+            backlog(self._nats, "outbox", name), refusals.kept(self._nats, name)
         )
         problems = [each.details.get("failing", {}).get(name) for each in replicas if each.service == "publisher"]
         return {
@@ -74,14 +74,14 @@ class Queries:
 
     async def dead_letters(self, request: requests.History) -> api.DeadLetters:
         letters = []
-        for seq in _newest((await stream_state(self._wire, "dead"))["last_seq"], request):
-            if (found := await self._wire.stored("dead", seq=seq)) is None:
+        for seq in _newest((await stream_state(self._nats, "dead"))["last_seq"], request):
+            if (found := await self._nats.stored("dead", seq=seq)) is None:
                 break
-            letter = api.DeadLetter.model_validate_json(await parcels.unpack(self._wire, "input", found.data))
-            letters.append(letter.but(seq=seq, body=letter.body[:2000]))
+            letter = api.DeadLetter.model_validate_json(await large_payloads.unpack(self._nats, "input", found.data))
+            letters.append(letter.replace(seq=seq, body=letter.body[:2000]))
         return api.DeadLetters(dead_letters=letters)
 
 
 def _newest(last: int, request: requests.History) -> range:
     first = min(last, (request.before or last + 1) - 1)
-    return range(first, 0, -1)[: min(request.limit, requests.LARGEST_PAGE)]
+    return range(first, 0, -1)[: min(request.limit, requests.MAX_PAGE_SIZE)]

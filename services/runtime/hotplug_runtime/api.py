@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hotplug.data import requests as r
-from hotplug.data.base import Record
-from hotplug.data.errors import NotFound, Unavailable
-from hotplug.data.ids import Position
-from hotplug.engine.archive import Archive
-from hotplug.hosting.follower import Follower
-from hotplug.hosting.service import Service
-from hotplug.transport import api
+from hotplug.engine.queries import RunQueries
+from hotplug.nats import api
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.types import requests as r
+from hotplug.types.base import Record
+from hotplug.types.errors import NotFound, Unavailable
+from hotplug.types.ids import Position
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.documents import serve_documents
 from hotplug_runtime.host import FleetHost
@@ -22,9 +22,9 @@ QUICK = 3
 
 
 class Api:
-    def __init__(self, service: Service, follower: Follower, host: FleetHost, dispatcher: Dispatcher) -> None:
+    def __init__(self, service: Service, watcher: RevisionWatcher, host: FleetHost, dispatcher: Dispatcher) -> None:
         self._service = service
-        self._follower = follower
+        self._watcher = watcher
         self._runner = host.runner
         self._dispatcher = dispatcher
 
@@ -43,62 +43,62 @@ class Api:
         await self._answer(api.ARTIFACT, self._artifact, 25)
         await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
         await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
-        await serve_documents(self._service, self._follower)
+        await serve_documents(self._service, self._watcher)
 
     async def _answer(
         self,
         endpoint: api.Endpoint[api.Q, Any],
-        handler: Callable[[Archive, api.Q], Awaitable[Record | bytes]],
+        handler: Callable[[RunQueries, api.Q], Awaitable[Record | bytes]],
         seconds: float = QUICK,
     ) -> None:
         async def answer(request: api.Q) -> Record | bytes:
             try:
                 async with asyncio.timeout(seconds):
-                    with self._runner.archive() as archive:
-                        return await handler(archive, request)
+                    with self._runner.queries() as queries:
+                        return await handler(queries, request)
             except TimeoutError:
                 raise Unavailable(self._service.problem or f"The stores did not answer within {seconds} s.") from None
 
         await self._service.answer(endpoint, answer)
 
-    async def _get(self, archive: Archive, request: r.OfRun) -> Record:
-        return (await archive.get(request.run_id)).info()
+    async def _get(self, queries: RunQueries, request: r.RunRequest) -> Record:
+        return (await queries.get(request.run_id)).info()
 
-    async def _events(self, archive: Archive, request: r.ReadEvents) -> bytes:
+    async def _events(self, queries: RunQueries, request: r.ReadEvents) -> bytes:
         """The stored lines are passed on as they are."""
-        page = await archive.events(request.run_id, Position.of(request.after), request.limit)
+        page = await queries.events(request.run_id, Position.of(request.after), request.limit)
         more = b"true" if page.more else b"false"
         return b'{"events":[%s],"more":%s,"status":"%s"}' % (b",".join(page.lines), more, page.status.encode())
 
-    async def _cancel(self, archive: Archive, request: r.OfRun) -> Record:
+    async def _cancel(self, queries: RunQueries, request: r.RunRequest) -> Record:
         return (await self._runner.cancel(request.run_id)).info()
 
-    async def _resume(self, archive: Archive, request: r.Resume) -> Record:
+    async def _resume(self, queries: RunQueries, request: r.Resume) -> Record:
         return (await self._runner.resume(request.run_id, request.answers)).info()
 
-    async def _admit(self, archive: Archive, request: api.OfMessage) -> Record:
-        found = await self._service.wire.stored("invoke", seq=request.seq)
-        await self._follower.catch_up()
+    async def _admit(self, queries: RunQueries, request: api.MessageRequest) -> Record:
+        found = await self._service.nats.stored("invoke", seq=request.seq)
+        await self._watcher.catch_up()
         if found and (record := await self._dispatcher.admit(Queued.stored(found))):
             return record.info()
         raise NotFound(f"The queue holds no message {request.seq}.")
 
-    async def _target(self, archive: Archive, request: r.OfName) -> Record:
-        await self._follower.catch_up()
+    async def _target(self, queries: RunQueries, request: r.NameRequest) -> Record:
+        await self._watcher.catch_up()
         return api.Target(component=self._runner.extensions.target(request.name))
 
-    async def _executions(self, archive: Archive, request: r.OfRun) -> Record:
-        return api.Executions(executions=await archive.executions(request.run_id))
+    async def _executions(self, queries: RunQueries, request: r.RunRequest) -> Record:
+        return api.Executions(executions=await queries.executions(request.run_id))
 
-    async def _artifacts(self, archive: Archive, request: r.OfRun) -> Record:
-        return api.ArtifactNames(names=await archive.artifacts(request.run_id))
+    async def _artifacts(self, queries: RunQueries, request: r.RunRequest) -> Record:
+        return api.ArtifactNames(names=await queries.artifacts(request.run_id))
 
-    async def _artifact(self, archive: Archive, request: r.OfArtifact) -> Record:
-        return api.Data(data=await archive.artifact(request.run_id, request.name))
+    async def _artifact(self, queries: RunQueries, request: r.ArtifactRequest) -> Record:
+        return api.Data(data=await queries.artifact(request.run_id, request.name))
 
-    async def _delete_thread(self, archive: Archive, request: r.OfThread) -> Record:
+    async def _delete_thread(self, queries: RunQueries, request: r.ThreadRequest) -> Record:
         await self._dispatcher.turns.remove_spent(request.thread_id)
-        return api.Deleted(runs=await archive.delete_thread(request.thread_id))
+        return api.Deleted(runs=await queries.delete_thread(request.thread_id))
 
-    async def _cancel_revision(self, archive: Archive, request: r.OfRevision) -> Record:
+    async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:
         return api.RunIds(run_ids=await self._runner.cancel_revision(request.revision))

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Awaitable
 from contextlib import nullcontext
 
-from hotplug.data.errors import Fenced, HotplugError, Unavailable
-from hotplug.data.runs import ACTIVE, RunRecord
 from hotplug.engine.runner import busy_error
-from hotplug.extensions.secrets import VAULT
-from hotplug.hosting.service import Service
-from hotplug.transport import api, parcels
-from hotplug.transport.streams import nanoseconds
-from hotplug.transport.wire import patiently
+from hotplug.extensions.secrets import MASKER
+from hotplug.nats import api, large_payloads
+from hotplug.nats.connection import retry
+from hotplug.nats.streams import nanoseconds
+from hotplug.service.service import Service
+from hotplug.types.errors import Fenced, HotplugError, Unavailable
+from hotplug.types.runs import ACTIVE, RunRecord
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued, is_dead_letter
 from hotplug_runtime.turns import Dismissed, Turns
@@ -36,9 +36,9 @@ class _AnothersRun(Exception):
 
 class Dispatcher:
     def __init__(self, service: Service, host: FleetHost) -> None:
-        self.turns = Turns(service.wire, host.runner, service.tasks)
+        self.turns = Turns(service.nats, host.runner, service.tasks)
         self._service = service
-        self._wire = service.wire
+        self._nats = service.nats
         self._host = host
         self._runner = host.runner
         self._slots = asyncio.Semaphore(service.settings.slots)
@@ -47,7 +47,7 @@ class Dispatcher:
     async def handle(self, queued: Queued, fence: Awaitable[Unavailable | None]) -> None:
         """`fence` began after the message arrived, and gives an error unless this replica has caught up."""
         try:
-            thread_id = queued.thread_id(self._wire)
+            thread_id = queued.thread_id(self._nats)
             first = thread_id is None or await self.turns.is_first(thread_id, queued.seq)
             if await asyncio.shield(fence) or self._service.stopping.is_set():
                 raise _GiveBack
@@ -65,7 +65,7 @@ class Dispatcher:
 
     async def give_back(self, queued: Queued, delay: float = 0) -> None:
         self._host.keeper.held.pop(queued.seq, None)
-        await self._wire.publish(queued.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
+        await self._nats.publish(queued.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
 
     async def admit(self, queued: Queued) -> RunRecord | None:
         """Gives a message its record, without starting it."""
@@ -75,12 +75,12 @@ class Dispatcher:
         """The run's record. A new run that may `start` is run from here."""
         async with self._slots if start else nullcontext():
             with self._runner.extensions.pin() as pinned:
-                archive = self._runner.archive_of(pinned)
-                found = await archive.stores.run.get(queued.run_id) if queued.again or queued.deliveries > 1 else None
+                queries = self._runner.queries_of(pinned)
+                found = await queries.stores.run.get(queued.run_id) if queued.again or queued.deliveries > 1 else None
                 if queued.again or (found and not found.is_marker):
                     return found
-                new = await queued.new_record(self._wire, self._runner, pinned)
-                return await self._host.start(new, pinned) if start else (await archive.ledger.create(new))[0]
+                new = await queued.new_record(self._nats, self._runner, pinned)
+                return await self._host.start(new, pinned) if start else (await queries.states.create(new))[0]
 
     async def _see_through(self, queued: Queued, record: RunRecord | None, first: bool) -> RunRecord | None:
         """Goes on until the run has ended or paused. None if the message is not, or no longer, the run's own."""
@@ -93,8 +93,8 @@ class Dispatcher:
                 carried = await self._carry(queued, record)
             else:
                 carried, first = None, await self._await_turn(queued, record, record.thread_id)
-            with self._runner.archive() as archive:
-                record = carried or await archive.stores.run.get(queued.run_id)
+            with self._runner.queries() as queries:
+                record = carried or await queries.stores.run.get(queued.run_id)
         return record if record and record.ticket == queued.ticket else None
 
     async def _await_turn(self, queued: Queued, record: RunRecord, thread_id: str) -> bool:
@@ -105,8 +105,8 @@ class Dispatcher:
                 for run_id in reversed([run_id async for run_id in ahead]):
                     await self._runner.cancel(run_id)
             elif busy := await anext(ahead, None):
-                with self._runner.archive() as archive:
-                    await archive.ledger.abort(record, busy_error(busy))
+                with self._runner.queries() as queries:
+                    await queries.states.abort(record, busy_error(busy))
                 return False
         if delay := self.turns.overflow(thread_id, queued.seq):
             raise _GiveBack(delay)
@@ -126,8 +126,8 @@ class Dispatcher:
                 log.warning("Revision %s of run %s cannot be built. %s", record.revision, record.run_id, error.message)
                 if queued.deliveries < PATIENCE:
                     raise _GiveBack(5) from None
-                with self._runner.archive() as archive:
-                    return await archive.ledger.abort(record, error.info)
+                with self._runner.queries() as queries:
+                    return await queries.states.abort(record, error.info)
 
     async def _finish(self, queued: Queued, record: RunRecord | None, thread_id: str | None) -> None:
         dead = record is not None and not queued.again and is_dead_letter(record)
@@ -135,14 +135,14 @@ class Dispatcher:
             if queued.deliveries > 1 and await self._host.owner_says(record) is None:
                 await self._runner.repeat_ending(record)
             if dead:
-                await patiently(lambda: self._keep_dead_letter(queued, record))
+                await retry(lambda: self._keep_dead_letter(queued, record))
         if record or queued.deliveries > 1:
             await self._host.notify_outbox(queued.run_id)
-        await self._wire.publish(queued.reply, b"+ACK")
+        await self._nats.publish(queued.reply, b"+ACK")
         if thread_id:
             await self.turns.ended(thread_id, queued.seq)
         if not dead:
-            await parcels.discard(self._wire, "input", queued.data)
+            await large_payloads.discard(self._nats, "input", queued.data)
 
     async def _keep_dead_letter(self, queued: Queued, record: RunRecord) -> None:
         assert record.abort
@@ -151,8 +151,8 @@ class Dispatcher:
             time=record.created,
             subject=queued.subject,
             error=record.abort,
-            body=VAULT.mask(queued.data.decode(errors="backslashreplace")),
+            body=MASKER.mask(queued.data.decode(errors="backslashreplace")),
             size=len(queued.data),
         )
-        body = await parcels.pack(self._wire, "input", letter.encode())
-        await self._wire.store(self._wire.names.subject("dead.letter"), body, {"Nats-Msg-Id": queued.ticket})
+        body = await large_payloads.pack(self._nats, "input", letter.encode())
+        await self._nats.store(self._nats.names.subject("dead.letter"), body, {"Nats-Msg-Id": queued.ticket})

@@ -3,22 +3,23 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hotplug.data.base import Record
-from hotplug.hosting.follower import Follower
-from hotplug.hosting.service import Service
-from hotplug.plugins.context.library import Library
-from hotplug.transport import api, documents
+from hotplug.nats import api
+from hotplug.plugins.context import requests as documents
+from hotplug.plugins.context.index import DocumentIndex
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.types.base import Record
 
 
-async def serve_documents(service: Service, follower: Follower) -> None:
+async def serve_documents(service: Service, watcher: RevisionWatcher) -> None:
     async def answer(endpoint: api.Endpoint[api.Q, Any], handler: Callable[[api.Q], Awaitable[Record]]) -> None:
         async def at_the_head(request: api.Q) -> Record:
-            await follower.catch_up()
+            await watcher.catch_up()
             return await handler(request)
 
         await service.answer(endpoint, at_the_head)
 
-    library = Library(follower.extensions)
-    await answer(documents.LIST, library.collection)
-    await answer(documents.EMBED, library.embed)
-    await answer(documents.PUT, library.put)
+    index = DocumentIndex(watcher.extensions)
+    await answer(documents.LIST, index.collection)
+    await answer(documents.EMBED, index.embed)
+    await answer(documents.PUT, index.put)

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable
 
-from hotplug.data.errors import Unavailable
-from hotplug.extensions.tasks import Tasks
-from hotplug.hosting.follower import Follower
-from hotplug.hosting.service import Service
-from hotplug.transport.names import RUNTIMES
-from hotplug.transport.pull import Puller
+from hotplug.nats.names import RUNTIMES
+from hotplug.nats.pull import Puller
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.support.tasks import Tasks
+from hotplug.types.errors import Unavailable
 from hotplug_runtime.dispatch import Dispatcher
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import Queued
@@ -17,12 +17,12 @@ LARGEST_PULL = 64
 
 
 class Intake:
-    def __init__(self, service: Service, follower: Follower, host: FleetHost, dispatcher: Dispatcher) -> None:
+    def __init__(self, service: Service, watcher: RevisionWatcher, host: FleetHost, dispatcher: Dispatcher) -> None:
         self._service = service
-        self._follower = follower
+        self._watcher = watcher
         self._host = host
         self._dispatcher = dispatcher
-        self._puller = Puller(service.wire, "invoke", RUNTIMES)
+        self._puller = Puller(service.nats, "invoke", RUNTIMES)
         self._tasks = Tasks()
         self._in_hand: dict[int, tuple[Queued, asyncio.Task[None]]] = {}
         self._starved = False
@@ -34,7 +34,7 @@ class Intake:
             self._starved = free <= 0
             messages = await self._puller.pull(min(free, LARGEST_PULL) if self._service.ready else 0)
             if messages:
-                fence = self._service.tasks.spawn(self._follower.try_catch_up())
+                fence = self._service.tasks.spawn(self._watcher.try_catch_up())
                 for message in messages:
                     self._take(Queued.delivered(message), fence)
                 if len(messages) >= LARGEST_PULL // 2:

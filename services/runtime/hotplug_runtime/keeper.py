@@ -13,8 +13,8 @@ from time import monotonic
 
 from nats.aio.msg import Msg
 
-from hotplug.data.settings import Settings
-from hotplug.transport.wire import Wire
+from hotplug.nats.connection import NatsConnection
+from hotplug.types.settings import Settings
 
 HOLDS = "holds"
 """Asks a replica, with a run's id as the body, whether it is working on that run."""
@@ -56,21 +56,21 @@ class Keeper:
         return not self.in_doubt and now - self._main_seen < self.longest_block + self._settings.ack_wait
 
     async def _keep(self) -> None:
-        wire = await Wire.open(self._settings, f"{self._replica}-keeper", patience=None)
+        nats = await NatsConnection.open(self._settings, f"{self._replica}-keeper", patience=None)
 
         async def answer(message: Msg) -> None:
             holds = self._may_vouch() and message.data.decode() in self.owned
-            await wire.publish(message.reply, YES if holds else b"no")
+            await nats.publish(message.reply, YES if holds else b"no")
 
-        await wire.nats.subscribe(wire.names.of_replica(self._replica, HOLDS), cb=answer)
+        await nats.driver.subscribe(nats.names.of_replica(self._replica, HOLDS), cb=answer)
         back = asyncio.Event()
-        wire.connection.on_reconnect.append(back.set)
+        nats.monitor.on_reconnect.append(back.set)
         while not self._stopped:
-            if self._may_vouch() and wire.nats.is_connected:
+            if self._may_vouch() and nats.driver.is_connected:
                 for subject in list(self.held.values()):
-                    await wire.publish(subject, b"+WPI")
+                    await nats.publish(subject, b"+WPI")
             self._main.call_soon_threadsafe(self._note_main)
             with suppress(TimeoutError):
                 await asyncio.wait_for(back.wait(), self._period)
             back.clear()
-        await wire.aclose()
+        await nats.aclose()

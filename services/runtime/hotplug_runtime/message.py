@@ -7,18 +7,18 @@ from typing import Self
 
 from nats.aio.msg import Msg
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ComponentNotFound, HotplugError, InvalidRequest, LimitExceeded, NotFound
-from hotplug.data.forms import read_object
-from hotplug.data.ids import RUN_ID, check_run_id
-from hotplug.data.runs import RunRecord, read_invoke
 from hotplug.engine.runner import Runner
 from hotplug.engine.scope import as_failure
 from hotplug.events.observers import OBSERVERS
 from hotplug.extensions.facade import Extensions
-from hotplug.transport import parcels
-from hotplug.transport.names import TICKET
-from hotplug.transport.wire import Stored, Wire
+from hotplug.nats import large_payloads
+from hotplug.nats.connection import NatsConnection, Stored
+from hotplug.nats.names import TICKET
+from hotplug.types.base import Json
+from hotplug.types.errors import ComponentNotFound, HotplugError, InvalidRequest, LimitExceeded, NotFound
+from hotplug.types.ids import RUN_ID, check_run_id
+from hotplug.types.parsing import read_object
+from hotplug.types.runs import RunRecord, read_invoke
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -70,35 +70,35 @@ class Queued:
         queued.traceparent = message.header("traceparent")
         return queued
 
-    def thread_id(self, wire: Wire) -> str | None:
+    def thread_id(self, nats: NatsConnection) -> str | None:
         with suppress(InvalidRequest):
-            return wire.names.read_invoke(self.subject, None)[1]
+            return nats.names.read_invoke(self.subject, None)[1]
         return None
 
-    async def new_record(self, wire: Wire, runner: Runner, pinned: Extensions) -> RunRecord:
+    async def new_record(self, nats: NatsConnection, runner: Runner, pinned: Extensions) -> RunRecord:
         """A message that cannot start a run gets a record too, which says with what error to end."""
         fields: dict[str, Json] = {"ticket": self.ticket, "queue_seq": self.seq, "traceparent": self.traceparent}
         if OBSERVERS:
             fields["enqueued"] = _EPOCH + timedelta(microseconds=self.microseconds)
         component = invoke = None
         try:
-            body = await self._whole_body(wire)
+            body = await self._whole_body(nats)
             if isinstance(stated := body.get("run_id"), str):
                 check_run_id(stated)
             checked = read_invoke(body, runner.policy)
-            component, thread_id = wire.names.read_invoke(self.subject, checked.thread_id)
-            invoke = checked if checked.thread_id == thread_id else checked.but(thread_id=thread_id)
+            component, thread_id = nats.names.read_invoke(self.subject, checked.thread_id)
+            invoke = checked if checked.thread_id == thread_id else checked.replace(thread_id=thread_id)
             pinned.get(component)
         except (InvalidRequest, LimitExceeded, NotFound, ComponentNotFound) as error:
             fields["abort"] = as_failure(error).info
         return runner.new_record(self.run_id, component, invoke, **fields)
 
-    async def _whole_body(self, wire: Wire) -> dict[str, Json]:
+    async def _whole_body(self, nats: NatsConnection) -> dict[str, Json]:
         if isinstance(self.body, HotplugError):
             raise self.body
-        if parcels.Reference.within(self.data):
+        if large_payloads.Reference.within(self.data):
             return read_object(
-                await parcels.unpack(wire, "input", self.data, 2 * wire.settings.max_value_bytes + 2**20)
+                await large_payloads.unpack(nats, "input", self.data, 2 * nats.settings.max_value_bytes + 2**20)
             )
         return self.body
 

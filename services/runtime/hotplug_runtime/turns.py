@@ -12,12 +12,12 @@ from time import monotonic
 from nats import errors
 from nats.aio.msg import Msg
 
-from hotplug.data.runs import ACTIVE
 from hotplug.engine.runner import Runner
-from hotplug.extensions.tasks import Tasks
-from hotplug.transport import jetstream, outbox
-from hotplug.transport.names import RUNTIMES
-from hotplug.transport.wire import JetStreamError, Stored, Wire, patiently
+from hotplug.nats import jetstream, outbox
+from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, retry
+from hotplug.nats.names import RUNTIMES
+from hotplug.support.tasks import Tasks
+from hotplug.types.runs import ACTIVE
 from hotplug_runtime.message import Queued
 
 POLL = 1.0
@@ -48,12 +48,12 @@ def _fail(line: _Line, error: Exception) -> None:
 
 
 class Turns:
-    def __init__(self, wire: Wire, runner: Runner, tasks: Tasks) -> None:
+    def __init__(self, nats: NatsConnection, runner: Runner, tasks: Tasks) -> None:
         self.waiting = 0
         self.on_wait: Callable[[], object] = lambda: None
         """Told that a slot is about to be free."""
         self._dismissed = False
-        self._wire = wire
+        self._nats = nats
         self._runner = runner
         self._tasks = tasks
         self._lines: dict[str, _Line] = {}
@@ -61,7 +61,7 @@ class Turns:
         """The messages whose runs were over at the last sweep."""
 
     async def _oldest(self, thread_id: str, after: int = 0) -> Stored | None:
-        return await self._wire.stored("invoke", seq=after + 1, next_by_subj=self._wire.names.turns(thread_id))
+        return await self._nats.stored("invoke", seq=after + 1, next_by_subj=self._nats.names.turns(thread_id))
 
     async def is_first(self, thread_id: str, seq: int) -> bool:
         if (line := self._lines.get(thread_id)) and any(other < seq for other in line.waiters):
@@ -82,25 +82,25 @@ class Turns:
 
     async def ahead(self, thread_id: str, seq: int) -> AsyncIterator[str]:
         """The runs of the thread's earlier messages that have yet to end, oldest first."""
-        async for queued in self._messages(self._wire.names.turns(thread_id), seq):
+        async for queued in self._messages(self._nats.names.turns(thread_id), seq):
             if not await self._is_over(queued):
                 yield queued.run_id
 
     async def remove_spent(self, thread_id: str) -> None:
         """For a thread about to be deleted: a message that outlived its run's record would start the run afresh."""
-        async for queued in self._messages(self._wire.names.turns(thread_id)):
+        async for queued in self._messages(self._nats.names.turns(thread_id)):
             if await self._is_over(queued):
                 await self._remove(queued)
 
     async def _messages(self, subject: str, before: float = inf) -> AsyncIterator[Queued]:
         seq = 0
-        while (found := await self._wire.stored("invoke", seq=seq + 1, next_by_subj=subject)) and found.seq < before:
+        while (found := await self._nats.stored("invoke", seq=seq + 1, next_by_subj=subject)) and found.seq < before:
             seq = found.seq
             yield Queued.stored(found)
 
     async def _is_over(self, queued: Queued) -> bool:
-        with self._runner.archive() as archive:
-            record = await archive.stores.run.get(queued.run_id)
+        with self._runner.queries() as queries:
+            record = await queries.stores.run.get(queued.run_id)
         if record is None or record.is_marker:
             return queued.again
         return record.ticket != queued.ticket or record.status not in ACTIVE
@@ -132,23 +132,23 @@ class Turns:
             _fail(line, Dismissed())
 
     async def ended(self, thread_id: str, seq: int) -> None:
-        await self._wire.publish(self._wire.names.turn_ended(thread_id), b"%d" % seq)
+        await self._nats.publish(self._nats.names.turn_ended(thread_id), b"%d" % seq)
 
     async def _watch(self, thread_id: str, line: _Line) -> None:
         async def hear(message: Msg) -> None:
             line.ended = int(message.data)
             line.news.set()
 
-        subscription = await self._wire.nats.subscribe(self._wire.names.turn_ended(thread_id), cb=hear)
+        subscription = await self._nats.driver.subscribe(self._nats.names.turn_ended(thread_id), cb=hear)
         blocker, since = 0, 0.0
         try:
             while line.waiters:
                 line.news.clear()
-                if (oldest := await patiently(lambda: self._admit_next(thread_id, line))) is None:
+                if (oldest := await retry(lambda: self._admit_next(thread_id, line))) is None:
                     continue
                 if oldest.seq != blocker:
                     blocker, since = oldest.seq, monotonic()
-                elif monotonic() - since > POLL and await patiently(partial(self._remove_if_over, oldest)):
+                elif monotonic() - since > POLL and await retry(partial(self._remove_if_over, oldest)):
                     continue
                 with suppress(TimeoutError):
                     await asyncio.wait_for(line.news.wait(), min(POLL, 0.02 + monotonic() - since))
@@ -177,10 +177,10 @@ class Turns:
         return await self._is_over(queued) and await self._remove(queued)
 
     async def _remove(self, queued: Queued) -> bool:
-        stream = self._wire.names.stream("invoke")
-        await outbox.notify(self._wire, queued.run_id)
+        stream = self._nats.names.stream("invoke")
+        await outbox.notify(self._nats, queued.run_id)
         with suppress(JetStreamError):  # Its own acknowledgement came first.
-            await self._wire.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": queued.seq, "no_erase": True})
+            await self._nats.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": queued.seq, "no_erase": True})
             return True
         return False
 
@@ -190,14 +190,14 @@ class Turns:
         A crash can also leave the consumer's floor stuck, so this looks above it too. There a message may yet be
         redelivered to finish its run's ending, and so it stays until the next sweep.
         """
-        if not (consumer := await jetstream.consumer_info(self._wire, "invoke", RUNTIMES)):
+        if not (consumer := await jetstream.consumer_info(self._nats, "invoke", RUNTIMES)):
             return
         floor, delivered = (consumer[each]["stream_seq"] for each in ("ack_floor", "delivered"))
         spent_before, self._spent = self._spent, set()
-        async for queued in self._messages(self._wire.names.subject("invoke.>"), delivered + 1):
+        async for queued in self._messages(self._nats.names.subject("invoke.>"), delivered + 1):
             if queued.seq <= floor:
-                with self._runner.archive() as archive:
-                    deleted = await archive.stores.run.get(queued.run_id) is None
+                with self._runner.queries() as queries:
+                    deleted = await queries.stores.run.get(queued.run_id) is None
                 if deleted or await self._is_over(queued):
                     await self._remove(queued)
             elif await self._is_over(queued):

@@ -7,25 +7,25 @@ from contextlib import suppress
 from datetime import datetime
 from time import monotonic
 
-from hotplug.data.base import Json
-from hotplug.data.errors import Cancelled, Conflict, ErrorInfo, Fenced, HotplugError, TimedOut
-from hotplug.data.events import Event, RunRef
-from hotplug.data.ids import Position, kind_of
-from hotplug.data.messages import Turn
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.runs import Lease, RunRecord, Status, Step
-from hotplug.data.specs import Agent
 from hotplug.engine.children import run_component
-from hotplug.engine.history import whole
+from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Suspended
-from hotplug.engine.ledger import Ledger
 from hotplug.engine.perform import perform
 from hotplug.engine.scope import Scope, Tree, as_failure, span_id
-from hotplug.engine.stores import Stores
-from hotplug.engine.writer import Outlet
+from hotplug.engine.states import RunStateMachine
+from hotplug.engine.writer import EventSink
 from hotplug.events.redaction import masked
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
+from hotplug.stores.selection import Stores
+from hotplug.types.base import Json
+from hotplug.types.errors import Cancelled, Conflict, ErrorInfo, Fenced, HotplugError, TimedOut
+from hotplug.types.events import Event, RunRef
+from hotplug.types.ids import Position, kind_of
+from hotplug.types.messages import Turn
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import Lease, RunRecord, Status, Step
+from hotplug.types.specs import Agent
 
 END = "#end"
 """The step that decides the outcome. All that is written after it follows from it, so anyone can finish the job."""
@@ -38,7 +38,7 @@ class Attempt:
         pinned: Extensions,
         stores: Stores,
         policy: RuntimePolicy,
-        outlet: Outlet,
+        outlet: EventSink,
         now: Callable[[], datetime],
     ) -> None:
         """`record` has been claimed."""
@@ -51,7 +51,9 @@ class Attempt:
         self._journal = Journal(
             record, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named), self.abort
         )
-        self._tree = Tree(record, pinned, stores, Ledger(stores.run, policy, now), policy, self._journal, perform)
+        self._tree = Tree(
+            record, pinned, stores, RunStateMachine(stores.run, policy, now), policy, self._journal, perform
+        )
         self._tree.ending = record.abort
         self._scope = _root_scope(self._tree)
         self._work: asyncio.Task[Json] | None = None
@@ -132,7 +134,7 @@ class Attempt:
             suspended = True
         except Exception as failure:
             error = as_failure(failure).info
-            self._traceback = VAULT.mask("".join(traceback.format_exception(failure)))[-16_000:]
+            self._traceback = MASKER.mask("".join(traceback.format_exception(failure)))[-16_000:]
         if suspended and self._tree.ending:
             error, suspended = self._tree.ending, False
         paused = suspended and not self._journal.halted and bool(self._journal.interrupts)
@@ -211,13 +213,13 @@ class Attempt:
             outcome = {"status": "interrupted", "interrupts": tuple(journal.interrupts.values())}
         await writer.steps_written()
         if self.record.thread_id and journal.messages and outcome["status"] != "queued":
-            messages = whole(journal.messages, paused=end is None)
+            messages = pair_tool_results(journal.messages, paused=end is None)
             turn = Turn(run_id=self.record.run_id, began=self.record.created, messages=messages)
             await self._tree.stores.session.put(self.record.thread_id, self._turn_lease, turn)
         await writer.logged()
         writer.shed()
         seconds = self.record.active_seconds + monotonic() - self._began
-        record = await self._tree.ledger.settle(self.record, **outcome, usage=self._scope.usage, active_seconds=seconds)
+        record = await self._tree.states.settle(self.record, **outcome, usage=self._scope.usage, active_seconds=seconds)
         await writer.release()
         return record
 

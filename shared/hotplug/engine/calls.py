@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from pydantic_core import PydanticSerializationError
 
-from hotplug.data.base import Json, decode
-from hotplug.data.errors import ErrorInfo, HotplugError, TypeMismatch, Unavailable
-from hotplug.data.graph_nodes import component_of
-from hotplug.data.graph_types import chosen_tool
-from hotplug.data.messages import ToolCall
 from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.call import call_tool, tools_at
 from hotplug.engine.tools.listing import until_listed
 from hotplug.engine.tools.sensitive import shown_error
 from hotplug.extensions.protocols import Tool
+from hotplug.graph.nodes import component_of
+from hotplug.graph.type_check import chosen_tool
+from hotplug.types.base import Json, decode
+from hotplug.types.errors import ErrorInfo, HotplugError, TypeMismatch, Unavailable
+from hotplug.types.messages import ToolCall
 
 
 def copied(scope: Scope, value: object, what: str) -> Json:

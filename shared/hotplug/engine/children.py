@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ErrorInfo, HotplugError, LimitExceeded
-from hotplug.data.ids import kind_of
-from hotplug.data.runs import RunRecord
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.types.base import Json
+from hotplug.types.errors import ErrorInfo, HotplugError, LimitExceeded
+from hotplug.types.ids import kind_of
+from hotplug.types.runs import RunRecord
 
 
 async def run_component(scope: Scope, input: Json) -> Json:
@@ -32,7 +32,7 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
     """Makes a fresh scope, whose component is an agent or a graph, into a child run, and runs it."""
     if scope.depth >= (most := scope.policy.max_depth):
         raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
-    scope.run = scope.run.but(run_id=f"c{scope.run.span_id}", parent_run_id=scope.run.run_id)
+    scope.run = scope.run.replace(run_id=f"c{scope.run.span_id}", parent_run_id=scope.run.run_id)
     target = scope.tree.extensions.get(scope.component or "")
     scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
     scope.depth += 1
@@ -49,14 +49,14 @@ async def _recorded(scope: Scope, input: Json) -> Json:
         "component": scope.component,
     }
     await scope.confirm_ownership()
-    record, _ = await scope.tree.ledger.create(
+    record, _ = await scope.tree.states.create(
         RunRecord(**shared, **own, status="running", tags=scope.tags, created=now, updated=now)
     )
 
     async def end(**outcome: Json) -> None:
         await scope.confirm_ownership()
         with suppress(HotplugError):  # The run was deleted meanwhile.
-            await scope.tree.ledger.update(record, lambda found: found.but(**shared, **outcome, usage=scope.usage))
+            await scope.tree.states.update(record, lambda found: found.replace(**shared, **outcome, usage=scope.usage))
 
     try:
         output = await scope.tree.perform(scope, input)

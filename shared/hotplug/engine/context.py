@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hotplug.data.base import Json, decode
-from hotplug.data.errors import InvalidRequest, NotFound
-from hotplug.data.events import RunRef
 from hotplug.engine.scope import Scope, span_id
+from hotplug.types.base import Json, decode
+from hotplug.types.errors import InvalidRequest, NotFound
+from hotplug.types.events import RunRef
 
 _OWN_KIND = re.compile(
     r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
@@ -105,7 +105,7 @@ class _SessionData:
 
     async def get(self, key: str, default: Json = None) -> Json:
         tree = self.scope.tree
-        data = await tree.stores.session_data.get(tree.record.owner, key)
+        data = await tree.stores.session_data.get(tree.record.data_key, key)
         return default if data is None else decode(data)
 
     async def set(self, key: str, value: Json) -> None:
@@ -116,7 +116,7 @@ class _SessionData:
 
     async def _put(self, key: str, data: bytes | None) -> None:
         await self.scope.confirm_ownership()
-        await self.scope.tree.stores.session_data.put(self.scope.tree.record.owner, key, data)
+        await self.scope.tree.stores.session_data.put(self.scope.tree.record.data_key, key, data)
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,12 @@ class _Artifacts:
         data = data.encode() if isinstance(data, str) else data
         self.scope.policy.check_size(len(data), f"The artifact {name!r}")
         await self.scope.confirm_ownership()
-        await self.scope.tree.stores.artifact.put(self.scope.tree.record.owner, name, data)
+        await self.scope.tree.stores.artifact.put(self.scope.tree.record.data_key, name, data)
 
     async def get(self, name: str) -> bytes:
-        if (data := await self.scope.tree.stores.artifact.get(self.scope.tree.record.owner, name)) is None:
+        if (data := await self.scope.tree.stores.artifact.get(self.scope.tree.record.data_key, name)) is None:
             raise NotFound(f"There is no artifact {name[:256]!r} here.")
         return data
 
     async def names(self) -> list[str]:
-        return await self.scope.tree.stores.artifact.names(self.scope.tree.record.owner)
+        return await self.scope.tree.stores.artifact.names(self.scope.tree.record.data_key)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from hotplug.data.base import Record
-from hotplug.data.messages import Message, Turn
 from hotplug.engine.scope import Scope
+from hotplug.types.base import Record
+from hotplug.types.messages import Message, Turn
 
 PENDING = "Pending: this call waits for a person's answer, and has not finished."
 UNFINISHED = "Error: the run ended before this call did. It may or may not have taken effect."
@@ -26,7 +26,7 @@ class Summary(Record):
 NO_SUMMARY = Summary()
 
 
-def whole(messages: Sequence[Message], *, paused: bool = False) -> list[Message]:
+def pair_tool_results(messages: Sequence[Message], *, paused: bool = False) -> list[Message]:
     """Each tool call is followed by exactly one result: its own, or one that says why there is none."""
     results: dict[str | None, Message] = {}
     backwards = []
@@ -52,7 +52,7 @@ async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
     stores, thread = scope.tree.stores, scope.run.thread_id
     if scope.depth or thread is None or not scope.tree.has_history:
         return NO_SUMMARY, {}
-    stored = await stores.session_data.get(scope.tree.record.owner, SUMMARY_KEY)
+    stored = await stores.session_data.get(scope.tree.record.data_key, SUMMARY_KEY)
     summary = Summary.model_validate_json(stored) if stored else NO_SUMMARY
     found = [
         (place, turn)

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ErrorInfo, OutcomeUnknown, TimedOut
-from hotplug.data.events import Event, Level, RunRef
-from hotplug.data.messages import NO_USAGE, Message, Usage
-from hotplug.data.runs import Interrupt, Lease, RunRecord, Step
-from hotplug.engine.stores import Stores
-from hotplug.engine.writer import Outlet, Writer
+from hotplug.engine.writer import EventSink, Writer
 from hotplug.events.pipeline import Emit, Pipeline
 from hotplug.extensions.facade import Extensions
+from hotplug.stores.selection import Stores
+from hotplug.types.base import Json
+from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
+from hotplug.types.events import Event, Level, RunRef
+from hotplug.types.messages import NO_USAGE, Message, Usage
+from hotplug.types.runs import Interrupt, Lease, RunRecord, Step
 
 
 class Suspended(BaseException):
@@ -28,7 +28,7 @@ class Journal:
         record: RunRecord,
         pinned: Extensions,
         stores: Stores,
-        outlet: Outlet,
+        outlet: EventSink,
         now: Callable[[], datetime],
         emit: Emit,
         abort: Callable[[ErrorInfo], None],

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from hotplug.data.base import Json
 from hotplug.extensions.protocols import Call, Middleware, Proceed
+from hotplug.types.base import Json
 
 
 async def through(middleware: Sequence[Middleware], call: Call, innermost: Proceed) -> Json:

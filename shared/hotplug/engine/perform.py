@@ -4,16 +4,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import InvalidRequest, TypeMismatch
-from hotplug.data.graphs import Graph
-from hotplug.data.ids import kind_of, name_of
-from hotplug.data.messages import Message, input_messages
-from hotplug.data.specs import Agent
 from hotplug.engine.agent.loop import run_agent
 from hotplug.engine.code.agent import run_code
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.scope import Scope
+from hotplug.graph.graph import Graph
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import InvalidRequest, TypeMismatch
+from hotplug.types.ids import kind_of, name_of
+from hotplug.types.messages import Message, input_messages
+from hotplug.types.specs import Agent
 
 
 async def perform(scope: Scope, input: Json) -> Json:

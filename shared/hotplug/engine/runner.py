@@ -5,19 +5,19 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Protocol
 
-from hotplug.data.base import Json, utc_now
-from hotplug.data.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
-from hotplug.data.events import Event
-from hotplug.data.ids import Position
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.runs import Invoke, RunRecord
-from hotplug.engine.archive import Archive
 from hotplug.engine.attempt import Attempt
-from hotplug.engine.ledger import Ledger
-from hotplug.engine.stores import Stores
-from hotplug.engine.writer import Outlet
+from hotplug.engine.queries import RunQueries
+from hotplug.engine.states import RunStateMachine
+from hotplug.engine.writer import EventSink
 from hotplug.events.redaction import masked
 from hotplug.extensions.facade import Extensions
+from hotplug.stores.selection import Stores
+from hotplug.types.base import Json, utc_now
+from hotplug.types.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.types.events import Event
+from hotplug.types.ids import Position
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import Invoke, RunRecord
 
 CANCELLED = Cancelled("The run was cancelled.").info
 
@@ -26,7 +26,7 @@ def busy_error(run_id: str) -> ErrorInfo:
     return ThreadBusy(f"Run {run_id} is in progress on this thread. Wait for it, or set if_busy to 'wait'.").info
 
 
-class RunHost(Outlet, Protocol):
+class RunHost(EventSink, Protocol):
     async def enqueue(self, record: RunRecord) -> None:
         """Sees to it that a queued run is carried on."""
 
@@ -53,15 +53,15 @@ class Runner:
         self._leaving = False
         self._fallback = Stores()
 
-    def archive_of(self, pinned: Extensions) -> Archive:
+    def queries_of(self, pinned: Extensions) -> RunQueries:
         stores = self._fallback.overlaid(pinned)
-        return Archive(stores, Ledger(stores.run, self.policy, self.now))
+        return RunQueries(stores, RunStateMachine(stores.run, self.policy, self.now))
 
     @contextmanager
-    def archive(self) -> Iterator[Archive]:
+    def queries(self) -> Iterator[RunQueries]:
         """The present stores, held for the block."""
         with self.extensions.pin() as pinned:
-            yield self.archive_of(pinned)
+            yield self.queries_of(pinned)
 
     def new_record(self, run_id: str, component: str | None, invoke: Invoke | None, **fields: Json) -> RunRecord:
         now = self.now()
@@ -92,31 +92,31 @@ class Runner:
 
     async def repeat_ending(self, record: RunRecord) -> None:
         """Publishes a run's last event, for an owner that may have died between storing and publishing it."""
-        with self.archive() as archive:
-            page = await archive.events(record.run_id, Position())
+        with self.queries() as queries:
+            page = await queries.events(record.run_id, Position())
             while page.more:
-                page = await archive.events(record.run_id, page.end)
+                page = await queries.events(record.run_id, page.end)
         if page.lines:
             await self._host.publish([Event.decode(page.lines[-1])], page.lines[-1:])
 
     async def cancel(self, run_id: str) -> RunRecord:
         """Cancels a run's whole tree. For an id not yet seen, it leaves a marker that the invoke will find."""
-        with self.archive() as archive:
+        with self.queries() as queries:
             try:
-                record = await archive.ledger.get(run_id)
+                record = await queries.states.get(run_id)
             except NotFound:
-                record, _ = await archive.ledger.create(self.new_record(run_id, None, None, abort=CANCELLED))
-            record = await archive.ledger.abort(await archive.ledger.root(record), CANCELLED)
+                record, _ = await queries.states.create(self.new_record(run_id, None, None, abort=CANCELLED))
+            record = await queries.states.abort(await queries.states.root(record), CANCELLED)
             if not record.finished and not record.is_marker:
                 await self._host.stop(record)
-            return await archive.get(run_id)
+            return await queries.get(run_id)
 
     async def cancel_revision(self, revision: int) -> list[str]:
         """Cancels every unfinished run that is pinned to a revision. Returns their ids."""
-        with self.archive() as archive:
+        with self.queries() as queries:
             labels = ("status:interrupted", "status:queued", "status:running")
             found = {
-                each.run_id: None for label in labels async for each in archive.each(label) if each.revision == revision
+                each.run_id: None for label in labels async for each in queries.each(label) if each.revision == revision
             }
         for run_id in found:
             with suppress(NotFound):
@@ -126,9 +126,9 @@ class Runner:
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunRecord:
         """Stores the answers, then enqueues. Sending them again is harmless."""
         self.policy.checked(answers, "The answers")
-        with self.archive() as archive:
-            record = await archive.ledger.get(run_id)
-            record = await archive.ledger.answer(await archive.ledger.root(record), answers)
+        with self.queries() as queries:
+            record = await queries.states.get(run_id)
+            record = await queries.states.answer(await queries.states.root(record), answers)
             if record.status == "queued" and record.queue_seq is None:
                 await self._host.enqueue(record)
             return record

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
 
-from hotplug.data.base import Json
-from hotplug.data.errors import Cancelled, ErrorInfo, HotplugError, LimitExceeded, OutcomeUnknown, describe
-from hotplug.data.events import Level, RunRef
-from hotplug.data.messages import Message, Usage
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.runs import Execution, Interrupt, RunConfig, RunRecord, Step
 from hotplug.engine.journal import Journal, Suspended
-from hotplug.engine.ledger import Ledger
-from hotplug.engine.stores import Stores
+from hotplug.engine.states import RunStateMachine
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.redaction import masked_values
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
+from hotplug.stores.selection import Stores
+from hotplug.types.base import Json
+from hotplug.types.errors import Cancelled, ErrorInfo, HotplugError, LimitExceeded, OutcomeUnknown, describe
+from hotplug.types.events import Level, RunRef
+from hotplug.types.messages import Message, Usage
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import Execution, Interrupt, RunConfig, RunRecord, Step
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Tree:
     extensions: Extensions
     """Pinned to the run's revision."""
     stores: Stores
-    ledger: Ledger
+    states: RunStateMachine
     policy: RuntimePolicy
     """The runtime's own, before any agent or invoke has changed it."""
     journal: Journal
@@ -75,7 +75,7 @@ class Scope:
     def enter(self, name: str, component: str | None = None) -> "Scope":
         """The scope below this one. `name` holds no `/`, and is the same on every replay."""
         key = f"{self.key}/{name}"
-        below = self.run.but(span_id=span_id(self.tree.record, key), parent_span_id=self.run.span_id)
+        below = self.run.replace(span_id=span_id(self.tree.record, key), parent_span_id=self.run.span_id)
         component = component or self.component
         return Scope(self.tree, key, component, below, self.tags, self.metadata, self.policy, self.depth)
 
@@ -201,7 +201,7 @@ def span_id(record: RunRecord, key: str) -> str:
 
 def as_failure(error: BaseException, kind: type[HotplugError] = HotplugError) -> HotplugError:
     """An error of ours with no secret in it. One that is not ours becomes a `kind`."""
-    message = VAULT.mask(describe(error))
+    message = MASKER.mask(describe(error))
     if not isinstance(error, HotplugError):
         return kind(message)
     return error if message == error.message else ErrorInfo(code=error.code, message=message).exception()

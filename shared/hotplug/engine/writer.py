@@ -10,19 +10,19 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-from hotplug.data.events import DELTAS, Batch, Event
-from hotplug.data.runs import Execution, Lease, Step
-from hotplug.engine.stores import Stores
+from hotplug.stores.selection import Stores
+from hotplug.types.events import DELTAS, Batch, Event
+from hotplug.types.runs import Execution, Lease, Step
 
 DELTA_DELAY = 0.2
 """Seconds that a published delta may wait to be stored."""
-LARGEST_BATCH = 512
+MAX_BATCH = 512
 """That many deltas are stored without waiting."""
 LINGER = 4
 """Turns of the event loop."""
 
 
-class Outlet(Protocol):
+class EventSink(Protocol):
     """Where a host takes a run's events."""
 
     async def publish(self, events: Sequence[Event], lines: Sequence[bytes]) -> None:
@@ -34,7 +34,7 @@ class Outlet(Protocol):
 
 class Writer:
     def __init__(
-        self, lease: Lease, stores: Stores, outlet: Outlet, deliver: Callable[[Sequence[Event]], Awaitable[None]]
+        self, lease: Lease, stores: Stores, outlet: EventSink, deliver: Callable[[Sequence[Event]], Awaitable[None]]
     ) -> None:
         self.seq = 0
         """That of the latest event."""
@@ -119,9 +119,9 @@ class Writer:
         target = self.seq
         await self._until(lambda: self._delivered >= target)
 
-    async def breathe(self) -> None:
+    async def apply_backpressure(self) -> None:
         """For work that never waits: lets others run, and waits for the stores if they are far behind."""
-        await (self.logged() if len(self._unlogged) > 8 * LARGEST_BATCH else asyncio.sleep(0))
+        await (self.logged() if len(self._unlogged) > 8 * MAX_BATCH else asyncio.sleep(0))
 
     async def _until(self, done: Callable[[], bool]) -> None:
         if not done():
@@ -160,7 +160,7 @@ class Writer:
     def _deltas_are_due(self) -> bool:
         if self._unlogged and self._delta_timer is None:
             self._delta_timer = self._loop.call_later(DELTA_DELAY, self._delta_delay_over)
-        return bool(self._unlogged) and (self._deltas_due or len(self._unlogged) >= LARGEST_BATCH)
+        return bool(self._unlogged) and (self._deltas_due or len(self._unlogged) >= MAX_BATCH)
 
     def _delta_delay_over(self) -> None:
         self._delta_timer, self._deltas_due = None, True

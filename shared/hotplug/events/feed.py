@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from hotplug.data.errors import InvalidRequest
-from hotplug.data.events import Event
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.events import Event
 
 CAPACITY = 4096
 

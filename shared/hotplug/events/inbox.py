@@ -12,16 +12,16 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import PositiveFloat, PositiveInt
 
-from hotplug.data.base import Form
-from hotplug.data.errors import EventQueueFull, HotplugError, ListenerFailure, TimedOut, describe
-from hotplug.data.events import Event, EventFilter
 from hotplug.events.redaction import Rules, detached
-from hotplug.extensions.tasks import Tasks
 from hotplug.extensions.wrappers import Wrapper
+from hotplug.support.tasks import Tasks
+from hotplug.types.base import StrictModel
+from hotplug.types.errors import EventQueueFull, HotplugError, ListenerFailure, TimedOut, describe
+from hotplug.types.events import Event, EventFilter
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 10.0
+MAX_WAIT_SECONDS = 10.0
 """Seconds that a reader has for one event, and for the rest of its queue when it is closed."""
 DROPPED: Counter[str] = Counter()
 """The events that this process's readers have lost to full queues, by component."""
@@ -32,7 +32,7 @@ _WORKERS = Tasks()
 """The event loop alone would not keep them alive."""
 
 
-class Delivery(Form):
+class Delivery(StrictModel):
     """How a listener gets its events."""
 
     filter: EventFilter = EventFilter()
@@ -43,7 +43,7 @@ class Delivery(Form):
     required: bool = False
     """A run waits for it before it ends, and fails if it does."""
     redact: Rules | None = None
-    timeout: PositiveFloat | None = PATIENCE
+    timeout: PositiveFloat | None = MAX_WAIT_SECONDS
     """Seconds for one event."""
 
     @classmethod
@@ -173,7 +173,7 @@ class Inbox(Mailbox, Wrapper):
     async def __aexit__(self, *exc_info: object) -> None:
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.caught_up(), self.delivery.timeout or PATIENCE)
+                await asyncio.wait_for(self.caught_up(), self.delivery.timeout or MAX_WAIT_SECONDS)
         finally:
             self.stop()
             if left := self._queue.qsize():

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from hashlib import blake2b
 
-from hotplug.data.events import Event, RunRef
-from hotplug.data.runs import RunRecord
 from hotplug.extensions.facade import Extensions
+from hotplug.types.events import Event, RunRef
+from hotplug.types.runs import RunRecord
 
 CURRENT_RUN: ContextVar[RunRecord | None] = ContextVar("hotplug_run", default=None)
 """The root run that this task or thread works for."""

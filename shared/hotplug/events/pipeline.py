@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ErrorInfo
-from hotplug.data.events import DELTAS, ENDINGS, Event, RunRef
-from hotplug.data.runs import RunRecord
-from hotplug.events.audience import FAILED, Audience, mailboxes
+from hotplug.events.listeners import FAILED, ListenerDispatcher, mailboxes
 from hotplug.events.observers import CURRENT_RUN, OBSERVERS
-from hotplug.events.outside import report_failure
 from hotplug.events.redactors import redacted, redactors, without_secrets
+from hotplug.events.system import report_failure
 from hotplug.events.views import Emit, Views
 from hotplug.extensions.facade import Extensions
+from hotplug.types.base import Json
+from hotplug.types.errors import ErrorInfo
+from hotplug.types.events import DELTAS, ENDINGS, Event, RunRef
+from hotplug.types.runs import RunRecord
 
 __all__ = ["Emit", "Pipeline", "wants_debug"]
 
@@ -49,8 +49,8 @@ class Pipeline:
         self._redactors = redactors(pinned)
         self._observers = [observe(record, pinned) for observe in OBSERVERS]
         self._plain = not (self.decisive or self._redactors or self._observers)
-        self._audience = audience = Audience(pinned, self._report) if self.decisive else None
-        self._views = Views(pinned, emit, audience.failed) if audience and pinned.transformers else None
+        self._dispatcher = dispatcher = ListenerDispatcher(pinned, self._report) if self.decisive else None
+        self._views = Views(pinned, emit, dispatcher.failed) if dispatcher and pinned.transformers else None
         CURRENT_RUN.set(record)
 
     async def restore(self, past: AsyncIterator[Event]) -> None:
@@ -92,8 +92,8 @@ class Pipeline:
                 observer.delivered(event)
         if self._views:
             await self._views.deliver(events)
-        if self._audience:
-            await self._audience.deliver(events)
+        if self._dispatcher:
+            await self._dispatcher.deliver(events)
 
     def _report(self, component: str, payload: dict[str, Json]) -> None:
         """Nothing may follow a run's ending, so a failure after it is an event outside any run."""
@@ -101,15 +101,15 @@ class Pipeline:
             report_failure(self._pinned, component, payload, self._publish)
             return
         self._emit(FAILED, payload, "error", component)
-        if self._audience and self._audience.fatal.done():
-            self._abort(self._audience.fatal.result().info)
+        if self._dispatcher and self._dispatcher.fatal.done():
+            self._abort(self._dispatcher.fatal.result().info)
 
     async def settle(self) -> None:
         """Waits for transformers and required listeners to handle all that was delivered."""
         if self._views:
             await self._views.settle()
-        if self._audience:
-            await self._audience.settle()
+        if self._dispatcher:
+            await self._dispatcher.settle()
 
     async def aclose(self) -> None:
         """Called after the attempt's last `deliver`."""
@@ -119,6 +119,6 @@ class Pipeline:
             observer.close()
         if self._views:
             self._views.close()
-        if self._audience:
-            await self._audience.aclose()
+        if self._dispatcher:
+            await self._dispatcher.aclose()
         del self._emit, self._abort  # They lead back to the attempt, whose steps can now be freed at once.

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import model_validator
 
-from hotplug.data.base import Form, Json, decode, encode
-from hotplug.data.events import DELTAS, Event, matches_any
-from hotplug.extensions.secrets import MASK, SHORTEST_SECRET, VAULT, is_secret_key
+from hotplug.extensions.secrets import MASK, MASKER, MIN_SECRET_LENGTH, is_secret_key
+from hotplug.types.base import Json, StrictModel, decode, encode
+from hotplug.types.events import DELTAS, Event, matches_any
 
-_LONG_NUMBER = 10 ** (SHORTEST_SECRET - 1)
+_LONG_NUMBER = 10 ** (MIN_SECRET_LENGTH - 1)
 _OUR_KINDS = re.compile(r"(run|agent|model|graph|interrupt|registry|listener)\.|tool\.(?!progress)")
 _NO_CONTENT = frozenset({
     "call_id", "checkpoint_id", "code", "error", "event", "finish_reason", "id", "index", "interrupts", "keys", "kind",
@@ -21,12 +21,12 @@ _NO_CONTENT = frozenset({
 
 def masked(value: Json) -> Json:
     """`value` with secrets masked, by key and by value, at any depth. It is the same object if it held none."""
-    return _scrubbed(value, is_secret_key, VAULT.mask) if _holds_secret(value) else value
+    return _scrubbed(value, is_secret_key, MASKER.mask) if _holds_secret(value) else value
 
 
 def _holds_secret(value: Json) -> bool:
     """Nearly every event holds none, so this first look builds nothing."""
-    secrets, pending = VAULT.values, [value]
+    secrets, pending = MASKER.values, [value]
     for item in pending:
         if isinstance(item, str):
             continue
@@ -63,7 +63,7 @@ def _scrubbed(value: Json, hides: Callable[[str], bool], mask: Callable[[str], s
 
 def masked_values(value: Json) -> Json:
     """Masks by value alone: for a schema, in which `password` names a property and holds no secret."""
-    return _scrubbed(decode(encode(value)), lambda key: False, VAULT.mask) if VAULT.values else value
+    return _scrubbed(decode(encode(value)), lambda key: False, MASKER.mask) if MASKER.values else value
 
 
 def concealed(part: str, value: Json, sensitive: Sequence[str]) -> Json:
@@ -79,7 +79,7 @@ def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
     """The event with that payload. If it differs it says `redacted: true`, so that nobody takes it for the truth."""
     if payload is event.payload or payload == event.payload:
         return event
-    return event.but(payload={**payload, "redacted": True})
+    return event.replace(payload={**payload, "redacted": True})
 
 
 def mapping_in(event: Event, field: str) -> dict[str, Json]:
@@ -93,10 +93,10 @@ def detached(event: Event) -> Event:
         payload, metadata = dict(event.payload), {}
     else:
         payload, metadata = decode(encode((event.payload, event.metadata)))
-    return event.but(payload=payload, metadata=metadata)
+    return event.replace(payload=payload, metadata=metadata)
 
 
-class Rules(Form):
+class Rules(StrictModel):
     """What a reader may not see, beyond secrets. The word `summary` stands for `{summary: true}`."""
 
     summary: bool = False
@@ -119,7 +119,7 @@ class Rules(Form):
             return event
         metadata = {} if self.summary else self._clean(event.metadata)
         event = carrying(event, self._payload(event))
-        return event if metadata == event.metadata else event.but(metadata=metadata)
+        return event if metadata == event.metadata else event.replace(metadata=metadata)
 
     def _payload(self, event: Event) -> dict[str, Json]:
         payload = event.payload
@@ -162,17 +162,17 @@ class Holdback:
     @property
     def held(self) -> str:
         """What is left to show when the stream ends."""
-        return self._held and VAULT.mask(self._held)
+        return self._held and MASKER.mask(self._held)
 
     def feed(self, text: str) -> str:
-        if not VAULT.values or not VAULT.opening.search(text := self._held + text):
+        if not MASKER.values or not MASKER.opening.search(text := self._held + text):
             self._held = ""
             return text
-        cut = min(_start_of_part(text, secret) for secret in VAULT.values)
-        while (earlier := min(_start_across(text, secret, cut) for secret in VAULT.values)) < cut:
+        cut = min(_start_of_part(text, secret) for secret in MASKER.values)
+        while (earlier := min(_start_across(text, secret, cut) for secret in MASKER.values)) < cut:
             cut = earlier
         self._held = text[cut:]
-        return VAULT.mask(text[:cut])
+        return MASKER.mask(text[:cut])
 
 
 def _start_of_part(text: str, secret: str) -> int:

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hotplug.data.base import decode, encode
-from hotplug.data.errors import RedactionFailure
-from hotplug.data.events import DELTAS, Event, EventFilter
 from hotplug.events.redaction import Rules, carrying, detached, masked
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASK
+from hotplug.types.base import decode, encode
+from hotplug.types.errors import RedactionFailure
+from hotplug.types.events import DELTAS, Event, EventFilter
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def redactors(pinned: Extensions) -> list[Registered]:
 def _reach(redactor: object) -> EventFilter:
     """Debug events must not slip past a filter that says nothing of levels."""
     wanted = getattr(redactor, "filter", None) or EventFilter()
-    return wanted if "level" in wanted.model_fields_set else wanted.but(level="debug")
+    return wanted if "level" in wanted.model_fields_set else wanted.replace(level="debug")
 
 
 def without_secrets(event: Event) -> Event:

@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, closing
 from typing import Protocol
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ErrorInfo, Interrupted, NotFound, Unavailable
-from hotplug.data.events import ENDINGS, Event, EventFilter
-from hotplug.data.ids import Position
-from hotplug.data.runs import ACTIVE, EventPage, RunInfo, Status
 from hotplug.events.feed import Feed
+from hotplug.types.base import Json
+from hotplug.types.errors import ErrorInfo, Interrupted, NotFound, Unavailable
+from hotplug.types.events import ENDINGS, Event, EventFilter
+from hotplug.types.ids import Position
+from hotplug.types.runs import ACTIVE, EventPage, RunInfo, Status
 
 SILENCE = 2.0
 """Seconds without a live event after which a reader asks what it may have missed."""

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Self
 
-from hotplug.data.base import Json
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.forms import read
 from hotplug.events.inbox import Delivery, Mailbox
 from hotplug.extensions.facade import Extensions
+from hotplug.types.base import Json
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.parsing import read
 
 _numbers = count(1)
 

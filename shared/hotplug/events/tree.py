@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
-from hotplug.data.base import Json
-from hotplug.data.events import Event
-from hotplug.data.ids import name_of
 from hotplug.events.redaction import mapping_in
+from hotplug.types.base import Json
+from hotplug.types.events import Event
+from hotplug.types.ids import name_of
 
 SpanKind: TypeAlias = Literal["run", "node", "model", "tool"]
 SpanStatus: TypeAlias = Literal["running", "interrupted", "completed", "skipped", "failed", "cancelled"]

@@ -10,14 +10,14 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import TypeAlias
 
-from hotplug.data.base import Json, decode, encode
-from hotplug.data.errors import HotplugError
-from hotplug.data.events import ENDINGS, Event
-from hotplug.data.ids import check_name
-from hotplug.events.inbox import PATIENCE, Delivery, Inbox, failure_of
+from hotplug.events.inbox import MAX_WAIT_SECONDS, Delivery, Inbox, failure_of
 from hotplug.events.redaction import detached
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import Transformer
+from hotplug.types.base import Json, decode, encode
+from hotplug.types.errors import HotplugError
+from hotplug.types.events import ENDINGS, Event
+from hotplug.types.ids import check_name
 
 Emit: TypeAlias = Callable[..., None]
 """`emit(kind, payload, level="info", component=None)` adds an event to the run's log."""
@@ -56,7 +56,7 @@ class _Running:
 
     async def replay(self, event: Event) -> None:
         with suppress(Exception):  # The attempt that logged the event has reported that.
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
                 self.replayed += await self._outputs(detached(event))
 
     async def _derive(self, event: Event) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from hotplug.data.base import Json
-from hotplug.data.events import RunRef
-from hotplug.data.messages import Chunk, Message
+from hotplug.types.base import Json
+from hotplug.types.events import RunRef
+from hotplug.types.messages import Chunk, Message
 
 
 class SessionData(Protocol):

@@ -6,12 +6,12 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar, cast
 
-from hotplug.data.errors import ComponentNotFound, Unsupported, suggest
-from hotplug.data.ids import KIND_OF, POINTS, kind_of, name_of
-from hotplug.data.specs import Agent, Alias, Spec
 from hotplug.extensions import protocols as p
 from hotplug.extensions import stores as s
 from hotplug.extensions.point import ExtensionPoint, Hold, Holds
+from hotplug.types.errors import ComponentNotFound, Unsupported, suggest
+from hotplug.types.ids import KIND_OF, POINTS, kind_of, name_of
+from hotplug.types.specs import Agent, Alias, Spec
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any, Self, TypeAlias
 
-from hotplug.data.errors import DuplicateComponent, InvalidManifest, Unsupported, describe, suggest
-from hotplug.data.ids import KIND_OF, kind_of, name_of
-from hotplug.data.settings import Settings
-from hotplug.data.specs import Spec
 from hotplug.extensions.lifecycle import Pool
+from hotplug.types.errors import DuplicateComponent, InvalidManifest, Unsupported, describe, suggest
+from hotplug.types.ids import KIND_OF, kind_of, name_of
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Spec
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ class Host:
 
     settings: Settings
     import_code: Callable[[str | None, str], AbstractAsyncContextManager[Any]]
-    """Given a `Site.code` (None for installed code) and a target: that object, loaded until exit."""
-    wire: Any = None
-    """A service's `Wire` to NATS. In process there is none. Plug-ins get one from `transport.wire.wire_at`."""
+    """Given a `BuildContext.code` (None for installed code) and a target: that object, loaded until exit."""
+    nats: Any = None
+    """The service's `NatsConnection`. In process there is none: plug-ins get one from `connection_for`."""
     pool: Pool = field(default_factory=Pool)
 
 
 @dataclass(frozen=True)
-class Site:
+class BuildContext:
     """The place where one component is being built."""
 
     component: str
@@ -77,7 +77,7 @@ class Factory(Spec):
     """A spec that builds something. References in its fields are resolved before `build`."""
 
     @abstractmethod
-    async def build(self, site: Site) -> object:
+    async def build(self, build_context: BuildContext) -> object:
         """The running instance. What must be closed goes through `site.start` or `site.closing`."""
 
 

@@ -11,12 +11,12 @@ from typing import Annotated, Any, get_args, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidArguments, InvalidSchema, describe
-from hotplug.data.forms import summary
-from hotplug.data.messages import ToolDescriptor
 from hotplug.extensions.context import AgentContext, Context
 from hotplug.extensions.wrappers import Wrapper, unwrapped
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidArguments, InvalidSchema, describe
+from hotplug.types.messages import ToolDescriptor
+from hotplug.types.parsing import summary
 
 _THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync")
 """Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it."""

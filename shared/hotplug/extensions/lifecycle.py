@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from hotplug.data.errors import ChangeRefused, describe
-from hotplug.extensions.tasks import Tasks
+from hotplug.support.tasks import Tasks
+from hotplug.types.errors import ChangeRefused, describe
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
-from hotplug.data.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, suggest
-from hotplug.data.ids import check_name
+from hotplug.types.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, suggest
+from hotplug.types.ids import check_name
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
-from hotplug.data.base import Json
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.messages import ChatRequest, Chunk, Message, ToolDescriptor
 from hotplug.extensions.context import AgentContext, Context
+from hotplug.types.base import Json
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.messages import ChatRequest, Chunk, Message, ToolDescriptor
 
 
 @runtime_checkable

@@ -9,12 +9,12 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ChangeRefused
-from hotplug.data.forms import KeyPath
+from hotplug.types.base import Json
+from hotplug.types.errors import ChangeRefused
+from hotplug.types.parsing import KeyPath
 
 MASK = "[redacted]"
-SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 """Anything shorter would mask ordinary words and numbers."""
 
 _REFERENCE = re.compile(r"\$(\$?)\{(file:[^}]+|[A-Za-z_][A-Za-z0-9_]*)\}")
@@ -44,7 +44,7 @@ def _secrets_in_url(text: str) -> list[str]:
     return [*_URL_PASSWORD.findall(text), *_URL_TOKEN.findall(text), *parameters]
 
 
-class Vault:
+class SecretMasker:
     """The secret values that this process has seen, so that they can be masked wherever they turn up."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Vault:
         """Finds where a secret might begin, even at the very end of a text. Most text has no such place."""
 
     def add(self, secret: str | None) -> None:
-        if secret and len(secret) >= SHORTEST_SECRET:
+        if secret and len(secret) >= MIN_SECRET_LENGTH:
             self.values = sorted({*self.values, *_spellings(secret)}, key=len, reverse=True)
             starts = {rf"{re.escape(each[0])}(?:{re.escape(each[1])}|\Z)" for each in self.values}
             self.opening = re.compile("|".join(sorted(starts)))
@@ -74,21 +74,21 @@ class Vault:
 def _spellings(secret: str) -> Iterator[str]:
     """As it is, and in a URL, a page, JSON or a `repr`. Put into a URL unencoded, it also comes back decoded."""
     for text in (secret, unquote_plus(secret)):
-        if len(text) >= SHORTEST_SECRET:
+        if len(text) >= MIN_SECRET_LENGTH:
             yield from (text, quote(text), quote(text, safe=""), quote_plus(text), quote_plus(text, "/"), escape(text))
             yield from (each[1:-1] for each in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)))
 
 
-VAULT = Vault()
+MASKER = SecretMasker()
 
 
 def guard(fields: Mapping[str, Json]) -> None:
     """Keeps the secrets that were written out in Python out of sight, as those behind references are."""
     for name, value in fields.items():
         if isinstance(value, str) and "${" not in value:
-            VAULT.add_url(value)
+            MASKER.add_url(value)
             if is_secret_key(name):
-                VAULT.add(value.removeprefix("Bearer "))
+                MASKER.add(value.removeprefix("Bearer "))
 
 
 def without_password(url: str) -> str:
@@ -104,7 +104,7 @@ def resolve(value: Json, *, secret: bool) -> Json:
     if not isinstance(value, str) or "${" not in value:
         return value
     resolved = _REFERENCE.sub(lambda match: match[0][1:] if match[1] else _look_up(match[2], secret), value)
-    VAULT.add_url(resolved)
+    MASKER.add_url(resolved)
     return resolved
 
 
@@ -114,7 +114,7 @@ def _look_up(reference: str, secret: bool) -> str:
     if not (value := os.environ.get(reference, "")):
         raise ChangeRefused(f"The environment variable {reference} is not set. Set it where the service starts.")
     if secret:
-        VAULT.add(value)
+        MASKER.add(value)
     return value
 
 
@@ -124,7 +124,7 @@ def read_file(path: Path | str, *, secret: bool = True) -> str:
     except OSError as error:
         raise ChangeRefused(f"Cannot read the secret file {path}: {error.strerror}. Mount it there.") from None
     if secret:
-        VAULT.add(value)
+        MASKER.add(value)
     return value
 
 

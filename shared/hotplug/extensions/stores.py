@@ -7,11 +7,11 @@ Every write may be repeated, so that a caller who is unsure can send it again. A
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from hotplug.data.base import Json, Record
-from hotplug.data.events import Batch
-from hotplug.data.ids import Position
-from hotplug.data.messages import Turn
-from hotplug.data.runs import Execution, Lease, RunRecord
+from hotplug.types.base import Json, Record
+from hotplug.types.events import Batch
+from hotplug.types.ids import Position
+from hotplug.types.messages import Turn
+from hotplug.types.runs import Execution, Lease, RunRecord
 
 
 @runtime_checkable

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidArguments, TypeMismatch
-from hotplug.data.schemas import violation
 from hotplug.extensions.context import Context
 from hotplug.extensions.functions import FunctionTool
 from hotplug.extensions.protocols import Tool, Toolset
 from hotplug.extensions.wrappers import Wrapper
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidArguments, TypeMismatch
+from hotplug.types.schemas import violation
 
 
 class Described(Wrapper):
@@ -17,7 +17,7 @@ class Described(Wrapper):
 
     def __init__(self, tool: Tool, fields: Mapping[str, Json]) -> None:
         self.inner: Tool = tool
-        self.descriptor = tool.descriptor.but(**fields)
+        self.descriptor = tool.descriptor.replace(**fields)
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         return await self.inner.call(arguments, ctx)

@@ -8,33 +8,33 @@ from datetime import datetime
 from itertools import count
 from typing import Any, Self, Unpack
 
-from hotplug.data.base import Json, utc_now
-from hotplug.data.errors import HotplugError, InvalidRequest
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.ids import kind_of, new_run_id
-from hotplug.data.policy import RuntimePolicy
-from hotplug.data.revisions import Applied, Change, Revision, RevisionInfo, changed
-from hotplug.data.runs import InvokeOptions
-from hotplug.data.settings import Settings
-from hotplug.data.specs import Descriptor, Spec
-from hotplug.engine.runtime import AgentRuntime
-from hotplug.events import outside
+from hotplug.events import system as system_events
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.run import Run
 from hotplug.events.subscription import Subscription, subscribe
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
-from hotplug.plugins.python import Given
+from hotplug.local.runtime import AgentRuntime
+from hotplug.plugins.python import ObjectTarget
 from hotplug.registry import discovery
-from hotplug.registry.assembly import Assembly
+from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import propose, starting_point
 from hotplug.registry.commands import Commands
+from hotplug.registry.component_set import ComponentSet
 from hotplug.registry.importer import Importer
 from hotplug.registry.manifest import entry_of
 from hotplug.registry.validation import Validator
-from hotplug.registry.workshop import Workshop
+from hotplug.types.base import Json, utc_now
+from hotplug.types.errors import HotplugError, InvalidRequest
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.ids import kind_of, new_run_id
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.revisions import Applied, Change, Revision, RevisionInfo, changed
+from hotplug.types.runs import InvokeOptions
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Descriptor, Spec
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ class Registry(Commands):
         settings = Settings.load(queue=queue)
         self.extensions = Extensions(queue=queue)
         self.runtime = AgentRuntime(self.extensions, policy, now=now, new_id=new_id)
-        self._outside = outside.Outside(now)
+        self._system_events = system_events.SystemEvents(now)
         self._bundles: dict[str, Bundle] = {}
         self._validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
-        workshop = Workshop(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
-        self._assembly = Assembly(workshop, self.extensions)
+        builder = ComponentBuilder(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
+        self._assembly = ComponentSet(builder, self.extensions)
         self._head = Revision()
         self._history: list[RevisionInfo] = []
         self._listeners = count(1)
@@ -106,7 +106,7 @@ class Registry(Commands):
         factories = self._validator.factories
         if isinstance(given, Spec) and factories.type_of(kind_of(component), type(given)):
             return entry_of(component, given, factories)
-        return {"type": "python", "target": Given(given)}
+        return {"type": "python", "target": ObjectTarget(given)}
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
         """Listeners are told once the change is over, so they may make changes of their own."""
@@ -116,10 +116,10 @@ class Registry(Commands):
                 applied = await self._change(change)
         except HotplugError as error:
             if error.problems:
-                await self._announce([self._outside.refused(self._head.number, error.problems)])
+                await self._announce([self._system_events.refused(self._head.number, error.problems)])
             raise
         if applied.committed:
-            await self._announce(self._outside.committed(self._history[applied.revision - 1]))
+            await self._announce(self._system_events.committed(self._history[applied.revision - 1]))
         return applied
 
     async def _change(self, change: Change) -> Applied:
@@ -148,11 +148,11 @@ class Registry(Commands):
     async def _instantiating(self, kind: str, component: str) -> None:
         with self.extensions.pin() as pinned:
             if wants_debug(pinned):
-                await self._announce([self._outside.event(kind, component, pinned.revision, {}, "debug")])
+                await self._announce([self._system_events.event(kind, component, pinned.revision, {}, "debug")])
 
     async def _announce(self, events: list[Event]) -> None:
         with self.extensions.pin() as pinned:
-            await outside.announce(pinned, events)
+            await system_events.announce(pinned, events)
 
     def subscribe(self, filter: EventFilter | None = None, **options: Json) -> AbstractContextManager[Subscription]:
         """`with registry.subscribe(filter) as events`, and then `async for event in events`."""

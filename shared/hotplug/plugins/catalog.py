@@ -1,15 +1,15 @@
 """Every built-in type. Each module is imported only when an entry names one of its types."""
 
-from hotplug.data.ids import KIND_OF
 from hotplug.extensions.factories import Types
+from hotplug.types.ids import KIND_OF
 
 
 def _in(module: str, **specs: str) -> dict[str, str]:
     return {type: f"hotplug.{module}:{spec}" for type, spec in specs.items()}
 
 
-_MEMORY = _in("plugins.stores.memory", memory="MemorySpec")
-_STORE = _MEMORY | _in("plugins.stores.redis.spec", redis="RedisSpec")
+_MEMORY = _in("stores.memory_spec", memory="MemorySpec")
+_STORE = _MEMORY | _in("stores.redis.spec", redis="RedisSpec")
 
 _TYPES = {
     "chat_providers": _in("plugins.providers.scripted", scripted="Scripted")
@@ -25,7 +25,7 @@ _TYPES = {
     "session_stores": _STORE,
     "execution_stores": _STORE,
     "embedding_stores": _STORE,
-    "artifact_stores": _MEMORY | _in("plugins.stores.jetstream", jetstream="JetStreamArtifactsSpec"),
+    "artifact_stores": _MEMORY | _in("stores.jetstream", jetstream="JetStreamArtifactsSpec"),
     "run_stores": _STORE,
     "session_data_stores": _STORE,
     "runtime_event_stores": _STORE,
@@ -34,8 +34,8 @@ _TYPES = {
     | _in("plugins.publishers.redis_stream", redis_stream="RedisStreamSpec")
     | _in("plugins.publishers.webhook", webhook="WebhookSpec")
     | _in("plugins.publishers.python", python="PythonPublisher"),
-    "agents": _in("data.specs", agent="Agent"),
-    "graphs": _in("data.graphs", graph="Graph"),
+    "agents": _in("types.specs", agent="Agent"),
+    "graphs": _in("graph.graph", graph="Graph"),
     "listeners": _in("plugins.listeners.stdout", stdout="StdoutSpec")
     | _in("plugins.listeners.python", python="PythonListener"),
     "transformers": _in("plugins.transformers.timeline", tool_timeline="ToolTimelineSpec")
@@ -47,7 +47,7 @@ _TYPES = {
     "redactors": _in("plugins.redactors.rules", rules="RulesSpec")
     | _in("plugins.redactors.python", python="PythonRedactor"),
     "resolvers": {},
-    "aliases": _in("data.specs", alias="Alias"),
+    "aliases": _in("types.specs", alias="Alias"),
 }
 
 TYPES: Types = {section: _in("plugins.python", python="Python") | _TYPES.get(section, {}) for section in KIND_OF}

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidManifest, TypeMismatch, refusal
-from hotplug.data.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
-from hotplug.engine.memory import MemoryStore
 from hotplug.extensions import protocols, stores
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.functions import FunctionTool
 from hotplug.extensions.tools import Described, DescribedSet
 from hotplug.registry.bundles import is_file_target, split_target
+from hotplug.stores.memory import MemoryStore
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, TypeMismatch, refusal
+from hotplug.types.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
 
 PROTOCOLS: dict[str, Any] = {
     "chat_provider": protocols.ChatProvider,
@@ -44,21 +44,21 @@ PROTOCOLS: dict[str, Any] = {
 }
 
 
-class Given:
+class ObjectTarget:
     """A target that is an object of this process already."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Given) and other.value is self.value
+        return isinstance(other, ObjectTarget) and other.value is self.value
 
     def __repr__(self) -> str:
         return f"<{type(self.value).__name__} at {id(self.value):#x}>"
 
 
-def _target(target: object) -> str | Given:
-    if isinstance(target, Given):
+def _target(target: object) -> str | ObjectTarget:
+    if isinstance(target, ObjectTarget):
         return target
     try:
         split_target(str(target))
@@ -85,51 +85,55 @@ class Python(Factory):
         yield from self._listed("resources", "resource")
         yield from (Need(component, ("uses", index)) for index, component in enumerate(self.uses))
 
-    async def build(self, site: Site) -> object:
-        protocol = PROTOCOLS[site.kind]
-        any_function_fits = site.kind != "resource" and isinstance(lambda: None, protocol)
-        instance = await self.load(site, as_is=any_function_fits)
+    async def build(self, build_context: BuildContext) -> object:
+        protocol = PROTOCOLS[build_context.kind]
+        any_function_fits = build_context.kind != "resource" and isinstance(lambda: None, protocol)
+        instance = await self.load(build_context, as_is=any_function_fits)
         if not isinstance(instance, protocol):
-            raise TypeMismatch(f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, site.kind)}")
-        if isinstance(instance, MemoryStore) and site.host.wire:
+            raise TypeMismatch(
+                f"The target gives a {type(instance).__name__}, {_lack(instance, protocol, build_context.kind)}"
+            )
+        if isinstance(instance, MemoryStore) and build_context.host.nats:
             raise TypeMismatch("The target gives an in-memory store, which cannot serve a fleet. Use a shared one.")
         if isinstance(instance, Spec) and (problems := [*instance.problems(), *instance.conflicts(lambda _: None)]):
             raise refusal(problems)
-        return self._labelled(instance) if site.kind in ("agent", "graph") else instance
+        return self._labelled(instance) if build_context.kind in ("agent", "graph") else instance
 
     def _labelled(self, instance: Any) -> Any:
         """With the entry's description, for a model that is offered it, and its tags, for its runs."""
         labels = self.model_dump(include={"description", "tags"}, exclude_defaults=True)
         if labels and isinstance(instance, Spec):
-            return instance.but(**labels)
+            return instance.replace(**labels)
         if labels and (inspect.isroutine(instance) or isinstance(instance, partial)):
             instance = partial(instance)
             vars(instance).update(labels)
         return instance
 
-    async def load(self, site: Site, *, as_is: bool) -> Any:
+    async def load(self, build_context: BuildContext, *, as_is: bool) -> Any:
         """The started instance. With `as_is`, a function is the instance; otherwise it is called to make one."""
-        found = await self._find(site)
+        found = await self._find(build_context)
         if self.options:
             _check_options(found, self.options)
         if inspect.isclass(found) or (inspect.isroutine(found) and not as_is):
-            return await _make(site, found, self.options)
-        found = await site.share(found)
+            return await _make(build_context, found, self.options)
+        found = await build_context.share(found)
         return partial(found, **self.options) if self.options else found
 
-    async def _find(self, site: Site) -> Any:
-        if isinstance(self.target, Given):
+    async def _find(self, build_context: BuildContext) -> Any:
+        if isinstance(self.target, ObjectTarget):
             return self.target.value
-        if is_file_target(self.target) and site.code is None:
+        if is_file_target(self.target) and build_context.code is None:
             raise InvalidManifest(f"The code of {self.target} did not come with the entry. Use `hotplug apply`.")
-        return await site.closing.enter_async_context(site.host.import_code(site.code, self.target))
+        return await build_context.closing.enter_async_context(
+            build_context.host.import_code(build_context.code, self.target)
+        )
 
 
 class PythonTool(Python, ToolOptions):
     """A function, whose signature is the schema and whose docstring the description; or a `Tool` or `Toolset`."""
 
-    async def build(self, site: Site) -> object:
-        tool = await self.load(site, as_is=True)
+    async def build(self, build_context: BuildContext) -> object:
+        tool = await self.load(build_context, as_is=True)
         fields = self.descriptor_fields()
         if isinstance(tool, protocols.Tool):
             return Described(tool, fields) if fields else tool
@@ -137,7 +141,7 @@ class PythonTool(Python, ToolOptions):
             return DescribedSet(tool, fields) if fields else tool
         if not callable(tool):
             raise TypeMismatch(f"The target gives a {type(tool).__name__}, not a function, a Tool or a Toolset.")
-        return FunctionTool(tool, site.name, **fields)
+        return FunctionTool(tool, build_context.name, **fields)
 
 
 def _check_options(target: Any, options: dict[str, Json]) -> None:
@@ -150,16 +154,16 @@ def _check_options(target: Any, options: dict[str, Json]) -> None:
         pass
 
 
-async def _make(site: Site, maker: Callable[..., Any], options: dict[str, Json]) -> Any:
+async def _make(build_context: BuildContext, maker: Callable[..., Any], options: dict[str, Json]) -> Any:
     """Calls a class or a function. A generator yields the instance, and goes on when the component closes."""
     if inspect.isasyncgenfunction(maker):
         maker = asynccontextmanager(maker)
     elif inspect.isgeneratorfunction(bare := inspect.unwrap(maker)):
-        return site.closing.enter_context((contextmanager(maker) if bare is maker else maker)(**options))
+        return build_context.closing.enter_context((contextmanager(maker) if bare is maker else maker)(**options))
     made = maker(**options)
     if inspect.isawaitable(made) and not isinstance(made, AbstractAsyncContextManager):
         made = await made
-    return await site.start(made)
+    return await build_context.start(made)
 
 
 def _lack(instance: object, protocol: Any, kind: str) -> str:

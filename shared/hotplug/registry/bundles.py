@@ -11,8 +11,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from hotplug.data.base import Record
-from hotplug.data.errors import InvalidManifest, suggest
+from hotplug.types.base import Record
+from hotplug.types.errors import InvalidManifest, suggest
 
 _MAKES_NAMES = re.compile(r"import \*|\b(__getattr__|globals|locals|vars|setattr|exec)\(")
 

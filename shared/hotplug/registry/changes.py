@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from secrets import token_hex
 
-from hotplug.data.base import Json, utc_now
-from hotplug.data.errors import (
+from hotplug.registry import safety
+from hotplug.registry.validation import Validator, unmet
+from hotplug.types.base import Json, utc_now
+from hotplug.types.errors import (
     ComponentNotFound,
     DuplicateComponent,
     NotFound,
@@ -15,11 +17,9 @@ from hotplug.data.errors import (
     refusal,
     suggest,
 )
-from hotplug.data.ids import STORE_KINDS, kind_of
-from hotplug.data.revisions import RELOADED, Change, Difference, Entries, Revision, same
-from hotplug.data.specs import Entry
-from hotplug.registry import safety
-from hotplug.registry.validation import Validator, unmet
+from hotplug.types.ids import STORE_KINDS, kind_of
+from hotplug.types.revisions import RELOADED, Change, Difference, Entries, Revision, same
+from hotplug.types.specs import Entry
 
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
     "artifact_store:default": {"type": "jetstream"}

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from hotplug.data.base import Json
-from hotplug.data.errors import NotFound
-from hotplug.data.ids import POINTS, SECTION_OF
-from hotplug.data.revisions import Applied, Change
-from hotplug.data.specs import Descriptor
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.manifest import Manifest
+from hotplug.types.base import Json
+from hotplug.types.errors import NotFound
+from hotplug.types.ids import POINTS, SECTION_OF
+from hotplug.types.revisions import Applied, Change
+from hotplug.types.specs import Descriptor
 
 
 class Commands(ABC):

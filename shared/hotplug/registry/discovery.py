@@ -3,13 +3,6 @@
 import inspect
 from collections.abc import Iterable
 
-from hotplug.data.base import Json
-from hotplug.data.bulk import in_bulk
-from hotplug.data.errors import ComponentNotFound, suggest
-from hotplug.data.ids import KIND_OF, SECTION_OF, STORE_KINDS, kind_of, name_of
-from hotplug.data.revisions import Revision
-from hotplug.data.schemas import check_schema
-from hotplug.data.specs import Descriptor, Spec
 from hotplug.events.redaction import masked_values
 from hotplug.extensions.functions import FunctionTool, docstring
 from hotplug.extensions.protocols import EmbeddingProvider, Tool
@@ -17,6 +10,13 @@ from hotplug.extensions.stores import EmbeddingStore, Store
 from hotplug.extensions.tools import tools_of
 from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry.validation import resolve
+from hotplug.support.gc_pause import in_bulk
+from hotplug.types.base import Json
+from hotplug.types.errors import ComponentNotFound, suggest
+from hotplug.types.ids import KIND_OF, SECTION_OF, STORE_KINDS, kind_of, name_of
+from hotplug.types.revisions import Revision
+from hotplug.types.schemas import check_schema
+from hotplug.types.specs import Descriptor, Spec
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {

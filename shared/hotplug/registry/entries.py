@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from hotplug.data.errors import HotplugError, InvalidManifest, InvalidName, Problem, refusal
-from hotplug.data.forms import findings
-from hotplug.data.ids import check_component, kind_of
-from hotplug.data.revisions import CODE, RELOADED
-from hotplug.data.specs import PUBLIC, VERBATIM, Entry, Need, Spec
 from hotplug.extensions import secrets
+from hotplug.types.errors import HotplugError, InvalidManifest, InvalidName, Problem, refusal
+from hotplug.types.ids import check_component, kind_of
+from hotplug.types.parsing import findings
+from hotplug.types.revisions import CODE, RELOADED
+from hotplug.types.specs import PUBLIC, VERBATIM, Entry, Need, Spec
 
 IMPLIED_TYPES = {"agent": "agent", "graph": "graph", "alias": "alias"}
 _LITERAL = "A secret must not be written here. Use a reference: ${NAME} or ${file:/path}."
@@ -67,7 +67,7 @@ def name_problems(component: str) -> list[Problem]:
 
 
 def problems_of(component: str, problems: Iterable[Problem]) -> list[Problem]:
-    return [problem.but(component=component) for problem in problems]
+    return [problem.replace(component=component) for problem in problems]
 
 
 def _typed(component: str, model: type[Spec], config: Entry) -> Spec:

@@ -16,9 +16,9 @@ from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
 
-from hotplug.data.errors import ChangeRefused, suggest
 from hotplug.extensions.lifecycle import Pool
 from hotplug.registry.bundles import Bundle, split_target
+from hotplug.types.errors import ChangeRefused, suggest
 
 PREFIX = "hotplug_code_"
 _SERIAL = count(1)

@@ -10,24 +10,24 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from hotplug.data.base import Json
-from hotplug.data.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
-from hotplug.data.forms import KeyPath
-from hotplug.data.ids import KIND_OF, SECTION_OF, kind_of, name_of
-from hotplug.data.revisions import CODE, Applied, Change, Entries, Revision
-from hotplug.data.settings import Settings
-from hotplug.data.specs import Spec
-from hotplug.events.audience import flush
+from hotplug.events.listeners import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
-from hotplug.registry.assembly import Assembly
+from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.bundles import Bundle, Disk, is_file_target, pack, split_target
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
+from hotplug.registry.component_set import ComponentSet
 from hotplug.registry.entries import type_of
 from hotplug.registry.importer import Importer
 from hotplug.registry.source import Source
 from hotplug.registry.validation import Validator
-from hotplug.registry.workshop import Workshop
+from hotplug.types.base import Json
+from hotplug.types.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
+from hotplug.types.ids import KIND_OF, SECTION_OF, kind_of, name_of
+from hotplug.types.parsing import KeyPath
+from hotplug.types.revisions import CODE, Applied, Change, Entries, Revision
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Spec
 
 
 class Manifest:
@@ -151,7 +151,7 @@ class Manifest:
         ):
             return problem
         path = (*(_place(problem.component) if problem.component else ()), *problem.path)
-        return problem.but(file=str(self._file), line=problem.line or self._source.line(path))
+        return problem.replace(file=str(self._file), line=problem.line or self._source.line(path))
 
     async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[Applied]], **fields: Json) -> Applied:
         """Makes it a `Change`. One that could not be read whole is only validated, so all problems show at once."""
@@ -183,12 +183,14 @@ class Manifest:
         settings = Settings.load(queue=queue)
         validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
         proposal = self._propose(validator, beside={})
-        assembly = Assembly(Workshop(validator, Host(settings, Importer(self.bundle))), Extensions(queue=queue))
+        component_set = ComponentSet(
+            ComponentBuilder(validator, Host(settings, Importer(self.bundle))), Extensions(queue=queue)
+        )
         with self._located():
-            await assembly.adopt(proposal)
-        assembly.extensions.on_close(assembly.aclose)
-        assembly.extensions.on_close(lambda: flush(assembly.extensions))
-        return assembly.extensions
+            await component_set.adopt(proposal)
+        component_set.extensions.on_close(component_set.aclose)
+        component_set.extensions.on_close(lambda: flush(component_set.extensions))
+        return component_set.extensions
 
 
 def entry_of(component: str, spec: Spec, factories: FactoryRegistry) -> dict[str, Json]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hotplug.data.errors import DataLoss, Problem
-from hotplug.data.ids import STORE_KINDS, kind_of
-from hotplug.data.revisions import Revision
 from hotplug.registry.validation import resolve, store_in_use
+from hotplug.types.errors import DataLoss, Problem
+from hotplug.types.ids import STORE_KINDS, kind_of
+from hotplug.types.revisions import Revision
 
 _LEFT_BEHIND = (
     "This change would leave the store's data behind. Point it at the same data, "

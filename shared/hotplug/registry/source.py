@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import yaml
 
-from hotplug.data.base import DEEPEST, Json, decode
-from hotplug.data.bulk import in_bulk
-from hotplug.data.errors import DuplicateComponent, InvalidManifest, Problem
-from hotplug.data.forms import KeyPath
+from hotplug.support.gc_pause import in_bulk
+from hotplug.types.base import MAX_DEPTH, Json, decode
+from hotplug.types.errors import DuplicateComponent, InvalidManifest, Problem
+from hotplug.types.parsing import KeyPath
 
-MOST_VALUES = 2_000_000
+MAX_VALUES = 2_000_000
 """Anchors that refer to each other can expand without bound."""
 
 _PLAIN = re.compile(
@@ -89,7 +89,7 @@ class Source:
 
     def _count(self, depth: int) -> None:
         self._values += 1
-        if depth > DEEPEST or self._values > MOST_VALUES:
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
             raise InvalidManifest("The manifest nests too deeply, or its anchors expand without end. Flatten it.")
 
     def _fault(self, code: str, message: str, node: yaml.Node) -> None:

@@ -3,8 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from hotplug.data.base import Json
-from hotplug.data.errors import (
+from hotplug.extensions.facade import QUEUE_GATE
+from hotplug.extensions.factories import FactoryRegistry
+from hotplug.registry.entries import Parsed, name_problems, parse, problems_of, resolved, type_of
+from hotplug.types.base import Json
+from hotplug.types.errors import (
     DuplicateComponent,
     HotplugError,
     InvalidManifest,
@@ -16,15 +19,12 @@ from hotplug.data.errors import (
     refusal,
     suggest,
 )
-from hotplug.data.ids import SECTION_OF, STORE_KINDS, kind_of, name_of
-from hotplug.data.revisions import Entries, same
-from hotplug.data.settings import Settings
-from hotplug.data.specs import Descriptor, Entry, Need, Spec
-from hotplug.extensions.facade import QUEUE_GATE
-from hotplug.extensions.factories import FactoryRegistry
-from hotplug.registry.entries import Parsed, name_problems, parse, problems_of, resolved, type_of
+from hotplug.types.ids import SECTION_OF, STORE_KINDS, kind_of, name_of
+from hotplug.types.revisions import Entries, same
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Descriptor, Entry, Need, Spec
 
-MOST_SEARCHES = 20
+MAX_SEARCHES = 20
 """Finding a near name, or a cycle, takes a pass over all components, so it is done for this many problems."""
 
 
@@ -114,7 +114,7 @@ class Validator:
                 if found := resolve(entries, need.component):
                     edges.setdefault(component, []).append(found)
                 else:
-                    problems.append(_missing(component, need, entries, removed, len(problems) < MOST_SEARCHES))
+                    problems.append(_missing(component, need, entries, removed, len(problems) < MAX_SEARCHES))
         return [*problems, *_cycles(edges), *_shadows(entries), *self._clashes(entries), *self._stores(entries)]
 
     def conflicts(self, entries: Entries, descriptors: Mapping[str, Json], changed: set[str]) -> list[Problem]:
@@ -181,7 +181,7 @@ def _missing(component: str, need: Need, entries: Entries, removed: Collection[s
 
 def _cycles(edges: dict[str, list[str]]) -> Iterator[Problem]:
     inner = {each: onward for each, needs in edges.items() if (onward := [need for need in needs if need in edges])}
-    for _ in range(MOST_SEARCHES):
+    for _ in range(MAX_SEARCHES):
         try:
             TopologicalSorter(inner).prepare()
         except CycleError as error:

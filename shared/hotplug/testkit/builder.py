@@ -4,15 +4,15 @@ from collections.abc import Generator, Mapping
 from os import PathLike
 from typing import Any, Self
 
-from hotplug.data.base import Json
-from hotplug.data.ids import name_of
-from hotplug.data.policy import RuntimePolicy
 from hotplug.local.registry import Registry
 from hotplug.registry.manifest import Manifest
 from hotplug.testkit.determinism import Clock, RunIds
 from hotplug.testkit.fakes import FakeAgent, FakeTool
 from hotplug.testkit.model import ScriptedModel
 from hotplug.testkit.offline import offline, tool_options
+from hotplug.types.base import Json
+from hotplug.types.ids import name_of
+from hotplug.types.policy import RuntimePolicy
 
 
 class TestRegistry:

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, cast
 
-from hotplug.data.base import Json
-from hotplug.data.graph_nodes import Node
-from hotplug.data.messages import ToolDescriptor
 from hotplug.engine.context import RunContext
 from hotplug.engine.graphs.node import NodeRun
 from hotplug.engine.scope import Scope
 from hotplug.extensions.context import AgentContext, Context
+from hotplug.graph.nodes import Node
+from hotplug.types.base import Json
+from hotplug.types.messages import ToolDescriptor
 
 
 class Fake:

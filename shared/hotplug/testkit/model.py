@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import ProviderError
-from hotplug.data.messages import ChatRequest, Chunk, ToolCall
 from hotplug.plugins.providers.scripted import Scripted
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import ProviderError
+from hotplug.types.messages import ChatRequest, Chunk, ToolCall
 
 Line: TypeAlias = str | dict[str, Json] | ToolCall | Sequence[ToolCall] | Exception
 """One reply: text, an object to send as JSON text, one or several tool calls, or an error to raise."""

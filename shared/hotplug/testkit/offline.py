@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from zlib import crc32
 
-from hotplug.data.base import as_text
-from hotplug.data.errors import ProviderError, ToolError
-from hotplug.data.ids import STORE_KINDS, kind_of, name_of
-from hotplug.data.messages import ChatRequest, Chunk
-from hotplug.data.revisions import Entries
-from hotplug.data.specs import TOOL_OPTIONS, Entry
-from hotplug.plugins.python import Given
+from hotplug.plugins.python import ObjectTarget
 from hotplug.testkit.fakes import fake_tool, fake_toolset
+from hotplug.types.base import as_text
+from hotplug.types.errors import ProviderError, ToolError
+from hotplug.types.ids import STORE_KINDS, kind_of, name_of
+from hotplug.types.messages import ChatRequest, Chunk
+from hotplug.types.revisions import Entries
+from hotplug.types.specs import TOOL_OPTIONS, Entry
 
 DIMENSIONS = 256
 
@@ -40,7 +40,7 @@ def _offline(component: str, entry: Entry, targets: Sequence[str]) -> Entry:
     is_local = entry.get("type") == "scripted" or (entry.get("type") == "python" and "${" not in as_text(entry))
     if is_local or (stand_in := _stand_in(component, entry, targets)) is None:
         return entry
-    return {"type": "python", "target": Given(stand_in), **tool_options(component, entry)}
+    return {"type": "python", "target": ObjectTarget(stand_in), **tool_options(component, entry)}
 
 
 def _stand_in(component: str, entry: Entry, targets: Sequence[str]) -> object | None:

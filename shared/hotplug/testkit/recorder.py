@@ -7,10 +7,10 @@ from difflib import unified_diff
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from hotplug.data.base import Json, encode
-from hotplug.data.events import DELTAS, Event, EventFilter
-from hotplug.data.ids import NO_RUN
 from hotplug.events.tree import Span, build_tree
+from hotplug.types.base import Json, encode
+from hotplug.types.events import DELTAS, Event, EventFilter
+from hotplug.types.ids import NO_RUN
 
 UPDATE = "HOTPLUG_UPDATE_SNAPSHOTS"
 SHOWN = 60

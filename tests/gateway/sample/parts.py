@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from hotplug import Context
-from hotplug.data.errors import ProviderError, ProviderUnavailable
+from hotplug.types.errors import ProviderError, ProviderUnavailable
 
 
 def add(a: int, b: int) -> int:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from importlib.metadata import version
 
-from hotplug.data.base import Json
-from hotplug.data.runs import Invoke
+from hotplug.types.base import Json
+from hotplug.types.runs import Invoke
 from hotplug_cli.proto.channels import BODIES, INTERNAL, PARAMETERS, PUBLIC, Body, Channel
 from hotplug_cli.proto.schemas import path_of
 

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from hotplug.data.base import Json, Record
-from hotplug.data.events import Event
-from hotplug.data.light import Light
-from hotplug.data.requests import Nothing, OfRun
-from hotplug.data.revisions import Replica, Verdict
-from hotplug.data.runs import Invoke
-from hotplug.hosting.voting import Prepare, Settle
-from hotplug.transport import api, outbox, refusals
-from hotplug.transport.names import TICKET, Names
-from hotplug.transport.parcels import Reference
+from hotplug.nats import api, outbox, refusals
+from hotplug.nats.large_payloads import Reference
+from hotplug.nats.names import TICKET, Names
+from hotplug.service.prepare_handler import ChangeOutcome, Prepare
+from hotplug.types.base import Json, Record
+from hotplug.types.events import Event
+from hotplug.types.requests import EmptyRequest, RunRequest
+from hotplug.types.revisions import PrepareResult, Replica
+from hotplug.types.runs import Invoke
+from hotplug.types.struct import Struct
 from hotplug_runtime.host import RECHECK
 from hotplug_runtime.keeper import HOLDS
 
@@ -57,16 +57,16 @@ PARAMETERS = {
 
 _N = Names("{namespace}")
 _INVOKE = _N.subject("invoke.{kind}.{name}")
-_INVOKES = (Invoke, Reference, OfRun)
+_INVOKES = (Invoke, Reference, RunRequest)
 _AGAIN = f" Only the fleet sends a bare run id, with the header {TICKET}, to carry a run on."
 
 
-def _request(name: str, address: str, summary: str, request: type[Record], reply: Body | type[Light]) -> Channel:
-    reply = reply.model() if isinstance(reply, type) and issubclass(reply, Light) else reply
+def _request(name: str, address: str, summary: str, request: type[Record], reply: Body | type[Struct]) -> Channel:
+    reply = reply.model() if isinstance(reply, type) and issubclass(reply, Struct) else reply
     return Channel(name, address, summary, (request, Reference), (reply, api.Refusal, Reference))
 
 
-def _of_replica(name: str, summary: str, request: type[Record], reply: type[Record] = Nothing) -> Channel:
+def _of_replica(name: str, summary: str, request: type[Record], reply: type[Record] = EmptyRequest) -> Channel:
     return _request(f"replica.{name}", _N.of_replica("{replica}", name), summary, request, reply)
 
 
@@ -79,7 +79,7 @@ PUBLIC = [
     Channel("invoke.thread", _INVOKE + ".{thread}", f"Starts a turn of a thread.{_AGAIN}", _INVOKES, (StreamAck,)),
     Channel("events", _N.events("{root_run_id}", "{event_kind}"), "Live events.", (Event.model(),), action="send"),
     *(_request(each.name, _N.api(each.name), each.summary, each.request, each.reply) for each in api.ENDPOINTS),
-    _request(api.PART, _N.api(api.PART), "One part of a reply that came by reference.", api.OfPart, "bytes"),
+    _request(api.PART, _N.api(api.PART), "One part of a reply that came by reference.", api.PartRequest, "bytes"),
     _stored("input", "input.{parcel}.{part}", "A part of an invoke that is too large for a message.", "bytes"),
     _stored("transfer", "transfer.{parcel}.{part}", "A part of such a request or reply.", "bytes"),
     _stored("code", "code.{digest}", "A code bundle, compressed with Zstandard.", "bytes", Reference),
@@ -102,9 +102,9 @@ INTERNAL = [
     _stored("outbox.log", outbox.LOG_GREW, "The id of a run whose log has grown.", "text"),
     _stored("outbox.event", outbox.OUTSIDE, "An event outside any run, for the publishers.", Event.model()),
     _stored("artifacts", "index_{bucket}.{artifact}", "Notes that an artifact exists.", "bytes"),
-    _of_replica("prepare", "Builds and checks a proposed change.", Prepare, Verdict),
-    _of_replica("settle", "The proposal was committed or dropped.", Settle),
-    _of_replica(RECHECK, "Asks a runtime to read a run's record again.", OfRun),
+    _of_replica("prepare", "Builds and checks a proposed change.", Prepare, PrepareResult),
+    _of_replica("settle", "The proposal was committed or dropped.", ChangeOutcome),
+    _of_replica(RECHECK, "Asks a runtime to read a run's record again.", RunRequest),
     _of_replica(outbox.HAND_ON, "Gives a publisher replica the notices of its runs.", outbox.Notices),
     Channel(
         f"replica.{HOLDS}",

@@ -1,9 +1,9 @@
 """The manifest's JSON Schema, for editors. `hotplug validate` checks more, such as what entries need of each other."""
 
-from hotplug.data.base import Json
-from hotplug.data.ids import KIND_OF, NAME
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.registry.entries import IMPLIED_TYPES
+from hotplug.types.base import Json
+from hotplug.types.ids import KIND_OF, NAME
 from hotplug_cli.proto.schemas import DIALECT, definitions
 
 

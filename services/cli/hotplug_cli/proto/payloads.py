@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from hotplug.data.base import Json, Record
-from hotplug.data.errors import Problem
-from hotplug.data.messages import ToolCall, Usage
-from hotplug.data.runs import Interrupt
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import Problem
+from hotplug.types.messages import ToolCall, Usage
+from hotplug.types.runs import Interrupt
 
 
 class Failure(Record):
@@ -51,18 +51,18 @@ class Compacted(Record):
     """And how many of this run's messages."""
 
 
-class OfCall(Record):
+class ModelCallPayload(Record):
     call_id: str
 
 
-class ModelStarted(OfCall):
+class ModelStarted(ModelCallPayload):
     """Each try of a model call has its own `call_id`."""
 
     purpose: str | None = None
     """Set on a call that the engine makes for itself, such as a summary."""
 
 
-class ModelDelta(OfCall):
+class ModelDelta(ModelCallPayload):
     """It counts only if its call reaches `model.completed`."""
 
     text: str
@@ -86,36 +86,36 @@ class ModelFailed(ModelStarted):
     """Given, with `model`, if the provider reported tokens for this try."""
 
 
-class OfTool(OfCall):
+class ToolPayload(ModelCallPayload):
     name: str
 
 
-class ToolStarted(OfTool):
+class ToolStarted(ToolPayload):
     arguments: Json
 
 
-class ToolProgress(OfCall):
+class ToolProgress(ModelCallPayload):
     message: str
 
 
-class ToolCompleted(OfTool):
+class ToolCompleted(ToolPayload):
     output: Json
 
 
-class ToolFailed(OfTool, Failed):
+class ToolFailed(ToolPayload, Failed):
     pass
 
 
-class OfNode(Record):
+class NodePayload(Record):
     node: str
 
 
-class NodeStarted(OfNode):
+class NodeStarted(NodePayload):
     kind: str
     target: str | None
 
 
-class CheckpointSaved(OfNode):
+class CheckpointSaved(NodePayload):
     checkpoint_id: str
 
 
@@ -124,11 +124,11 @@ class NodeCompleted(CheckpointSaved):
     skipped: bool
 
 
-class NodeFailed(OfNode, Failed):
+class NodeFailed(NodePayload, Failed):
     pass
 
 
-class RouteSelected(OfNode):
+class RouteSelected(NodePayload):
     route: Literal["run", "skip", "on_error", "retry", "repeat", "done", "max"]
     error: Failure | None = None
 

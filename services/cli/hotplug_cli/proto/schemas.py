@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from hotplug.data.base import Json
-from hotplug.data.events import Event
-from hotplug.transport.outbox import BY_REFERENCE
+from hotplug.nats.outbox import BY_REFERENCE
+from hotplug.types.base import Json
+from hotplug.types.events import Event
 from hotplug_cli.proto.payloads import PAYLOADS
 
 DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}

@@ -9,19 +9,19 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
-from hotplug.data.base import Json, Record
-from hotplug.data.errors import InvalidRequest, Unsupported
-from hotplug.data.forms import read
-from hotplug.data.ids import RUN_ID, ThreadId, kind_of
-from hotplug.data.messages import input_messages
 from hotplug.events.run import Run
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import InvalidRequest, Unsupported
+from hotplug.types.ids import RUN_ID, ThreadId, kind_of
+from hotplug.types.messages import input_messages
+from hotplug.types.parsing import read
 from hotplug_gateway.gateway import Gateway, run_headers
 from hotplug_gateway.idempotency import keyed_id
 from hotplug_gateway.problems import info_of
-from hotplug_gateway.protocols.ag_ui_events import Narrator
+from hotplug_gateway.protocols.ag_ui_events import AgUiTranslator
 from hotplug_gateway.protocols.answers import speaks_live
 from hotplug_gateway.routing import STREAMED, body_of, needs
-from hotplug_gateway.streams import EventStream, Outlet
+from hotplug_gateway.streams import EventBuffer, EventStream
 
 router = APIRouter(tags=["AG-UI"], default_response_class=Response, responses={200: STREAMED})
 
@@ -103,16 +103,16 @@ async def _serve(request: Request, component: str) -> Response:
     run, after = await _resume(gateway, body) if body.resume else (await _start(gateway, component, body), None)
     history = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
 
-    async def produce(outlet: Outlet) -> None:
-        narrator = Narrator(outlet.put_data, {"threadId": body.thread_id, "runId": body.run_id}, history, live)
-        narrator.start()
+    async def produce(outlet: EventBuffer) -> None:
+        translator = AgUiTranslator(outlet.put_data, {"threadId": body.thread_id, "runId": body.run_id}, history, live)
+        translator.start()
         try:
             async with aclosing(outlet.paced(run.events, after)) as events:
                 async for event in events:
-                    narrator.add(event)
-            narrator.end(await run.wait())
+                    translator.add(event)
+            translator.end(await run.wait())
         except Exception as error:
-            narrator.fail(info_of(error))
+            translator.fail(info_of(error))
 
     return EventStream(gateway, produce, run_headers(run.run_id))
 

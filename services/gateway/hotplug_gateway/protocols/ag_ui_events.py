@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from hotplug.data.base import Json, as_text, encode
-from hotplug.data.errors import ErrorInfo
-from hotplug.data.events import Event
-from hotplug.data.runs import Interrupt, RunInfo
 from hotplug.extensions.secrets import MASK
+from hotplug.types.base import Json, as_text, encode
+from hotplug.types.errors import ErrorInfo
+from hotplug.types.events import Event
+from hotplug.types.runs import Interrupt, RunInfo
 from hotplug_gateway.protocols.answers import is_own
 
 
-class Narrator:
+class AgUiTranslator:
     def __init__(
         self, put: Callable[[Json], None], ids: dict[str, str], history: list[dict[str, Json]], live: bool
     ) -> None:

@@ -1,10 +1,10 @@
 """What the adapters share: which of a run's text is its answer, and what to say when there is none."""
 
-from hotplug.data.base import Json
-from hotplug.data.errors import Interrupted
-from hotplug.data.events import Event
-from hotplug.data.ids import kind_of
-from hotplug.data.runs import RunInfo
+from hotplug.types.base import Json
+from hotplug.types.errors import Interrupted
+from hotplug.types.events import Event
+from hotplug.types.ids import kind_of
+from hotplug.types.runs import RunInfo
 from hotplug_gateway.gateway import Gateway
 
 

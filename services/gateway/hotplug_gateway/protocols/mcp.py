@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from fastapi import APIRouter, Request, Response
 
-from hotplug.data.errors import Unsupported
+from hotplug.types.errors import Unsupported
 from hotplug_gateway.routing import STREAMED, TheGateway, needs
 
 router = APIRouter(tags=["MCP"])

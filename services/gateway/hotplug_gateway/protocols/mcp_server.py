@@ -12,11 +12,11 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from hotplug.data.base import Form, Json, as_text
-from hotplug.data.errors import ComponentNotFound, HotplugError
-from hotplug.data.forms import read
-from hotplug.data.ids import ThreadId
-from hotplug.data.specs import Descriptor
+from hotplug.types.base import Json, StrictModel, as_text
+from hotplug.types.errors import ComponentNotFound, HotplugError
+from hotplug.types.ids import ThreadId
+from hotplug.types.parsing import read
+from hotplug.types.specs import Descriptor
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.protocols.answers import output_of
 
@@ -28,7 +28,7 @@ _TASK = {"type": "string", "description": "The task, with all that the agent nee
 _THREAD = {"type": "string", "description": "Calls with the same id share one conversation. Leave it out for none."}
 
 
-class Arguments(Form):
+class Arguments(StrictModel):
     input: Json
     thread_id: ThreadId | None = None
 

@@ -8,18 +8,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from hotplug.data.base import Json, Record, as_text, encode
-from hotplug.data.errors import HotplugError
-from hotplug.data.ids import name_of
-from hotplug.data.messages import Usage, input_messages
 from hotplug.events.run import Run
+from hotplug.types.base import Json, Record, as_text, encode
+from hotplug.types.errors import HotplugError
+from hotplug.types.ids import name_of
+from hotplug.types.messages import Usage, input_messages
 from hotplug_gateway.gateway import run_headers
 from hotplug_gateway.idempotency import claim
 from hotplug_gateway.problems import info_of, problem
 from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
 from hotplug_gateway.protocols.transcript import Transcript
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheGateway, body_of, needs
-from hotplug_gateway.streams import EventStream, Outlet, while_connected
+from hotplug_gateway.streams import EventBuffer, EventStream, while_connected
 
 router = APIRouter(tags=["OpenAI"], prefix="/v1")
 
@@ -75,7 +75,7 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     run = await gateway.invoke(
         agent,
         input,
-        run_id=await claim(gateway.client.wire, idempotency_key, body, agent, None),
+        run_id=await claim(gateway.client.nats, idempotency_key, body, agent, None),
         metadata=body.metadata or {},
         context=body.model_dump(include={"user"}, exclude_none=True),
     )
@@ -92,7 +92,7 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     return Response(encode(completion), 200, headers, "application/json")
 
 
-async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live: bool, outlet: Outlet) -> None:
+async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live: bool, outlet: EventBuffer) -> None:
     head = head | {"object": "chat.completion.chunk"}
 
     def put(delta: dict[str, str], finish: str | None = None) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from hotplug.data.errors import IncompleteAnswer
-from hotplug.data.events import Event
+from hotplug.types.errors import IncompleteAnswer
+from hotplug.types.events import Event
 from hotplug_gateway.settings import PREFIX
 
 

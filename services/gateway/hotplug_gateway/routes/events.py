@@ -7,14 +7,14 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field
 
-from hotplug.data.errors import HotplugError, InvalidRequest, NotFound, Unavailable
-from hotplug.data.events import EventFilter, Level
-from hotplug.data.ids import Position, RunId, ThreadId
-from hotplug.data.runs import ACTIVE
 from hotplug.events.run import Run
+from hotplug.types.errors import HotplugError, InvalidRequest, NotFound, Unavailable
+from hotplug.types.events import EventFilter, Level
+from hotplug.types.ids import Position, RunId, ThreadId
+from hotplug.types.runs import ACTIVE
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.routing import STREAMED, TheGateway, needs, requiring
-from hotplug_gateway.streams import EventStream, Outlet, Producer, Source, hang_up, until
+from hotplug_gateway.streams import EventBuffer, EventStream, Producer, Source, hang_up, until
 
 router = APIRouter(tags=["events"])
 
@@ -53,7 +53,7 @@ class Watch(BaseModel):
 
 
 def as_sse(source: Source, after: str | None = None) -> Producer:
-    async def produce(outlet: Outlet) -> None:
+    async def produce(outlet: EventBuffer) -> None:
         with suppress(NotFound):  # The run was deleted under its reader, who hears so on connecting again.
             async with aclosing(outlet.paced(source, after)) as events:
                 async for event in events:
@@ -106,7 +106,7 @@ async def stream_events(
         return Response(status_code=204)
     produce = as_sse(source, after)
 
-    async def until_stopping(outlet: Outlet) -> None:
+    async def until_stopping(outlet: EventBuffer) -> None:
         await until(gateway.stopping.wait(), produce(outlet))
 
     return EventStream(gateway, until_stopping, confirm=True)
@@ -116,19 +116,19 @@ async def stream_events(
 async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
     source = await _open(gateway, watch, watch.last_event_id)
 
-    async def produce(outlet: Outlet) -> None:
+    async def produce(outlet: EventBuffer) -> None:
         if source:
             async with aclosing(outlet.paced(source, watch.last_event_id)) as events:
                 async for event in events:
                     outlet.put(event.encode())
 
-    with gateway.counted(), closing(Outlet(produce)) as outlet, suppress(WebSocketDisconnect):
+    with gateway.counted(), closing(EventBuffer(produce)) as outlet, suppress(WebSocketDisconnect):
         await gateway.flush()
         await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
         await until(hang_up(socket.receive), _relay(outlet, socket))
 
 
-async def _relay(outlet: Outlet, socket: WebSocket) -> None:
+async def _relay(outlet: EventBuffer, socket: WebSocket) -> None:
     try:
         async for batch in outlet.batches():
             for frame in batch:

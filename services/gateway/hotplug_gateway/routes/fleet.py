@@ -5,8 +5,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from starlette.responses import FileResponse
 
-from hotplug.data.base import Record
-from hotplug.data.revisions import FleetStatus, Replica
+from hotplug.types.base import Record
+from hotplug.types.revisions import FleetStatus, Replica
 from hotplug_gateway.routing import TheGateway, needs
 from hotplug_gateway.settings import Role
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Header, Request, Response
 
-from hotplug.data.forms import read_object
-from hotplug.data.ids import Position
-from hotplug.data.runs import Invoke, InvokeOptions, RunInfo, read_invoke
+from hotplug.types.ids import Position
+from hotplug.types.parsing import read_object
+from hotplug.types.runs import Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
 from hotplug_gateway.gateway import Gateway, run_headers
 from hotplug_gateway.idempotency import claim
@@ -41,7 +41,7 @@ async def _invoke(request: Request, component: str, key: str | None, prefer: Pre
     gateway = Gateway.of(request)
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
     options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
-    claimed = await claim(gateway.client.wire, key, invoke, component, invoke.thread_id)
+    claimed = await claim(gateway.client.nats, key, invoke, component, invoke.thread_id)
     options["run_id"] = invoke.run_id or claimed
     if "respond-async" in ",".join(prefer).lower():
         info = await gateway.submit(component, invoke.input, **options)

@@ -7,14 +7,14 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from hotplug.data.base import Form, Json
-from hotplug.data.errors import InvalidManifest
-from hotplug.data.requests import LARGEST_PAGE, PageSize
-from hotplug.data.revisions import Applied, Change
-from hotplug.data.specs import Descriptor
+from hotplug.nats import api
 from hotplug.registry.bundles import Disk
 from hotplug.registry.manifest import Manifest
-from hotplug.transport import api
+from hotplug.types.base import Json, StrictModel
+from hotplug.types.errors import InvalidManifest
+from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
+from hotplug.types.revisions import Applied, Change
+from hotplug.types.specs import Descriptor
 from hotplug_gateway.idempotency import claim
 from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
 
@@ -23,7 +23,7 @@ router = APIRouter(tags=["registry"], prefix="/registry")
 SourcePath = Annotated[str, Field(pattern=r"^([A-Za-z0-9_-]+/)*[A-Za-z0-9_-]+\.py$", max_length=256)]
 
 
-class _Overrides(Form):
+class _Overrides(StrictModel):
     dry_run: bool = False
     """Check the change on every replica, and stop before the commit."""
     abandon_data: bool = False
@@ -65,7 +65,7 @@ class SentFiles(Disk):
 
 @router.get("/components", **needs("read"))
 async def list_components(
-    gateway: TheGateway, kind: str | None = None, after: str | None = None, limit: PageSize = LARGEST_PAGE
+    gateway: TheGateway, kind: str | None = None, after: str | None = None, limit: PageSize = MAX_PAGE_SIZE
 ) -> api.Components:
     """Sorted by id."""
     return await gateway.ask(api.COMPONENTS, kind=kind, after=after, limit=limit)
@@ -88,7 +88,7 @@ async def apply(gateway: TheGateway, request: Request, idempotency_key: Idempote
     body = await body_of(request, Apply)
     return await Manifest(body.manifest, "/", disk=SentFiles(body.files)).send(
         gateway.client.change,
-        id=await claim(gateway.client.wire, idempotency_key, body, "apply", body.dry_run),
+        id=await claim(gateway.client.nats, idempotency_key, body, "apply", body.dry_run),
         **body.model_dump(exclude={"manifest", "files"}),
     )
 
@@ -99,7 +99,7 @@ async def rollback(gateway: TheGateway, request: Request, idempotency_key: Idemp
     body = await body_of(request, Rollback)
     change = Change(
         rollback=-1 if body.revision is None else body.revision,
-        id=await claim(gateway.client.wire, idempotency_key, body, "rollback", body.dry_run),
+        id=await claim(gateway.client.nats, idempotency_key, body, "rollback", body.dry_run),
         **body.model_dump(exclude={"revision"}),
     )
     return await gateway.client.change(change)

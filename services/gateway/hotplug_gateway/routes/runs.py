@@ -6,11 +6,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, NonNegativeInt
 
-from hotplug.data.base import Form, Json
-from hotplug.data.ids import RunId, ThreadId
-from hotplug.data.requests import LARGEST_PAGE, PageSize
-from hotplug.data.runs import EventPage, MessagePage, RunInfo, RunPage, Status
-from hotplug.transport import api
+from hotplug.nats import api
+from hotplug.types.base import Json, StrictModel
+from hotplug.types.ids import RunId, ThreadId
+from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
+from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage, Status
 from hotplug_gateway.routing import TheGateway, body_of, needs
 
 router = APIRouter(tags=["runs"])
@@ -19,7 +19,7 @@ DOWNLOAD = "application/octet-stream"
 Turns = Annotated[NonNegativeInt, Field(le=2**31)]
 
 
-class Answers(Form):
+class Answers(StrictModel):
     answers: Annotated[dict[str, Json], Field(min_length=1)]
     """By interrupt id. An approval's answer is `true`, `false` or `{"approved", "by", "reason"}`."""
 
@@ -39,7 +39,7 @@ async def get_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
 
 @router.get("/runs/{run_id}/events", response_model=EventPage.model(), **needs("read"))
 async def read_events(
-    gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = LARGEST_PAGE
+    gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = MAX_PAGE_SIZE
 ) -> Response:
     """A page of stored events. `after` is an event id."""
     return Response((await gateway.client.read_events(run_id, after, limit)).encode(), media_type="application/json")

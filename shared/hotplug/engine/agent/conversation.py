@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from hotplug.data.base import encode
-from hotplug.data.errors import ContextOverflow, ErrorInfo
-from hotplug.data.messages import ChatRequest, Message, ToolDescriptor
-from hotplug.data.specs import Agent
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.agent.window import Compaction, Window
 from hotplug.engine.context import RunContext
@@ -14,10 +10,14 @@ from hotplug.engine.history import SUMMARY_KEY
 from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Middleware
+from hotplug.types.base import encode
+from hotplug.types.errors import ContextOverflow, ErrorInfo
+from hotplug.types.messages import ChatRequest, Message, ToolDescriptor
+from hotplug.types.specs import Agent
 
 BYTES_A_TOKEN = 3
 """A token has about four, so this leaves a quarter of the context for the answer and for error."""
-MOST_COMPACTIONS = 8
+MAX_COMPACTIONS = 8
 """For one model call. Each leaves a third of what there was."""
 
 
@@ -45,7 +45,7 @@ class Conversation:
         name = f"model.{index}"
         if self._room and self._crowded(name, self._room):
             await self._compact(f"compact.{name}", index, refused=False)
-        for tried in range(1, MOST_COMPACTIONS + 1):
+        for tried in range(1, MAX_COMPACTIONS + 1):
             request = ChatRequest(self._window.messages(), self._tools, self._schema, index)
             try:
                 return (await self._call(self._scope.enter(name, self._provider), request)).message
@@ -71,7 +71,7 @@ class Conversation:
         async def ask(step: str, messages: list[Message]) -> Message:
             request = ChatRequest(messages, index=index, purpose="summary")
             inner = scope.enter(step, self._provider)
-            inner.run = inner.run.but(parent_span_id=self._scope.run.span_id)
+            inner.run = inner.run.replace(parent_span_id=self._scope.run.span_id)
             return (await self._call(inner, request)).message
 
         async def work() -> Compaction | None:

@@ -5,17 +5,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from hotplug.data.base import Json, decode
-from hotplug.data.errors import LimitExceeded
-from hotplug.data.ids import name_of
-from hotplug.data.messages import Message, input_messages
-from hotplug.data.specs import Agent
 from hotplug.engine.agent.conversation import Conversation
 from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
 from hotplug.engine.agent.window import Window
 from hotplug.engine.context import RunContext
-from hotplug.engine.history import earlier_turns, whole
+from hotplug.engine.history import earlier_turns, pair_tool_results
 from hotplug.engine.middleware import through
 from hotplug.engine.models.budget import budgeted
 from hotplug.engine.models.output import Output
@@ -23,6 +18,11 @@ from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import Call, Middleware
+from hotplug.types.base import Json, decode
+from hotplug.types.errors import LimitExceeded
+from hotplug.types.ids import name_of
+from hotplug.types.messages import Message, input_messages
+from hotplug.types.specs import Agent
 
 
 async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
@@ -48,7 +48,7 @@ async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
 async def _loop(
     scope: Scope, agent: Agent, input: Json, run_time_tools: Sequence[str], middleware: Sequence[Middleware]
 ) -> Json:
-    turn = whole(input_messages(input))
+    turn = pair_tool_results(input_messages(input))
     for index, message in enumerate(turn):
         scope.remember(f"input.{index}", message)
     toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
@@ -58,8 +58,8 @@ async def _loop(
 
     for index in range(scope.policy.max_model_calls):
         answer = await conversation.next_answer(index)
-        if not answer.tool_calls and (objection := output.objection(answer)):
-            window.own += [answer, objection]
+        if not answer.tool_calls and (retry_prompt := output.retry_prompt(answer)):
+            window.own += [answer, retry_prompt]
             continue
         scope.remember(f"model.{index}", answer)
         if not answer.tool_calls:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from hotplug.data.base import encode
-from hotplug.data.errors import LimitExceeded
-from hotplug.data.messages import Message, ToolCall
+from hotplug.types.base import encode
+from hotplug.types.errors import LimitExceeded
+from hotplug.types.messages import Message, ToolCall
 
 
 class Repeats:

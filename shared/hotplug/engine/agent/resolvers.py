@@ -1,11 +1,11 @@
 """Run-time tools: named for one run by middleware or an invoke, and offered only if a resolver accepts the name."""
 
-from hotplug.data.errors import TypeMismatch
 from hotplug.engine.context import RunContext
 from hotplug.engine.scope import Scope
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import Tool
+from hotplug.types.errors import TypeMismatch
 
 
 def temporary_id(scope: Scope, name: str) -> str:

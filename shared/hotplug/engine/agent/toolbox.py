@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from hotplug.data.base import Json
-from hotplug.data.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded, Unavailable
-from hotplug.data.messages import Message, ToolCall, ToolDescriptor
-from hotplug.data.specs import Agent
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
 from hotplug.engine.children import run_child
 from hotplug.engine.scope import Scope
@@ -17,9 +13,13 @@ from hotplug.engine.tools.listing import until_listed
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.functions import docstring
 from hotplug.extensions.protocols import Middleware, Tool
+from hotplug.types.base import Json
+from hotplug.types.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded, Unavailable
+from hotplug.types.messages import Message, ToolCall, ToolDescriptor
+from hotplug.types.specs import Agent
 
-MOST_RUN_TIME_TOOLS = 128
-LONGEST_NAME = 128
+MAX_RUN_TIME_TOOLS = 128
+MAX_NAME_LENGTH = 128
 _AGENT_PARAMETERS = {
     "type": "object",
     "properties": {"input": {"type": "string", "description": "The task, with all that the agent needs to know."}},
@@ -35,7 +35,7 @@ class Offer:
 
     @classmethod
     def of_tool(cls, component: str, name: str, tool: Tool) -> "Offer":
-        descriptor = tool.descriptor.but(name=name)
+        descriptor = tool.descriptor.replace(name=name)
         return cls(component, descriptor, lambda scope, call, middleware: call_tool(scope, tool, call, middleware))
 
 
@@ -77,10 +77,10 @@ class Toolbox:
         """With the run-time tools that a resolver accepts. None takes the place of one that the agent has."""
         if not names:
             return self
-        if isinstance(names, str) or len(names) > MOST_RUN_TIME_TOOLS or max(map(len, names)) > LONGEST_NAME:
+        if isinstance(names, str) or len(names) > MAX_RUN_TIME_TOOLS or max(map(len, names)) > MAX_NAME_LENGTH:
             raise LimitExceeded(
-                f"Run-time tools are a list of up to {MOST_RUN_TIME_TOOLS} names, "
-                f"each of up to {LONGEST_NAME} characters."
+                f"Run-time tools are a list of up to {MAX_RUN_TIME_TOOLS} names, "
+                f"each of up to {MAX_NAME_LENGTH} characters."
             )
         added = [
             Offer.of_tool(temporary_id(scope, name), name, tool)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from hotplug.data.base import Record
-from hotplug.data.messages import Message, Turn
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.history import Summary, is_paused
+from hotplug.types.base import Record
+from hotplug.types.messages import Message, Turn
 
-MOST_PAUSED = 20
+MAX_PAUSED = 20
 """How many paused turns under a summary are watched for their going on."""
 
 
@@ -66,7 +66,7 @@ class Window:
         paused = [place for place in summary.paused if place not in places]
         paused += [place for place in places if is_paused(self._turns[place])]
         text = await summariser.fold(summary.text, (self._turns[place].messages for place in places))
-        return Summary(text=text, turns=max(summary.turns, places[-1] + 1), paused=tuple(paused[-MOST_PAUSED:]))
+        return Summary(text=text, turns=max(summary.turns, places[-1] + 1), paused=tuple(paused[-MAX_PAUSED:]))
 
     def apply(self, compaction: Compaction) -> None:
         covered, summary = compaction.thread, self.state.thread

@@ -6,10 +6,6 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import count
 
-from hotplug.data.base import Json
-from hotplug.data.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
-from hotplug.data.messages import ChatRequest, Chunk, Message, input_messages
-from hotplug.data.schemas import check_schema
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
 from hotplug.engine.context import RunContext
@@ -19,6 +15,10 @@ from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction
+from hotplug.types.base import Json
+from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
+from hotplug.types.messages import ChatRequest, Chunk, Message, input_messages
+from hotplug.types.schemas import check_schema
 
 _STEP: ContextVar["tuple[CodeContext, Scope] | None"] = ContextVar("step", default=None)
 """The `ctx.step` whose work is running."""
@@ -143,7 +143,7 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
         async for chunk in chunks():
             answer.add(chunk)
             if not next(received) % BREATH:
-                await scope.tree.journal.writer.breathe()
+                await scope.tree.journal.writer.apply_backpressure()
         reply = answer.reply()
     except BaseException as error:
         if not scope.tree.leaving:

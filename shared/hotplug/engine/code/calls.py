@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar, cast
 
-from hotplug.data.base import Json, encode
-from hotplug.data.errors import AgentError, HotplugError
 from hotplug.engine.code.replay import Replay
 from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.types.base import Json, encode
+from hotplug.types.errors import AgentError, HotplugError
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ LULL = 32
 """Turns of the event loop in which a branch whose call has ended can be expected to make its next."""
 CLEAN_UP = 5.0
 """Seconds that a cancelled function has for its `finally` blocks before the run goes on without it."""
-MOST_CANCELS = 100
+MAX_CANCELS = 100
 
 
 class Calls:
@@ -115,7 +115,7 @@ class Calls:
 
 async def _turn_away(task: asyncio.Task[Any]) -> None:
     """Cancels a call made during clean-up. Code that swallows this in a loop is left waiting, so it cannot spin."""
-    if task.cancelling() < MOST_CANCELS:
+    if task.cancelling() < MAX_CANCELS:
         task.cancel()
     await asyncio.Future()
 

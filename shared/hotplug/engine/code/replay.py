@@ -11,9 +11,9 @@ from itertools import count
 from time import monotonic
 from typing import NamedTuple
 
-from hotplug.data.errors import ReplayDiverged
-from hotplug.data.runs import Step
 from hotplug.engine.scope import Scope
+from hotplug.types.errors import ReplayDiverged
+from hotplug.types.runs import Step
 
 GRACE = 3.0
 """A replay may take this many seconds, and twice as long as the original took, to come to a recorded call."""

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from hotplug.data.base import Json
-from hotplug.data.errors import HotplugError, InvalidOutput, InvalidRequest, refusal
-from hotplug.data.expressions import render
-from hotplug.data.graphs import Graph
-from hotplug.data.schemas import violation
 from hotplug.engine.calls import copied
 from hotplug.engine.graphs.node import NodeRun, prefixed
 from hotplug.engine.journal import Suspended
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
+from hotplug.graph.graph import Graph
+from hotplug.types.base import Json
+from hotplug.types.errors import HotplugError, InvalidOutput, InvalidRequest, refusal
+from hotplug.types.expressions import render
+from hotplug.types.schemas import violation
 
 
 async def run_graph(scope: Scope, graph: Graph, input: Json) -> Json:

@@ -7,8 +7,13 @@ import asyncio
 from functools import cached_property, partial
 from random import uniform
 
-from hotplug.data.base import Json
-from hotplug.data.errors import (
+from hotplug.engine.calls import NamedTool, copied, use_child
+from hotplug.engine.parallel import parallel
+from hotplug.engine.scope import Scope
+from hotplug.events.redaction import concealed
+from hotplug.graph.nodes import Node
+from hotplug.types.base import Json
+from hotplug.types.errors import (
     Denied,
     ErrorInfo,
     ExpressionError,
@@ -17,18 +22,13 @@ from hotplug.data.errors import (
     LimitExceeded,
     TimedOut,
 )
-from hotplug.data.events import Level
-from hotplug.data.expressions import holds, render
-from hotplug.data.graph_nodes import Node
-from hotplug.engine.calls import NamedTool, copied, use_child
-from hotplug.engine.parallel import parallel
-from hotplug.engine.scope import Scope
-from hotplug.events.redaction import concealed
+from hotplug.types.events import Level
+from hotplug.types.expressions import holds, render
 
 Names = dict[str, Json]
 """What expressions can read."""
 
-LONGEST_BACKOFF = 30
+MAX_BACKOFF = 30
 _IN_DOUBT = "Not retried, as a call that is not idempotent may have taken effect"
 _FINAL = (Denied, InvalidArguments, LimitExceeded)
 """Another try would end the same way, or would overrule a person."""
@@ -127,7 +127,7 @@ class NodeRun:
                     raise prefixed(_IN_DOUBT, error) from error
                 fresh = self._route(inner, "retry", **where, tries=number, error=error.info.brief())
             if fresh and node.backoff:
-                await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), LONGEST_BACKOFF) * uniform(0.75, 1.25))
+                await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), MAX_BACKOFF) * uniform(0.75, 1.25))
         last = _part(scope, f"try.{node.retry + 1}")
         return await last.step(partial(self._timed, last, input))
 

@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
-from hotplug.data.messages import NO_USAGE, ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.events.redaction import Holdback
 from hotplug.extensions.protocols import ChatProvider
+from hotplug.types.base import Json
+from hotplug.types.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
+from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
 
 BREATH = 128
 """How many chunks a provider that never waits may yield before other runs get a turn."""
@@ -50,7 +50,7 @@ class Answer:
                         quiet.reschedule(min((renewed := now) + silence, grew + silence * KEPT_ALIVE))
                     if not (count := count + 1) % BREATH:
                         self._scope.policy.check_size(size, "The model's answer")
-                        await self._scope.tree.journal.writer.breathe()
+                        await self._scope.tree.journal.writer.apply_backpressure()
         except TimeoutError as error:
             pinged = renewed + silence > grew + silence * KEPT_ALIVE
             lack = f"only keep-alives for {silence * KEPT_ALIVE:g}" if pinged else f"nothing for {silence:g}"
@@ -103,7 +103,7 @@ class Answer:
         calls = []
         for index, call in enumerate(self._calls):
             if call.id in taken:
-                call = call.but(id=f"call_{self._scope.run.span_id}{index}")
+                call = call.replace(id=f"call_{self._scope.run.span_id}{index}")
             taken.add(call.id)
             calls.append(call)
         return tuple(calls)

@@ -2,11 +2,11 @@
 
 from random import uniform
 
-from hotplug.data.errors import HotplugError, ProviderUnavailable
+from hotplug.types.errors import HotplugError, ProviderUnavailable
 
 FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 8
-LONGEST_RETRY_AFTER = 120
+MAX_PAUSE = 8
+MAX_RETRY_AFTER = 120
 """A provider that asks for more patience than this is given up on."""
 
 
@@ -15,5 +15,5 @@ def pause_before_retry(error: HotplugError, retried: int, retries: int) -> float
     if not isinstance(error, ProviderUnavailable) or retried >= retries:
         return None
     if (asked := error.retry_after) is not None:
-        return asked * uniform(1, 1.25) if asked <= LONGEST_RETRY_AFTER else None
-    return min(FIRST_PAUSE * 2.0 ** min(retried, 16), LONGEST_PAUSE) * uniform(0.5, 1)
+        return asked * uniform(1, 1.25) if asked <= MAX_RETRY_AFTER else None
+    return min(FIRST_PAUSE * 2.0 ** min(retried, 16), MAX_PAUSE) * uniform(0.5, 1)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from hashlib import blake2b
 
-from hotplug.data.base import Json, encode
-from hotplug.data.messages import ChatRequest, Message, Opaque
+from hotplug.types.base import Json, encode
+from hotplug.types.messages import ChatRequest, Message, Opaque
 
 
 class _Chain:
@@ -31,7 +31,7 @@ def without_foreign(component: str | None, provider: object, request: ChatReques
     for message in request.messages:
         binding = chain.add(message)
         foreign = message.opaque and message.opaque.binding != binding
-        messages.append(message.but(opaque=None) if foreign else message)
+        messages.append(message.replace(opaque=None) if foreign else message)
     return replace(request, messages=messages)
 
 
@@ -40,4 +40,4 @@ def bound(component: str | None, provider: object, request: ChatRequest, answer:
     chain = _Chain(component, provider, request)
     for message in request.messages:
         chain.add(message)
-    return answer.but(opaque=Opaque(data=data, binding=chain.add(answer)))
+    return answer.replace(opaque=Opaque(data=data, binding=chain.add(answer)))

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from hotplug.data.errors import LimitExceeded
 from hotplug.engine.journal import Journal
 from hotplug.engine.scope import Scope
+from hotplug.types.errors import LimitExceeded
 
 
 class _Budget(NamedTuple):

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import TypeMismatch
-from hotplug.data.ids import name_of
-from hotplug.data.messages import ChatRequest, Message, Reply
 from hotplug.engine.context import RunContext
 from hotplug.engine.middleware import through
 from hotplug.engine.models.router import Router
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Call, Middleware
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import TypeMismatch
+from hotplug.types.ids import name_of
+from hotplug.types.messages import ChatRequest, Message, Reply
 
 
 async def call_model(

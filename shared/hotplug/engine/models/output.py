@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
-from hotplug.data.base import Json, decode
-from hotplug.data.errors import InvalidOutput
-from hotplug.data.messages import ChatRequest, Message
-from hotplug.data.schemas import violation
 from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
+from hotplug.types.base import Json, decode
+from hotplug.types.errors import InvalidOutput
+from hotplug.types.messages import ChatRequest, Message
+from hotplug.types.schemas import violation
 
 TRIES = 3
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
@@ -20,7 +20,7 @@ class Output:
         self._schema = schema
         self._tries = 0
 
-    def objection(self, answer: Message) -> Message | None:
+    def retry_prompt(self, answer: Message) -> Message | None:
         """None if the answer will do, and `value` then holds it. Otherwise, what to tell the model."""
         self.value = answer.text
         if self._schema is None or (fault := self._fault(answer.text.strip(), self._schema)) is None:
@@ -41,7 +41,7 @@ class Output:
 async def ask_model(scope: Scope, request: ChatRequest) -> Json:
     """A model's output, with no tools. `scope` is the call's own, and its component the chat provider."""
     output, inner = Output(request.output_schema), scope
-    while objection := output.objection(answer := (await call_model(inner, request)).message):
-        request = replace(request, messages=[*request.messages, answer, objection], index=request.index + 1)
+    while retry_prompt := output.retry_prompt(answer := (await call_model(inner, request)).message):
+        request = replace(request, messages=[*request.messages, answer, retry_prompt], index=request.index + 1)
         inner = scope.enter(f"again.{len(request.messages)}")
     return output.value

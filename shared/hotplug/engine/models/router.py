@@ -7,15 +7,15 @@ from dataclasses import replace
 from itertools import count
 from weakref import WeakValueDictionary
 
-from hotplug.data.errors import Cancelled, ContextOverflow, ErrorInfo, IncompleteAnswer, ProviderError, Unsupported
-from hotplug.data.messages import ChatRequest, Chunk, Completion, Reply
-from hotplug.data.specs import RETRIES
 from hotplug.engine.models.answer import Answer
-from hotplug.engine.models.backoff import LONGEST_PAUSE, pause_before_retry
+from hotplug.engine.models.backoff import MAX_PAUSE, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
 from hotplug.engine.models.budget import check_budgets
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
+from hotplug.types.errors import Cancelled, ContextOverflow, ErrorInfo, IncompleteAnswer, ProviderError, Unsupported
+from hotplug.types.messages import ChatRequest, Chunk, Completion, Reply
+from hotplug.types.specs import RETRIES
 
 _ABANDONED = ErrorInfo(code=Cancelled.code, message="Middleware gave up on this try.")
 _SLOTS: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
@@ -62,7 +62,7 @@ class Router:
                     return await self._try(component, provider, request)
             except ProviderError as error:
                 pause = pause_before_retry(error, next(failures), getattr(provider, "retries", RETRIES))
-                if pause is None or (pause > LONGEST_PAUSE and not last):
+                if pause is None or (pause > MAX_PAUSE and not last):
                     raise
                 self.close(None, error.info, retry_in=round(pause, 3))
             await asyncio.sleep(pause)
@@ -79,7 +79,7 @@ class Router:
             spent, usage = self._scope.spent, answer.completion.usage
             self._scope.spent = spent + usage if spent else usage
         if (opaque := answer.completion.opaque) is not None:
-            reply = reply.but(message=bound(component, provider, request, reply.message, opaque))
+            reply = reply.replace(message=bound(component, provider, request, reply.message, opaque))
         self._reply = reply
         return reply
 
@@ -88,7 +88,7 @@ class Router:
         scope = self._scope
         if self._tries or component != scope.component:
             span = span_id(scope.tree.record, f"{scope.key}#{self._tries}")
-            scope = replace(scope, component=component, run=scope.run.but(span_id=span))
+            scope = replace(scope, component=component, run=scope.run.replace(span_id=span))
         self._tries += 1
         self._open = Answer(scope, request)
         return self._open
@@ -96,7 +96,7 @@ class Router:
     def substitute(self, request: ChatRequest, reply: Reply) -> Reply:
         """Middleware's own reply. Unless it only edits a provider's, it is given as a try of its own."""
         if self._reply and self._reply.message.tool_calls == reply.message.tool_calls:
-            return self._reply.but(message=reply.message)
+            return self._reply.replace(message=reply.message)
         answer = self._start(self._scope.component, request)
         chunks: list[Chunk] = [reply.message.text, *reply.message.tool_calls, Completion(model=reply.model)]
         for chunk in chunks:

@@ -12,11 +12,6 @@ from time import perf_counter
 
 from pydantic_core import PydanticSerializationError
 
-from hotplug.data.base import Json, as_text, decode
-from hotplug.data.errors import Denied, ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
-from hotplug.data.ids import name_of
-from hotplug.data.messages import Message, ToolCall, ToolDescriptor
-from hotplug.data.runs import Approval, Execution
 from hotplug.engine.context import RunContext
 from hotplug.engine.middleware import through
 from hotplug.engine.scope import Scope, as_failure
@@ -24,6 +19,11 @@ from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
+from hotplug.types.base import Json, as_text, decode
+from hotplug.types.errors import Denied, ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
+from hotplug.types.ids import name_of
+from hotplug.types.messages import Message, ToolCall, ToolDescriptor
+from hotplug.types.runs import Approval, Execution
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ async def wrapped(
     async def proceed(changed: Call) -> Json:
         nonlocal reached
         reached = True
-        return await run(call.but(arguments=changed.input))
+        return await run(call.replace(arguments=changed.input))
 
     try:
         outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id))

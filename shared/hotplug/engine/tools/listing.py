@@ -4,11 +4,11 @@ import asyncio
 import logging
 from time import monotonic
 
-from hotplug.data.errors import Unavailable
-from hotplug.data.ids import name_of
 from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope
 from hotplug.extensions.tools import tools_of
+from hotplug.types.errors import Unavailable
+from hotplug.types.ids import name_of
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from hotplug.data.base import Json
-from hotplug.data.errors import Denied, ErrorInfo, OutcomeUnknown, TimedOut
-from hotplug.data.messages import ToolCall
 from hotplug.events.redaction import concealed
 from hotplug.extensions.secrets import MASK
+from hotplug.types.base import Json
+from hotplug.types.errors import Denied, ErrorInfo, OutcomeUnknown, TimedOut
+from hotplug.types.messages import ToolCall
 
 _IN_OUR_WORDS = (Denied.code, OutcomeUnknown.code, TimedOut.code)
 

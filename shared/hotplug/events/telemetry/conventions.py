@@ -4,17 +4,17 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from hotplug.data.base import as_text
-from hotplug.data.errors import ComponentNotFound, UnknownTool
-from hotplug.data.events import Event
-from hotplug.data.ids import name_of
 from hotplug.events.redaction import mapping_in
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
+from hotplug.types.base import as_text
+from hotplug.types.errors import ComponentNotFound, UnknownTool
+from hotplug.types.events import Event
+from hotplug.types.ids import name_of
 
 Attributes = dict[str, str | int]
 
-LONGEST_CONTENT = 16_000
+MAX_CONTENT_LENGTH = 16_000
 
 
 class Phase(NamedTuple):
@@ -83,7 +83,7 @@ def _of_provider(component: str, pinned: Extensions) -> tuple[str, Attributes]:
     with suppress(ComponentNotFound, KeyError):
         provider = pinned.get(component)
     model = getattr(provider, "model", None)
-    model = VAULT.mask(model) if isinstance(model, str) else name_of(component)
+    model = MASKER.mask(model) if isinstance(model, str) else name_of(component)
     vendor = _VENDORS.get(type(provider).__name__, name_of(component))
     return model, {"gen_ai.operation.name": "chat", "gen_ai.provider.name": vendor, "gen_ai.request.model": model}
 
@@ -107,7 +107,7 @@ def results(event: Event) -> Attributes:
 
 def content(event: Event) -> Attributes:
     field, name = _CONTENT.get(event.kind, ("", ""))
-    return {name: as_text(event.payload[field])[:LONGEST_CONTENT]} if field in event.payload else {}
+    return {name: as_text(event.payload[field])[:MAX_CONTENT_LENGTH]} if field in event.payload else {}
 
 
 def tokens(event: Event) -> dict[str, int]:

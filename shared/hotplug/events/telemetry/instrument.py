@@ -8,11 +8,11 @@ from functools import partial
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from hotplug.data.runs import RunRecord
 from hotplug.events.observers import OBSERVERS, Observer
 from hotplug.events.telemetry.metrics import Instruments, Measuring
 from hotplug.events.telemetry.tracing import Tracing
 from hotplug.extensions.facade import Extensions
+from hotplug.types.runs import RunRecord
 
 SCOPE = "hotplug"
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from opentelemetry.metrics import Histogram, Meter
 
-from hotplug.data.events import DELTAS, ENDINGS, Event
-from hotplug.data.runs import RunRecord
 from hotplug.events.observers import Observer
 from hotplug.events.telemetry.conventions import PHASES, Attributes, error_of, labels, tokens
 from hotplug.extensions.facade import Extensions
+from hotplug.types.events import DELTAS, ENDINGS, Event
+from hotplug.types.runs import RunRecord
 
 _SECONDS = [0.01 * 2**power for power in range(17)]
 _TOKENS = [4.0**power for power in range(14)]

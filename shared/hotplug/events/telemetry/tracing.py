@@ -14,12 +14,12 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from hotplug.data.events import Event, RunRef
-from hotplug.data.runs import RunRecord
 from hotplug.events.observers import Observer, trace_id
 from hotplug.events.telemetry import conventions
 from hotplug.events.telemetry.conventions import PHASES, nanoseconds
 from hotplug.extensions.facade import Extensions
+from hotplug.types.events import Event, RunRef
+from hotplug.types.runs import RunRecord
 
 _KINDS = {"run": SpanKind.CONSUMER, "chat": SpanKind.CLIENT}
 _WANTED: ContextVar[tuple[int, int] | None] = ContextVar("hotplug_span_ids", default=None)

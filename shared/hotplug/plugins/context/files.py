@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotplug.data.errors import InvalidRequest, LimitExceeded, NotFound
+from hotplug.types.errors import InvalidRequest, LimitExceeded, NotFound
 
 MARKDOWN = (".md", ".markdown", ".mdx")
 TEXT = (*MARKDOWN, ".txt", ".text", ".rst")
-LARGEST_FILE = 32 * 2**20
+MAX_FILE_BYTES = 32 * 2**20
 
 
 @dataclass
@@ -72,8 +72,8 @@ def read_text(path: Path) -> str:
     try:
         if not path.is_file():
             raise InvalidRequest("It is not a regular file, or is a link to nothing.")
-        if path.stat().st_size > LARGEST_FILE:
-            raise LimitExceeded(f"It is over {LARGEST_FILE >> 20} MiB. Split it.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise LimitExceeded(f"It is over {MAX_FILE_BYTES >> 20} MiB. Split it.")
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InvalidRequest(f"It is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None

@@ -9,15 +9,15 @@ from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidRequest, LimitExceeded
+from hotplug.client.client import Client
 from hotplug.engine.parallel import parallel
 from hotplug.extensions.facade import Extensions
 from hotplug.plugins.context.chunks import chunks
 from hotplug.plugins.context.files import MARKDOWN, Listing, read_text
-from hotplug.plugins.context.library import Library, RemoteLibrary
-from hotplug.transport.client import Client
-from hotplug.transport.documents import Collection, Document, OfAdapter, Texts
+from hotplug.plugins.context.index import DocumentIndex, RemoteDocumentIndex
+from hotplug.plugins.context.requests import AdapterRequest, Collection, Document, Texts
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidRequest, LimitExceeded
 
 BATCH = 32
 FILES_AT_ONCE = 4
@@ -50,13 +50,13 @@ async def ingest(
     on_progress: Callable[[float], object] = lambda fraction: None,
 ) -> Ingested:
     """Embeds the files that changed. Each is stored whole or not at all, so after a failure, run it again."""
-    library = Library(target) if isinstance(target, Extensions) else RemoteLibrary(target.wire)
+    index = DocumentIndex(target) if isinstance(target, Extensions) else RemoteDocumentIndex(target.nats)
     listing = Listing()
     for path in [paths] if isinstance(paths, str | PathLike) else paths:
         await asyncio.to_thread(listing.add, Path(path))
-    collection = await library.collection(OfAdapter(adapter=adapter))
+    collection = await index.collection(AdapterRequest(adapter=adapter))
     report = Ingested(collection.adapter, ignored=listing.ignored)
-    job = _Job(library, collection, dict(metadata or {}), report, len(listing.files), on_progress)
+    job = _Job(index, collection, dict(metadata or {}), report, len(listing.files), on_progress)
     await parallel([partial(job.update, *file) for file in listing.files.items()], FILES_AT_ONCE)
     for source in listing.deleted(collection.digests):
         await job.store(source, [])
@@ -67,7 +67,7 @@ async def ingest(
 
 @dataclass
 class _Job:
-    library: Library | RemoteLibrary
+    index: DocumentIndex | RemoteDocumentIndex
     collection: Collection
     metadata: dict[str, Json]
     report: Ingested
@@ -104,13 +104,13 @@ class _Job:
         rows = []
         for start in range(0, len(texts), BATCH):
             batch = Texts(adapter=self.report.adapter, model=self.collection.model, texts=texts[start : start + BATCH])
-            rows.append((await self.library.embed(batch)).data)
+            rows.append((await self.index.embed(batch)).data)
             self._advance(len(batch.texts) / len(texts))
         return b"".join(rows)
 
     async def store(self, source: str, texts: list[str], digest: str = "", vectors: bytes = b"") -> None:
         report = self.report
-        await self.library.put(
+        await self.index.put(
             Document(
                 adapter=report.adapter,
                 model=self.collection.model,

@@ -6,15 +6,15 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidManifest, InvalidRequest, Problem
-from hotplug.data.messages import Message
-from hotplug.data.specs import VERBATIM, Need, Spec
 from hotplug.extensions.context import Context
 from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, InvalidRequest, Problem
+from hotplug.types.messages import Message
+from hotplug.types.specs import VERBATIM, Need, Spec
 
-LONGEST_QUERY = 2000
+MAX_QUERY_LENGTH = 2000
 """Characters. Embedding models refuse a long text, and a user may paste one."""
 
 
@@ -68,8 +68,8 @@ class RagSpec(Spec):
         where = self._callers_values(ctx.context) | self.where
         if not (query := query.strip()):
             return []
-        if len(query) > LONGEST_QUERY:
-            query = f"{query[: LONGEST_QUERY // 2]}\n{query[-LONGEST_QUERY // 2 :]}"
+        if len(query) > MAX_QUERY_LENGTH:
+            query = f"{query[: MAX_QUERY_LENGTH // 2]}\n{query[-MAX_QUERY_LENGTH // 2 :]}"
         provider: EmbeddingProvider = ctx.component(self.provider_id)
         store: EmbeddingStore = ctx.component(self.store_id)
         [vector] = await provider.embed([query])

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from hotplug.data.messages import Message
-from hotplug.data.specs import VERBATIM, Spec
 from hotplug.extensions.context import Context
+from hotplug.types.messages import Message
+from hotplug.types.specs import VERBATIM, Spec
 
 
 class StaticSpec(Spec):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from hotplug.data.base import Json, encode
-from hotplug.data.events import DELTAS, Event
 from hotplug.events.inbox import Delivery, Inbox
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
+from hotplug.types.base import Json, encode
+from hotplug.types.events import DELTAS, Event
 
 
 class StdoutSpec(Factory, Delivery):
@@ -20,8 +20,8 @@ class StdoutSpec(Factory, Delivery):
     deltas: bool = False
     """Whether to print every token. `model.completed` has the whole text either way."""
 
-    async def build(self, site: Site) -> object:
-        return await site.start(Inbox(site.component, self._print, self))
+    async def build(self, build_context: BuildContext) -> object:
+        return await build_context.start(Inbox(build_context.component, self._print, self))
 
     def _print(self, event: Event) -> None:
         if self.deltas or event.kind not in DELTAS:

@@ -7,9 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveInt
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import ProviderUnavailable
-from hotplug.data.messages import (
+from hotplug.plugins.providers.calls import received_call, sendable, wire_name
+from hotplug.plugins.providers.chat import ChatEndpoint, Reader
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import ProviderUnavailable
+from hotplug.types.messages import (
     PROGRESS,
     ChatRequest,
     Chunk,
@@ -22,9 +24,7 @@ from hotplug.data.messages import (
     ToolCall,
     Usage,
 )
-from hotplug.data.specs import PUBLIC
-from hotplug.plugins.providers.calls import received_call, sendable, wire_name
-from hotplug.plugins.providers.chat import ChatEndpoint, Reader
+from hotplug.types.specs import PUBLIC
 
 VERSION = "2026-10-21"
 

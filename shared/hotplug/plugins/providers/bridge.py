@@ -14,13 +14,23 @@ from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import ContextOverflow, ProviderError, ProviderUnavailable, describe
-from hotplug.data.messages import PROGRESS, ChatRequest, Chunk, Completion, Finish, ImagePart, Message, Reasoning, Usage
 from hotplug.plugins.http import CONNECT_TIMEOUT
 from hotplug.plugins.providers.calls import received_call, sendable, wire_name
 from hotplug.plugins.providers.failures import failure
 from hotplug.plugins.providers.http import Refusal, check_access
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable, describe
+from hotplug.types.messages import (
+    PROGRESS,
+    ChatRequest,
+    Chunk,
+    Completion,
+    Finish,
+    ImagePart,
+    Message,
+    Reasoning,
+    Usage,
+)
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
 _CUT: dict[str | None, Finish] = {"length": "length", "content_filter": "content_filter"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
 
-from hotplug.data.base import Json, as_text, decode
-from hotplug.data.messages import ChatRequest, Message, ToolCall
+from hotplug.types.base import Json, as_text, decode
+from hotplug.types.messages import ChatRequest, Message, ToolCall
 
 PORTABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -45,8 +45,8 @@ def sendable(request: ChatRequest, valid_id: re.Pattern[str] = PORTABLE) -> Iter
 
     for message in request.messages:
         if message.tool_calls:
-            yield message.but(tool_calls=tuple(map(mended, message.tool_calls)))
+            yield message.replace(tool_calls=tuple(map(mended, message.tool_calls)))
         elif message.role == "tool":
-            yield message.but(tool_call_id=renamed.get(message.tool_call_id, message.tool_call_id))
+            yield message.replace(tool_call_id=renamed.get(message.tool_call_id, message.tool_call_id))
         elif message.role != "assistant" or message.text.strip():
             yield message

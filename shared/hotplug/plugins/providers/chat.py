@@ -9,14 +9,14 @@ from typing import ClassVar
 
 import aiohttp
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ProviderError, ProviderUnavailable, describe
-from hotplug.data.messages import ChatRequest, Chunk, Completion, ToolCall
-from hotplug.data.specs import ProviderOptions
 from hotplug.plugins.providers.http import Endpoint, parsed
 from hotplug.plugins.providers.sse import EventParser, ServerEvent
+from hotplug.types.base import Json
+from hotplug.types.errors import ProviderError, ProviderUnavailable, describe
+from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall
+from hotplug.types.specs import ProviderOptions
 
-LONGEST_STREAM = 256 * 2**20
+MAX_STREAM_BYTES = 256 * 2**20
 LINGER = 0.05
 """Seconds to wait for a response to close after its end marker, so that its connection can serve again."""
 
@@ -64,8 +64,8 @@ class ChatEndpoint(Endpoint, ProviderOptions):
                 for chunk in _read(reader, [ServerEvent(b"", await response.read())], raw):
                     yield chunk
             while not reader.done and (piece := await _next_piece(response, reader)):
-                if (size := size + len(piece)) > LONGEST_STREAM:
-                    raise ProviderError(f"The provider's stream is over {LONGEST_STREAM:,} bytes. Set max_tokens.")
+                if (size := size + len(piece)) > MAX_STREAM_BYTES:
+                    raise ProviderError(f"The provider's stream is over {MAX_STREAM_BYTES:,} bytes. Set max_tokens.")
                 alive_only = True
                 for chunk in _read(reader, parser.feed(piece), raw):
                     alive_only = False

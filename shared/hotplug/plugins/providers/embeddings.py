@@ -7,11 +7,11 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from hotplug.data.errors import ProviderError, ProviderUnavailable
-from hotplug.data.specs import PUBLIC
 from hotplug.engine.models.backoff import pause_before_retry
 from hotplug.plugins.providers.http import Endpoint, parsed
 from hotplug.plugins.providers.openai import OPENAI
+from hotplug.types.errors import ProviderError, ProviderUnavailable
+from hotplug.types.specs import PUBLIC
 
 
 class OpenAIEmbeddingsSpec(Endpoint):

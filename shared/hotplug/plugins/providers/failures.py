@@ -6,9 +6,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import isfinite
 
-from hotplug.data.base import Json, as_text, utc_now
-from hotplug.data.errors import ContextOverflow, ProviderError, ProviderUnavailable
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
+from hotplug.types.base import Json, as_text, utc_now
+from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|limit|size)|(prompt|input) is too long|maximum (prompt length|number of tokens)"
@@ -39,7 +39,7 @@ def failure(status: int | None, body: Json, headers: Mapping[str, str] | None = 
     headers, whole = headers or {}, as_text(body)
     error = body.get("error") or body if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}
-    said = VAULT.mask(as_text(fields.get("message") or error))[:1000].strip().removesuffix(".")
+    said = MASKER.mask(as_text(fields.get("message") or error))[:1000].strip().removesuffix(".")
     message = f"The provider answered {status or 'with an error'}{': ' if said else ''}{said}."
     status = status or _status_in(fields)
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):

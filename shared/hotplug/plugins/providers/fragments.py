@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hotplug.data.base import Json, as_text, decode
+from hotplug.types.base import Json, as_text, decode
 
 
 @dataclass(slots=True)

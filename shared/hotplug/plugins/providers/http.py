@@ -9,15 +9,15 @@ import aiohttp
 from pydantic import Field
 from yarl import URL
 
-from hotplug.data.base import Json, decode, encode
-from hotplug.data.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
-from hotplug.data.specs import PUBLIC
-from hotplug.extensions.factories import Factory, Site
-from hotplug.extensions.secrets import VAULT, guard
+from hotplug.extensions.factories import BuildContext, Factory
+from hotplug.extensions.secrets import MASKER, guard
 from hotplug.plugins.http import session_for
 from hotplug.plugins.providers.failures import failure
+from hotplug.types.base import Json, decode, encode
+from hotplug.types.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
+from hotplug.types.specs import PUBLIC
 
-LONGEST_ERROR = 64 * 1024
+MAX_ERROR_LENGTH = 64 * 1024
 _REJECTED = (401, 403)
 
 Refusal: TypeAlias = tuple[int, ProviderError]
@@ -57,8 +57,8 @@ class Endpoint(Factory):
         if not self.base_url.startswith(("http://", "https://", "${")):
             yield InvalidManifest.problem("It must start with http:// or https://.", path=("base_url",))
 
-    async def build(self, site: Site) -> object:
-        return await site.start(self.model_copy())
+    async def build(self, build_context: BuildContext) -> object:
+        return await build_context.start(self.model_copy())
 
     async def __aenter__(self) -> Self:
         return self
@@ -119,7 +119,7 @@ class Endpoint(Factory):
 async def _refusal(response: aiohttp.ClientResponse) -> ProviderError:
     data = b""
     with suppress(aiohttp.ClientError):
-        while piece := await response.content.read(LONGEST_ERROR - len(data)):
+        while piece := await response.content.read(MAX_ERROR_LENGTH - len(data)):
             data += piece
     body: Json = data.decode(errors="replace")
     with suppress(ValueError):
@@ -136,5 +136,5 @@ def parsed(data: bytes, *, is_error: bool = False) -> dict[str, Json]:
     if is_error or (isinstance(payload, dict) and (payload.get("error") or payload.get("object") == "error")):
         raise failure(None, payload)
     if not isinstance(payload, dict):
-        raise ProviderUnavailable(f"The provider sent no JSON object, but {VAULT.mask(str(payload))[:200]!r}.")
+        raise ProviderUnavailable(f"The provider sent no JSON object, but {MASKER.mask(str(payload))[:200]!r}.")
     return payload

@@ -7,9 +7,12 @@ from typing import Annotated
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import ProviderUnavailable
-from hotplug.data.messages import (
+from hotplug.plugins.providers.calls import received_call, sendable, wire_name
+from hotplug.plugins.providers.chat import ChatEndpoint, Reader
+from hotplug.plugins.providers.fragments import Fragments
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import ProviderUnavailable
+from hotplug.types.messages import (
     PROGRESS,
     ChatRequest,
     Chunk,
@@ -21,10 +24,7 @@ from hotplug.data.messages import (
     ToolDescriptor,
     Usage,
 )
-from hotplug.data.specs import PUBLIC
-from hotplug.plugins.providers.calls import received_call, sendable, wire_name
-from hotplug.plugins.providers.chat import ChatEndpoint, Reader
-from hotplug.plugins.providers.fragments import Fragments
+from hotplug.types.specs import PUBLIC
 
 OPENAI = "https://api.openai.com/v1"
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
 
-from hotplug.data.base import Json
-from hotplug.data.errors import Unsupported
-from hotplug.data.messages import ChatRequest, Chunk
-from hotplug.data.specs import PUBLIC, ProviderOptions
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import guard
+from hotplug.types.base import Json
+from hotplug.types.errors import Unsupported
+from hotplug.types.messages import ChatRequest, Chunk
+from hotplug.types.specs import PUBLIC, ProviderOptions
 
 if TYPE_CHECKING:
     from hotplug.plugins.providers.bridge import Bridge
@@ -36,8 +36,8 @@ class PydanticAISpec(Factory, ProviderOptions):
     def model_post_init(self, context: object) -> None:
         guard(self.provider | {"api_key": self.api_key, "base_url": self.base_url})
 
-    async def build(self, site: Site) -> object:
-        return await site.start(self.model_copy())
+    async def build(self, build_context: BuildContext) -> object:
+        return await build_context.start(self.model_copy())
 
     @cached_property
     def _bridge(self) -> "Bridge":

@@ -8,22 +8,22 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from hotplug.data.base import Form, Json
-from hotplug.data.errors import ProviderError
-from hotplug.data.messages import ChatRequest, Chunk, Completion, ToolCall, Usage
-from hotplug.data.specs import VERBATIM, ProviderOptions
+from hotplug.types.base import Json, StrictModel
+from hotplug.types.errors import ProviderError
+from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall, Usage
+from hotplug.types.specs import VERBATIM, ProviderOptions
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 RESULT = "{{result}}"
 
 
-class ScriptedCall(Form):
+class ScriptedCall(StrictModel):
     name: str
     arguments: Json = {}
     id: str = ""
 
 
-class ScriptedReply(Form):
+class ScriptedReply(StrictModel):
     text: str = ""
     """`{{result}}` in it stands for the last message that the model was sent, such as a tool's result."""
     tool_calls: tuple[ScriptedCall, ...] = ()

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import PositiveFloat
 
-from hotplug.data.errors import TimedOut, Unavailable
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.specs import VERBATIM, Spec
 from hotplug.events.redaction import Rules
+from hotplug.types.errors import TimedOut, Unavailable
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.specs import VERBATIM, Spec
 
 
 class TargetBusy(Unavailable):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
 
-from hotplug.data.base import encode
-from hotplug.data.events import Event
 from hotplug.plugins.publishers.base import PublisherOptions
+from hotplug.types.base import encode
+from hotplug.types.events import Event
 
 
 class Format(NamedTuple):

@@ -9,17 +9,17 @@ from typing import Annotated, Literal, NamedTuple
 from nats import errors
 from pydantic import ByteSize, Field
 
-from hotplug.data.base import Json
-from hotplug.data.errors import ChangeRefused, EventRefused, InvalidManifest, Problem
-from hotplug.data.events import Event
-from hotplug.data.specs import Spec
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
+from hotplug.nats import outbox, refusals
+from hotplug.nats.connection import JetStreamError, NatsConnection, NoResponders, connection_for
+from hotplug.nats.jetstream import stream_info
+from hotplug.nats.streams import ensure_stream, nanoseconds
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import FormattedOptions
-from hotplug.transport import outbox, refusals
-from hotplug.transport.jetstream import stream_info
-from hotplug.transport.streams import ensure_stream, nanoseconds
-from hotplug.transport.wire import JetStreamError, NoResponders, Wire, wire_at
+from hotplug.types.base import Json
+from hotplug.types.errors import ChangeRefused, EventRefused, InvalidManifest, Problem
+from hotplug.types.events import Event
+from hotplug.types.specs import Spec
 
 RESERVED = re.compile(rf"|api|events|internal|{refusals.REFUSED}|index_.*")
 """A fleet's second tokens that no stream holds, or none yet, so that the server cannot tell that they are taken."""
@@ -66,8 +66,8 @@ class JetStreamSpec(Factory, FormattedOptions):
                 message = f"{component} gives this stream another retention or other limits. Give both the same."
                 yield InvalidManifest.problem(message, path=("stream",))
 
-    async def build(self, site: Site) -> object:
-        return JetStreamPublisher(self, site.name, await wire_at(site))
+    async def build(self, build_context: BuildContext) -> object:
+        return JetStreamPublisher(self, build_context.name, await connection_for(build_context))
 
     def limits(self) -> dict[str, Json]:
         """As JetStream spells them."""
@@ -83,16 +83,16 @@ class JetStreamSpec(Factory, FormattedOptions):
 
 
 class JetStreamPublisher(Publisher):
-    def __init__(self, spec: JetStreamSpec, name: str, wire: Wire) -> None:
+    def __init__(self, spec: JetStreamSpec, name: str, nats: NatsConnection) -> None:
         super().__init__(spec)
         self._spec = spec
         self._name = name
-        self._wire = wire
-        self._format = spec.writer(wire.names.namespace)
-        self._mark = f"Events published by the Hotplug namespace {wire.names.namespace}"
+        self._nats = nats
+        self._format = spec.writer(nats.names.namespace)
+        self._mark = f"Events published by the Hotplug namespace {nats.names.namespace}"
         """The description of each stream that this fleet owns. NATS 2.9 has no other place for it."""
         self._opened = False
-        self._clustered = wire.nats.clustered
+        self._clustered = nats.driver.clustered
         # A cluster may note a message's id before it checks its place in a chain, and so take a retry for a repeat.
         self.batch = 1 if self._clustered else CHAIN
 
@@ -103,7 +103,7 @@ class JetStreamPublisher(Publisher):
         """Several publishers may share a stream, so the subjects that it has are kept."""
         subjects = widened((await self._examine()).get("subjects", []), self._spec.subject)
         config = {"name": self._spec.stream, "description": self._mark, "subjects": subjects, **self._spec.limits()}
-        await ensure_stream(self._wire, config, update=True)
+        await ensure_stream(self._nats, config, update=True)
         self._opened = True
 
     async def _examine(self) -> dict[str, Json]:
@@ -112,7 +112,7 @@ class JetStreamPublisher(Publisher):
         await self._check_subject()
         if (spec.replicas or 1) > 1 and not self._clustered:
             raise ChangeRefused(f"{spec.replicas} replicas need a NATS cluster. Leave `replicas` out.")
-        if (info := await stream_info(self._wire, spec.stream)) is None:
+        if (info := await stream_info(self._nats, spec.stream)) is None:
             return {}
         found: dict[str, Json] = info["config"]
         if found.get("description") != self._mark:
@@ -130,7 +130,7 @@ class JetStreamPublisher(Publisher):
         subject = self._spec.subject
         first, second, *_ = *subject.split("."), ""
         if RESERVED.fullmatch(second) and (
-            first == self._wire.names.namespace or f"{first}_invoke" in await self._streams_on(f"{first}.invoke.>")
+            first == self._nats.names.namespace or f"{first}_invoke" in await self._streams_on(f"{first}.invoke.>")
         ):
             raise ChangeRefused(f"{subject}.> overlaps the subjects of the fleet {first!r}. Choose another `subject`.")
         if others := [name for name in await self._streams_on(f"{subject}.>") if name != self._spec.stream]:
@@ -139,7 +139,7 @@ class JetStreamPublisher(Publisher):
             )
 
     async def _streams_on(self, subject: str) -> list[str]:
-        return (await self._wire.jetstream("STREAM.NAMES", {"subject": subject}))["streams"] or []
+        return (await self._nats.jetstream("STREAM.NAMES", {"subject": subject}))["streams"] or []
 
     async def send(self, events: Sequence[Event]) -> None:
         if not self._opened:
@@ -157,7 +157,7 @@ class JetStreamPublisher(Publisher):
                 await self._store(message)
 
     def _message(self, event: Event) -> _Message:
-        room = self._wire.room
+        room = self._nats.room
         if len(body := self._format.encode(event)) > room:
             body = self._format.encode(outbox.by_reference(event))
         if len(body) > room:
@@ -177,12 +177,12 @@ class JetStreamPublisher(Publisher):
         *unanswered, last = messages[0], *linked
         with suppress(errors.Error):  # The last then fails too.
             for subject, body, headers in unanswered:
-                await self._wire.nats.publish(subject, body, headers=headers)
-        await self._wire.store(*last)
+                await self._nats.driver.publish(subject, body, headers=headers)
+        await self._nats.store(*last)
 
     async def _store(self, message: _Message) -> None:
         try:
-            await self._wire.store(*message)
+            await self._nats.store(*message)
         except JetStreamError as error:
             if error.number == TOO_LARGE:
                 raise EventRefused(error.message) from None

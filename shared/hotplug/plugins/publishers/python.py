@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hotplug.data.errors import TypeMismatch
-from hotplug.data.events import Event
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.functions import call
 from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.publishers.base import Publisher, PublisherOptions
 from hotplug.plugins.python import Python
+from hotplug.types.errors import TypeMismatch
+from hotplug.types.events import Event
 
 
 class PythonPublisher(Python, PublisherOptions):
     """A function, sync or async, that takes a list of one run's events; or an `EventPublisher`."""
 
-    async def build(self, site: Site) -> object:
-        return CodePublisher(self, await self.load(site, as_is=True))
+    async def build(self, build_context: BuildContext) -> object:
+        return CodePublisher(self, await self.load(build_context, as_is=True))
 
 
 class CodePublisher(Publisher, Wrapper):

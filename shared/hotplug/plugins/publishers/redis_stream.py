@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import Field
 from redis.exceptions import RedisError
 
-from hotplug.data.errors import ChangeRefused, Unavailable, describe
-from hotplug.data.events import Event
-from hotplug.data.specs import PUBLIC
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
-from hotplug.plugins.stores.redis.connect import address, connect
+from hotplug.stores.redis.connect import address, connect
+from hotplug.types.errors import ChangeRefused, Unavailable, describe
+from hotplug.types.events import Event
+from hotplug.types.specs import PUBLIC
 
 
 class RedisStreamSpec(Factory, FormattedOptions):
@@ -27,12 +27,12 @@ class RedisStreamSpec(Factory, FormattedOptions):
     max_length: Annotated[int, Field(gt=0, lt=2**63)] | None = None
     """How many events are kept. Unset, all of them."""
 
-    async def build(self, site: Site) -> object:
-        settings = site.host.settings
+    async def build(self, build_context: BuildContext) -> object:
+        settings = build_context.host.settings
         url = self.url or settings.redis_url
         # Not the stores' link, which waits out an outage in silence, and whose pipeline every publisher depends on.
         client = connect(url, self.password)
-        site.closing.push_async_callback(client.aclose)
+        build_context.closing.push_async_callback(client.aclose)
         return RedisStreamPublisher(self, client, address(url), self.writer(settings.namespace))
 
 

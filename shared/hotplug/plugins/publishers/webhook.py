@@ -12,18 +12,18 @@ import aiohttp
 from pydantic import Field
 from yarl import URL
 
-from hotplug.data.errors import EventRefused, InvalidManifest, Problem, Unavailable, describe
-from hotplug.data.events import Event
-from hotplug.extensions.factories import Factory, Site
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.factories import BuildContext, Factory
+from hotplug.extensions.secrets import MASKER
 from hotplug.plugins.http import session_for
 from hotplug.plugins.publishers.base import Publisher, TargetBusy
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
+from hotplug.types.errors import EventRefused, InvalidManifest, Problem, Unavailable, describe
+from hotplug.types.events import Event
 
 REFUSALS = (400, 409, 413, 422)
 """The statuses that find fault with one event. Any other failure is the endpoint's, and may be mended."""
 GONE = 410
-LONGEST_RETRY_AFTER = 300
+MAX_RETRY_AFTER = 300
 
 
 class WebhookSpec(Factory, FormattedOptions):
@@ -39,21 +39,23 @@ class WebhookSpec(Factory, FormattedOptions):
             if not re.fullmatch(r"(?!webhook-|content-(type|length)$)[a-z0-9_-]+", name.lower()):
                 yield InvalidManifest.problem("This header cannot be set. Leave it out.", path=("headers", name))
 
-    async def build(self, site: Site) -> object:
+    async def build(self, build_context: BuildContext) -> object:
         url, keys = URL(self.url), signing_keys(self.secret)
         if url.scheme not in ("http", "https") or not url.host:
             raise InvalidManifest("`url` must be like https://example.com/hooks.")
         if not all(value.isprintable() for value in self.headers.values()):
             raise InvalidManifest("A value in `headers` holds a line break or another control character. Remove it.")
-        session = await site.start(session_for(self.url, self.headers))
-        return WebhookPublisher(self, site.name, session, keys, self.writer(site.host.settings.namespace))
+        session = await build_context.start(session_for(self.url, self.headers))
+        return WebhookPublisher(
+            self, build_context.name, session, keys, self.writer(build_context.host.settings.namespace)
+        )
 
 
 def signing_keys(secrets: str) -> list[bytes]:
     keys: list[bytes] = []
     encoded = [secret.removeprefix("whsec_") for secret in secrets.split()]
     for each in encoded:
-        VAULT.add(each)
+        MASKER.add(each)
     with suppress(ValueError):
         keys = [b64decode(each, validate=True) for each in encoded]
     if not keys or any(len(key) < 24 for key in keys):
@@ -114,5 +116,5 @@ class WebhookPublisher(Publisher):
         if 300 <= status < 400:
             raise Unavailable(f"{answer} Redirects are not followed: put the new address in `url`.")
         if (seconds := response.headers.get("Retry-After", "")).isdecimal():
-            raise TargetBusy(answer, min(float(seconds), LONGEST_RETRY_AFTER))
+            raise TargetBusy(answer, min(float(seconds), MAX_RETRY_AFTER))
         raise Unavailable(answer)

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hotplug.data.base import Json
-from hotplug.data.errors import TypeMismatch
-from hotplug.data.events import Event, EventFilter
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.protocols import Redactor
 from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.python import Python
+from hotplug.types.base import Json
+from hotplug.types.errors import TypeMismatch
+from hotplug.types.events import Event, EventFilter
 
 
 class PythonRedactor(Python):
@@ -19,8 +19,8 @@ class PythonRedactor(Python):
 
     filter: EventFilter | None = None
 
-    async def build(self, site: Site) -> object:
-        redactor: Any = await super().build(site)
+    async def build(self, build_context: BuildContext) -> object:
+        redactor: Any = await super().build(build_context)
         if inspect.iscoroutinefunction(redactor) or inspect.iscoroutinefunction(type(redactor).__call__):
             raise TypeMismatch("A redactor runs as each event is made, so it cannot be async. Write it with `def`.")
         return _Filtered(redactor, self.filter) if self.filter else redactor

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hotplug.data.errors import InvalidManifest, Problem
-from hotplug.data.events import EventFilter
-from hotplug.data.specs import Spec
 from hotplug.events.redaction import Rules
+from hotplug.types.errors import InvalidManifest, Problem
+from hotplug.types.events import EventFilter
+from hotplug.types.specs import Spec
 
 
 class RulesSpec(Spec, Rules):

@@ -8,16 +8,16 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 import aiohttp
 from yarl import URL
 
-from hotplug.data.base import Json, as_text, encode, json_or_text
-from hotplug.data.errors import InvalidArguments, InvalidManifest, LimitExceeded, Problem, ToolError, refusal
-from hotplug.data.messages import ToolDescriptor
-from hotplug.data.schemas import violation
 from hotplug.extensions.context import Context
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.secrets import guard
 from hotplug.plugins.http import session_for
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt
 from hotplug.plugins.tools.templates import Values, placeholders
+from hotplug.types.base import Json, as_text, encode, json_or_text
+from hotplug.types.errors import InvalidArguments, InvalidManifest, LimitExceeded, Problem, ToolError, refusal
+from hotplug.types.messages import ToolDescriptor
+from hotplug.types.schemas import violation
 
 
 class HttpSpec(RemoteSpec):
@@ -51,12 +51,17 @@ class HttpSpec(RemoteSpec):
         elif any(placeholders(authority)):
             yield InvalidManifest.problem("A call cannot choose the host. Put placeholders after a /.", path=("url",))
 
-    async def build(self, site: Site) -> object:
+    async def build(self, build_context: BuildContext) -> object:
         guard(self.headers | {"url": self.url})
         if problems := list(self._address_problems()):
             raise refusal(problems)
         session = session_for(self.url, middlewares=() if self.idempotent or self.method == "GET" else (_send_once,))
-        return HttpTool(self, self.descriptor(site.name), await site.start(session), site.host.settings.max_value_bytes)
+        return HttpTool(
+            self,
+            self.descriptor(build_context.name),
+            await build_context.start(session),
+            build_context.host.settings.max_value_bytes,
+        )
 
     def request(self, values: Values) -> tuple[URL, bytes | None]:
         """The address and the body of a call."""

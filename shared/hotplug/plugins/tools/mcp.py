@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hotplug.data.errors import InvalidManifest, Problem, Unsupported
-from hotplug.data.specs import PUBLIC, ToolOptions
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.plugins.tools.remote import HeaderName
+from hotplug.types.errors import InvalidManifest, Problem, Unsupported
+from hotplug.types.specs import PUBLIC, ToolOptions
 
 
 class McpSpec(Factory, ToolOptions):
@@ -40,9 +40,9 @@ class McpSpec(Factory, ToolOptions):
         if self.url and not self.url.startswith(("http://", "https://", "${")):
             yield InvalidManifest.problem("It must start with http:// or https://.", path=("url",))
 
-    async def build(self, site: Site) -> object:
+    async def build(self, build_context: BuildContext) -> object:
         try:  # The import takes a second, and runs must go on.
             module = await asyncio.to_thread(import_module, "hotplug.plugins.tools.mcp_client")
         except ImportError as error:
             raise Unsupported(f"It needs the MCP SDK ({error}). Install hotplug[mcp] on every runtime.") from None
-        return await module.McpServer(self, site).start()
+        return await module.McpServer(self, build_context).start()

@@ -19,22 +19,22 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import InvalidManifest, ToolError, Unavailable, describe, suggest
-from hotplug.data.messages import ToolDescriptor
 from hotplug.extensions.context import Context
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.lifecycle import Pool, Started
 from hotplug.extensions.secrets import guard
 from hotplug.plugins.http import CONNECT_TIMEOUT
 from hotplug.plugins.tools.mcp import McpSpec
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, excerpt
 from hotplug.plugins.tools.stderr import Stderr
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import InvalidManifest, ToolError, Unavailable, describe, suggest
+from hotplug.types.messages import ToolDescriptor
 
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
 
-FIRST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
+FIRST_PAUSE, MAX_PAUSE = 1.0, 5.0
 """Seconds between tries to list the tools."""
 
 
@@ -51,10 +51,10 @@ logging.getLogger(stdio_client.__module__).addFilter(_without_excerpt)
 class McpServer:
     """A call first makes sure that the server is there, and connects again if not. So no call is ever sent twice."""
 
-    def __init__(self, spec: McpSpec, site: Site) -> None:
+    def __init__(self, spec: McpSpec, build_context: BuildContext) -> None:
         guard(spec.headers | spec.env | {"url": spec.url})
         self._spec = spec
-        self._site = site
+        self._site = build_context
         self._tools: list[McpTool] | None = None
         self._failure: Exception = Unavailable("The MCP server has not answered yet.")
         """Why there are no tools."""
@@ -62,7 +62,7 @@ class McpServer:
         self._connections = Pool()  # One that has been replaced stays open for the calls that are on it.
         self._current: Started | None = None
         self._connecting = asyncio.Lock()
-        self._stderr = Stderr(site.component)
+        self._stderr = Stderr(build_context.component)
         """That of the latest child."""
 
     def tools(self) -> Sequence["McpTool"]:
@@ -104,7 +104,7 @@ class McpServer:
             finally:
                 self._tried.set()
             await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE)
+            pause = min(2 * pause, MAX_PAUSE)
 
     async def _list(self) -> list["McpTool"]:
         async with self.client() as client:

@@ -8,14 +8,14 @@ from typing import Annotated
 from nats import errors
 from nats.aio.msg import Msg
 
-from hotplug.data.base import Json, as_text, encode, json_or_text
-from hotplug.data.errors import InvalidManifest, LimitExceeded, Problem, ToolError, describe, refusal
-from hotplug.data.messages import ToolDescriptor
-from hotplug.data.specs import PUBLIC
 from hotplug.extensions.context import Context
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
+from hotplug.nats.connection import NatsConnection, connection_for
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN, RemoteSpec, excerpt
-from hotplug.transport.wire import Wire, wire_at
+from hotplug.types.base import Json, as_text, encode, json_or_text
+from hotplug.types.errors import InvalidManifest, LimitExceeded, Problem, ToolError, describe, refusal
+from hotplug.types.messages import ToolDescriptor
+from hotplug.types.specs import PUBLIC
 
 SERVICE_ERROR = "Nats-Service-Error"
 """The header with which NATS's service libraries report a failure."""
@@ -46,30 +46,30 @@ class NatsSpec(RemoteSpec):
             message = f"Subjects under {first} belong to {owner}. Use one of your own, such as tools.weather."
             yield InvalidManifest.problem(message, path=("subject",))
 
-    async def build(self, site: Site) -> object:
-        if problems := list(self._subject_problems(site.host.settings.namespace)):
+    async def build(self, build_context: BuildContext) -> object:
+        if problems := list(self._subject_problems(build_context.host.settings.namespace)):
             raise refusal(problems)
-        return NatsTool(self, self.descriptor(site.name), await wire_at(site))
+        return NatsTool(self, self.descriptor(build_context.name), await connection_for(build_context))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NatsTool:
     spec: NatsSpec
     descriptor: ToolDescriptor
-    wire: Wire
+    nats: NatsConnection
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         headers = self.spec.headers_for(self.spec.values(arguments, ctx), ctx, **{"Hotplug-Run-Id": ctx.run.run_id})
         body = encode(arguments)
-        if (size := len(body) + len(encode(headers))) > self.wire.room:
-            raise LimitExceeded(f"The request has {size:,} bytes, and NATS's max_payload allows {self.wire.room:,}.")
+        if (size := len(body) + len(encode(headers))) > self.nats.room:
+            raise LimitExceeded(f"The request has {size:,} bytes, and NATS's max_payload allows {self.nats.room:,}.")
         return _output(await self._request(body, headers))
 
     async def _request(self, body: bytes, headers: dict[str, str]) -> Msg:
-        if not self.wire.nats.is_connected:
+        if not self.nats.driver.is_connected:
             raise ToolError("The connection to NATS is down. Nothing was sent.")
         try:
-            return await self.wire.nats.request(self.spec.subject, body, FOREVER, headers=headers)
+            return await self.nats.driver.request(self.spec.subject, body, FOREVER, headers=headers)
         except errors.NoRespondersError:
             raise ToolError(f"No service answers on {self.spec.subject}, so nothing ran.") from None
         except errors.Error as error:

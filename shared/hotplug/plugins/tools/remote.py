@@ -5,15 +5,15 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidManifest, InvalidSchema, Problem, suggest
-from hotplug.data.messages import ToolDescriptor
-from hotplug.data.specs import VERBATIM, ToolOptions
 from hotplug.events.observers import trace_headers
 from hotplug.extensions.context import Context
 from hotplug.extensions.factories import Factory
-from hotplug.extensions.secrets import VAULT
+from hotplug.extensions.secrets import MASKER
 from hotplug.plugins.tools.templates import CONTEXT, Values, placeholders
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, InvalidSchema, Problem, suggest
+from hotplug.types.messages import ToolDescriptor
+from hotplug.types.specs import VERBATIM, ToolOptions
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 
@@ -65,4 +65,4 @@ class RemoteSpec(Factory, ToolOptions):
 
 def excerpt(text: str) -> str:
     """Masked before it is cut, as half a secret would no longer be recognised."""
-    return VAULT.mask(text).strip()[:2000]
+    return MASKER.mask(text).strip()[:2000]

@@ -12,7 +12,7 @@ from typing import TextIO
 from hotplug.events.redaction import Holdback
 
 PIPE_SIZE = 64 * 1024
-LONGEST_LINE = 16_000
+MAX_LINE_BYTES = 16_000
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Stderr:
 
     def _log(self, text: str) -> None:
         *lines, self._unfinished = (self._unfinished + text).split("\n")
-        if len(self._unfinished) > LONGEST_LINE:
+        if len(self._unfinished) > MAX_LINE_BYTES:
             lines, self._unfinished = [*lines, self._unfinished], ""
         for line in filter(None, map(str.rstrip, lines)):
             log.info("%s: %s", self._component, line)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from hotplug.data.base import Json, as_text
-from hotplug.data.errors import InvalidArguments, ToolError
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import InvalidArguments, ToolError
 
 CONTEXT = "context."
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}")

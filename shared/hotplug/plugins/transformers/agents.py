@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from hotplug.data.events import Event
 from hotplug.events.tree import RunTree
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+from hotplug.types.events import Event
 
 _SHOWN = {"run_id", "component", "status", "started", "ended", "usage", "error"}
 

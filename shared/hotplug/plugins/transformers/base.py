@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from hotplug.data.base import Json
-from hotplug.data.errors import InvalidManifest, Problem
-from hotplug.data.events import Event, EventFilter
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.factories import Factory, Site
+from hotplug.extensions.factories import BuildContext, Factory
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, Problem
+from hotplug.types.events import Event, EventFilter
 
 Payloads = list[dict[str, Json]]
 
@@ -42,5 +42,5 @@ class ViewSpec(Factory):
             message = f"This type chooses its own kinds ({', '.join(self.view.kinds)}). Leave `kinds` out."
             yield InvalidManifest.problem(message, path=("filter", "kinds"))
 
-    async def build(self, site: Site) -> object:
-        return self.view(site.name, self.filter.but(kinds=self.view.kinds))
+    async def build(self, build_context: BuildContext) -> object:
+        return self.view(build_context.name, self.filter.replace(kinds=self.view.kinds))

@@ -1,8 +1,8 @@
 """`type: graph_diff`."""
 
-from hotplug.data.events import Event
 from hotplug.extensions.secrets import MASK
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+from hotplug.types.events import Event
 
 
 class GraphDiff(View):

@@ -7,7 +7,7 @@ from functools import lru_cache
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
 
-from hotplug.data.messages import Usage
+from hotplug.types.messages import Usage
 
 get_snapshot()
 

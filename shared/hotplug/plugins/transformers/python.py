@@ -6,15 +6,15 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from hotplug.data.base import Json
-from hotplug.data.errors import TypeMismatch, describe
-from hotplug.data.events import Event, EventFilter
-from hotplug.data.ids import check_name
 from hotplug.events.views import fresh_copy
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.wrappers import Wrapper
 from hotplug.plugins.python import Python
+from hotplug.types.base import Json
+from hotplug.types.errors import TypeMismatch, describe
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.ids import check_name
 
 
 class PythonTransformer(Python):
@@ -23,14 +23,16 @@ class PythonTransformer(Python):
     filter: EventFilter | None = None
     """Instead of the target's own `input_filter`."""
 
-    async def build(self, site: Site) -> object:
-        target = await self.load(site, as_is=True)
+    async def build(self, build_context: BuildContext) -> object:
+        target = await self.load(build_context, as_is=True)
         if not callable(getattr(target, "transform", target)):
             raise TypeMismatch(f"The target gives a {type(target).__name__}, which has no method `transform`.")
         if hasattr(target, "transform") and not hasattr(target, "for_run"):
             _check_copy(target)
         wanted = self.filter or getattr(target, "input_filter", None) or EventFilter()
-        return _Adapted(check_name(getattr(target, "id", site.name)), EventFilter.model_validate(wanted), target)
+        return _Adapted(
+            check_name(getattr(target, "id", build_context.name)), EventFilter.model_validate(wanted), target
+        )
 
 
 def _check_copy(target: object) -> None:

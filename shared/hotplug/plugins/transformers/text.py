@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from hotplug.data.base import Json
-from hotplug.data.events import Event
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+from hotplug.types.base import Json
+from hotplug.types.events import Event
 
-LONGEST_PIECE = 400
+MAX_PIECE_LENGTH = 400
 """Characters after which text goes out although no sentence has ended."""
 
 _TO_LAST_BREAK = re.compile(r".*(?:[.!?]\s|[\n\u3002\uff01\uff1f])", re.DOTALL)
@@ -53,7 +53,7 @@ class TokenText(View):
         call.waiting += str(event.payload.get("text", ""))
         if sentences := _TO_LAST_BREAK.match(call.waiting, searched):
             return [call.piece(sentences.end(), "streaming")]
-        if len(call.waiting) >= LONGEST_PIECE:
+        if len(call.waiting) >= MAX_PIECE_LENGTH:
             return [call.piece(call.waiting.rfind(" ") + 1 or len(call.waiting), "streaming")]
         return []
 

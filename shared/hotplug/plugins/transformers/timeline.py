@@ -3,8 +3,8 @@
 from datetime import datetime
 from functools import cached_property
 
-from hotplug.data.events import Event
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+from hotplug.types.events import Event
 
 _STATUS = {"tool.started": "running", "tool.completed": "completed", "tool.failed": "failed"}
 

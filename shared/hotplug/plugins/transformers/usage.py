@@ -7,13 +7,13 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from hotplug.data.errors import ComponentNotFound
-from hotplug.data.events import Event
-from hotplug.data.messages import NO_USAGE, Usage
-from hotplug.data.specs import Prices
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.factories import Site
+from hotplug.extensions.factories import BuildContext
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
+from hotplug.types.errors import ComponentNotFound
+from hotplug.types.events import Event
+from hotplug.types.messages import NO_USAGE, Usage
+from hotplug.types.specs import Prices
 
 
 class UsageAndCost(View):
@@ -78,6 +78,6 @@ class UsageSpec(ViewSpec):
 
     view = UsageAndCost
 
-    async def build(self, site: Site) -> object:
+    async def build(self, build_context: BuildContext) -> object:
         await asyncio.to_thread(import_module, "hotplug.plugins.transformers.price_list")
-        return await super().build(site)
+        return await super().build(build_context)

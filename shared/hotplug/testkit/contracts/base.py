@@ -2,8 +2,8 @@
 
 from uuid import UUID
 
-from hotplug.data.runs import Lease
 from hotplug.extensions.stores import Store
+from hotplug.types.runs import Lease
 
 FIRST, SECOND = Lease("r1", 1), Lease("r1", 2)
 ODD_TEXT = "a {b} *.>:é\n/.."

@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hotplug.data.errors import Conflict, Fenced
-from hotplug.data.events import Batch
-from hotplug.data.ids import Position
-from hotplug.data.runs import Execution
 from hotplug.extensions.stores import ExecutionStore, RuntimeEventStore, SnapshotStore
 from hotplug.testkit.contracts.base import FIRST, SECOND, StoreContract
+from hotplug.types.errors import Conflict, Fenced
+from hotplug.types.events import Batch
+from hotplug.types.ids import Position
+from hotplug.types.runs import Execution
 
 
 def _batch(attempt: int, first: int, last: int) -> Batch:

@@ -2,11 +2,11 @@
 
 import pytest
 
-from hotplug.data.errors import Fenced
-from hotplug.data.messages import Message, Opaque, ToolCall, Turn
-from hotplug.data.runs import Lease
 from hotplug.extensions.stores import ArtifactStore, SessionDataStore, SessionStore
 from hotplug.testkit.contracts.base import FIRST, ODD_TEXT, SECOND, StoreContract
+from hotplug.types.errors import Fenced
+from hotplug.types.messages import Message, Opaque, ToolCall, Turn
+from hotplug.types.runs import Lease
 
 
 def _turn(run_id: str, text: str = "") -> Turn:

@@ -3,10 +3,10 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from hotplug.data.base import Json
-from hotplug.data.runs import Invoke, RunRecord
 from hotplug.extensions.stores import RunStore
 from hotplug.testkit.contracts.base import ODD_TEXT, StoreContract
+from hotplug.types.base import Json
+from hotplug.types.runs import Invoke, RunRecord
 
 
 def _record(number: int = 0, **fields: Json) -> RunRecord:
@@ -22,7 +22,7 @@ async def _ids(store: RunStore, label: str) -> list[str]:
 class RunStoreContract(StoreContract):
     async def test_a_record_comes_back_whole(self, store: RunStore) -> None:
         new = _record(invoke=Invoke(input={"list": [], "big": 2**62}, context={"user": "é"}))
-        ended = new.but(version=2, status="completed", output=[{}])
+        ended = new.replace(version=2, status="completed", output=[{}])
         assert await store.get("r0") is None
         assert await store.swap(None, new)
         assert await store.swap(new, ended)
@@ -30,7 +30,7 @@ class RunStoreContract(StoreContract):
 
     async def test_of_racing_writers_exactly_one_wins(self, store: RunStore) -> None:
         await store.swap(None, old := _record())
-        rivals = [old.but(version=2, replica=f"replica-{number}") for number in range(8)]
+        rivals = [old.replace(version=2, replica=f"replica-{number}") for number in range(8)]
         won = await asyncio.gather(*(store.swap(old, rival) for rival in rivals))
         assert won.count(True) == 1
         assert await store.get("r0") == rivals[won.index(True)]
@@ -42,7 +42,7 @@ class RunStoreContract(StoreContract):
 
     async def test_a_record_moves_between_lists_with_its_status(self, store: RunStore) -> None:
         await store.swap(None, old := _record(thread_id=ODD_TEXT))
-        await store.swap(old, old.but(version=2, status="running"))
+        await store.swap(old, old.replace(version=2, status="running"))
         assert await _ids(store, "status:queued") == []
         assert await _ids(store, "status:running") == await _ids(store, f"thread:{ODD_TEXT}") == ["r0"]
 
@@ -57,8 +57,8 @@ class RunStoreContract(StoreContract):
 
     async def test_a_deleted_record_leaves_every_list_and_cannot_be_updated(self, store: RunStore) -> None:
         await store.swap(None, old := _record())
-        await store.swap(old, new := old.but(version=2, status="running"))
+        await store.swap(old, new := old.replace(version=2, status="running"))
         await store.delete(old)
         assert await store.get("r0") is None
         assert await _ids(store, "all") == await _ids(store, "status:running") == []
-        assert not await store.swap(new, new.but(version=3))
+        assert not await store.swap(new, new.replace(version=3))

@@ -1,0 +1,147 @@
+"""A change, from request to commit: validate, prepare on every replica, append to the log."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from secrets import token_hex
+from time import monotonic
+
+from hotplug.events.system import SystemEvents
+from hotplug.extensions.factories import FactoryRegistry
+from hotplug.nats import outbox
+from hotplug.nats.connection import retry
+from hotplug.registry import discovery
+from hotplug.registry.changes import Proposal, propose, starting_point
+from hotplug.registry.entries import type_of
+from hotplug.registry.validation import Validator
+from hotplug.service.prepare_handler import Prepare
+from hotplug.service.service import Service
+from hotplug.types.base import utc_now
+from hotplug.types.errors import HotplugError, Unavailable
+from hotplug.types.events import Event
+from hotplug.types.revisions import Applied, Change, PrepareResult, Revision, RevisionInfo
+from hotplug_registry.head import Head
+from hotplug_registry.poll import poll, settle, tally
+
+log = logging.getLogger(__name__)
+
+
+def _events_of(revision: RevisionInfo) -> list[Event]:
+    """Their ids follow from the revision alone, so that a reader can tell a repeat."""
+    time = revision.time or utc_now()
+    return SystemEvents(lambda: time, revision.number).committed(revision)
+
+
+class ChangeCoordinator:
+    def __init__(self, service: Service, head: Head) -> None:
+        self._service = service
+        self._nats = service.nats
+        self._head = head
+        self._validator = Validator(FactoryRegistry.installed(), service.settings, fleet=True)
+        self._system_events = SystemEvents.of_replica()
+        self._one_at_a_time = asyncio.Lock()
+        self._in_progress: dict[str, asyncio.Task[Applied | HotplugError]] = {}
+        self._strays: dict[str, float] = {}
+
+    async def change(self, change: Change) -> Applied:
+        """A request that is repeated while its change is in progress waits for the same outcome."""
+        key = change.id or token_hex(8)
+        if key not in self._in_progress:
+            self._in_progress[key] = self._service.tasks.spawn(self._outcome(change.replace(id=key)))
+            self._in_progress[key].add_done_callback(lambda _: self._in_progress.pop(key))
+        if isinstance(outcome := await asyncio.shield(self._in_progress[key]), HotplugError):
+            raise outcome
+        return outcome
+
+    async def finish(self) -> None:
+        if self._in_progress:
+            await asyncio.wait(self._in_progress.values(), timeout=self._service.settings.grace)
+
+    async def _outcome(self, change: Change) -> Applied | HotplugError:
+        async with self._one_at_a_time:
+            try:
+                while (applied := await retry(lambda: self._try(change), 15)) is None:
+                    log.info("Another change came first; validating again")
+            except HotplugError as error:
+                if error.problems:
+                    await self._announce([self._system_events.refused(self._head.known.number, error.problems)])
+                return error
+            return applied
+
+    async def _try(self, change: Change) -> Applied | None:
+        """None if the log moved meanwhile."""
+        base = await self._head.read()
+        if done := await self._committed_already(change, base):
+            return done
+        start = await starting_point(base, change, self._head.log.get)
+        proposal = propose(self._validator, base, change, start)
+        if proposal.is_empty:
+            return Applied(revision=base.number, committed=False)
+        prepare = Prepare(
+            proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
+        )
+        verdicts = await poll(self._nats, prepare) if proposal.differences else []
+        try:
+            if await self._head.log.after(base.number):
+                return None
+            revision = self._revision(proposal, verdicts)
+            if not change.dry_run and not await self._commit(revision):
+                return None
+        finally:
+            await asyncio.gather(settle(self._nats, prepare.proposal, verdicts), self._service.beat())
+        return Applied(
+            revision=base.number if change.dry_run else revision.number,
+            committed=not change.dry_run,
+            differences=revision.differences,
+            verdicts=tuple(verdict.replace(descriptors={}) for verdict in verdicts),
+        )
+
+    async def _committed_already(self, change: Change, base: Revision) -> Applied | None:
+        """Whoever committed it may have died before its events were out, so they are sent again."""
+        number = base.recent_changes.get(change.id or "")
+        if not number or not (found := await self._head.log.after(number - 1)):
+            return None
+        await self._announce(_events_of(found))
+        return Applied(revision=number, committed=True, differences=found.differences)
+
+    def _revision(self, proposal: Proposal, verdicts: list[PrepareResult]) -> Revision:
+        if not proposal.differences:
+            return proposal.revision({})
+        descriptors, problems = tally(verdicts, force=proposal.change.force)
+        for component in proposal.changed - proposal.removed - descriptors.keys():
+            if component.startswith("event_publisher:"):  # No publisher is up yet. It waits for one, with its events.
+                entry = proposal.entries[component]
+                spec = self._validator.spec(component, entry)
+                descriptors[component] = discovery.descriptor_of(component, type_of(component, entry), spec)
+        return proposal.revision(descriptors, problems)
+
+    async def _commit(self, revision: Revision) -> bool:
+        added = {each.component: each.after for each in revision.differences if each.before is None and each.after}
+        await outbox.open_consumers(self._nats, outbox.publishers(added))
+        if not await self._head.log.append(revision):
+            return False
+        self._head.known = revision
+        log.info("Committed revision %d with %d differences", revision.number, len(revision.differences))
+        await self._announce(_events_of(revision))
+        for name in outbox.publishers({each.component: {} for each in revision.differences if each.after is None}):
+            with suppress(Unavailable):
+                await outbox.close_consumer(self._nats, name)
+        return True
+
+    async def _announce(self, events: list[Event]) -> None:
+        try:
+            await outbox.announce(self._nats, events)
+        except Unavailable as error:
+            log.warning("Registry events were not published. %s", error.message)
+
+    async def tidy(self) -> None:
+        """Makes the outbox's consumers match the head, after a registry died in the middle of a change."""
+        wanted, found = (
+            set(outbox.publishers((await self._head.read()).entries)),
+            set(await outbox.consumers(self._nats)),
+        )
+        await outbox.open_consumers(self._nats, wanted - found)
+        self._strays = {name: self._strays.get(name, monotonic()) for name in found - wanted}
+        for name, since in self._strays.items():
+            if monotonic() - since > 30:  # Long enough for another registry to commit the entry.
+                await outbox.close_consumer(self._nats, name)

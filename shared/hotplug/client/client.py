@@ -1,0 +1,224 @@
+"""A fleet, from Python. It needs NATS alone."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, suppress
+from secrets import token_hex
+from time import monotonic
+from typing import Any, Self, Unpack
+
+from pydantic_core import PydanticSerializationError
+
+from hotplug.client import dev_lock
+from hotplug.client.feeds import Feeds
+from hotplug.events.feed import Feed
+from hotplug.events.run import Run
+from hotplug.nats import api, queue, requester
+from hotplug.nats.connection import NatsConnection, Silence
+from hotplug.nats.revision_log import RevisionLog
+from hotplug.registry.bundles import Bundle
+from hotplug.registry.commands import Commands
+from hotplug.types.base import Json, encode
+from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
+from hotplug.types.events import Event, EventFilter
+from hotplug.types.ids import check_name, check_run_id, kind_of, name_of, new_run_id
+from hotplug.types.parsing import read
+from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
+from hotplug.types.runs import EventPage, Execution, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Descriptor
+
+TARGET_MEMORY = 2
+"""Seconds for which a name is taken to be of the kind that it last was."""
+
+
+class Client(Commands):
+    """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables.
+
+    With no address in either, it goes to this folder's `hotplug dev`, or else to the usual port.
+    """
+
+    def __init__(
+        self,
+        nats_url: str | None = None,
+        *,
+        namespace: str | None = None,
+        settings: Settings | None = None,
+        patience: float = 5,
+    ) -> None:
+        """`patience` is how many seconds a request goes on trying while a server or a service is away."""
+        if not (settings or nats_url or os.environ.get("HOTPLUG_NATS_URL")):
+            nats_url = dev_lock.nearest_fleet()
+        self.settings = settings or Settings.load(nats_url=nats_url, namespace=namespace)
+        self._patience = patience
+        self._open: tuple[NatsConnection, Feeds] | None = None
+        self._targets: dict[str, tuple[str, float]] = {}
+
+    async def __aenter__(self) -> Self:
+        nats = await NatsConnection.open(self.settings, "hotplug-client", patience=self._patience / 5)
+        self._open = nats, Feeds(nats)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        if opened := self._open:
+            self._open = None
+            await opened[1].aclose()
+            await opened[0].aclose()
+
+    def _opened(self) -> tuple[NatsConnection, Feeds]:
+        if self._open is None:
+            raise InvalidRequest("The client is not connected. Use it inside `async with Client() as client:`.")
+        return self._open
+
+    @property
+    def nats(self) -> NatsConnection:
+        return self._opened()[0]
+
+    async def _call(self, endpoint: api.Endpoint[Any, api.A], timeout: float = 4, **fields: Json) -> api.A:
+        return await requester.call(self.nats, endpoint, read(endpoint.request, fields), timeout, self._patience)
+
+    # Runs
+
+    async def invoke(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+        """Starts an agent or a graph, and returns once the invoke is stored. Write `graph:NAME` where both exist."""
+        component, invoke = await self.target(name), new_invoke(input, options, self.settings)
+        run_id = invoke.run_id or new_run_id()
+        feed = await self.watch(run_id)
+        if invoke.run_id:
+            feed.put(None)  # That run may have ended long ago.
+        run = Run(self, run_id, feed, queued=True)
+        await queue.send(self.nats, component, invoke, run_id, self._patience)
+        return run
+
+    async def submit(self, name: str, input: Json, *, admit: bool = False, **options: Unpack[InvokeOptions]) -> Run:
+        """Like `invoke`, but subscribes to nothing. With `admit`, the run has its record when this returns."""
+        component, invoke = await self.target(name), new_invoke(input, options, self.settings)
+        run_id = invoke.run_id or new_run_id()
+        seq = await queue.send(self.nats, component, invoke, run_id, self._patience)
+        if admit:
+            with suppress(Unavailable, NotFound):  # No runtime is up to ask; or one has finished it already.
+                await requester.call(self.nats, api.ADMIT, api.MessageRequest(seq=seq), timeout=2, patience=0)
+        return Run(self, run_id, queued=True)
+
+    async def target(self, name: str) -> str:
+        """The id of the agent, or else the graph, of that name."""
+        if ":" in name:
+            if kind_of(name) not in ("agent", "graph"):
+                raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
+            check_name(name_of(name))
+            return name
+        component, good_until = self._targets.get(name, (f"agent:{name}", 0))
+        if monotonic() > good_until:
+            request = api.TARGET.request(name=check_name(name))
+            with suppress(Unavailable):
+                if found := (await requester.call(self.nats, api.TARGET, request, timeout=2, patience=0)).component:
+                    component = found
+                    self._targets[name] = found, monotonic() + TARGET_MEMORY
+        return component
+
+    def run(self, run_id: str) -> Run:
+        """A handle on a run that exists."""
+        return Run(self, check_run_id(run_id))
+
+    async def watch(self, run_id: str) -> Feed:
+        return await self._opened()[1].open(check_run_id(run_id))
+
+    async def events(self, filter: EventFilter | None = None) -> AsyncGenerator[Event, None]:
+        """The whole fleet's events from now on, at most once each. For every event, use a run's own or a publisher."""
+        async with aclosing(self._opened()[1].everything(filter or EventFilter())) as events:
+            async for event in events:
+                yield event
+
+    async def get_run(self, run_id: str) -> RunInfo:
+        return await self._call(api.GET_RUN, run_id=run_id)
+
+    async def read_events(self, run_id: str, after: str | None = None, limit: int = 1000) -> EventPage:
+        return await self._call(api.READ_EVENTS, run_id=run_id, after=after, limit=limit)
+
+    async def cancel(self, run_id: str) -> RunInfo:
+        return await self._call(api.CANCEL, run_id=run_id)
+
+    async def cancel_revision(self, revision: int) -> list[str]:
+        return (await self._call(api.CANCEL_REVISION, 120, revision=revision)).run_ids
+
+    async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
+        return await self._call(api.RESUME, run_id=run_id, answers=answers)
+
+    async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
+        return await self._call(api.LIST_RUNS, status=status, after=after, limit=limit)
+
+    async def executions(self, run_id: str) -> list[Execution]:
+        return (await self._call(api.EXECUTIONS, run_id=run_id)).executions
+
+    async def artifacts(self, run_id: str) -> list[str]:
+        return (await self._call(api.ARTIFACTS, run_id=run_id)).names
+
+    async def artifact(self, run_id: str, name: str) -> bytes:
+        return (await self._call(api.ARTIFACT, 30, run_id=run_id, name=name)).data
+
+    # Threads
+
+    async def thread_runs(self, thread_id: str, *, after: str | None = None, limit: int = 50) -> RunPage:
+        return await self._call(api.THREAD_RUNS, thread_id=thread_id, after=after, limit=limit)
+
+    async def thread_messages(self, thread_id: str, *, after: int = 0, limit: int = 100) -> MessagePage:
+        return await self._call(api.THREAD_MESSAGES, thread_id=thread_id, after=after, limit=limit)
+
+    async def delete_thread(self, thread_id: str) -> int:
+        return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id)).runs
+
+    # The registry
+
+    async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
+        if problems := list(_not_json(change)):
+            raise refusal(problems)
+        try:
+            await asyncio.gather(
+                *(RevisionLog(self.nats).put_bundle(*item, self._patience) for item in bundles.items())
+            )
+        except Unavailable:
+            await self.status()  # If no fleet is running, this says so.
+            raise
+        self._targets.clear()
+        change = change.replace(id=change.id or token_hex(8))
+        deadline = asyncio.get_running_loop().time() + 3 * self.settings.prepare_timeout
+        while True:
+            try:
+                return await requester.call(self.nats, api.CHANGE, change, timeout=5, patience=self._patience)
+            except Silence:  # The registry is still at work, or has died. The id makes asking again safe.
+                if asyncio.get_running_loop().time() > deadline:
+                    raise
+
+    async def components(self, kind: str | None = None) -> list[Descriptor]:
+        page = await self._call(api.COMPONENTS, kind=kind)
+        found = page.components
+        while page.next:
+            page = await self._call(api.COMPONENTS, kind=kind, after=page.next)
+            found += page.components
+        return found
+
+    async def component(self, component: str) -> Descriptor:
+        return await self._call(api.COMPONENT, id=component)
+
+    async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
+        return (await self._call(api.HISTORY, 30, before=before, limit=limit)).revisions
+
+    async def status(self) -> FleetStatus:
+        return await self._call(api.STATUS)
+
+    async def dead_letters(self, *, before: int | None = None, limit: int = 20) -> list[api.DeadLetter]:
+        return (await self._call(api.DEAD_LETTERS, 30, before=before, limit=limit)).dead_letters
+
+
+def _not_json(change: Change) -> Iterator[Problem]:
+    for component, entry in change.put.items():
+        for key, value in entry.items():
+            try:
+                encode(value)
+            except PydanticSerializationError as error:
+                remedy = "A fleet takes only JSON. Name code by its file: {type: python, target: 'tools.py:search'}."
+                yield InvalidManifest.problem(f"This is not JSON ({error}). {remedy}", component, [key])

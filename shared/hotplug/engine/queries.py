@@ -1,0 +1,197 @@
+"""Reads and deletes what runs have stored."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeAlias
+
+from hotplug.engine.states import RunStateMachine
+from hotplug.events.redaction import mapping_in
+from hotplug.stores.selection import Stores
+from hotplug.types.base import decode
+from hotplug.types.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.types.events import ENDINGS, Event
+from hotplug.types.ids import Position, kind_of
+from hotplug.types.requests import MAX_PAGE_SIZE
+from hotplug.types.runs import ACTIVE, FINISHED, Execution, MessagePage, RunPage, RunRecord, Status, thread_owner
+
+PAGE_BYTES = 512 * 1024
+"""A page of events ends here, so that it fits a NATS message unless one event alone does not."""
+
+Row: TypeAlias = tuple[Position, bytes]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A page of events as they are stored."""
+
+    lines: list[bytes]
+    more: bool
+    status: Status
+    end: Position
+    """How far the log was read."""
+
+
+@dataclass(frozen=True)
+class RunQueries:
+    stores: Stores
+    states: RunStateMachine
+
+    async def get(self, run_id: str) -> RunRecord:
+        """A child that was stopped stores no ending, so the log tells; one that is still open is as its root is."""
+        record = await self.states.get(run_id)
+        if record.parent_run_id and not record.finished:
+            root = await self.states.get(record.root_run_id)
+            return await self._stopped(record) or _as_root(record, root)
+        return record
+
+    async def _stopped(self, child: RunRecord) -> RunRecord | None:
+        """The child as it has ended, if the log says that it has."""
+        if (event := await self._closing_event(child)) is None:
+            return None
+        if (latest := await self.states.get(child.run_id)).finished:
+            return latest
+        known = {key: text for key, text in mapping_in(event, "error").items() if isinstance(text, str)}
+        error = ErrorInfo(code=known.get("code", Cancelled.code), message=known.get("message", "It was stopped."))
+        return child.replace(
+            status="cancelled" if error.code == Cancelled.code else "failed", error=error, updated=event.time
+        )
+
+    async def _closing_event(self, child: RunRecord) -> Event | None:
+        kinds = [f"{kind_of(child.component or '')}.{ending}" for ending in ("completed", "failed")]
+        async with aclosing(self._rows(child, Position(), MAX_PAGE_SIZE)) as rows:
+            async for _, line in rows:
+                if decode(line)["kind"] in kinds:
+                    return Event.decode(line)
+        return None
+
+    async def runs(self, status: Status | None, after: str | None, limit: int) -> RunPage:
+        return await self._page(f"status:{status}" if status else "all", after, limit)
+
+    async def thread_runs(self, thread_id: str, after: str | None, limit: int) -> RunPage:
+        return await self._page(f"thread:{thread_id}", after, limit)
+
+    async def _page(self, label: str, after: str | None, limit: int) -> RunPage:
+        """Newest first."""
+        limit = min(limit, MAX_PAGE_SIZE)
+        records = await self.stores.run.page(label, after, limit + 1)
+        following = records[limit - 1].cursor if len(records) > limit else None
+        return RunPage(runs=[record.info() for record in records[:limit]], next=following)
+
+    async def each(self, label: str, before: datetime | None = None) -> AsyncIterator[RunRecord]:
+        """Oldest first, up to those created at `before`."""
+        after = None
+        while records := await self.stores.run.page(label, after, 200, oldest_first=True):
+            for record in records:
+                if before and record.created >= before:
+                    return
+                yield record
+            after = records[-1].cursor
+
+    async def events(self, run_id: str, after: Position, limit: int = MAX_PAGE_SIZE) -> Lines:
+        """A child's events are those of its root's log that carry its id."""
+        record = await self.states.get(run_id)
+        status = await self._status_in_log(record) if record.parent_run_id else record.status
+        rows, more = await self._fill_page(record, after, min(limit, MAX_PAGE_SIZE))
+        if rows and not record.parent_run_id:
+            position, line = rows[-1]
+            status = "running" if position.attempt > record.attempt else status
+            # An ending is logged just before the record says so. Whoever reads it must find the record ready.
+            if status == "running" and not more and decode(line)["kind"] in ENDINGS:
+                rows.pop()
+        return Lines([line for _, line in rows], more, status, rows[-1][0] if rows else after)
+
+    async def _status_in_log(self, child: RunRecord) -> Status:
+        """A child's record ends before its last event is logged, and a reader must not stop short of that."""
+        root = await self.states.get(child.root_run_id)
+        if child.finished and (root.status not in ACTIVE or await self._closing_event(child)):
+            return child.status
+        return root.status if child.finished else (await self._stopped(child) or _as_root(child, root)).status
+
+    async def _fill_page(self, record: RunRecord, after: Position, limit: int) -> tuple[list[Row], bool]:
+        """The rows of one page, which takes one at least, and whether more follow."""
+        page: list[Row] = []
+        size = 0
+        async with aclosing(self._rows(record, after, MAX_PAGE_SIZE if record.parent_run_id else limit + 1)) as rows:
+            async for row in rows:
+                size += len(row[1])
+                if len(page) == limit or (page and size > PAGE_BYTES):
+                    return page, True
+                page.append(row)
+        return page, False
+
+    async def _rows(self, record: RunRecord, after: Position, at_once: int) -> AsyncGenerator[Row, None]:
+        child = record.parent_run_id and record.run_id
+        while batches := await self.stores.runtime_event.read(record.root_run_id, after, at_once):
+            after = batches[-1].end
+            for batch in batches:
+                for seq, line in enumerate(batch.lines, batch.first_seq):
+                    if not child or (child.encode() in line and decode(line)["run"]["run_id"] == child):
+                        yield Position(batch.attempt, seq), line
+
+    async def messages(self, thread_id: str, after: int, limit: int) -> MessagePage:
+        limit = min(limit, MAX_PAGE_SIZE)
+        turns = await self.stores.session.turns(thread_id, after, limit + 1)
+        messages = [message.replace(opaque=None) for turn in turns[:limit] for message in turn.messages]
+        return MessagePage(messages=messages, next=after + limit if len(turns) > limit else None)
+
+    async def executions(self, run_id: str) -> list[Execution]:
+        record = await self.states.get(run_id)
+        found = await self.stores.execution.executions(record.root_run_id)
+        return [each for each in found if run_id in (record.root_run_id, each.run_id)]
+
+    async def artifacts(self, run_id: str) -> list[str]:
+        return await self.stores.artifact.names((await self.states.get(run_id)).data_key)
+
+    async def artifact(self, run_id: str, name: str) -> bytes:
+        if (data := await self.stores.artifact.get((await self.states.get(run_id)).data_key, name)) is None:
+            raise NotFound(f"Run {run_id} has no artifact {name[:256]!r}.")
+        return data
+
+    async def delete_thread(self, thread_id: str) -> int:
+        """Deletes its history, runs, events, session data and artifacts. Returns how many runs there were."""
+        records = [record async for record in self.each(f"thread:{thread_id}")]
+        if busy := next((record for record in records if record.status in ACTIVE), None):
+            raise ThreadBusy(f"Run {busy.run_id} is {busy.status} on this thread. Cancel it, or wait for it to end.")
+        await self.stores.session.delete(thread_id)
+        await self._delete_owned(thread_owner(thread_id))
+        await self._delete_all(records)
+        return len(records)
+
+    async def expire(self, before: datetime) -> None:
+        """Deletes the runs that finished before that time."""
+        for label in ("marker", *(f"status:{status}" for status in FINISHED)):
+            due: list[RunRecord] = []
+            async for record in self.each(label, before):
+                if record.updated < before:
+                    due.append(record)
+                if len(due) == 200:
+                    await self._delete_all(due)
+                    due = []
+            await self._delete_all(due)
+
+    async def _delete_all(self, records: list[RunRecord]) -> None:
+        for start in range(0, len(records), 50):
+            await asyncio.gather(*map(self.delete, records[start : start + 50]))
+
+    async def delete(self, record: RunRecord) -> None:
+        """The record goes last, so that a delete which is cut short is found and finished."""
+        stores = self.stores
+        for store in (stores.snapshot, stores.execution, stores.runtime_event):
+            await store.delete(record.run_id)
+        if record.thread_id is None:
+            await self._delete_owned(record.data_key)
+        async for child in self.each(f"root:{record.run_id}"):
+            await stores.run.delete(child)
+        await stores.run.delete(record)
+
+    async def _delete_owned(self, owner: str) -> None:
+        await self.stores.session_data.delete(owner)
+        await self.stores.artifact.delete(owner)
+
+
+def _as_root(child: RunRecord, root: RunRecord) -> RunRecord:
+    status = "cancelled" if root.status == "completed" else root.status
+    return child.replace(status=status, error=root.error, interrupts=root.interrupts)

@@ -1,0 +1,143 @@
+"""A run's states, and every way between them. Each is one compare-and-set in the run store.
+
+queued ──claim──▶ running ──settle──▶ completed | failed | cancelled
+  ▲  ▲             │ │ ▲
+  │  └──hand over──┘ │ └── claim, after a crash
+  └──answer── interrupted ◀──settle──┘
+"""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+from hotplug.extensions.stores import RunStore
+from hotplug.types.base import Json
+from hotplug.types.errors import Conflict, ErrorInfo, Fenced, InvalidRequest, LimitExceeded, NotFound, suggest
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import RunRecord
+from hotplug.types.schemas import violation
+
+Edit = Callable[[RunRecord], RunRecord | None]
+
+
+class RunStateMachine:
+    def __init__(self, store: RunStore, policy: RuntimePolicy, now: Callable[[], datetime]) -> None:
+        self._store = store
+        self._policy = policy
+        self._now = now
+
+    async def get(self, run_id: str) -> RunRecord:
+        if (record := await self._store.get(run_id)) is None:
+            days = self._policy.retention / 86400
+            raise NotFound(
+                f"There is no run {run_id}. No runtime has taken it yet, or it ended over {days:g} days ago."
+            )
+        return record
+
+    async def root(self, record: RunRecord) -> RunRecord:
+        return await self.get(record.root_run_id) if record.parent_run_id else record
+
+    async def swap(self, old: RunRecord, new: RunRecord) -> RunRecord | None:
+        """None if the record has changed since `old` was read."""
+        new = new.replace(version=old.version + 1, updated=self._now())
+        return new if await self._store.swap(old, new) else None
+
+    async def update(self, record: RunRecord, edit: Edit) -> RunRecord:
+        """Applies `edit` to the latest record. It returns None to leave the record as it is."""
+        while (new := edit(record)) is not None:
+            if stored := await self.swap(record, new):
+                return stored
+            record = await self.get(record.run_id)
+        return record
+
+    async def create(self, record: RunRecord) -> tuple[RunRecord, bool]:
+        """The stored record, and whether it is this one. Where a cancel came first, it is stored queued, to abort."""
+        if await self._store.swap(None, record):
+            return record, True
+
+        def adopt(found: RunRecord) -> RunRecord | None:
+            waiting = record.replace(status="queued", attempt=0, revision=None, replica=None, abort=found.abort)
+            return waiting if found.is_marker and not record.is_marker else None
+
+        return await self.update(await self.get(record.run_id), adopt), False
+
+    def claimed(self, record: RunRecord, replica: str, revision: int) -> RunRecord:
+        """The record as its next owner would store it. One found running was left by a crash."""
+        crashes, abort = record.crashes + (record.status == "running"), record.abort
+        if crashes > (most := self._policy.max_takeovers) and not abort:
+            abort = LimitExceeded(
+                f"The run's host died {crashes} times, over max_takeovers ({most}). "
+                "Look for a tool that exits the process or exhausts its memory."
+            ).info
+        return record.replace(
+            status="running",
+            attempt=record.attempt + 1,
+            replica=replica,
+            revision=revision if record.revision is None else record.revision,
+            crashes=crashes,
+            abort=abort,
+        )
+
+    async def settle(self, claimed: RunRecord, **outcome: Json) -> RunRecord:
+        """Ends an attempt. A run that would pause goes back to the queue if an answer or a cancel came meanwhile."""
+
+        def edit(record: RunRecord) -> RunRecord | None:
+            if record.attempt != claimed.attempt:
+                raise Fenced(f"Attempt {record.attempt} owns run {record.run_id}.")
+            if record.status != "running":
+                return None
+            record = record.replace(**outcome)
+            still_open = tuple(each for each in record.interrupts if each.id not in record.answers)
+            if record.status == "interrupted" and (record.abort or len(still_open) < len(record.interrupts)):
+                return record.replace(status="queued", interrupts=still_open)
+            return record
+
+        return await self.update(claimed, edit)
+
+    async def abort(self, record: RunRecord, error: ErrorInfo) -> RunRecord:
+        """Notes that the run must end with `error`. Whoever owns it, now or next, ends it."""
+
+        def edit(record: RunRecord) -> RunRecord | None:
+            if record.finished or record.abort:
+                return None
+            record = record.replace(abort=error)
+            return reticketed(record.replace(status="queued")) if record.status == "interrupted" else record
+
+        return await self.update(record, edit)
+
+    async def answer(self, record: RunRecord, answers: Mapping[str, Json]) -> RunRecord:
+        """Stores answers. A paused run becomes queued, under a new ticket and with no message yet."""
+
+        def edit(record: RunRecord) -> RunRecord | None:
+            if not (fresh := _fresh_answers(record, answers)):
+                return None
+            still_open = tuple(each for each in record.interrupts if each.id not in fresh)
+            record = record.replace(answers=record.answers | fresh, interrupts=still_open)
+            return reticketed(record.replace(status="queued")) if record.status == "interrupted" else record
+
+        return await self.update(record, edit)
+
+
+def reticketed(record: RunRecord) -> RunRecord:
+    """Gives the run to a message that has yet to be sent, so that none before it counts."""
+    return record.replace(ticket=f"again-{record.version}-{record.cursor.partition(':')[0]}", queue_seq=None)
+
+
+def _fresh_answers(record: RunRecord, answers: Mapping[str, Json]) -> dict[str, Json]:
+    waiting = {interrupt.id: interrupt for interrupt in record.interrupts}
+    fresh = {}
+    for interrupt_id, value in answers.items():
+        if interrupt_id in record.answers:
+            if value != record.answers[interrupt_id]:
+                raise Conflict(f"Interrupt {interrupt_id} has a different answer already, which stands.")
+        elif record.finished or record.abort:
+            raise Conflict(f"Run {record.run_id} has ended or is ending, so it takes no answers.")
+        elif interrupt_id not in waiting:
+            raise NotFound(
+                f"Run {record.run_id} has no open interrupt {interrupt_id[:80]!r}. {suggest(interrupt_id, waiting)}"
+            )
+        elif (schema := waiting[interrupt_id].answer_schema) and (fault := violation(schema, value)):
+            remedy = schema.get("description", "")
+            raise InvalidRequest(f"The answer to {interrupt_id} does not fit its schema. {fault}. {remedy}".strip())
+        else:
+            fresh[interrupt_id] = value
+    return fresh

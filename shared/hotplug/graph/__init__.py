@@ -1,0 +1,1 @@
+"""A graph as it is written: its nodes, and the check that their inputs can fit."""

@@ -1,0 +1,118 @@
+"""The engine in one process, with no servers."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from datetime import datetime
+from typing import Self, Unpack
+
+from hotplug.events.feed import Feed
+from hotplug.events.run import Run
+from hotplug.extensions.facade import Extensions
+from hotplug.local.host import LocalHost
+from hotplug.types.base import Json, utc_now
+from hotplug.types.errors import InvalidRequest
+from hotplug.types.events import Event
+from hotplug.types.ids import Position, kind_of, new_run_id
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import EventPage, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
+
+
+class AgentRuntime:
+    """Looks every collaborator up through `extensions`, so a swap reaches the next run.
+
+    Where a store's point is empty, it keeps that data in memory of its own.
+    """
+
+    def __init__(
+        self,
+        extensions: Extensions,
+        policy: RuntimePolicy | None = None,
+        *,
+        now: Callable[[], datetime] = utc_now,
+        new_id: Callable[[], str] = new_run_id,
+    ) -> None:
+        self._host = LocalHost(extensions, policy or RuntimePolicy(), now)
+        self._runner = self._host.runner
+        self._new_id = new_id
+
+    def extensions(self) -> Extensions:
+        return self._runner.extensions
+
+    async def run_one_shot(self, provider: str, input: Json) -> str:
+        """One answer from a chat provider, with no tools and no thread."""
+        return str(await (await self.invoke(f"chat_provider:{provider}", input)).result())
+
+    async def stream(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> AsyncGenerator[Event, None]:
+        """Starts a run and yields its events."""
+        async with aclosing((await self.invoke(name, input, **options)).events()) as events:
+            async for event in events:
+                yield event
+
+    async def invoke(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+        """Starts an agent or a graph. Write `graph:NAME` where both have that name."""
+        invoke = new_invoke(input, options, self._runner.policy)
+        run_id = invoke.run_id or self._new_id()
+        feed = self._host.watch(run_id)
+        if await self._host.submit(self._runner.new_record(run_id, self._component(name), invoke, ticket=run_id)):
+            return Run(self, run_id, feed)
+        feed.close()
+        return Run(self, run_id)
+
+    def _component(self, name: str) -> str:
+        if ":" not in name:
+            return self.extensions().target(name) or f"agent:{name}"
+        if kind_of(name) not in ("agent", "graph", "chat_provider"):
+            raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
+        return name
+
+    def run(self, run_id: str) -> Run:
+        return Run(self, run_id)
+
+    async def watch(self, run_id: str) -> Feed:
+        return self._host.watch(run_id)
+
+    async def get_run(self, run_id: str) -> RunInfo:
+        with self._runner.queries() as queries:
+            return (await queries.get(run_id)).info()
+
+    async def read_events(self, run_id: str, after: str | None = None, limit: int = 1000) -> EventPage:
+        with self._runner.queries() as queries:
+            page = await queries.events(run_id, Position.of(after), limit)
+        return EventPage(events=list(map(Event.decode, page.lines)), more=page.more, status=page.status)
+
+    async def cancel(self, run_id: str) -> RunInfo:
+        return (await self._runner.cancel(run_id)).info()
+
+    async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
+        return (await self._runner.resume(run_id, answers)).info()
+
+    async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
+        with self._runner.queries() as queries:
+            return await queries.runs(status, after, limit)
+
+    async def thread_runs(self, thread_id: str, *, after: str | None = None, limit: int = 50) -> RunPage:
+        with self._runner.queries() as queries:
+            return await queries.thread_runs(thread_id, after, limit)
+
+    async def thread_messages(self, thread_id: str, *, after: int = 0, limit: int = 100) -> MessagePage:
+        with self._runner.queries() as queries:
+            return await queries.messages(thread_id, after, limit)
+
+    async def delete_thread(self, thread_id: str) -> int:
+        return await self._host.delete_thread(thread_id)
+
+    async def recover(self, run_id: str) -> Run:
+        """Carries on a run that an earlier process left unfinished in these stores."""
+        with self._runner.queries() as queries:
+            await self._host.enqueue(await queries.states.get(run_id), takeover=True)
+        return self.run(run_id)
+
+    async def aclose(self) -> None:
+        """Stops the runs in progress where they are."""
+        await self._host.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()

@@ -1,0 +1,123 @@
+"""Every request that the services answer, under `<namespace>.api.`. A refusal is `{"error": {"code", "message"}}`."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import ConfigDict, Field
+
+from hotplug.types import requests as r
+from hotplug.types.base import Json, Record, StrictModel
+from hotplug.types.errors import ErrorInfo
+from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
+from hotplug.types.runs import EventPage, Execution, MessagePage, RunInfo, RunPage
+from hotplug.types.specs import Descriptor
+from hotplug.types.struct import Struct
+
+Q = TypeVar("Q", bound=Record)
+A = TypeVar("A", bound=Record | Struct)
+
+
+@dataclass(frozen=True)
+class Endpoint(Generic[Q, A]):
+    name: str
+    request: type[Q]
+    reply: type[A]
+    summary: str
+
+    @property
+    def service(self) -> str:
+        return "registry" if self.name.startswith("registry.") else "runtime"
+
+
+class Refusal(Record):
+    error: ErrorInfo
+
+
+class RunIds(Record):
+    run_ids: list[str]
+
+
+class Deleted(Record):
+    runs: int
+
+
+class Executions(Record):
+    executions: list[Execution]
+
+
+class ArtifactNames(Record):
+    names: list[str]
+
+
+class Data(Record):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
+    """In base64, with the URL-safe alphabet."""
+
+
+class PartRequest(StrictModel):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    index: Annotated[int, Field(ge=0)]
+
+
+class MessageRequest(StrictModel):
+    seq: Annotated[int, Field(ge=1)]
+    """From the queue's acknowledgement."""
+
+
+class Target(Record):
+    component: str | None
+
+
+class Components(Record):
+    components: list[Descriptor]
+    revision: int
+    next: str | None = None
+
+
+class Revisions(Record):
+    revisions: list[RevisionInfo]
+
+
+class DeadLetter(Record):
+    seq: int = 0
+    run_id: str
+    time: datetime
+    subject: str
+    error: ErrorInfo
+    body: str
+    """As it was sent, with bytes that are not UTF-8 escaped. Lists show its first 2,000 characters."""
+    size: int
+
+
+class DeadLetters(Record):
+    dead_letters: list[DeadLetter]
+
+
+GET_RUN = Endpoint("runs.get", r.RunRequest, RunInfo, "A run's status, output and error.")
+READ_EVENTS = Endpoint("runs.events", r.ReadEvents, EventPage, "A page of a run's stored events.")
+CANCEL = Endpoint("runs.cancel", r.RunRequest, RunInfo, "Cancels a queued, running or paused run, with its children.")
+RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a paused run's interrupts.")
+LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "Root runs, newest first.")
+ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
+TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")
+EXECUTIONS = Endpoint("runs.executions", r.RunRequest, Executions, "A run's tool calls, with their durations.")
+ARTIFACTS = Endpoint("runs.artifacts", r.RunRequest, ArtifactNames, "The artifacts of a run, or of its thread.")
+ARTIFACT = Endpoint("runs.artifact", r.ArtifactRequest, Data, "One artifact.")
+THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, newest first.")
+THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.")
+DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
+CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
+CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
+COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
+COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")
+HISTORY = Endpoint("registry.history", r.History, Revisions, "Revisions with their differences, newest first.")
+STATUS = Endpoint("registry.status", r.EmptyRequest, FleetStatus, "The replicas and the queue.")
+DEAD_LETTERS = Endpoint("registry.dead_letters", r.History, DeadLetters, "Invokes that could not start, newest first.")
+
+ENDPOINTS: list[Endpoint[Json, Json]] = [value for value in list(vars().values()) if isinstance(value, Endpoint)]
+
+PART = "parts.get"
+"""Takes `PartRequest`, and answers with the raw bytes of that part of a reply that came by reference."""

@@ -1,0 +1,71 @@
+"""A body too large for one message travels by reference: its parts go into a stream, and `{"$ref", "parts"}` stands in.
+
+Unlike a read from the object store, fetching one creates no consumer, and a caller needs no JetStream permission.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from secrets import token_hex
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, ValidationError
+
+from hotplug.nats import jetstream
+from hotplug.nats.connection import NatsConnection, retry
+from hotplug.types.base import Record, encode
+from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
+
+Shelf: TypeAlias = Literal["input", "transfer", "code"]
+"""The stream that holds the parts: for a week, for five minutes, or for good."""
+
+
+class Reference(Record):
+    name: Annotated[str, Field(alias="$ref", pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    parts: Annotated[int, Field(ge=1)]
+
+    @classmethod
+    def within(cls, body: bytes) -> "Reference | None":
+        if len(body) < 400 and b'"$ref"' in body:
+            with suppress(ValidationError):
+                return cls.model_validate_json(body)
+        return None
+
+
+async def pack(nats: NatsConnection, shelf: Shelf, data: bytes, **beside: str) -> bytes:
+    """`data` if it fits a message; otherwise a reference to it, with the `beside` keys."""
+    if len(data) <= (room := nats.room):
+        return data
+    name, starts = token_hex(16), range(0, len(data), room)
+    for index, start in enumerate(starts):
+        subject = nats.names.subject(f"{shelf}.{name}.{index}")
+        await retry(partial(nats.store, subject, data[start : start + room]), 10)
+    return encode({"$ref": name, "parts": len(starts), **beside})
+
+
+async def part(nats: NatsConnection, shelf: Shelf, name: str, index: int) -> bytes:
+    if found := await nats.stored(shelf, last_by_subj=nats.names.subject(f"{shelf}.{name}.{index}")):
+        return found.data
+    raise NotFound(f"Part {index} of the body {name} is not stored. It has expired, or was never sent.")
+
+
+async def gather(body: bytes, fetch: Callable[[str, int], Awaitable[bytes]], limit: int | None = None) -> bytes:
+    """`body`, or what it refers to."""
+    if (reference := Reference.within(body)) is None:
+        return body
+    data = bytearray()
+    for index in range(reference.parts):
+        data += await fetch(reference.name, index)
+        if limit and len(data) > limit:
+            raise LimitExceeded(f"The body is over {limit:,} bytes, the most that max_value_bytes allows for.")
+    return bytes(data)
+
+
+async def unpack(nats: NatsConnection, shelf: Shelf, body: bytes, limit: int | None = None) -> bytes:
+    return await gather(body, partial(part, nats, shelf), limit)
+
+
+async def discard(nats: NatsConnection, shelf: Shelf, body: bytes) -> None:
+    if reference := Reference.within(body):
+        with suppress(Unavailable):  # It expires anyway.
+            await jetstream.purge(nats, shelf, nats.names.subject(f"{shelf}.{reference.name}.*"))

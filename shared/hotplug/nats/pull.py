@@ -1,0 +1,73 @@
+"""Pulls from a JetStream consumer, never more than was asked for."""
+
+import asyncio
+from contextlib import suppress
+
+from nats import errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from hotplug.nats.connection import NatsConnection
+
+EXPIRY = 1.0
+"""Short, since a frozen replica's open pull goes on taking messages until it expires."""
+
+
+class Puller:
+    """nats-py's `fetch` can sit on messages that it has, and FastStream takes more than it can run."""
+
+    def __init__(self, nats: NatsConnection, stream: str, consumer: str) -> None:
+        self._nats = nats
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{nats.names.stream(stream)}.{consumer}"
+        self._inbox = nats.driver.new_inbox()
+        self._subscription: Subscription | None = None
+        self._arrived: list[Msg] = []
+        self._owed = 0
+        """How many messages the open pull may still bring."""
+        self._expires = 0.0
+        self._waiter: asyncio.Future[None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    async def pull(self, most: int) -> list[Msg]:
+        """Whatever has arrived, as soon as there is something; or nothing, after about a second."""
+        if self._subscription is None:
+            self._subscription = await self._nats.driver.subscribe(self._inbox, cb=self._receive)
+        if (
+            most > 0
+            and (self._owed <= 0 or self._loop.time() > self._expires)
+            and not self._arrived
+            and self._nats.driver.is_connected
+        ):
+            self._owed, self._expires = most, self._loop.time() + 1.5 * EXPIRY
+            await self._nats.publish(self._subject, b'{"batch":%d,"expires":%d}' % (most, EXPIRY * 1e9), self._inbox)
+        if not self._arrived:
+            self._waiter = self._loop.create_future()
+            timer = self._loop.call_later(EXPIRY / 2, self.wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def wake(self) -> None:
+        """Makes a waiting `pull` return."""
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def _receive(self, message: Msg) -> None:
+        if message.reply:
+            self._arrived.append(message)
+            self._owed -= 1
+        elif message.headers and message.headers.get("Status") == "408":
+            self._owed = 0
+        else:
+            return  # The consumer is missing or changing leaders. The pull is sent again when it would have expired.
+        self.wake()
+
+    async def aclose(self) -> list[Msg]:
+        """Ends the open pull, and returns what it still brought."""
+        if self._subscription:
+            with suppress(errors.Error, TimeoutError):
+                await asyncio.wait_for(self._subscription.drain(), 2)  # type: ignore[no-untyped-call]
+        return self._arrived

@@ -1,0 +1,96 @@
+"""The fleet's streams. Whichever service starts first creates them."""
+
+import logging
+
+from hotplug.nats.connection import JetStreamError, NatsConnection
+from hotplug.nats.jetstream import stream_info
+from hotplug.nats.names import RUNTIMES
+from hotplug.types.base import Json
+from hotplug.types.errors import Unavailable
+from hotplug.types.settings import Settings
+
+log = logging.getLogger(__name__)
+
+WEEK = 7 * 24 * 3600
+_TOO_FEW_SERVERS = (10005, 10023, 10074)
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)
+
+
+def _streams(settings: Settings) -> dict[str, dict[str, Json]]:
+    return {
+        # With the default, `old`, a full queue would drop accepted work in silence.
+        "invoke": {"retention": "workqueue", "discard": "new", "max_msgs": settings.max_queued},
+        "input": {"max_age": nanoseconds(max(settings.retention, WEEK))},
+        "transfer": {"max_age": nanoseconds(300)},
+        "dead": {"max_age": nanoseconds(settings.retention), "max_msgs": 100_000},
+        "revision": {"deny_delete": True, "deny_purge": True},
+        "code": {"max_msgs_per_subject": 1},
+        "replica": {"max_msgs_per_subject": 1, "max_age": nanoseconds(settings.ack_wait)},
+        "outbox": {"retention": "interest"},
+    }
+
+
+async def provision(nats: NatsConnection, *, update: bool) -> None:
+    """Creates what is missing. With `update`, what exists gets this process's limits."""
+    for name, limits in _streams(nats.settings).items():
+        await ensure_own_stream(nats, name, limits, update=update)
+    if update:
+        # A cap on unacknowledged messages would let one busy thread starve the rest.
+        await ensure_consumer(
+            nats, "invoke", RUNTIMES, ack_wait=nanoseconds(nats.settings.ack_wait), max_ack_pending=-1
+        )
+
+
+async def ensure_own_stream(nats: NatsConnection, name: str, limits: dict[str, Json], *, update: bool = False) -> None:
+    """A stream of the fleet's, for the subjects that have `name` after the namespace."""
+    config = {"name": nats.names.stream(name), "subjects": [nats.names.subject(f"{name}.>")], **limits}
+    await ensure_stream(nats, config, update=update)
+
+
+async def ensure_stream(nats: NatsConnection, config: dict[str, Json], *, update: bool) -> None:
+    """Whether or not it may `update`, a stream with too few copies is given more."""
+    name = config["name"]
+    if (info := await stream_info(nats, name)) is None:
+        await _replicate(nats, "CREATE", {"storage": "file", **config}, _copies(nats, config))
+        return
+    found = info["config"]
+    if update and any(found.get(key) != value for key, value in config.items()):
+        found = (await nats.jetstream(f"STREAM.UPDATE.{name}", found | {"duplicate_window": 0} | config))["config"]
+    copies = _copies(nats, config)
+    if found["num_replicas"] < copies[0]:
+        await _replicate(nats, "UPDATE", found, [count for count in copies if count >= found["num_replicas"]])
+
+
+def _copies(nats: NatsConnection, config: dict[str, Json]) -> list[int]:
+    """The numbers of copies that will do, best first."""
+    if stated := config.get("num_replicas") or nats.settings.stream_replicas:
+        return [stated]
+    return [3, 2, 1] if nats.driver.clustered else [1]
+
+
+async def _replicate(nats: NatsConnection, verb: str, config: dict[str, Json], copies: list[int]) -> None:
+    name = config["name"]
+    for count in copies:
+        try:
+            await nats.jetstream(f"STREAM.{verb}.{name}", config | {"num_replicas": count})
+        except JetStreamError as error:
+            if error.number not in _TOO_FEW_SERVERS:
+                raise
+            if count == copies[-1]:
+                raise Unavailable(
+                    f"NATS cannot keep {count} copies of {name}. {error.message} "
+                    "Add servers or storage, or lower HOTPLUG_STREAM_REPLICAS."
+                ) from None
+        else:
+            if count < copies[0]:
+                log.warning("NATS has room for only %d of %d copies of the stream %s.", count, copies[0], name)
+            return
+
+
+async def ensure_consumer(nats: NatsConnection, stream: str, name: str, **config: Json) -> None:
+    stream = nats.names.stream(stream)
+    config = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all", "max_waiting": 4096, **config}
+    await nats.jetstream(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": config})

@@ -1,0 +1,108 @@
+"""The metrics that are read rather than counted: this replica's state, and the fleet's backlogs."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+
+from hotplug.events.inbox import DROPPED
+from hotplug.events.telemetry.instrument import SCOPE
+from hotplug.nats import jetstream, outbox
+from hotplug.nats.connection import NatsConnection
+from hotplug.nats.names import RUNTIMES
+from hotplug.types.base import utc_now
+from hotplug.types.errors import Unavailable
+from hotplug.types.revisions import Replica
+
+MAX_PAUSE = 5
+"""Seconds between readings for exporters that push, unless they push more often."""
+
+Readings = dict[str, list[Observation]]
+
+
+@dataclass(frozen=True)
+class _Metric:
+    unit: str
+    description: str
+    rises: bool = False
+
+
+_METRICS = {
+    "hotplug.revision": _Metric("", "The revision that the replica is on."),
+    "hotplug.ready": _Metric("", "1 if the replica is ready, and otherwise 0."),
+    "hotplug.runs.active": _Metric("{run}", "Root runs that the replica is working on."),
+    "hotplug.takeovers": _Metric("{run}", "Runs that the replica took over after a crash.", rises=True),
+    "hotplug.listener.dropped": _Metric("{event}", "Events that a listener lost to a full queue.", rises=True),
+    "hotplug.queue.depth": _Metric("{run}", "Invokes that no runtime has taken."),
+    "hotplug.queue.age": _Metric("s", "How long the oldest of those has waited."),
+    "hotplug.publisher.lag": _Metric("{notice}", "Notices of new events that a publisher has not finished with."),
+}
+
+
+class Gauges:
+    """Exporters collect from threads of their own, so they get the last reading, which is taken on the event loop."""
+
+    def __init__(
+        self, meters: MeterProvider, state: Callable[[], Replica], nats: Callable[[], NatsConnection | None]
+    ) -> None:
+        self._state, self._nats = state, nats
+        self._readings: Readings = {}
+        meter = meters.get_meter(SCOPE)
+        for name, metric in _METRICS.items():
+            if metric.rises:
+                meter.create_observable_counter(name, [self._observer(name)], metric.unit, metric.description)
+            else:
+                meter.create_observable_gauge(name, [self._observer(name)], metric.unit, metric.description)
+
+    def _observer(self, name: str) -> Callable[[CallbackOptions], Iterable[Observation]]:
+        return lambda options: self._readings.get(name, ())
+
+    async def poll(self) -> None:
+        interval = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL", "")
+        pause = min(max(int(interval) / 1000, 0.1), MAX_PAUSE) if interval.isdigit() else MAX_PAUSE
+        while True:
+            await self.refresh()
+            await asyncio.sleep(pause)
+
+    async def refresh(self) -> None:
+        """While NATS is away the fleet's figures are absent, not stale."""
+        fleet: Readings = {}
+        if nats := self._nats():
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(2):
+                    fleet = await _queue(nats) | await _publishers(nats)
+        self._readings = fleet | _own(self._state())
+
+
+def _own(replica: Replica) -> Readings:
+    named = {"hotplug.service": replica.service, "hotplug.replica": replica.id}
+    figures = {"hotplug.revision": replica.revision, "hotplug.ready": int(replica.ready)}
+    if replica.service == "runtime":
+        figures |= {"hotplug.runs.active": replica.runs, "hotplug.takeovers": replica.details.get("takeovers", 0)}
+    readings = {name: [Observation(figure, named)] for name, figure in figures.items()}
+    return readings | {"hotplug.listener.dropped": _by("hotplug.component", DROPPED)}
+
+
+async def _queue(nats: NatsConnection) -> Readings:
+    if info := await jetstream.consumer_info(nats, "invoke", RUNTIMES):
+        depth, first = info["num_pending"], info["delivered"]["stream_seq"] + 1
+    else:  # No runtime has ever started, and the queue's depth is what may start one.
+        state = await jetstream.stream_state(nats, "invoke")
+        depth, first = state["messages"], state["first_seq"]
+    oldest = await nats.stored("invoke", seq=first, next_by_subj=nats.names.subject("invoke.>")) if depth else None
+    age = (utc_now() - datetime.fromisoformat(oldest.time)).total_seconds() if oldest else 0
+    return {"hotplug.queue.depth": [Observation(depth)], "hotplug.queue.age": [Observation(max(0.0, age))]}
+
+
+async def _publishers(nats: NatsConnection) -> Readings:
+    names = await outbox.consumers(nats)
+    backlogs = await asyncio.gather(*(jetstream.backlog(nats, "outbox", name) for name in names))
+    return {"hotplug.publisher.lag": _by("hotplug.publisher", dict(zip(names, map(sum, backlogs), strict=True)))}
+
+
+def _by(label: str, figures: Mapping[str, int]) -> list[Observation]:
+    return [Observation(figure, {label: name}) for name, figure in figures.items()]

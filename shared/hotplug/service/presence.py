@@ -1,0 +1,30 @@
+"""Which replicas are alive: each keeps a heartbeat in a stream that forgets it after the ack wait."""
+
+import asyncio
+
+from hotplug.nats import jetstream
+from hotplug.nats.connection import NatsConnection
+from hotplug.types.revisions import Replica
+
+
+def _subject(nats: NatsConnection, replica: str) -> str:
+    return nats.names.subject(f"replica.{replica}")
+
+
+async def beat(nats: NatsConnection, replica: Replica) -> None:
+    await nats.store(_subject(nats, replica.id), replica.encode())
+
+
+async def leave(nats: NatsConnection, replica: str) -> None:
+    await jetstream.purge(nats, "replica", _subject(nats, replica))
+
+
+async def find(nats: NatsConnection, replica: str) -> Replica | None:
+    found = await nats.stored("replica", last_by_subj=_subject(nats, replica))
+    return Replica.model_validate_json(found.data) if found else None
+
+
+async def replicas(nats: NatsConnection) -> list[Replica]:
+    state = await jetstream.stream_state(nats, "replica", {"subjects_filter": _subject(nats, "*")})
+    ids = sorted(subject.rpartition(".")[2] for subject in state.get("subjects") or ())
+    return [replica for replica in await asyncio.gather(*(find(nats, each) for each in ids)) if replica]

@@ -1,0 +1,202 @@
+"""What every service has: a FastStream app, request handlers, a heartbeat, and an orderly end."""
+
+import asyncio
+import logging
+import re
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from secrets import token_hex
+from typing import Any, TypeVar
+
+from faststream import FastStream
+from faststream.nats import NatsBroker
+from nats import errors
+from nats.aio.msg import Msg
+
+from hotplug.extensions.secrets import MASKER
+from hotplug.nats import api, large_payloads
+from hotplug.nats.connection import NatsConnection, retry
+from hotplug.nats.monitor import ConnectionMonitor
+from hotplug.nats.streams import provision
+from hotplug.service import presence
+from hotplug.service.health import health_server
+from hotplug.service.telemetry import telemetry
+from hotplug.support.tasks import Tasks
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import HotplugError, Unavailable, describe
+from hotplug.types.parsing import read_body, read_object
+from hotplug.types.revisions import Replica
+from hotplug.types.settings import Settings
+
+log = logging.getLogger(__name__)
+Q = TypeVar("Q", bound=Record)
+
+
+class Service:
+    nats: NatsConnection
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.id = f"{name}-{re.sub(r'[^a-z0-9-]', '-', socket.gethostname().lower())[-24:]}-{token_hex(3)}"
+        self.tasks = Tasks()
+        self.stopping = asyncio.Event()
+        self.problem: str | None = "It has not connected to NATS yet."
+        """Why it is not ready."""
+        self.checks: list[Callable[[], Awaitable[None]]] = []
+        """Each raises unless the service can work. They run with every heartbeat."""
+        self.reports: list[Callable[[], dict[str, Json]]] = []
+        """Each gives fields of `Replica`."""
+        self.on_ready: list[Callable[[], object]] = []
+        self._answering: list[Any] = []
+        self._responses = Tasks()
+        self._monitor = ConnectionMonitor(settings, self.id)
+        self._broker = NatsBroker(**self._monitor.options(), logger=None, apply_types=False, graceful_timeout=1)
+        self._beat_due = asyncio.Event()
+
+    @property
+    def alive(self) -> bool:
+        """False only when a restart would help."""
+        return not self._monitor.closed.is_set()
+
+    @property
+    def ready(self) -> bool:
+        return self.problem is None and not self.stopping.is_set()
+
+    async def run(self, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]") -> None:
+        """Waits for NATS, then serves inside `lifespan` until SIGTERM or SIGINT."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+        async with (
+            telemetry(self.settings, self.state, lambda: getattr(self, "nats", None)) as scrape,
+            health_server(self.settings, lambda: self.alive, self.state, scrape),
+            AsyncExitStack() as stack,
+        ):
+            starting = asyncio.create_task(self._start(stack, lifespan))
+            ending = [asyncio.create_task(event.wait()) for event in (self.stopping, self._monitor.closed)]
+            await asyncio.wait([starting, *ending], return_when=asyncio.FIRST_COMPLETED)
+            if not starting.cancel():
+                starting.result()
+                await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
+            closed_by_server = not self.alive
+            self.stopping.set()
+            self._beat_due.set()
+        if closed_by_server:
+            raise Unavailable(f"NATS closed the connection for good: {self.nats.driver.last_error}.")
+
+    async def _start(
+        self, stack: AsyncExitStack, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]"
+    ) -> None:
+        self.nats = NatsConnection(await self._broker.connect(), self._monitor)
+        stack.push_async_callback(self._leave)
+        await self._provision()
+        self._monitor.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))
+        await FastStream(self._broker, logger=None).start()
+        await self.listen(self.nats.names.api(api.PART), api.PartRequest, self._part, queue="parts")
+        await stack.enter_async_context(lifespan(self))
+        self.tasks.spawn(self._beat_forever())
+        log.info("%s started", self.id)
+
+    async def _provision(self) -> None:
+        while True:
+            try:
+                return await retry(lambda: provision(self.nats, update=self.name == "runtime"), 5)
+            except Unavailable as error:
+                self.problem = f"{error.message} Is JetStream enabled (nats-server -js)?"
+                log.warning("Waiting for JetStream. %s", self.problem)
+
+    async def _leave(self) -> None:
+        await self.stop_answering()
+        await self.tasks.aclose()
+        with suppress(Unavailable):
+            await presence.leave(self.nats, self.id)
+        await self.nats.aclose()
+
+    def state(self) -> Replica:
+        fields = {key: value for report in self.reports for key, value in report().items()}
+        stopping = self.stopping.is_set()
+        return Replica(
+            service=self.name, id=self.id, ready=self.ready, problem=self.problem, stopping=stopping, **fields
+        )
+
+    async def beat(self) -> None:
+        """Shows the present state in `hotplug status` now."""
+        with suppress(Unavailable):
+            await presence.beat(self.nats, self.state())
+
+    async def _beat_forever(self) -> None:
+        """Checks run apart from heartbeats, so a replica that waits on a frozen Redis is still seen to be alive."""
+        period = self.settings.ack_wait / 4
+        checking = self.tasks.spawn(self.check())
+        while True:
+            await asyncio.wait([checking], timeout=period / 2)
+            await self.beat()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._beat_due.wait(), period / 2 if not checking.done() else period)
+            self._beat_due.clear()
+            if checking.done() and not self.stopping.is_set():
+                checking = self.tasks.spawn(self.check())
+
+    async def check(self) -> None:
+        problem = None
+        try:
+            async with asyncio.timeout(self.settings.ack_wait):
+                for check in self.checks:
+                    await check()
+        except TimeoutError:
+            problem = f"NATS or a store did not answer within {self.settings.ack_wait:g} s."
+        except Exception as error:
+            problem = MASKER.mask(describe(error))[:2000]
+        if self.stopping.is_set():  # What it checked may have been closed under it.
+            return
+        if problem != self.problem:
+            log.log(logging.WARNING if problem else logging.INFO, "%s", f"Not ready: {problem}" if problem else "Ready")
+        self.problem = problem
+        for callback in () if problem else self.on_ready:
+            callback()
+
+    async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
+        """Shares an endpoint's requests with the other replicas. A handler may return its reply encoded already."""
+        await self.listen(self.nats.names.api(endpoint.name), endpoint.request, handler, queue=self.name)
+
+    async def listen(
+        self, subject: str, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]], queue: str = ""
+    ) -> None:
+        async def raw(message: Any) -> Any:
+            return message.raw_message
+
+        async def handle(message: Msg) -> None:
+            self._responses.spawn(self._respond(message, model, handler))
+
+        subscriber = self._broker.subscriber(subject, queue=queue, decoder=raw, no_reply=True)
+        subscriber(handle)
+        await subscriber.start()
+        self._answering.append(subscriber)
+
+    async def stop_answering(self) -> None:
+        """Leaves new requests to the other replicas, and answers those that it has."""
+        with suppress(errors.Error, TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._answering))
+        self._answering.clear()
+        await self._responses.join(3)
+        await self._responses.aclose()
+
+    async def _respond(self, message: Msg, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
+        try:
+            body = await large_payloads.unpack(self.nats, "transfer", message.data, 4 * self.settings.max_value_bytes)
+            reply = await handler(read_body(model, read_object(body or b"{}")))
+        except HotplugError as error:
+            reply = api.Refusal(error=error.info)
+        except Exception as error:
+            log.exception("A request on %s failed", message.subject)
+            reply = api.Refusal(error=HotplugError(MASKER.mask(describe(error))).info)
+        # A reply subject is the caller's choice, and must not borrow this service's right to publish.
+        if message.reply and not message.reply.startswith((self.nats.names.subject(""), "$")):
+            data = reply if isinstance(reply, bytes) else reply.encode()
+            await self.nats.publish(message.reply, await large_payloads.pack(self.nats, "transfer", data))
+
+    async def _part(self, request: api.PartRequest) -> bytes:
+        return await large_payloads.part(self.nats, "transfer", request.name, request.index)

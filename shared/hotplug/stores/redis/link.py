@@ -1,0 +1,188 @@
+"""One connection to a Redis, on which all commands that are ready together travel as one pipeline."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+from redis import exceptions
+
+from hotplug.stores.redis.connect import address, connect
+from hotplug.stores.redis.pipeline import Command, exchange
+from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, Unavailable, describe
+
+log = logging.getLogger(__name__)
+
+MAX_PIPELINE = 1000
+
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterError,
+    exceptions.RedisClusterException,
+    exceptions.TryAgainError,
+    OSError,
+)
+_UNENCODABLE = (UnicodeEncodeError, TypeError, exceptions.DataError)
+_PASSING_REPLIES = ("OOM", "MISCONF", "BUSY", "LOADING", "READONLY", "NOREPLICAS", "MASTERDOWN")
+
+
+@dataclass(frozen=True)
+class Script:
+    source: str
+    sha: str
+
+
+@cache
+def script(name: str) -> Script:
+    """A file from `lua/`, behind the prelude that defines `fence`."""
+    folder = files(__package__) / "lua"
+    source = (folder / "fence.lua").read_text() + (folder / f"{name}.lua").read_text()
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+@dataclass(slots=True)
+class _Call:
+    command: Command
+    reply: asyncio.Future[Any]
+    script: Script | None = None
+
+
+class Link:
+    """A command that fails for a passing reason is sent again until it works or its caller gives up.
+
+    So callers wait out an outage or a full Redis, and every write must be safe to repeat.
+    """
+
+    def __init__(self, url: str, password: str | None) -> None:
+        self.address = address(url)
+        self._client = connect(url, password)
+        self._loop = asyncio.get_running_loop()
+        self._ready: list[_Call] = []
+        self._sent: list[_Call] = []
+        self._retrying: list[_Call] = []
+        self._news = asyncio.Event()
+        self._trouble: str | None = None
+        self._inspected = False
+        self._sender = asyncio.create_task(self._send_forever())
+
+    def call(self, *command: str | bytes | int, script: Script | None = None) -> asyncio.Future[Any]:
+        self._ready.append(call := _Call(command, self._loop.create_future(), script))
+        self._news.set()
+        return call.reply
+
+    def run(self, name: str, keys: tuple[str, ...], *args: str | bytes | int) -> asyncio.Future[Any]:
+        lua = script(name)
+        return self.call("EVALSHA", lua.sha, len(keys), *keys, *args, script=lua)
+
+    async def _send_forever(self) -> None:
+        while True:
+            await self._news.wait()
+            await asyncio.sleep(0)  # Lets the tasks that were woken together add their commands.
+            calls = [call for call in self._ready[:MAX_PIPELINE] if not call.reply.done()]
+            del self._ready[:MAX_PIPELINE]
+            if not self._ready:
+                self._news.clear()
+            self._sent = calls
+            replies, self._sent = await self._send(calls), []
+            for call, reply in zip(calls, replies, strict=True):
+                if isinstance(reply, Exception):
+                    self._failed(call, reply)
+                elif not call.reply.done():
+                    call.reply.set_result(reply)
+
+    async def _send(self, calls: list[_Call]) -> list[Any]:
+        try:
+            return await exchange(self._client, [call.command for call in calls]) if calls else []
+        except Exception as error:
+            if isinstance(error, _UNENCODABLE) and len(calls) > 1:  # The others may be other runs' commands.
+                return [(await self._send([call]))[0] for call in calls]
+            return [error] * len(calls)
+
+    def _failed(self, call: _Call, error: Exception) -> None:
+        if isinstance(error, exceptions.NoScriptError) and call.script:
+            self._ready.append(_Call(("EVAL", call.script.source, *call.command[2:]), call.reply))
+            self._news.set()
+        elif isinstance(error, _PASSING) or str(error).startswith(_PASSING_REPLIES):
+            if self._trouble is None:
+                log.warning("%s Waiting for it.", self._explain(error))
+            self._trouble = self._explain(error)
+            if not self._retrying:
+                self._loop.call_later(random.uniform(0.1, 0.3), self._retry)
+            self._retrying.append(call)
+        elif not call.reply.done():
+            code, _, message = str(error).partition(" ")
+            kind = {"FENCED": Fenced, "GAP": Conflict}.get(code)
+            other = PermissionDenied if isinstance(error, exceptions.NoPermissionError) else HotplugError
+            call.reply.set_exception(kind(message) if kind else other(self._explain(error)))
+
+    def fail_waiting(self, why: str) -> None:
+        for call in (*self._sent, *self._retrying, *self._ready):
+            if not call.reply.done():
+                call.reply.set_exception(Unavailable(why))
+
+    def _retry(self) -> None:
+        self._ready[:0], self._retrying = self._retrying, []
+        self._news.set()
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return f"Redis at {self.address} is full. Raise its maxmemory, or shorten HOTPLUG_RETENTION."
+        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+            return f"Redis at {self.address} refused this user ({error}). Check the URL's credentials, and the ACL."
+        return f"Redis at {self.address} failed: {describe(error).removesuffix('.')}."
+
+    async def check(self, probe: str) -> None:
+        """Raises `Unavailable` at once unless Redis takes a write now. `probe` is a key that it may touch."""
+        try:
+            await self._client.set(probe, "", nx=True, px=1)
+        except (exceptions.RedisError, *_PASSING) as error:
+            raise Unavailable(self._explain(error)) from None
+        self._trouble = None
+        if not self._inspected:
+            self._inspected = True
+            await self._warn_of_unsafe_settings()
+
+    async def _warn_of_unsafe_settings(self) -> None:
+        try:
+            info = await self._client.info()
+        except exceptions.RedisError:
+            return
+        if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
+            log.error("DATA AT RISK: Redis at %s may evict keys. Set `maxmemory-policy noeviction`.", self.address)
+        if info.get("aof_enabled") == 0:
+            log.error("DATA AT RISK: Redis at %s has no append-only file. Set `appendonly yes`.", self.address)
+
+    async def aclose(self) -> None:
+        while not self._sender.done():
+            self._sender.cancel()
+            await asyncio.wait([self._sender], timeout=0.1)
+        await self._client.aclose()
+
+
+_LINKS: dict[object, tuple[Link, list[None]]] = {}
+
+
+@asynccontextmanager
+async def shared_link(url: str, password: str | None = None) -> AsyncIterator[Link]:
+    """The stores at one address share a link, so that their commands share a pipeline."""
+    key = (asyncio.get_running_loop(), url, password)
+    if key not in _LINKS:
+        _LINKS[key] = Link(url, password), []
+    link, users = _LINKS[key]
+    users.append(None)
+    try:
+        yield link
+    finally:
+        users.pop()
+        if not users:
+            del _LINKS[key]
+            await link.aclose()

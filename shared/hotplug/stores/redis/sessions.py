@@ -1,0 +1,34 @@
+"""What outlives a run: a thread's turns, and its session data."""
+
+from hotplug.stores.redis.base import RedisStore
+from hotplug.types.messages import Turn
+from hotplug.types.runs import Lease
+
+
+class RedisSessionStore(RedisStore):
+    async def open(self, thread_id: str, lease: Lease) -> None:
+        await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt)
+
+    async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
+        await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt, turn.encode())
+
+    async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
+        end = -1 if limit is None else start + limit - 1
+        found = await self._link.call("LRANGE", self._keys.thread(thread_id)[0], start, end)
+        return [Turn.model_validate_json(turn) for turn in found]
+
+    async def delete(self, thread_id: str) -> None:
+        await self._link.call("UNLINK", *self._keys.thread(thread_id))
+
+
+class RedisSessionDataStore(RedisStore):
+    async def get(self, owner: str, key: str) -> bytes | None:
+        value: bytes | None = await self._link.call("HGET", self._keys.session_data(owner), key)
+        return value
+
+    async def put(self, owner: str, key: str, value: bytes | None) -> None:
+        name = self._keys.session_data(owner)
+        await (self._link.call("HDEL", name, key) if value is None else self._link.call("HSET", name, key, value))
+
+    async def delete(self, owner: str) -> None:
+        await self._link.call("UNLINK", self._keys.session_data(owner))

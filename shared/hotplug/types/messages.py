@@ -1,0 +1,204 @@
+"""A conversation, and what passes between the engine and a chat provider."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, field_validator, model_validator
+
+from hotplug.types.base import MAX_DEPTH, Json, Record, as_text, decode, depth
+from hotplug.types.parsing import read
+
+
+class TextPart(Record):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class ImageUrl(Record):
+    url: str
+    """An `https:` or `data:` URL."""
+    detail: str | None = None
+
+
+class ImagePart(Record):
+    type: Literal["image_url"] = "image_url"
+    image_url: ImageUrl
+
+
+Part: TypeAlias = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
+class ToolCall(Record):
+    id: str = ""
+    """The engine fills in an id that is missing or taken."""
+    name: str
+    arguments: Json = Field(default_factory=dict)
+    """An object; or the model's raw text, where that was not valid JSON."""
+
+    def shallow(self) -> "ToolCall":
+        """Arguments that nest too deeply become text, since a thread that held them could not be read again."""
+        return self.replace(arguments=as_text(self.arguments)) if depth(self.arguments) > MAX_DEPTH else self
+
+
+class Opaque(Record):
+    """Provider data, such as thinking signatures, that must go back unchanged or not at all."""
+
+    data: Json
+    binding: str
+    """A digest of the provider, prompt, tools and messages that it came from."""
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | list[Part] = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    is_error: bool = False
+    incomplete: bool = False
+    """The text was cut short by a cancel."""
+    opaque: Opaque | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+
+
+class _SentMessage(Message):
+    """A caller's message: ours, or in the Chat Completions form."""
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _developer_is_system(cls, role: Json) -> Json:
+        return "system" if role == "developer" else role
+
+    @field_validator("tool_calls")
+    @classmethod
+    def _shallow(cls, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        return tuple(call.shallow() for call in calls)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, message: Json) -> Json:
+        if not isinstance(message, dict):
+            return message
+        message = {key: value for key, value in message.items() if value is not None and key != "opaque"}
+        if isinstance(calls := message.get("tool_calls"), list):
+            message["tool_calls"] = [_flat_call(call) for call in calls]
+        return message
+
+
+def _flat_call(call: Json) -> Json:
+    if not isinstance(call, dict) or not isinstance(function := call.get("function"), dict):
+        return call
+    arguments: Json = function.get("arguments") or {}
+    with suppress(TypeError, ValueError):
+        arguments = decode(arguments)
+    return {**call, **function, "arguments": arguments}
+
+
+class _SentMessages(Record):
+    messages: Annotated[list[_SentMessage], Field(min_length=1)]
+
+
+def input_messages(input: Json) -> list[Message]:
+    """An agent's input as the model gets it: `{"messages": […]}` as they are, anything else as a user's text."""
+    if isinstance(input, dict) and input.keys() == {"messages"}:
+        return [Message(**dict(message)) for message in read(_SentMessages, input).messages]
+    return [Message(role="user", content=as_text(input))]
+
+
+class Turn(Record):
+    """What one run added to its thread."""
+
+    run_id: str
+    began: datetime | None = None
+    """Tells it from a later run that has the same id, which can be once this one has expired."""
+    messages: list[Message]
+
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    """Cached tokens included."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+        )
+
+
+NO_USAGE = Usage()
+
+
+class ToolDescriptor(Record):
+    """What the model and the engine know of a tool."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Json] = {"type": "object", "properties": {}}
+    """The JSON Schema of its arguments."""
+    returns: dict[str, Json] | None = None
+    """The JSON Schema of its output, where that is known."""
+    idempotent: bool = False
+    approval: bool = False
+    timeout: float | None = None
+    sensitive: tuple[str, ...] = ()
+    """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    messages: Sequence[Message]
+    """Instructions come first, as a system message."""
+    tools: Sequence[ToolDescriptor] = ()
+    output_schema: dict[str, Json] | None = None
+    index: int = 0
+    """How many model calls the agent has finished in this run."""
+    purpose: Literal["summary"] | None = None
+    """Set on a call that the engine makes for itself. No event holds its answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+Finish: TypeAlias = Literal["stop", "length", "content_filter"]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """How an answer ended."""
+
+    finish: Finish = "stop"
+    usage: Usage = NO_USAGE
+    model: str | None = None
+    opaque: Json = None
+    """Comes back to the provider as `message.opaque.data`."""
+    raw: Json = None
+    """Provider payloads for the `model.completed` event, if the entry opted in."""
+
+
+Chunk: TypeAlias = str | Reasoning | ToolCall | Completion
+"""A piece of an answer. Text is a plain `str`; an empty one is a keep-alive, which holds a call open for a while."""
+PROGRESS = Reasoning("")
+"""A chunk that shows nothing, but says that the answer has grown: by a piece of a tool call, say."""
+
+
+class Reply(Record):
+    """One finished model call."""
+
+    message: Message
+    usage: Usage = NO_USAGE
+    model: str | None = None

@@ -1,0 +1,82 @@
+"""The bodies of API requests."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from hotplug.types.base import Json, StrictModel
+from hotplug.types.ids import RunId, ThreadId
+from hotplug.types.runs import Status
+
+PageSize = Annotated[PositiveInt, Field(description="A page may hold fewer. Anything over 1,000 counts as 1,000.")]
+MAX_PAGE_SIZE = 1000
+
+
+class EmptyRequest(StrictModel):
+    pass
+
+
+class RunRequest(StrictModel):
+    run_id: RunId
+
+
+class ReadEvents(RunRequest):
+    after: str | None = None
+    """An event id."""
+    limit: PageSize = MAX_PAGE_SIZE
+
+
+class Resume(RunRequest):
+    answers: Annotated[dict[str, Json], Field(min_length=1)]
+    """By interrupt id."""
+
+
+class ListRuns(StrictModel):
+    status: Status | None = None
+    after: str | None = None
+    limit: PageSize = 50
+
+
+class RevisionRequest(StrictModel):
+    revision: NonNegativeInt
+
+
+class ThreadRequest(StrictModel):
+    thread_id: ThreadId
+
+
+class ThreadRuns(ThreadRequest):
+    after: str | None = None
+    limit: PageSize = 50
+
+
+class ThreadMessages(ThreadRequest):
+    after: Annotated[NonNegativeInt, Field(le=2**31)] = 0
+    """How many turns to pass over."""
+    limit: PageSize = 100
+    """In turns."""
+
+
+class ArtifactRequest(RunRequest):
+    name: str
+
+
+class NameRequest(StrictModel):
+    name: str
+
+
+class ComponentRequest(StrictModel):
+    id: str
+
+
+class ListComponents(StrictModel):
+    kind: str | None = None
+    after: str | None = None
+    """A component id."""
+    limit: PageSize = MAX_PAGE_SIZE
+
+
+class History(StrictModel):
+    before: PositiveInt | None = None
+    """A revision."""
+    limit: PageSize = 20

@@ -1,0 +1,138 @@
+"""The registry's state, and changes to it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from hotplug.types.base import Json, Record, StrictModel
+from hotplug.types.errors import Problem
+from hotplug.types.specs import Entry
+
+Entries: TypeAlias = dict[str, Entry]
+"""By component id."""
+
+CODE = "$code"
+"""The key under which an entry names its code bundle."""
+RELOADED = "$reloaded"
+"""The key whose change rebuilds an entry that is otherwise the same."""
+
+
+class Change(StrictModel):
+    """What a caller asks of the registry. All of it takes effect, or none."""
+
+    put: Entries = {}
+    expect: Literal["any", "absent", "present"] = "any"
+    """Whether the components in `put` may exist already."""
+    remove: tuple[str, ...] = ()
+    reload: tuple[str, ...] = ()
+    prune: bool = False
+    """Remove whatever is not in `put`."""
+    rollback: Annotated[int, Field(ge=-1)] | None = None
+    """Go back to this revision; -1 undoes the last change of entries."""
+    locked: bool | None = None
+    validate_only: bool = False
+    """Stop before any replica is asked."""
+    dry_run: bool = False
+    """Stop before the commit."""
+    abandon_data: bool = False
+    force: bool = False
+    """Pass replicas that refuse, as long as one runtime agrees."""
+    id: str | None = None
+    """Makes a retry harmless."""
+
+
+class Difference(Record):
+    component: str
+    action: Literal["added", "replaced", "removed"]
+    before: Entry | None = None
+    after: Entry | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that differ."""
+        before, after = self.before or {}, self.after or {}
+        return [key for key in before | after if not same(before.get(key), after.get(key))]
+
+
+def same(left: Json, right: Json) -> bool:
+    """Stricter than `==`, for which 1 and true are alike."""
+    return left is right or (left == right and repr(left) == repr(right))
+
+
+def changed(entries: Entries, differences: Iterable[Difference]) -> Entries:
+    entries = dict(entries)
+    for each in differences:
+        if each.after is None:
+            entries.pop(each.component, None)
+        else:
+            entries[each.component] = each.after
+    return entries
+
+
+class RevisionInfo(Record):
+    """A line of the registry's history."""
+
+    number: int = 0
+    time: datetime | None = None
+    locked: bool = False
+    differences: tuple[Difference, ...] = ()
+
+
+class Revision(RevisionInfo):
+    """The whole state after a change. Revision 0 is that of a new fleet, and is never stored."""
+
+    entries: Entries = {}
+    descriptors: dict[str, dict[str, Json]] = {}
+    recent_changes: dict[str, int] = {}
+    """The revisions that the last changes became, by their ids, so that a repeated request is recognised."""
+
+    def info(self) -> RevisionInfo:
+        return RevisionInfo(**{name: getattr(self, name) for name in RevisionInfo.model_fields})
+
+
+class PrepareResult(Record):
+    """One replica's answer to a proposed change."""
+
+    replica: str
+    service: str
+    problems: tuple[Problem, ...] = ()
+    descriptors: dict[str, dict[str, Json]] = {}
+
+
+class Applied(Record):
+    revision: int
+    """The fleet's revision now."""
+    committed: bool
+    """False for a dry run, and when nothing differed."""
+    differences: tuple[Difference, ...] = ()
+    verdicts: tuple[PrepareResult, ...] = ()
+
+
+class Replica(Record):
+    """What a service process says of itself with each heartbeat."""
+
+    service: str
+    id: str
+    revision: int = 0
+    ready: bool = False
+    problem: str | None = None
+    """Why it is not ready."""
+    stopping: bool = False
+    runs: int = 0
+    slots: int = 0
+    draining: tuple[str, ...] = ()
+    """Replaced components that runs in flight still hold."""
+    details: dict[str, Json] = {}
+
+
+class FleetStatus(Record):
+    revision: int
+    locked: bool
+    replicas: tuple[Replica, ...]
+    queued: int
+    """Invokes that no runtime has taken."""
+    in_flight: int
+    dead_letters: int
+    publishers: dict[str, dict[str, Json]] = {}
