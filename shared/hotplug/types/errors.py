@@ -174,6 +174,10 @@ class ContextOverflow(ProviderError, code="context_overflow"):
     """The request does not fit the model's context."""
 
 
+class Refused(ProviderError, code="refused"):
+    """The model declined to answer, or its provider would not take what a message holds."""
+
+
 class IncompleteAnswer(ProviderError, code="incomplete_answer"):
     """The model's answer was cut by its token limit or its content filter."""
 
