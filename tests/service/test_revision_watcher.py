@@ -1,7 +1,6 @@
 """A replica that `--force` passed, with its revision log in memory."""
 
 from secrets import token_hex
-from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +8,7 @@ from hotplug.plugins.python import ObjectTarget
 from hotplug.service import revision_watcher as module
 from hotplug.service.prepare_handler import Prepare, PrepareHandler
 from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.support.tasks import Tasks
+from hotplug.service.service import Service
 from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Difference, RevisionInfo
 from hotplug.types.settings import Settings
@@ -41,7 +40,9 @@ class Log:
 
 @pytest.fixture
 def service():
-    return SimpleNamespace(settings=Settings.load(), nats=None, tasks=Tasks(), id="runtime-1", name="runtime")
+    service = Service("runtime", Settings.load())
+    service.nats = None
+    return service
 
 
 @pytest.fixture

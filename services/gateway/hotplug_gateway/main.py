@@ -26,6 +26,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
     @asynccontextmanager
     async def lifespan(service: Service) -> AsyncIterator[None]:
         async with aclosing(await retry(Client(settings=settings).__aenter__)) as gateway.connected:
+            service.checks.append(server.check)
             _report(service, gateway)
             yield
             await server.stop()

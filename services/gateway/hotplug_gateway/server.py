@@ -53,6 +53,12 @@ class WebServer(uvicorn.Server):
         finally:
             await self.stop()
 
+    async def check(self) -> None:
+        """Raises if the server has ended by itself, which makes the gateway unready."""
+        if self._serving.done():
+            self._serving.result()
+            raise Unavailable("The web server has stopped. Restart the gateway.")
+
     async def stop(self) -> None:
         self.should_exit = True
         await self._serving

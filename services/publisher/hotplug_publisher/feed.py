@@ -11,7 +11,7 @@ from hotplug.nats.outbox import Notice
 from hotplug.nats.pull import Puller
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
-from hotplug.support.tasks import Tasks
+from hotplug.support.tasks import Tasks, cancel_and_wait
 from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
@@ -36,9 +36,10 @@ class Feed:
         self._held: dict[str, dict[int, Notice]] = {}
         """By run and by seq. Each run here has one task in `_deliveries`."""
         self._deliveries = Tasks()
-        self._chores = Tasks()
-        self._chores.spawn(self._pull_forever())
-        self._chores.spawn(self._hold_forever())
+        self._loops = [
+            service.supervise(f"pull notices for {name}", self._pull_forever),
+            service.supervise(f"hold notices for {name}", self._hold_forever),
+        ]
 
     async def _pull_forever(self) -> None:
         watcher = self._watcher
@@ -90,7 +91,7 @@ class Feed:
 
     async def stop(self, patience: float) -> None:
         """Gives deliveries that long to end, and leaves the rest to other replicas."""
-        await self._chores.aclose()
+        await cancel_and_wait(*self._loops)
         await self._tell(map(_notice, await self._puller.aclose()), b"-NAK")
         await self._deliveries.join(patience)
         await self._deliveries.aclose()

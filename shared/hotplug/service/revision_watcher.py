@@ -155,7 +155,8 @@ class RevisionWatcher:
         except HotplugError as error:
             cause = f"Revision {head.number} cannot be built here. {error.message}"
             self._rebuild_at = monotonic() + REBUILD_PAUSE if self.head is head else 0
-            self._service.problem = self._build_failure = cause
+            self._build_failure = cause
+            self._service.mark_unready(cause)
             raise Unavailable(cause) from None
         self.component_set.commit(staged)
         self.extensions.stamp(head.number, debug=asks_for_debug(entries))

@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 from secrets import token_hex
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from hotplug.nats.streams import provision
 from hotplug.service import presence
 from hotplug.service.health import health_server
 from hotplug.service.telemetry import telemetry
-from hotplug.support.tasks import Tasks
+from hotplug.support.tasks import SupervisedTasks, Tasks
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import HotplugError, Unavailable, describe
 from hotplug.types.parsing import read_body, read_object
@@ -35,16 +35,19 @@ Q = TypeVar("Q", bound=Record)
 
 
 class Service:
+    """One replica of a service: its connection to NATS, its background tasks, its readiness and its heartbeat."""
+
     nats: NatsConnection
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.settings = settings
         self.id = f"{name}-{re.sub(r'[^a-z0-9-]', '-', socket.gethostname().lower())[-24:]}-{token_hex(3)}"
-        self.tasks = Tasks()
+        self._beat_due = asyncio.Event()
+        self.tasks = SupervisedTasks(on_change=self._beat_due.set)
+        """Everything that runs in the background. It is cancelled when the service ends."""
         self.stopping = asyncio.Event()
-        self.problem: str | None = "It has not connected to NATS yet."
-        """Why it is not ready."""
+        self._check_failure: str | None = "It has not connected to NATS yet."
         self.checks: list[Callable[[], Awaitable[None]]] = []
         """Each raises unless the service can work. They run with every heartbeat."""
         self.reports: list[Callable[[], dict[str, Json]]] = []
@@ -54,7 +57,6 @@ class Service:
         self._responses = Tasks()
         self._monitor = ConnectionMonitor(settings, self.id)
         self._broker = NatsBroker(**self._monitor.options(), logger=None, apply_types=False, graceful_timeout=1)
-        self._beat_due = asyncio.Event()
 
     @property
     def alive(self) -> bool:
@@ -62,15 +64,35 @@ class Service:
         return not self._monitor.closed.is_set()
 
     @property
+    def problem(self) -> str | None:
+        """Why it is not ready: a check that fails, or a loop that has not recovered."""
+        if self._check_failure is None and self.tasks.failures:
+            name, error = next(iter(self.tasks.failures.items()))
+            return f"The loop {name!r} failed, and is being restarted. {_cause(error)}"
+        return self._check_failure
+
+    @property
     def ready(self) -> bool:
         return self.problem is None and not self.stopping.is_set()
+
+    def mark_unready(self, problem: str) -> None:
+        """Makes the replica unready until its checks next pass."""
+        self._check_failure = problem
+
+    def supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        """Runs a background loop until it returns, its task is cancelled or the service ends.
+
+        A loop that raises is logged and restarted with backoff, and the replica is unready until it has recovered.
+        """
+        return self.tasks.supervise(name, loop)
 
     async def run(self, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]") -> None:
         """Waits for NATS, then serves inside `lifespan` until SIGTERM or SIGINT."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
         async with (
-            telemetry(self.settings, self.state, lambda: getattr(self, "nats", None)) as scrape,
+            aclosing(self.tasks),
+            telemetry(self.settings, self.state, lambda: getattr(self, "nats", None), self.supervise) as scrape,
             health_server(self.settings, lambda: self.alive, self.state, scrape),
             AsyncExitStack() as stack,
         ):
@@ -96,7 +118,7 @@ class Service:
         await FastStream(self._broker, logger=None).start()
         await self.listen(self.nats.names.api(api.PART), api.PartRequest, self._part, queue="parts")
         await stack.enter_async_context(lifespan(self))
-        self.tasks.spawn(self._beat_forever())
+        self.supervise("heartbeat", self._beat_forever)
         log.info("%s started", self.id)
 
     async def _provision(self) -> None:
@@ -104,7 +126,7 @@ class Service:
             try:
                 return await retry(lambda: provision(self.nats, update=self.name == "runtime"), 5)
             except Unavailable as error:
-                self.problem = f"{error.message} Is JetStream enabled (nats-server -js)?"
+                self.mark_unready(f"{error.message} Is JetStream enabled (nats-server -js)?")
                 log.warning("Waiting for JetStream. %s", self.problem)
 
     async def _leave(self) -> None:
@@ -148,13 +170,17 @@ class Service:
         except TimeoutError:
             problem = f"NATS or a store did not answer within {self.settings.ack_wait:g} s."
         except Exception as error:
-            problem = MASKER.mask(describe(error))[:2000]
+            problem = _cause(error)
         if self.stopping.is_set():  # What it checked may have been closed under it.
             return
-        if problem != self.problem:
-            log.log(logging.WARNING if problem else logging.INFO, "%s", f"Not ready: {problem}" if problem else "Ready")
-        self.problem = problem
-        for callback in () if problem else self.on_ready:
+        previous, self._check_failure = self._check_failure, problem
+        if problem:
+            if problem != previous:
+                log.warning("Not ready: %s", problem)
+            return
+        if previous:
+            log.info("Ready")
+        for callback in self.on_ready:
             callback()
 
     async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
@@ -200,3 +226,7 @@ class Service:
 
     async def _part(self, request: api.PartRequest) -> bytes:
         return await large_payloads.part(self.nats, "transfer", request.name, request.index)
+
+
+def _cause(error: BaseException) -> str:
+    return MASKER.mask(describe(error))[:2000]

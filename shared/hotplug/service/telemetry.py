@@ -1,6 +1,5 @@
 """A service's OpenTelemetry, as the `OTEL_*` variables ask for it. With none of them set, nothing is even imported."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -23,7 +22,10 @@ def exporters(signal: str) -> list[str]:
 
 @asynccontextmanager
 async def telemetry(
-    settings: Settings, state: Callable[[], Replica], nats: Callable[[], NatsConnection | None]
+    settings: Settings,
+    state: Callable[[], Replica],
+    nats: Callable[[], NatsConnection | None],
+    supervise: Callable[[str, Callable[[], Awaitable[None]]], object],
 ) -> AsyncIterator[Scrape | None]:
     """Exports until the block ends, and then flushes. With a health port, it gives what answers `/metrics`."""
     traces, metrics, scraped = exporters("TRACES"), exporters("METRICS"), settings.health_port is not None
@@ -36,7 +38,8 @@ async def telemetry(
 
     exporting = Exporting(state(), traces, metrics, scraped=scraped)
     gauges = Gauges(exporting.meters, state, nats) if exporting.meters else None
-    polling = asyncio.create_task(gauges.poll()) if gauges and metrics else None
+    if gauges and metrics:
+        supervise("read gauges", gauges.poll)
 
     async def scrape() -> bytes:
         if gauges:
@@ -47,6 +50,4 @@ async def telemetry(
         with instrument(exporting.tracers, exporting.meters):
             yield scrape if scraped else None
     finally:
-        if polling:
-            polling.cancel()
         await exporting.aclose()

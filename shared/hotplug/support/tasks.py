@@ -1,17 +1,23 @@
-"""Background tasks that belong to someone."""
+"""Groups of background tasks."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
+from time import monotonic
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+FIRST_RESTART_DELAY = 0.1
+MAX_RESTART_DELAY = 5.0
+STABLE_SECONDS = 30.0
+"""A loop that has run for this long starts again from the first delay when it next fails."""
+
 
 class Tasks:
-    """Unlike in a `TaskGroup`, one task's failure is logged and leaves the others running."""
+    """Tasks that are closed together. Unlike in a `TaskGroup`, a failure is logged and leaves the others running."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -36,9 +42,62 @@ class Tasks:
 
     async def aclose(self) -> None:
         while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await self.join(0.1)  # nats-py can swallow a cancellation, so it is repeated.
+            await cancel_and_wait(*self._tasks)
 
     def __len__(self) -> int:
         return len(self._tasks)
+
+
+class SupervisedTasks(Tasks):
+    """A group that also runs long-lived loops, and restarts any that fails."""
+
+    def __init__(self, on_change: Callable[[], object]) -> None:
+        """`on_change` is called when a loop fails, and when it has recovered."""
+        super().__init__()
+        self.failures: dict[str, BaseException] = {}
+        """The last error of each loop that has not recovered yet, by the loop's name."""
+        self._on_change = on_change
+
+    def supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        """Runs `loop` until it returns or the task is cancelled."""
+        return self.spawn(self._restart_on_failure(name, loop), name=name)
+
+    async def _restart_on_failure(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
+        """A loop has recovered once it has run for as long as it last had to wait, so readiness does not flap."""
+        delay = 0.0
+        try:
+            while True:
+                started = monotonic()
+                recovery = asyncio.get_running_loop().call_later(delay, self._clear_failure, name)
+                try:
+                    return await loop()
+                except (Exception, asyncio.CancelledError) as error:
+                    if is_being_cancelled():
+                        raise
+                    if monotonic() - started > STABLE_SECONDS:
+                        delay = 0
+                    delay = min(2 * delay or FIRST_RESTART_DELAY, MAX_RESTART_DELAY)
+                    log.exception("The loop %r failed, and restarts in %g s", name, delay)
+                    self.failures[name] = error
+                    self._on_change()
+                finally:
+                    recovery.cancel()
+                await asyncio.sleep(delay)
+        finally:
+            self._clear_failure(name)
+
+    def _clear_failure(self, name: str) -> None:
+        if self.failures.pop(name, None) is not None:
+            self._on_change()
+
+
+def is_being_cancelled() -> bool:
+    """Whether the current task was told to stop. A `CancelledError` may also come from something that it awaited."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Returns once the tasks have ended. nats-py can swallow a cancellation, so it is repeated."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=0.1)
