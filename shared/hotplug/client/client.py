@@ -25,9 +25,10 @@ from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
-from hotplug.types.runs import EventPage, Execution, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
+from hotplug.types.runs import EventPage, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
+from hotplug.types.steps import Execution
 
 TARGET_MEMORY = 2
 """Seconds for which a name is taken to be of the kind that it last was."""

@@ -7,11 +7,10 @@ from contextlib import suppress
 from datetime import datetime
 from time import monotonic
 
-from hotplug.engine.children import run_component
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Suspended
 from hotplug.engine.perform import perform
-from hotplug.engine.scope import Scope, Tree, as_failure, span_id
+from hotplug.engine.scope import Scope, Tree, as_failure, run_component, span_id
 from hotplug.engine.states import RunStateMachine
 from hotplug.engine.writer import EventSink
 from hotplug.events.redaction import masked
@@ -24,8 +23,9 @@ from hotplug.types.events import Event, RunRef
 from hotplug.types.ids import Position, kind_of
 from hotplug.types.messages import Turn
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Lease, RunRecord, Status, Step
+from hotplug.types.runs import Lease, RunRecord, Status
 from hotplug.types.specs import Agent
+from hotplug.types.steps import Step
 
 END = "#end"
 """The step that decides the outcome. All that is written after it follows from it, so anyone can finish the job."""

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from pydantic_core import PydanticSerializationError
 
-from hotplug.engine.children import run_child
-from hotplug.engine.scope import Scope
+from hotplug.engine.scope import Scope, run_child
 from hotplug.engine.tools.call import call_tool, tools_at
 from hotplug.engine.tools.listing import until_listed
 from hotplug.engine.tools.sensitive import shown_error

@@ -1,13 +1,15 @@
-"""The `Context` that tools and context adapters are given."""
+"""Where a run meets users' code: the `Context` that it is given, and the chain of middleware."""
 
 import asyncio
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hotplug.engine.scope import Scope, span_id
+from hotplug.extensions.protocols import Call, Middleware, Proceed
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
@@ -17,6 +19,17 @@ _OWN_KIND = re.compile(
 )
 _TRY = re.compile(r"/try\.\d+(?=/tool$)")
 """The tries of a graph's tool node are one call, with one idempotency key."""
+
+
+async def through(middleware: Sequence[Middleware], call: Call, innermost: Proceed) -> Json:
+    """Runs a call through an agent's middleware, the first listed outermost."""
+
+    async def proceed(depth: int, call: Call) -> Json:
+        if depth == len(middleware):
+            return await innermost(call)
+        return await middleware[depth](call, partial(proceed, depth + 1))
+
+    return await proceed(0, call)
 
 
 class RunContext:

@@ -12,7 +12,8 @@ from hotplug.types.base import Json
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import Event, Level, RunRef
 from hotplug.types.messages import NO_USAGE, Message, Usage
-from hotplug.types.runs import Interrupt, Lease, RunRecord, Step
+from hotplug.types.runs import Interrupt, Lease, RunRecord
+from hotplug.types.steps import Step
 
 
 class Suspended(BaseException):

@@ -15,7 +15,8 @@ from hotplug.types.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
 from hotplug.types.events import ENDINGS, Event
 from hotplug.types.ids import Position, kind_of
 from hotplug.types.requests import MAX_PAGE_SIZE
-from hotplug.types.runs import ACTIVE, FINISHED, Execution, MessagePage, RunPage, RunRecord, Status, thread_owner
+from hotplug.types.runs import ACTIVE, FINISHED, MessagePage, RunPage, RunRecord, Status, thread_owner
+from hotplug.types.steps import Execution
 
 PAGE_BYTES = 512 * 1024
 """A page of events ends here, so that it fits a NATS message unless one event alone does not."""

@@ -1,7 +1,8 @@
 """A place in a run tree, and `step`: the one primitive that makes work durable."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
@@ -16,9 +17,11 @@ from hotplug.stores.selection import Stores
 from hotplug.types.base import Json
 from hotplug.types.errors import Cancelled, ErrorInfo, HotplugError, LimitExceeded, OutcomeUnknown, describe
 from hotplug.types.events import Level, RunRef
+from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Execution, Interrupt, RunConfig, RunRecord, Step
+from hotplug.types.runs import Interrupt, RunConfig, RunRecord
+from hotplug.types.steps import Execution, Step
 
 T = TypeVar("T")
 
@@ -83,6 +86,20 @@ class Scope:
     def usage(self) -> Usage:
         """All that was used below this scope, in this attempt and before."""
         return self.tree.journal.usage(self.key)
+
+    @property
+    def abort_error(self) -> ErrorInfo | None:
+        """The error that the run is ending with, if it was cancelled or ran out of time."""
+        return self.tree.ending
+
+    def suspend_if_stopping(self) -> None:
+        """Raises `Suspended` if this attempt may start no more work."""
+        if self.tree.journal.halted:
+            raise Suspended
+
+    async def apply_backpressure(self) -> None:
+        """For work that never waits: lets other tasks run, and waits for the stores if they are far behind."""
+        await self.tree.journal.writer.apply_backpressure()
 
     def emit(self, kind: str, payload: dict[str, Json], level: Level = "info", component: str | None = None) -> None:
         self.tree.journal.emit(kind, payload, level, component or self.component, self.run, self.tags, self.metadata)
@@ -192,6 +209,63 @@ class Scope:
         instance = extensions.get(component)
         self.emit("registry.lookup_completed", {}, "debug", target)
         return instance
+
+
+async def run_component(scope: Scope, input: Json) -> Json:
+    """Runs the scope's agent or graph between its `started` event and its `completed` or `failed`."""
+    kind = kind_of(scope.component or "")
+
+    async def work() -> Json:
+        if scope.first_time("started"):
+            scope.emit(f"{kind}.started", {"input": input})
+        return await (_recorded(scope, input) if scope.depth else scope.tree.perform(scope, input))
+
+    def report(output: Json, error: ErrorInfo | None) -> None:
+        if error:
+            scope.emit(f"{kind}.failed", {"error": error.brief()}, "error")
+        else:
+            scope.emit(f"{kind}.completed", {"output": output, "usage": scope.usage.model_dump()})
+
+    return await scope.step(work, report)
+
+
+async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json:
+    """Makes a fresh scope, whose component is an agent or a graph, into a child run, and runs it."""
+    if scope.depth >= (most := scope.policy.max_depth):
+        raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
+    scope.run = scope.run.replace(run_id=f"c{scope.run.span_id}", parent_run_id=scope.run.run_id)
+    target = scope.tree.extensions.get(scope.component or "")
+    scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
+    scope.depth += 1
+    return await run_component(scope, input)
+
+
+async def _recorded(scope: Scope, input: Json) -> Json:
+    """Keeps the child's record, so that `runs.get` can answer for it."""
+    root, now = scope.tree.record, scope.tree.journal.now()
+    shared = root.model_dump(include={"root_run_id", "thread_id", "attempt", "revision", "replica"})
+    own: dict[str, Json] = {
+        "run_id": scope.run.run_id,
+        "parent_run_id": scope.run.parent_run_id,
+        "component": scope.component,
+    }
+    await scope.confirm_ownership()
+    record, _ = await scope.tree.states.create(
+        RunRecord(**shared, **own, status="running", tags=scope.tags, created=now, updated=now)
+    )
+
+    async def end(**outcome: Json) -> None:
+        await scope.confirm_ownership()
+        with suppress(HotplugError):  # The run was deleted meanwhile.
+            await scope.tree.states.update(record, lambda found: found.replace(**shared, **outcome, usage=scope.usage))
+
+    try:
+        output = await scope.tree.perform(scope, input)
+    except Exception as error:
+        await end(status="failed", error=as_failure(error).info)
+        raise
+    await end(status="completed", output=output, error=None)
+    return output
 
 
 def span_id(record: RunRecord, key: str) -> str:

@@ -12,7 +12,8 @@ from typing import Protocol
 
 from hotplug.stores.selection import Stores
 from hotplug.types.events import DELTAS, Batch, Event
-from hotplug.types.runs import Execution, Lease, Step
+from hotplug.types.runs import Lease
+from hotplug.types.steps import Execution, Step
 
 DELTA_DELAY = 0.2
 """Seconds that a published delta may wait to be stored."""

@@ -10,8 +10,9 @@ from hotplug.types import requests as r
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
-from hotplug.types.runs import EventPage, Execution, MessagePage, RunInfo, RunPage
+from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.specs import Descriptor
+from hotplug.types.steps import Execution
 from hotplug.types.struct import Struct
 
 Q = TypeVar("Q", bound=Record)

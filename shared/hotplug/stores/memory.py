@@ -11,7 +11,8 @@ from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
-from hotplug.types.runs import Execution, Lease, RunRecord
+from hotplug.types.runs import Lease, RunRecord
+from hotplug.types.steps import Execution
 
 T = TypeVar("T")
 

@@ -9,9 +9,8 @@ from hotplug.engine.agent.conversation import Conversation
 from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
 from hotplug.engine.agent.window import Window
-from hotplug.engine.context import RunContext
+from hotplug.engine.context import RunContext, through
 from hotplug.engine.history import earlier_turns, pair_tool_results
-from hotplug.engine.middleware import through
 from hotplug.engine.models.budget import budgeted
 from hotplug.engine.models.output import Output
 from hotplug.engine.parallel import parallel

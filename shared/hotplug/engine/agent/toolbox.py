@@ -6,8 +6,7 @@ from functools import partial
 from itertools import count
 
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
-from hotplug.engine.children import run_child
-from hotplug.engine.scope import Scope
+from hotplug.engine.scope import Scope, run_child
 from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
 from hotplug.engine.tools.listing import until_listed
 from hotplug.events.pipeline import wants_debug

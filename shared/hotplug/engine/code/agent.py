@@ -143,11 +143,11 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
         async for chunk in chunks():
             answer.add(chunk)
             if not next(received) % BREATH:
-                await scope.tree.journal.writer.apply_backpressure()
+                await scope.apply_backpressure()
         reply = answer.reply()
     except BaseException as error:
         if not scope.tree.leaving:
-            answer.close(None, scope.tree.ending or as_failure(error, AgentError).info)
+            answer.close(None, scope.abort_error or as_failure(error, AgentError).info)
         raise
     scope.spent = reply.usage
     answer.close(reply)

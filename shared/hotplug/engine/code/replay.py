@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hotplug.engine.scope import Scope
 from hotplug.types.errors import ReplayDiverged
-from hotplug.types.runs import Step
+from hotplug.types.steps import Step
 
 GRACE = 3.0
 """A replay may take this many seconds, and twice as long as the original took, to come to a recorded call."""

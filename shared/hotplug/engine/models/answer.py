@@ -50,7 +50,7 @@ class Answer:
                         quiet.reschedule(min((renewed := now) + silence, grew + silence * KEPT_ALIVE))
                     if not (count := count + 1) % BREATH:
                         self._scope.policy.check_size(size, "The model's answer")
-                        await self._scope.tree.journal.writer.apply_backpressure()
+                        await self._scope.apply_backpressure()
         except TimeoutError as error:
             pinged = renewed + silence > grew + silence * KEPT_ALIVE
             lack = f"only keep-alives for {silence * KEPT_ALIVE:g}" if pinged else f"nothing for {silence:g}"
@@ -112,7 +112,7 @@ class Answer:
         if reply:
             self._scope.emit("model.completed", self._named | self._shown(reply))
             return
-        if self._scope.tree.ending and self._text and not self._request.purpose:
+        if self._scope.abort_error and self._text and not self._request.purpose:
             self._scope.remember("partial", Message(role="assistant", content="".join(self._text), incomplete=True))
         if (usage := self.completion.usage) != NO_USAGE:
             details |= {"model": self.completion.model, "usage": usage.model_dump()}

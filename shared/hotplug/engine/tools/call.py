@@ -12,8 +12,7 @@ from time import perf_counter
 
 from pydantic_core import PydanticSerializationError
 
-from hotplug.engine.context import RunContext
-from hotplug.engine.middleware import through
+from hotplug.engine.context import RunContext, through
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
@@ -23,7 +22,8 @@ from hotplug.types.base import Json, as_text, decode
 from hotplug.types.errors import Denied, ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
-from hotplug.types.runs import Approval, Execution
+from hotplug.types.runs import Approval
+from hotplug.types.steps import Execution
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from time import monotonic
 
-from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope
 from hotplug.extensions.tools import tools_of
 from hotplug.types.errors import Unavailable
@@ -36,6 +35,5 @@ async def until_listed(scope: Scope, component: str) -> None:
                 log.warning("Run %s waits for the tools of %s", record.run_id, component)
             elif monotonic() > deadline:
                 raise Unavailable(f"{error.message} The run waited for tool_timeout ({seconds:g} s).") from None
-        if scope.tree.journal.halted:
-            raise Suspended
+        scope.suspend_if_stopping()
         await asyncio.sleep(PAUSE)

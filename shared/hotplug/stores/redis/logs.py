@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from hotplug.stores.redis.base import RedisStore, pack, pack_batch, unpack, unpack_batch
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
-from hotplug.types.runs import Execution, Lease
+from hotplug.types.runs import Lease
+from hotplug.types.steps import Execution
 
 _SEQS = 2**32
 """A position is one number, `attempt * _SEQS + seq`, which a double holds exactly."""

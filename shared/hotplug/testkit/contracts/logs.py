@@ -9,7 +9,7 @@ from hotplug.testkit.contracts.base import FIRST, SECOND, StoreContract
 from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
-from hotplug.types.runs import Execution
+from hotplug.types.steps import Execution
 
 
 def _batch(attempt: int, first: int, last: int) -> Batch:
