@@ -8,16 +8,17 @@
 `password_file`, `sentinel_username` and `sentinel_password_file`.
 """
 
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from redis.asyncio import ConnectionPool, Redis
+from redis import exceptions
+from redis.asyncio import Connection, ConnectionPool, Redis
 from redis.asyncio.cluster import ClusterNode, RedisCluster
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException
 
 from hotplug.extensions.secrets import MASKER, read_file, without_password
 from hotplug.types.errors import InvalidManifest
@@ -36,7 +37,7 @@ def connect(url: str, password: str | None) -> Any:
     MASKER.add_url(url)
     try:
         return _client(url, password)
-    except (ValueError, TypeError, RedisClusterException) as error:
+    except (ValueError, TypeError, exceptions.RedisClusterException) as error:
         raise InvalidManifest(f"{address(url)!r} is not a Redis URL. {MASKER.mask(str(error))}.") from None
 
 
@@ -54,6 +55,7 @@ def _client(url: str, password: str | None) -> Any:
         raise ValueError("Its ssl_ options need TLS: start it with rediss")
     options.pop("decode_responses", None)  # The stores read bytes, whatever the URL's other users want.
     if not topology:
+        options["connection_class"] = _following_failovers(options.get("connection_class", Connection))
         pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]  # Opens nothing, and refuses an unknown option.
         return Redis.from_pool(pool)
@@ -66,11 +68,34 @@ def _client(url: str, password: str | None) -> Any:
     raise ValueError("Write redis://HOST, redis+cluster://HOST,HOST or redis+sentinel://HOST,HOST/MASTER-NAME")
 
 
+class _MasterConnection(AbstractConnection):
+    """A connection that closes itself once its server has become a replica.
+
+    A managed Redis fails over by pointing its address at the new master. Connections that are already open stay with
+    the old one, which refuses every write. The next command opens a new connection, and so reaches the new master.
+    """
+
+    async def read_response(self, *args: Any, **options: Any) -> Any:
+        try:
+            return await super().read_response(*args, **options)
+        except (exceptions.ReadOnlyError, exceptions.MasterDownError) as error:
+            await self.disconnect(nowait=True)
+            raise exceptions.ConnectionError(f"it is a replica, not the master ({error})") from None
+
+
+@cache
+def _following_failovers(transport: type[AbstractConnection]) -> type:
+    """`transport` is redis-py's class for TCP, TLS or a Unix socket."""
+    return type(transport.__name__, (_MasterConnection, transport), {})
+
+
 def _hosts(hosts: str, port: int) -> list[tuple[str, int]]:
     return [(each.hostname or "", each.port or port) for each in (urlsplit(f"//{host}") for host in hosts.split(","))]
 
 
 class _Master(Redis):
+    """A client of the master that sentinels name. Closing it closes the connections to the sentinels too."""
+
     sentinels: Sentinel
 
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
