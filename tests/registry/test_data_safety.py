@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from hotplug.extensions.stores import Passage
@@ -94,3 +96,42 @@ async def test_vectors_that_were_abandoned_do_not_block_later_changes(library):
     await library.replace("embedding_provider:small", Embedder("small-2"), abandon_data=True)
 
     assert (await library.replace("context_adapter:docs", {"type": "rag", "top_k": 2})).committed
+
+
+@pytest.fixture
+async def chat(registry):
+    await registry.register_model("default", {"type": "scripted", "replies": ["Hi"]})
+    await registry.register_agent("chat", {})
+    return registry.agent("chat")
+
+
+@pytest.mark.parametrize("section", ["run_stores", "runtime_event_stores", "session_stores"])
+async def test_a_store_may_not_take_the_place_of_an_implicit_one_that_holds_data(registry, chat, section):
+    await chat.invoke("Hello", thread_id="t")
+
+    with pytest.raises(DataLoss, match="before the first run"):
+        await registry.apply({section: {"main": MEMORY}})
+
+    assert len((await registry.runtime.thread_messages("t")).messages) == 2
+    assert (await registry.apply({section: {"main": MEMORY}}, abandon_data=True)).committed
+
+
+async def test_a_store_may_take_the_place_of_an_implicit_one_that_no_run_wrote_to(registry, chat):
+    await chat.invoke("Hello")
+
+    assert (await registry.register("session_store:main", MEMORY)).committed
+
+
+async def test_a_store_may_not_take_the_place_of_an_implicit_one_under_a_running_run(registry):
+    started = asyncio.Event()
+
+    async def slow(input, ctx):
+        started.set()
+        await asyncio.Event().wait()
+
+    await registry.register_agent("slow", slow)
+    await registry.agent("slow").start("Go", thread_id="t")
+    await started.wait()
+
+    with pytest.raises(DataLoss, match="artifact_store:main"):
+        await registry.register("artifact_store:main", MEMORY)

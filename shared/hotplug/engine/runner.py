@@ -51,10 +51,10 @@ class Runner:
         """Those in progress here, by run id."""
         self._host = host
         self._leaving = False
-        self._fallback = Stores()
+        self.implicit_stores = Stores()
 
     def queries_of(self, pinned: Extensions) -> RunQueries:
-        stores = self._fallback.overlaid(pinned)
+        stores = self.implicit_stores.overlaid(pinned)
         return RunQueries(stores, RunStateMachine(stores.run, self.policy, self.now))
 
     @contextmanager
@@ -71,7 +71,7 @@ class Runner:
 
     async def attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:
         """Carries a claimed run until it ends, pauses or is handed over. Raises `Fenced` if it is lost."""
-        attempt = Attempt(claimed, pinned, self._fallback.overlaid(pinned), self.policy, self._host, self.now)
+        attempt = Attempt(claimed, pinned, self.implicit_stores.overlaid(pinned), self.policy, self._host, self.now)
         self.attempts[claimed.run_id] = attempt
         if self._leaving:
             attempt.hand_over()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 from typing import Any, Self, Unpack
@@ -129,6 +129,7 @@ class Registry(Commands):
         proposal = propose(self._validator, base, change, await starting_point(base, change, self._revision))
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
+        proposal = replace(proposal, implicit_stores_in_use=self.runtime.implicit_stores_in_use)
         revision = await self._assembly.adopt(proposal)
         if not change.dry_run:
             self._head = revision

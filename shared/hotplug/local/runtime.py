@@ -38,6 +38,10 @@ class AgentRuntime:
     def extensions(self) -> Extensions:
         return self._runner.extensions
 
+    def implicit_stores_in_use(self) -> list[str]:
+        """The kinds of store for which runs rely on this runtime's own memory, if none is registered."""
+        return self._runner.implicit_stores.kinds_in_use(running=bool(self._runner.attempts))
+
     async def run_one_shot(self, provider: str, input: Json) -> str:
         """One answer from a chat provider, with no tools and no thread."""
         return str(await (await self.invoke(f"chat_provider:{provider}", input)).result())

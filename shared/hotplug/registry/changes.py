@@ -36,6 +36,8 @@ class Proposal:
     change: Change
     entries: Entries
     differences: tuple[Difference, ...]
+    implicit_stores_in_use: Callable[[], Sequence[str]] = tuple
+    """In process, gives the kinds of store for which runs have used the runtime's own memory."""
 
     @property
     def locked(self) -> bool:
@@ -94,6 +96,7 @@ class Proposal:
 
     def _losses(self, revision: Revision, described: Mapping[str, Json]) -> Iterator[Problem]:
         yield from safety.abandoned(self.base, revision)
+        yield from safety.displaced(self.base, revision, self.implicit_stores_in_use())
         for store, descriptor in described.items():
             if models := descriptor.get("models"):
                 yield from safety.foreign_vectors(self.base, revision, store, set(models))

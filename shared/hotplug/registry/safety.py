@@ -1,6 +1,6 @@
 """A swap loses no data: what a change would leave behind, judged from the descriptors before and after it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hotplug.registry.validation import resolve, store_in_use
 from hotplug.types.errors import DataLoss, Problem
@@ -23,6 +23,18 @@ def abandoned(before: Revision, after: Revision) -> Iterator[Problem]:
             kept = reached.get(heir) == identity if heir in after.entries else identity in reached.values()
             if not kept and (heir != store or store in touched):
                 yield DataLoss.problem(_LEFT_BEHIND, store)
+
+
+def displaced(before: Revision, after: Revision, implicit_kinds: Iterable[str]) -> Iterator[Problem]:
+    """New stores that would take the place of an implicit one, in which runs of this process keep their data."""
+    for kind in implicit_kinds:
+        store = store_in_use(after.entries, kind)
+        if store and not store_in_use(before.entries, kind):
+            yield DataLoss.problem(
+                "Runs have already used the implicit store in memory, and this one would leave their data behind. "
+                "Register stores before the first run, or add it with `apply(…, abandon_data=True)`.",
+                store,
+            )
 
 
 def foreign_vectors(before: Revision, after: Revision, store: str, stored: set[str]) -> Iterator[Problem]:

@@ -28,6 +28,9 @@ class MemoryStore(Generic[T]):
     async def identity(self) -> str:
         return self._identity
 
+    def is_empty(self) -> bool:
+        return not any(self._data.values())
+
     def _fence(self, key: str, lease: Lease) -> None:
         attempts = self._fences.setdefault(key, {})
         if attempts.get(lease.run_id, 0) > lease.attempt:
@@ -47,6 +50,9 @@ class MemoryRunStore:
 
     async def identity(self) -> str:
         return self._identity
+
+    def is_empty(self) -> bool:
+        return not self._records
 
     async def get(self, run_id: str) -> RunRecord | None:
         return self._records.get(run_id)

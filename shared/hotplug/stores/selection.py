@@ -19,6 +19,10 @@ class Stores:
     session_data: stores.SessionDataStore = field(default_factory=memory.MemoryFileStore)
     artifact: stores.ArtifactStore = field(default_factory=memory.MemoryFileStore)
 
+    def kinds_in_use(self, *, running: bool) -> list[str]:
+        """Of stores in memory, the kinds that hold data. While runs are `running`, any of them may be about to."""
+        return [f"{each.name}_store" for each in fields(self) if running or not getattr(self, each.name).is_empty()]
+
     def overlaid(self, pinned: Extensions) -> "Stores":
         """The stores of a pinned snapshot, with these for the points that it leaves empty."""
 
