@@ -85,7 +85,7 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
 async def test_an_entry_deleted_from_the_file_goes_at_the_next_save_if_its_removal_was_refused(tmp_path):
     file, model = tmp_path / "hotplug.yaml", {"type": "scripted", "replies": ["Hi"]}
     async with Registry() as registry:
-        follower = _Follower(Output(as_json=True), registry, file)
+        follower = _Follower(Output(as_json=True), registry, file, tmp_path)
         file.write_text(
             json.dumps({"chat_providers": {"kept": model, "old": model}, "aliases": {"o": "chat_provider:old"}})
         )
@@ -98,6 +98,23 @@ async def test_an_entry_deleted_from_the_file_goes_at_the_next_save_if_its_remov
 
         assert await follower.apply()
         assert [each.id for each in await registry.components()] == ["chat_provider:kept"]
+
+
+async def test_an_entry_deleted_while_dev_is_stopped_goes_at_its_next_start_and_others_stay(tmp_path):
+    model = {"type": "scripted", "replies": ["Hi"]}
+
+    async def start_dev(name, *models):
+        (tmp_path / name).write_text(json.dumps({"chat_providers": dict.fromkeys(models, model)}))
+        assert await _Follower(Output(as_json=True), registry, tmp_path / name, tmp_path).apply()
+
+    async with Registry() as registry:
+        await start_dev("hotplug.yaml", "kept", "deleted")
+        await start_dev("other.yaml", "from-another-file")
+        await registry.register_model("by-hand", model)
+
+        await start_dev("hotplug.yaml", "kept")
+
+        assert [each.name for each in await registry.components()] == ["by-hand", "from-another-file", "kept"]
 
 
 def test_init_overwrites_nothing(tmp_path, hotplug):

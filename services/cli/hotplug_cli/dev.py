@@ -1,10 +1,12 @@
 """`hotplug dev`: a whole fleet on loopback, which follows a manifest as it is edited."""
 
 import asyncio
+import json
+import os
 import re
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from secrets import token_urlsafe
@@ -38,7 +40,7 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
         async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway) as client:
-            follower = _Follower(output, client, file) if file else None
+            follower = _Follower(output, client, file, dev_lock.FOLDER) if file else None
             applied = follower is not None and await follower.apply()
             console = f"http://127.0.0.1:{gateway}"
             said = f"Ready. NATS is at {settings.nats_url} and the console at {console}. Ctrl-C stops everything."
@@ -136,25 +138,47 @@ def _next_step(error: HotplugError) -> str:
     return "Save again to retry."
 
 
+class _AppliedEntries:
+    """The ids that one manifest has put in the fleet. They are kept on disk, as the fleet outlasts a restart too."""
+
+    def __init__(self, data: Path, manifest: Path) -> None:
+        self._file = data / "applied-v1.json"
+        self._manifest = os.path.relpath(manifest, data.parent)  # The project's folder may be moved.
+        self._by_manifest: dict[str, list[str]] = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    @property
+    def ids(self) -> set[str]:
+        return set(self._by_manifest.get(self._manifest, ()))
+
+    def save(self, ids: Iterable[str]) -> None:
+        self._by_manifest[self._manifest] = sorted(ids)
+        draft = self._file.with_suffix(".tmp")
+        draft.write_text(json.dumps(self._by_manifest))
+        draft.replace(self._file)
+
+
 class _Follower:
-    def __init__(self, output: Output, client: Client, file: Path) -> None:
+    """Keeps the fleet in step with a manifest and its code, as they are saved."""
+
+    def __init__(self, output: Output, client: Client, file: Path, data: Path) -> None:
         self._output = output
         self._client = client
         self._file = file
         self._files = {file.resolve()}
-        self._applied: set[str] = set()
+        self._applied = _AppliedEntries(data, file)
 
     async def apply(self) -> bool:
         """What was deleted from the file is removed too. A bad edit changes nothing."""
         try:
             manifest = Manifest.load(self._file)
             self._files |= manifest.files
-            if self._applied and not manifest.entries:  # Some editors empty a file before they write it.
+            if self._applied.ids and not manifest.entries:  # Some editors empty a file before they write it.
                 manifest.check_read()
                 raise InvalidManifest(f"{self._file} is empty. To remove everything: hotplug rollback 0.")
             show(self._output, await self._client.apply(manifest))
-            self._applied |= manifest.entries.keys()
-            await self._remove(self._applied - manifest.entries.keys())
+            self._applied.save(self._applied.ids | manifest.entries.keys())
+            await self._remove(self._applied.ids - manifest.entries.keys())
+            self._applied.save(manifest.entries)
         except HotplugError as error:
             self._output.failure(error)
             self._output.remark(f"The fleet stays on its last good revision. {_next_step(error)}", "yellow")
@@ -166,7 +190,6 @@ class _Follower:
         live = await self._client.components() if deleted else []
         if gone := [each.id for each in live if each.id in deleted and not each.id.endswith("_store:default")]:
             show(self._output, await self._client.remove(*gone))
-        self._applied -= deleted
 
     async def follow(self) -> None:
         """Folders are watched, not files, since editors save by replacing the file."""
