@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from pydantic_core import PydanticSerializationError
-
 from hotplug.engine.scope import Scope, run_child
 from hotplug.engine.tools.call import call_tool, tools_at
 from hotplug.engine.tools.listing import until_listed
@@ -14,13 +12,14 @@ from hotplug.graph.type_check import chosen_tool
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import ErrorInfo, HotplugError, TypeMismatch, Unavailable
 from hotplug.types.messages import ToolCall
+from hotplug.types.results import jsonable
 
 
 def copied(scope: Scope, value: object, what: str) -> Json:
     """As JSON within the limits, and a copy, so that code which changes it cannot change what a replay sees."""
     try:
-        return decode(scope.policy.checked(value, what))
-    except PydanticSerializationError as error:
+        return decode(scope.policy.checked(jsonable(value), what))
+    except ValueError as error:
         raise TypeMismatch(f"{what} is not JSON: {error}.") from None
 
 

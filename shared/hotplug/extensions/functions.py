@@ -3,20 +3,23 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
 from functools import partial
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import PydanticUserError
 
-from hotplug.extensions.context import AgentContext, Context
+from hotplug.extensions.context import Context
+from hotplug.extensions.signatures import Signature
 from hotplug.extensions.wrappers import Wrapper, unwrapped
 from hotplug.types.base import Json
-from hotplug.types.errors import InvalidArguments, InvalidSchema, describe
+from hotplug.types.errors import InvalidSchema, LimitExceeded, describe
 from hotplug.types.messages import ToolDescriptor
-from hotplug.types.parsing import summary
+
+MAX_YIELDED_ITEMS = 100_000
+"""The result of a generator is the list of what it yields, so one that never ends has to be stopped."""
 
 _THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync")
 """Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it."""
@@ -46,90 +49,69 @@ def _in_thread(work: Callable[[], Any]) -> Any:
         raise RuntimeError("the function raised StopIteration") from error
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, at a cost in tokens."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
 class FunctionTool(Wrapper):
-    """`options` are fields of `ToolDescriptor`, such as `idempotent=True`."""
+    """A function as a tool. `options` are fields of `ToolDescriptor`, such as `idempotent=True`."""
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Json) -> None:
         self.inner = function
         self._call = awaitable(function)
-        self._fixed = function.keywords if isinstance(function, partial) else {}
-        """Set by the entry's `options`, and so out of the model's reach."""
-        self._context_parameters: list[str] = []
         name = name or getattr(unwrapped(function), "__name__", "tool")
         try:
-            hints = _hints(function)
-            self._arguments = self._arguments_model(hints)
-            parameters = self._arguments.model_json_schema(schema_generator=_Untitled)
-        except (PydanticUserError, NameError, AttributeError, TypeError, ValueError) as error:
+            self._signature = Signature(function)
+        except (PydanticUserError, NameError, ImportError, SyntaxError, AttributeError, TypeError, ValueError) as error:
             cause = describe(error).splitlines()[0]
             raise InvalidSchema(
                 f"The signature of {name} gives no JSON Schema ({cause}). "
-                "Annotate its parameters with JSON types, dataclasses or pydantic models."
+                "Annotate its parameters with JSON types, dataclasses or pydantic models that its module can import."
             ) from None
-        del parameters["title"]
-        described = {
+        fields = {
+            "name": name,
             "description": docstring(function),
-            "returns": _schema_of(hints.get("return")),
+            "parameters": self._signature.parameters,
+            "returns": self._signature.returns,
         }
-        self.descriptor = ToolDescriptor.model_validate({"name": name, "parameters": parameters} | described | options)
-
-    def _arguments_model(self, hints: dict[str, Any]) -> type[BaseModel]:
-        fields: dict[str, Any] = {}
-        open_ended = False
-        for name, parameter in inspect.signature(self.inner).parameters.items():
-            hint = hints.get(name, Any)
-            if name in self._fixed:
-                continue
-            if any(option in (Context, AgentContext) for option in (hint, *get_args(hint))):
-                self._context_parameters.append(name)
-            elif parameter.kind is parameter.VAR_KEYWORD:
-                open_ended = True
-            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-                raise TypeError(f"{name} cannot be passed by name")
-            else:
-                # Aliased, since a parameter may have a name that pydantic keeps for itself, such as `schema`.
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"argument_{name}"] = (Annotated[hint, Field(alias=name, **_note_in(hint))], default)
-        return create_model("Arguments", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
+        self.descriptor = ToolDescriptor.model_validate(fields | options)
 
     def with_arguments(self, arguments: Json) -> Callable[[Context], Awaitable[Json]]:
-        try:
-            parsed = self._arguments.model_validate(arguments)
-        except ValidationError as error:
-            raise InvalidArguments(f"Invalid arguments. {summary(self._arguments, error)}") from None
-        values = {name.removeprefix("argument_"): value for name, value in parsed.__dict__.items()}
-        if extra := parsed.model_extra:
-            values = {name: value for name, value in extra.items() if name not in self._fixed} | values
-        return lambda ctx: self._call(**(values | dict.fromkeys(self._context_parameters, ctx)))
+        """The call, ready to be made. Raises `InvalidArguments` unless they fit the signature."""
+        return partial(self._run, self._signature.bind(arguments))
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         return await self.with_arguments(arguments)(ctx)
 
+    async def _run(self, keywords: dict[str, Any], ctx: Context) -> Json:
+        contexts = dict.fromkeys(self._signature.context_parameters, ctx)
+        result = await self._call(**(keywords | contexts))
+        if inspect.isasyncgen(result):
+            return await _collect_async(result)
+        is_sync = self._call is not self.inner
+        if is_sync and inspect.isgenerator(result):
+            return await _threaded(_collect, result)
+        return result
+
+
+def _collect(generator: Generator[Any, None, Any]) -> list[Any]:
+    items: list[Any] = []
+    with closing(generator):
+        for item in generator:
+            _add_item(items, item)
+    return items
+
+
+async def _collect_async(generator: AsyncGenerator[Any, Any]) -> list[Any]:
+    items: list[Any] = []
+    async with aclosing(generator):
+        async for item in generator:
+            _add_item(items, item)
+            await asyncio.sleep(0)  # A generator that never waits would otherwise be beyond its timeout's reach.
+    return items
+
+
+def _add_item(items: list[Any], item: object) -> None:
+    if len(items) == MAX_YIELDED_ITEMS:
+        raise LimitExceeded(f"The tool yielded over {MAX_YIELDED_ITEMS:,} items. Have it give them a page at a time.")
+    items.append(item)
+
 
 def docstring(function: object) -> str:
     return inspect.getdoc(unwrapped(function)) or ""
-
-
-def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    function = unwrapped(function)
-    return get_type_hints(function if inspect.isroutine(function) else type(function).__call__, include_extras=True)
-
-
-def _note_in(hint: Any) -> dict[str, Any]:
-    """`Annotated[int, "The order's number."]` describes the parameter."""
-    notes = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
-    return {"description": " ".join(notes)} if notes else {}
-
-
-def _schema_of(hint: Any) -> dict[str, Json] | None:
-    try:
-        return TypeAdapter(hint).json_schema(schema_generator=_Untitled, mode="serialization") if hint else None
-    except PydanticUserError:
-        return None

@@ -9,6 +9,7 @@ from hotplug.extensions.protocols import Tool, Toolset
 from hotplug.extensions.wrappers import Wrapper
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidArguments, TypeMismatch
+from hotplug.types.results import jsonable
 from hotplug.types.schemas import violation
 
 
@@ -41,7 +42,7 @@ def with_arguments(tool: Tool, arguments: Json) -> Callable[[Context], Awaitable
     tool = tool.inner if isinstance(tool, Described) else tool
     if isinstance(tool, FunctionTool):
         return tool.with_arguments(arguments)
-    if fault := violation(tool.descriptor.parameters, arguments):
+    if fault := violation(tool.descriptor.parameters, jsonable(arguments)):  # Middleware may have added any value.
         raise InvalidArguments(f"Invalid arguments. {fault}")
     return partial(tool.call, arguments)
 

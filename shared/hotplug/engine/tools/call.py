@@ -10,8 +10,6 @@ from functools import partial
 from hashlib import blake2b
 from time import perf_counter
 
-from pydantic_core import PydanticSerializationError
-
 from hotplug.engine.context import RunContext, through
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
@@ -22,6 +20,7 @@ from hotplug.types.base import Json, as_text, decode
 from hotplug.types.errors import Denied, ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
+from hotplug.types.results import jsonable
 from hotplug.types.runs import Approval
 from hotplug.types.steps import Execution
 
@@ -170,8 +169,8 @@ def _log_place(call: ToolCall, error: BaseException) -> None:
 
 def _as_json(scope: Scope, call: ToolCall, output: object) -> Json:
     try:
-        return decode(scope.policy.checked(output, f"The result of {call.name}"))
-    except PydanticSerializationError as error:
+        return decode(scope.policy.checked(jsonable(output), f"The result of {call.name}"))
+    except ValueError as error:
         raise ToolError(f"{call.name} ran, but its result is not JSON: {error}") from None
 
 

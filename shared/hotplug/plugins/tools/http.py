@@ -109,6 +109,13 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
         raise aiohttp.ClientError from error
 
 
+def _closed(parameters: dict[str, Json]) -> dict[str, Json]:
+    """The schema, refusing arguments that it does not list. It names no draft, as older ones lack the keyword."""
+    closed = {"unevaluatedProperties": False} | parameters
+    closed.pop("$schema", None)
+    return closed
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class HttpTool:
     spec: HttpSpec
@@ -119,9 +126,7 @@ class HttpTool:
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         """Errors name no more of the address than its host: the rest may hold a secret, or the `context`."""
         spec = self.spec
-        if "properties" in spec.parameters and (
-            fault := violation({"unevaluatedProperties": False} | spec.parameters, arguments)
-        ):
+        if "properties" in spec.parameters and (fault := violation(_closed(spec.parameters), arguments)):
             raise InvalidArguments(f"Invalid arguments. {fault}")
         values = spec.values(arguments, ctx)
         url, body = spec.request(values)
