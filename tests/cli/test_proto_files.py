@@ -108,3 +108,9 @@ def test_the_manifests_schema_names_a_mistake(files, manifest, named):
     (fault,) = faults(files, "manifest.schema.json", yaml.safe_load(manifest))
 
     assert repr(named) in fault
+
+
+def test_the_manifests_schema_takes_a_reference_for_a_number(files):
+    manifest = {"context_adapters": {"docs": {"type": "rag", "top_k": "${TOP_K:-4}"}}}
+
+    assert list(faults(files, "manifest.schema.json", manifest)) == []

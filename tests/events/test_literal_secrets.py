@@ -2,7 +2,7 @@
 
 import pytest
 
-from hotplug.extensions.secrets import SecretMasker, literal_secrets
+from hotplug.extensions.secrets import SecretMasker, is_literal_secret
 
 URLS = [
     "nats://98761234@host:4222",
@@ -22,7 +22,7 @@ URLS = [
     ],
 )
 def test_a_secret_that_is_written_out_is_found(key, value):
-    assert list(literal_secrets({key: value}, ("options",))) == [("options", key)]
+    assert is_literal_secret(("options", key), value)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_secret_that_is_written_out_is_found(key, value):
     ],
 )
 def test_a_reference_or_an_ordinary_value_is_not(key, value):
-    assert list(literal_secrets({key: value}, ("options",))) == []
+    assert not is_literal_secret(("options", key), value)
 
 
 @pytest.mark.parametrize("url", URLS)

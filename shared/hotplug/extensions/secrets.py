@@ -17,7 +17,15 @@ MASK = "[redacted]"
 MIN_SECRET_LENGTH = 6
 """Anything shorter would mask ordinary words and numbers."""
 
-_REFERENCE = re.compile(r"\$(\$?)\{(file:[^}]+|[A-Za-z_][A-Za-z0-9_]*)\}")
+_REFERENCE = re.compile(
+    r"""
+      (?P<escape> \$\$\{ )
+    | \$\{ file: (?P<file> (?!-) [^}]+ ) \}
+    | \$\{ (?P<variable> [A-Za-z_][A-Za-z0-9_]* ) (?: :- (?P<default> (?: (?!\$\{) [^}] )* ) )? \}
+    | (?P<unknown> \$\{ )
+    """,
+    re.VERBOSE,
+)
 _REFERRED = "\0"
 """Stands for a reference, whose own colons and slashes would be taken for a URL's."""
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
@@ -103,19 +111,32 @@ def resolve(value: Json, *, secret: bool) -> Json:
         return [resolve(item, secret=secret) for item in value]
     if not isinstance(value, str) or "${" not in value:
         return value
-    resolved = _REFERENCE.sub(lambda match: match[0][1:] if match[1] else _look_up(match[2], secret), value)
+    resolved = _REFERENCE.sub(lambda match: _look_up(match, secret), value)
     MASKER.add_url(resolved)
     return resolved
 
 
-def _look_up(reference: str, secret: bool) -> str:
-    if reference.startswith("file:"):
-        return read_file(reference.removeprefix("file:"), secret=secret)
-    if not (value := os.environ.get(reference, "")):
-        raise ChangeRefused(f"The environment variable {reference} is not set. Set it where the service starts.")
-    if secret:
-        MASKER.add(value)
-    return value
+def _look_up(match: re.Match[str], secret: bool) -> str:
+    if match["escape"] or match["unknown"]:  # A change refuses an unknown form, but stored revisions may hold one.
+        return "${"
+    if match["file"]:
+        return read_file(match["file"], secret=secret)
+    if value := os.environ.get(match["variable"]):
+        if secret:
+            MASKER.add(value)
+        return value
+    if match["default"] is not None:
+        return match["default"]
+    raise ChangeRefused(f"The environment variable {match['variable']} is not set. Set it where the service starts.")
+
+
+def has_reference(text: str) -> bool:
+    return any(match["file"] or match["variable"] for match in _REFERENCE.finditer(text))
+
+
+def with_defaults(text: str) -> str:
+    """`text` with each reference that has a default replaced by it."""
+    return _REFERENCE.sub(lambda match: match["default"] or match[0], text)
 
 
 def read_file(path: Path | str, *, secret: bool = True) -> str:
@@ -128,15 +149,34 @@ def read_file(path: Path | str, *, secret: bool = True) -> str:
     return value
 
 
-def literal_secrets(value: Json, path: KeyPath) -> Iterator[KeyPath]:
-    """The paths to secrets that are written out: text or a number under a secret's key, or one in a URL."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from literal_secrets(item, (*path, key))
-    elif isinstance(value, str | int | float) and not isinstance(value, bool):
-        key = next(part for part in reversed(path) if isinstance(part, str))
-        text = _REFERENCE.sub(lambda match: match[0] if match[1] else _REFERRED, str(value))
-        if any(
-            _REFERRED not in secret for secret in ([text] if is_secret_key(key) and text else _secrets_in_url(text))
-        ):
-            yield path
+def scalars(value: Json, path: KeyPath) -> Iterator[tuple[KeyPath, Json]]:
+    """Each value within `value` that is not a mapping or a list, with the path to it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from scalars(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from scalars(item, (*path, index))
+    else:
+        yield path, value
+
+
+def has_unknown_form(value: Json) -> bool:
+    """True for text with a `${` that starts no reference, such as `${NAME:?error}`."""
+    return isinstance(value, str) and any(match["unknown"] for match in _REFERENCE.finditer(value))
+
+
+def is_literal_secret(path: KeyPath, value: Json) -> bool:
+    """True for text or a number under a secret's key, and for a secret in a URL. A default counts as written out."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return False
+    key = next(part for part in reversed(path) if isinstance(part, str))
+    text = _REFERENCE.sub(_as_written, str(value))
+    secrets = [text] if is_secret_key(key) and text else _secrets_in_url(text)
+    return any(_REFERRED not in secret for secret in secrets)
+
+
+def _as_written(match: re.Match[str]) -> str:
+    if match["escape"] or match["unknown"]:
+        return match[0]
+    return match["default"] or _REFERRED

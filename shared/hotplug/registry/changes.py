@@ -132,6 +132,7 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")
     if problems := [
         *_unexpected(base.entries, change),
+        *validator.unknown_references(change.put),
         *validator.problems(entries, proposal.removed),
         *validator.conflicts(entries, {}, proposal.changed),
     ]:

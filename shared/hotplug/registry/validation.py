@@ -68,6 +68,11 @@ class Validator:
         """As far as the entry can be read."""
         return self._parsed(component, entry).needs
 
+    def unknown_references(self, entries: Entries) -> Iterator[Problem]:
+        """For the entries that a change puts. Those that are stored already may keep such text."""
+        for component, entry in entries.items():
+            yield from self._parsed(component, entry).unknown_references
+
     def forget_all_but(self, entries: Entries) -> None:
         for component in self._known.keys() - entries:
             del self._known[component]
@@ -135,7 +140,7 @@ class Validator:
         }
         problems: list[Problem] = []
         for component, entry in entries.items():
-            _, spec, needs, _ = self._parsed(component, entry)
+            _, spec, needs, *_ = self._parsed(component, entry)
             if spec and (component in changed or (needs and any(need.component in touched for need in needs))):
                 problems += problems_of(component, spec.conflicts(described))
         return problems

@@ -1,15 +1,35 @@
 """The manifest's JSON Schema, for editors. `hotplug validate` checks more, such as what entries need of each other."""
 
+from typing import Any
+
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.registry.entries import IMPLIED_TYPES
 from hotplug.types.base import Json
 from hotplug.types.ids import KIND_OF, NAME
-from hotplug_cli.proto.schemas import DIALECT, definitions
+from hotplug_cli.proto.schemas import DIALECT, Plain, definitions
+
+
+class _WithReferences(Plain):
+    """A reference such as `${TIMEOUT}` may stand for a number or a switch."""
+
+    def int_schema(self, schema: Any) -> dict[str, Json]:
+        return _or_reference(super().int_schema(schema))
+
+    def float_schema(self, schema: Any) -> dict[str, Json]:
+        return _or_reference(super().float_schema(schema))
+
+    def bool_schema(self, schema: Any) -> dict[str, Json]:
+        return _or_reference(super().bool_schema(schema))
+
+
+def _or_reference(schema: dict[str, Json]) -> dict[str, Json]:
+    return {"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
 
 
 def manifest_schema(factories: FactoryRegistry) -> dict[str, Json]:
     specs = {kind: {name: factories.spec(kind, name) for name in factories.types(kind)} for kind in KIND_OF.values()}
-    references, defs = definitions(dict.fromkeys(spec for types in specs.values() for spec in types.values()))
+    models = dict.fromkeys(spec for types in specs.values() for spec in types.values())
+    references, defs = definitions(models, _WithReferences)
     for reference in references.values():
         defs[reference["$ref"].rpartition("/")[2]]["properties"]["type"] = {"type": "string"}
     sections = {

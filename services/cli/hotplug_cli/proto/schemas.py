@@ -37,9 +37,11 @@ def path_of(model: type[BaseModel]) -> str:
     return f"schemas/{model.__name__}.json"
 
 
-def definitions(models: Iterable[type[BaseModel]]) -> tuple[dict[type, Json], dict[str, Json]]:
+def definitions(
+    models: Iterable[type[BaseModel]], generator: type[Plain] = Plain
+) -> tuple[dict[type, Json], dict[str, Json]]:
     """A reference for each model, and the `$defs` that they point into."""
-    references, schema = models_json_schema([(model, "validation") for model in models], schema_generator=Plain)
+    references, schema = models_json_schema([(model, "validation") for model in models], schema_generator=generator)
     return {model: reference for (model, _), reference in references.items()}, schema["$defs"]
 
 
