@@ -37,7 +37,7 @@ x-service: &service
     nats: {condition: service_healthy}
     redis: {condition: service_healthy}
   healthcheck:
-    test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8080/readyz')"]
+    test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8080/readyz')"]
     interval: 5s
     timeout: 5s
     start_period: 60s
@@ -72,7 +72,7 @@ services:
     depends_on:
       secrets: {condition: service_completed_successfully}
     healthcheck:
-      test: [CMD, wget, -qO-, "http://127.0.0.1:8222/healthz"]
+      test: [CMD, wget, -Y, "off", -qO-, "http://127.0.0.1:8222/healthz"]
       interval: 2s
       start_period: 5m
 

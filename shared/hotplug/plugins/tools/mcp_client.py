@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import mimetypes
-from base64 import b64decode
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Self, cast
 from uuid import uuid4
 
@@ -23,19 +21,28 @@ from hotplug.extensions.context import Context
 from hotplug.extensions.factories import BuildContext
 from hotplug.extensions.lifecycle import Pool, Started
 from hotplug.extensions.secrets import guard
-from hotplug.plugins.http import CONNECT_TIMEOUT
+from hotplug.plugins.http import CONNECT_TIMEOUT, proxy_for
 from hotplug.plugins.tools.mcp import McpSpec
-from hotplug.plugins.tools.remote import MAY_HAVE_RUN, excerpt
+from hotplug.plugins.tools.mcp_listing import list_tools, mend_listing, why_unusable
+from hotplug.plugins.tools.mcp_results import output_of
+from hotplug.plugins.tools.remote import MAY_HAVE_RUN
 from hotplug.plugins.tools.stderr import Stderr
-from hotplug.types.base import Json, as_text
+from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, ToolError, Unavailable, describe, suggest
 from hotplug.types.messages import ToolDescriptor
+from hotplug.types.results import jsonable
+from hotplug.types.schemas import violation
+
+log = logging.getLogger(__name__)
 
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
 
 FIRST_PAUSE, MAX_PAUSE = 1.0, 5.0
 """Seconds between tries to list the tools."""
+
+_LATEST_RESPONSE: ContextVar[list[httpx2.Response]] = ContextVar("latest_response")
+"""Holds the server's latest HTTP response to the work in hand, once there is one."""
 
 
 def _without_excerpt(record: logging.LogRecord) -> bool:
@@ -54,7 +61,7 @@ class McpServer:
     def __init__(self, spec: McpSpec, build_context: BuildContext) -> None:
         guard(spec.headers | spec.env | {"url": spec.url})
         self._spec = spec
-        self._site = build_context
+        self._build_context = build_context
         self._tools: list[McpTool] | None = None
         self._failure: Exception = Unavailable("The MCP server has not answered yet.")
         """Why there are no tools."""
@@ -69,7 +76,7 @@ class McpServer:
         """Raises until they are known, so that nobody takes the entry for an empty one, or remembers it so."""
         if self._tools is None:
             raise Unavailable(
-                f"{self._site.component} has not listed its tools on this replica, which goes on trying. "
+                f"{self._build_context.component} has not listed its tools on this replica, which goes on trying. "
                 f"{describe(self._failure)}"
             )
         return self._tools
@@ -84,15 +91,15 @@ class McpServer:
     async def start(self) -> Self:
         """Waits for the first try, but does not fail with it: the replica's other components must go on working."""
         listing = asyncio.create_task(self._list_until_known())
-        self._site.closing.push_async_callback(self._disconnect)
-        self._site.closing.push_async_callback(asyncio.wait, [listing])
-        self._site.closing.callback(listing.cancel)
+        self._build_context.closing.push_async_callback(self._disconnect)
+        self._build_context.closing.push_async_callback(asyncio.wait, [listing])
+        self._build_context.closing.callback(listing.cancel)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._tried.wait(), self._site.host.settings.prepare_timeout / 2)
+            await asyncio.wait_for(self._tried.wait(), self._build_context.host.settings.prepare_timeout / 2)
         return self
 
     async def _list_until_known(self) -> None:
-        seconds, pause = self._site.host.settings.prepare_timeout, FIRST_PAUSE
+        seconds, pause = self._build_context.host.settings.prepare_timeout, FIRST_PAUSE
         late = Unavailable(f"The MCP server did not answer within prepare_timeout ({seconds:g} s).")
         while True:
             try:
@@ -108,12 +115,20 @@ class McpServer:
 
     async def _list(self) -> list["McpTool"]:
         async with self.client() as client:
-            listed = {tool.name: tool async for tool in _listed(client)}
-        names = listed if self._spec.only is None else self._spec.only
-        for name in names:
+            with _explained("The MCP server did not list its tools"):
+                listed = await list_tools(client)
+        only, offered = self._spec.only, []
+        for name in listed if only is None else only:
             if name not in listed:
                 raise InvalidManifest(f"The server has no tool {name!r}. {suggest(name, listed)}")
-        return [McpTool(self, name, self._descriptor(listed[name])) for name in names]
+            reason = why_unusable(listed[name])
+            if reason is None:
+                offered.append(McpTool(self, name, self._descriptor(listed[name])))
+            elif only is None:
+                log.warning("%s does not offer %r. %s", self._build_context.component, name, reason)
+            else:
+                raise InvalidManifest(f"The tool {name!r} cannot be offered. {reason} Take it out of `only`.")
+        return offered
 
     def _descriptor(self, tool: types.Tool) -> ToolDescriptor:
         """What the server says of a tool's safety is only a hint, so `idempotent` and `approval` are the entry's."""
@@ -138,11 +153,12 @@ class McpServer:
 
     async def _hold(self, connection: bytes) -> Started:
         try:
-            return await self._connections.acquire(self._site.component, connection, self._connect)
-        except Exception as error:
+            with _explained("Cannot connect to the MCP server"):
+                return await self._connections.acquire(self._build_context.component, connection, self._connect)
+        except ToolError as error:
             remedy = "Check `url` and `headers`" if self._spec.url else "Check `command`, and the runtime's log"
             said = f" Its last line was {line[:300]!r}." if (line := self._stderr.last_line) else ""
-            raise ToolError(f"Cannot connect to the MCP server ({describe(error)}).{said} {remedy}.") from None
+            raise ToolError(f"{error.message}{said} {remedy}.") from None
 
     async def _disconnect(self) -> None:
         if current := self._current:
@@ -153,17 +169,51 @@ class McpServer:
         spec = self._spec
         server: Transport
         if spec.url:
-            timeout = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)
-            http = await closing.enter_async_context(httpx2.AsyncClient(headers=spec.headers, timeout=timeout))
-            most = self._site.host.settings.max_value_bytes
+            http = await closing.enter_async_context(_http_client(spec.url, spec.headers))
+            most = self._build_context.host.settings.max_value_bytes
             server = streamable_http_client(
                 spec.url, http_client=http, max_sse_event_size=most, keep_open_on_network_error=True
             )
         else:
             child = StdioServerParameters(command=spec.command or "", args=list(spec.args), env=spec.env, cwd=spec.cwd)
-            self._stderr = Stderr(self._site.component)
+            self._stderr = Stderr(self._build_context.component)
             server = stdio_client(child, closing.enter_context(self._stderr.pipe()))
-        return await closing.enter_async_context(Client(server, cache=None))
+        client = Client(server, cache=None, middleware=[mend_listing], validate_tool_results=False)
+        return await closing.enter_async_context(client)
+
+
+def _http_client(url: str, headers: dict[str, str]) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        headers=headers,
+        timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
+        transport=httpx2.AsyncHTTPTransport(proxy=proxy_for(url)),  # Given this, the client picks no proxy itself.
+        event_hooks={"response": [_note_response]},
+    )
+
+
+async def _note_response(response: httpx2.Response) -> None:
+    """The SDK sends each message in a copy of its sender's context, so this finds the right `_explained` block."""
+    latest = _LATEST_RESPONSE.get(None)
+    if latest is not None and response.request.method == "POST":
+        latest[:] = [response]
+
+
+@contextmanager
+def _explained(what_happened: str) -> Iterator[None]:
+    """Turns a failure into a `ToolError` that gives the HTTP status, which the SDK's errors leave out."""
+    latest: list[httpx2.Response] = []
+    token = _LATEST_RESPONSE.set(latest)
+    try:
+        yield
+    except ToolError:
+        raise
+    except Exception as error:
+        cause = describe(error)
+        if latest and not latest[0].is_success:
+            cause = f"HTTP {latest[0].status_code} {latest[0].reason_phrase}; {cause}"
+        raise ToolError(f"{what_happened} ({cause}).") from None
+    finally:
+        _LATEST_RESPONSE.reset(token)
 
 
 async def _answers(client: Client) -> bool:
@@ -178,18 +228,10 @@ async def _answers(client: Client) -> bool:
     return True
 
 
-async def _listed(client: Client) -> AsyncIterator[types.Tool]:
-    cursor = None
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        for tool in page.tools:
-            yield tool
-        if not (cursor := page.next_cursor):
-            return
-
-
 @dataclass(frozen=True, eq=False)
 class McpTool:
+    """One tool of a server. `name` is the server's own, without the entry's prefix."""
+
     server: McpServer
     name: str
     descriptor: ToolDescriptor
@@ -200,26 +242,16 @@ class McpTool:
 
         meta: Any = {IDEMPOTENCY_KEY: ctx.idempotency_key}
         async with self.server.client() as client:
-            try:
-                result = await client.call_tool(self.name, arguments, progress_callback=report, meta=meta)
-            except ConnectionClosedError:
-                raise ToolError(f"The MCP server went away during the call. {MAY_HAVE_RUN}") from None
-        if result.structured_content is not None and not result.is_error:
-            return result.structured_content
-        text = "\n".join([await _text(block, ctx) for block in result.content])
-        if result.is_error:
-            raise ToolError(excerpt(text or as_text(result.structured_content)))
-        return text
+            with _explained("The call to the MCP server failed"):
+                try:
+                    result = await client.call_tool(self.name, arguments, progress_callback=report, meta=meta)
+                except ConnectionClosedError:
+                    raise ToolError(f"The MCP server went away during the call. {MAY_HAVE_RUN}") from None
+        self._check(result)
+        return await output_of(result, ctx)
 
-
-async def _text(block: types.ContentBlock, ctx: Context) -> str:
-    """What is not text is kept as an artifact, whose name the model is told."""
-    content = block.resource if isinstance(block, types.EmbeddedResource) else block
-    if isinstance(content, types.TextContent | types.TextResourceContents):
-        return content.text
-    if isinstance(content, types.ResourceLink):
-        return f"[{content.name}]({content.uri})"
-    data = b64decode(content.blob if isinstance(content, types.BlobResourceContents) else content.data)
-    name = f"mcp-{blake2b(data, digest_size=8).hexdigest()}{mimetypes.guess_extension(content.mime_type or '') or ''}"
-    await ctx.artifacts.put(name, data)
-    return f"[{content.mime_type or 'Data'}, {len(data):,} bytes, kept as the artifact {name}]"
+    def _check(self, result: types.CallToolResult) -> None:
+        """In place of the SDK's own check, whose validator reads neither ECMAScript patterns nor decimal multiples."""
+        schema = self.descriptor.returns
+        if schema and not result.is_error and (fault := violation(schema, jsonable(result.structured_content))):
+            raise ToolError(f"{self.name} ran, but its structured content does not fit its outputSchema. {fault}")
