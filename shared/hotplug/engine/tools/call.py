@@ -12,24 +12,19 @@ from time import perf_counter
 
 from hotplug.engine.context import RunContext, through
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.tools.approval import ApprovalGate
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
 from hotplug.types.base import Json, as_text, decode
-from hotplug.types.errors import Denied, ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
+from hotplug.types.errors import ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
 from hotplug.types.results import jsonable
-from hotplug.types.runs import Approval
 from hotplug.types.steps import Execution
 
 log = logging.getLogger(__name__)
-
-APPROVAL = {
-    "description": 'Answer true, false, or {"approved": true or false, "by": "…", "reason": "…"}.',
-    "anyOf": [{"type": "boolean"}, Approval.model_json_schema()],
-}
 
 
 def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
@@ -41,12 +36,14 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
 async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = ()) -> Json:
     """The tool's output as JSON. `scope` is the call's own."""
     descriptor, intended = tool.descriptor, False
+    gate = ApprovalGate(scope, descriptor, behind_middleware=bool(middleware)) if descriptor.approval else None
 
     async def run(call: ToolCall) -> Json:
         nonlocal intended
         ready = with_arguments(tool, call.arguments)
-        if descriptor.approval:
-            _approve(scope, call, shown_arguments(call, descriptor.sensitive))
+        if gate:  # Nobody is asked about arguments that do not fit. Those that run are those that were approved.
+            call = await gate.approved(call)
+            ready = with_arguments(tool, call.arguments)
         if intended:  # Middleware tries again, knowing how the last try went.
             await scope.confirm_ownership()
         else:
@@ -95,8 +92,10 @@ async def wrapped(
     try:
         outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id))
         output = await through(middleware, outermost, proceed)
+    except HotplugError as error:
+        raise as_failure(error) from error.__cause__
     except Exception as error:
-        raise as_failure(error, ToolError) from error.__cause__ if isinstance(error, HotplugError) else error
+        raise as_failure(error, ToolError) from error
     if not reached:
         announce(scope, call, descriptor)
     return _as_json(scope, call, output)
@@ -122,14 +121,6 @@ def report(scope: Scope, call: ToolCall, descriptor: ToolDescriptor, output: Jso
         scope.emit("tool.failed", named | {"error": shown_error(error, descriptor.sensitive)}, "error")
     else:
         scope.emit("tool.completed", named | {"output": concealed("output", output, descriptor.sensitive)})
-
-
-def _approve(scope: Scope, call: ToolCall, arguments: Json) -> None:
-    answer = scope.ask({"type": "approval", "tool": call.name, "call_id": call.id, "arguments": arguments}, APPROVAL)
-    approval = Approval(approved=answer) if isinstance(answer, bool) else Approval.model_validate(answer)
-    if not approval.approved:
-        reason = f" Reason: {approval.reason}" if approval.reason else ""
-        raise Denied(f"The call was denied{f' by {approval.by}' if approval.by else ''}, and did not run.{reason}")
 
 
 def _timeout(scope: Scope, descriptor: ToolDescriptor) -> float:
