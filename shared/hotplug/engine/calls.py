@@ -56,6 +56,7 @@ class NamedTool:
             await until_listed(scope, self._component)
             name, tool = self._find()
         call = ToolCall(id=f"call_{scope.run.span_id}", name=name, arguments=copied(scope, arguments, "The input"))
+        scope.sensitive = "output" in tool.descriptor.sensitive
         try:
             return await call_tool(scope, tool, call)
         except HotplugError as error:

@@ -69,6 +69,8 @@ class Journal:
             self._in_doubt.add(step.key.removesuffix("#intent"))
         elif not (step.error and step.error.code in (TimedOut.code, OutcomeUnknown.code)):
             self._in_doubt.discard(step.key)
+        if step.sensitive:
+            self.pipeline.sensitive.add(step.value)
         if step.message:
             self.messages.append(step.message)
         key = step.key

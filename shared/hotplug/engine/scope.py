@@ -74,6 +74,8 @@ class Scope:
     """Set by a step's work, to be recorded with it."""
     execution: Execution | None = None
     """Likewise."""
+    sensitive: bool = False
+    """Whether the result of this scope's step is to be kept out of the run's later events."""
 
     def enter(self, name: str, component: str | None = None) -> "Scope":
         """The scope below this one. `name` holds no `/`, and is the same on every replay."""
@@ -139,7 +141,9 @@ class Scope:
             raise LimitExceeded(f"The run has taken max_steps ({most:,}) steps. Split the work over several runs.")
 
     def _record(self, value: Json, error: ErrorInfo | None, report: Report | None) -> None:
-        step = Step(key=self.key, value=value, error=error, usage=self.spent, execution=self.execution)
+        step = Step(
+            key=self.key, value=value, error=error, usage=self.spent, execution=self.execution, sensitive=self.sensitive
+        )
         line = step.encode()
         if error is None and len(line) > self.policy.max_value_bytes:
             self.policy.checked(value, f"The result of {self.component}")

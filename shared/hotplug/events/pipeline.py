@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from hotplug.events.listeners import FAILED, ListenerDispatcher, mailboxes
 from hotplug.events.observers import CURRENT_RUN, OBSERVERS
+from hotplug.events.redaction import without_sensitive
 from hotplug.events.redactors import redacted, redactors, without_secrets
+from hotplug.events.sensitive import SensitiveValues
 from hotplug.events.system import report_failure
 from hotplug.events.views import Emit, Views
 from hotplug.extensions.facade import Extensions
@@ -44,6 +46,7 @@ class Pipeline:
         """`abort` ends the run with an error. `publish` takes what comes too late for its log to live readers."""
         self.decisive = bool(mailboxes(pinned) or pinned.transformers)
         """Whether `settle` may add events or fail the run, and so must come before its ending."""
+        self.sensitive = SensitiveValues()
         self._pinned, self._emit, self._abort, self._publish = pinned, emit, abort, publish
         self._ended = False
         self._redactors = redactors(pinned)
@@ -65,6 +68,8 @@ class Pipeline:
 
     def redact(self, event: Event) -> Event:
         """The event to store and publish. A payload that had to change says so, with `redacted: true`."""
+        if self.sensitive:
+            event = without_sensitive(without_secrets(event), self.sensitive)
         if self._plain:
             return event if event.kind in DELTAS else without_secrets(event)
         event = redacted(event, self._redactors)

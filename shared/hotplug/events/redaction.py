@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import model_validator
 
+from hotplug.events.sensitive import SensitiveValues
 from hotplug.extensions.secrets import MASK, MASKER, MIN_SECRET_LENGTH, is_secret_key
 from hotplug.types.base import Json, StrictModel, decode, encode
 from hotplug.types.events import DELTAS, Event, matches_any
@@ -73,6 +74,18 @@ def concealed(part: str, value: Json, sensitive: Sequence[str]) -> Json:
     if sensitive and isinstance(value, dict):
         return {key: MASK if f"{part}.{key}" in sensitive else item for key, item in value.items()}
     return value
+
+
+def without_sensitive(event: Event, sensitive: SensitiveValues) -> Event:
+    """Deltas are masked as they are made, by `Holdback`, and views are made from events that were masked already."""
+    if event.kind in DELTAS or event.kind.startswith("view."):
+        return event
+    if not _OUR_KINDS.match(event.kind):
+        return carrying(event, {key: sensitive.mask(item) for key, item in event.payload.items()})
+    payload = sensitive.mask_content(event.payload)
+    if "raw" in payload:
+        payload["raw"] = MASK  # It has the model's answer in pieces, in which no value would be found.
+    return carrying(event, payload)
 
 
 def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
@@ -154,17 +167,31 @@ def _summary(value: Json) -> Json:
 
 
 class Holdback:
-    """Masks streamed text. An end that could be the start of a secret waits for the next piece."""
+    """Masks streamed text. An end that could be the start of a secret, or of a sensitive value, waits for more."""
 
-    def __init__(self) -> None:
+    def __init__(self, sensitive: SensitiveValues | None = None) -> None:
+        self._sensitive = sensitive
         self._held = ""
+        self._held_as_sensitive = ""
+        """It comes before `_held` in the stream, and has its secrets masked already."""
 
     @property
     def held(self) -> str:
         """What is left to show when the stream ends."""
-        return self._held and MASKER.mask(self._held)
+        text = self._held_as_sensitive + MASKER.mask(self._held)
+        return self._sensitive.mask_text(text) if self._sensitive else text
 
     def feed(self, text: str) -> str:
+        """What can be shown now."""
+        text = self._without_secrets(text)
+        if not self._sensitive:
+            return text
+        text = self._held_as_sensitive + text
+        cut = self._sensitive.safe_length(text)
+        self._held_as_sensitive = text[cut:]
+        return self._sensitive.mask_text(text[:cut])
+
+    def _without_secrets(self, text: str) -> str:
         if not MASKER.values or not MASKER.opening.search(text := self._held + text):
             self._held = ""
             return text

@@ -30,3 +30,5 @@ class Step(Struct, frozen=True, omit_defaults=True):
     execution: Execution | None = None
     message: Message | None = None
     """Joins the thread's history."""
+    sensitive: bool = False
+    """The value is kept out of the run's later events."""

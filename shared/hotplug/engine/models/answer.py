@@ -30,7 +30,8 @@ class Answer:
         self._text: list[str] = []
         self._calls: list[ToolCall] = []
         self._keep_alives = 0
-        self._holdbacks = {"model.reasoning": Holdback(), "model.delta": Holdback()}
+        sensitive = scope.tree.journal.pipeline.sensitive
+        self._holdbacks = {"model.reasoning": Holdback(sensitive), "model.delta": Holdback(sensitive)}
         self._named = {"call_id": self.call_id} | ({"purpose": request.purpose} if request.purpose else {})
         scope.emit("model.started", self._named)
 
