@@ -1,6 +1,9 @@
 """Each adapter, with its maker's own client or models."""
 
+import asyncio
 import json
+import re
+from contextlib import aclosing
 from uuid import uuid4
 
 import ag_ui.core as ui
@@ -8,8 +11,10 @@ import jsonschema
 import mcp
 import openai
 import pytest
+import websockets
 from pydantic import TypeAdapter
 
+from hotplug import EventFilter
 from tests.gateway.support import data_of, gate, refusal, script, served
 
 HICCUP = {"fail": "now"}
@@ -89,8 +94,9 @@ async def test_a_retry_with_another_answer_ends_an_openai_stream_with_an_error(c
     stream = pieces(chat(client, "puppet", script(["Yes", HICCUP], ["No"]), stream=True))
 
     assert await anext(stream) == "Yes"
-    with pytest.raises(openai.APIError, match="does not count"):
+    with pytest.raises(openai.APIError, match="does not count") as failed:
         await anext(stream)
+    assert (failed.value.code, failed.value.type) == ("incomplete_answer", "invalid_request_error")
 
 
 async def test_an_answer_that_its_schema_refused_never_reaches_an_openai_stream(client):
@@ -101,12 +107,68 @@ async def test_the_openai_client_does_not_run_a_failed_agent_again(client):
     with pytest.raises(openai.APIStatusError) as failed:
         await chat(client, "puppet", script([{"fail": "for good"}], ["A second run would say this."]))
 
-    assert (failed.value.status_code, failed.value.code) == (502, "provider_error")
+    assert (failed.value.status_code, failed.value.code) == (422, "provider_error")
 
 
 async def test_a_pause_tells_an_openai_caller_how_to_answer(client):
-    with pytest.raises(openai.ConflictError, match="hotplug resume r"):
+    with pytest.raises(openai.UnprocessableEntityError, match="hotplug resume r"):
         await chat(client, "refunder")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("key", "status"), [(False, "cancelled"), (True, "completed")])
+async def test_an_openai_caller_who_hangs_up_cancels_its_run_unless_it_has_a_key(
+    fleet, client, tmp_path, stream, key, status
+):
+    text = script(["One", gate(tmp_path / "go")])
+    headers = {"idempotency-key": uuid4().hex} if key else {}
+
+    async def call():
+        answer = await chat(client, "puppet", text, stream=stream, extra_headers=headers)
+        async with answer:
+            await asyncio.Future()
+
+    async with aclosing(fleet.client.events(EventFilter(kinds=("model.delta",)))) as deltas:
+        first = asyncio.ensure_future(anext(deltas))
+        await fleet.client.status()  # A round trip, after which the subscription is in force.
+        calling = asyncio.create_task(call())
+        run = fleet.client.run((await first).run.run_id)
+    calling.cancel()
+    await asyncio.wait([calling])
+    if key:
+        await client.models.list()  # A round trip, by which the gateway has seen the caller go.
+        (tmp_path / "go").touch()
+
+    assert (await run.wait()).status == status
+
+
+async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet):
+    http = fleet.gateway.http
+    for path, operations in (await http.get("/openapi.json")).json()["paths"].items():
+        for method in operations:
+            response = await http.request(method, re.sub(r"\{\w+\}", "x", path), params={"colour": "red"})
+            assert refusal(response) == (400, "invalid_request"), path
+            assert "no query parameter 'colour'" in response.text
+    assert "Did you mean 'status'?" in (await http.get("/runs?statu=failed")).text
+    assert (await http.get("/runs?status=failed&limit=1")).status_code == 200
+    assert (await http.get("/?from=a-link")).status_code == 200
+
+
+async def test_a_websocket_refuses_a_query_parameter_that_it_does_not_know(fleet):
+    address = f"ws://127.0.0.1:{fleet.gateway.port}/events/stream"
+    async with websockets.connect(f"{address}?thread_id=t", proxy=None):
+        pass
+    with pytest.raises(websockets.InvalidStatus, match="400"):
+        await websockets.connect(f"{address}?thread=t", proxy=None)
+
+
+async def test_a_path_below_a_thread_is_not_taken_for_a_thread_to_delete(fleet):
+    http = fleet.gateway.http
+    await http.post("/agents/puppet/invoke", json={"input": "Hello", "thread_id": "t/messages"})
+
+    assert refusal(await http.delete("/threads/t/messages")) == (405, "invalid_request")
+    assert refusal(await http.delete("/threads/t/messages/1")) == (404, "not_found")
+    assert (await http.delete("/threads/t%2Fmessages")).json() == {"runs": 1}
 
 
 class Page:

@@ -29,6 +29,8 @@ RECHECK = 1
 
 
 class Gateway:
+    """One gateway process, as its routes see it: its settings, who may call, and its client of the fleet."""
+
     def __init__(self, service: Service, settings: GatewaySettings) -> None:
         self.service = service
         self.settings = settings

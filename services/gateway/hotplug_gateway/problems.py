@@ -87,6 +87,14 @@ def problem(error: HotplugError, status: int | None = None, headers: Mapping[str
     return Response(body.encode(), status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
 
 
+def final_problem(error: HotplugError, headers: Mapping[str, str]) -> Response:
+    """An answer on which no client tries again. Some go by the status alone, whatever `x-should-retry` says."""
+    status = status_of(error)
+    if status in (408, 409, 429) or status >= 500:
+        status = 422
+    return problem(error, status, {**headers, "x-should-retry": "false"})
+
+
 def info_of(error: Exception) -> ErrorInfo:
     """What a caller may know of an error. One that was not expected goes to the log instead."""
     if isinstance(error, HotplugError):

@@ -1,12 +1,14 @@
-"""How a route states the role that it needs and the body that it takes."""
+"""How a route states the role that it needs, and the body and the query that it takes."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, Header
+from fastapi.routing import APIRoute, APIWebSocketRoute
 from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import HTTPConnection, Request
 
+from hotplug.types.errors import InvalidRequest, suggest
 from hotplug.types.parsing import M, read_body, read_object
 from hotplug_gateway import streams
 from hotplug_gateway.gateway import Gateway
@@ -43,6 +45,26 @@ def requiring(role: Role) -> Any:
         Gateway.of(connection).access.require(connection, role)
 
     return Depends(check)
+
+
+async def refuse_unknown_query(connection: HTTPConnection) -> None:
+    """A dependency of every route. A filter that was passed over would give more than its caller asked for."""
+    route = connection.scope["route"]
+    is_page = not getattr(route, "include_in_schema", True)  # Links to the console may carry anything.
+    if is_page or not connection.scope["query_string"]:
+        return
+    known = _query_names(route)
+    for name in connection.query_params:
+        if name not in known:
+            raise InvalidRequest(f"This route has no query parameter {name[:80]!r}. {suggest(name, known)}")
+
+
+def _query_names(route: APIRoute | APIWebSocketRoute) -> list[str]:
+    """A route's function takes its query parameters one by one, or as the fields of a model."""
+    names: list[str] = []
+    for parameter in route.dependant.query_params:
+        names += getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
+    return names
 
 
 async def body_of(request: Request, model: type[M]) -> M:

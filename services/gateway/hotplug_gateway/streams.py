@@ -104,7 +104,7 @@ async def hang_up(receive: Receive) -> None:
 
 
 async def while_connected(request: Request, work: Awaitable[T]) -> T:
-    """Gives up waiting once the caller has gone. The run that it waited for goes on."""
+    """Gives up waiting, with `ClientDisconnect`, once the caller has gone."""
     with Gateway.of(request).counted():
         if (result := await until(hang_up(request.receive), work)) is None:
             raise ClientDisconnect

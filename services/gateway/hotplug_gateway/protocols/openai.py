@@ -1,21 +1,23 @@
 """Chat Completions, where the model is an agent."""
 
-from contextlib import aclosing
-from functools import partial
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from time import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
+from starlette.requests import ClientDisconnect
 
 from hotplug.events.run import Run
 from hotplug.types.base import Json, Record, as_text, encode
 from hotplug.types.errors import HotplugError
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Usage, input_messages
-from hotplug_gateway.gateway import run_headers
+from hotplug_gateway.gateway import Gateway, run_headers
 from hotplug_gateway.idempotency import claim
-from hotplug_gateway.problems import info_of, problem
+from hotplug_gateway.problems import final_problem, info_of
 from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
 from hotplug_gateway.protocols.transcript import Transcript
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheGateway, body_of, needs
@@ -79,17 +81,35 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
         metadata=body.metadata or {},
         context=body.model_dump(include={"user"}, exclude_none=True),
     )
-    head, headers = {"id": run.run_id, "created": int(time()), "model": body.model}, run_headers(run.run_id)
+    head = {"id": run.run_id, "created": int(time()), "model": body.model}
+    headers = run_headers(run.run_id)
+
+    async def stream(outlet: EventBuffer) -> None:
+        with _cancelled_on_hang_up(gateway, run, idempotency_key):
+            await _stream(run, head, body.stream_options or StreamOptions(), live, outlet)
+
     if body.stream:
-        return EventStream(gateway, partial(_stream, run, head, body.stream_options or StreamOptions(), live), headers)
-    info = await while_connected(request, run.wait())
+        return EventStream(gateway, stream, headers)
     try:
+        with _cancelled_on_hang_up(gateway, run, idempotency_key):
+            info = await while_connected(request, run.wait())
         message = {"role": "assistant", "content": as_text(output_of(info))}
     except HotplugError as error:  # A client that tried again would run the agent's tools again.
-        return problem(error, headers=headers | {"x-should-retry": "false"})
+        return final_problem(error, headers)
     choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
     completion = head | {"object": "chat.completion", "choices": choices, "usage": _usage(info.usage)}
     return Response(encode(completion), 200, headers, "application/json")
+
+
+@contextmanager
+def _cancelled_on_hang_up(gateway: Gateway, run: Run, idempotency_key: str | None) -> Iterator[None]:
+    """A caller without a key cannot come back to its run. Its retry starts another, so this one must stop."""
+    try:
+        yield
+    except (ClientDisconnect, asyncio.CancelledError):
+        if not idempotency_key:
+            gateway.service.tasks.spawn(run.cancel())
+        raise
 
 
 async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live: bool, outlet: EventBuffer) -> None:
@@ -109,7 +129,8 @@ async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live:
         info = await run.wait()
         transcript.end(as_text(output_of(info)))
     except Exception as error:
-        outlet.put_data({"error": info_of(error).brief()})
+        # Without this type, the Vercel AI SDK takes the error for a 500 and runs the agent again.
+        outlet.put_data({"error": info_of(error).brief() | {"type": "invalid_request_error"}})
     else:
         put({}, "stop")
         if options.include_usage:

@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field, NonNegativeInt
 
 from hotplug.nats import api
@@ -91,6 +91,12 @@ async def thread_messages(
 
 
 @router.delete("/threads/{thread_id:text}", **needs("invoke"))
-async def delete_thread(gateway: TheGateway, thread_id: ThreadId) -> api.Deleted:
+async def delete_thread(gateway: TheGateway, request: Request, thread_id: ThreadId) -> api.Deleted:
     """Deletes its history, runs, events, session data and artifacts."""
+    # Routes match the decoded path, in which `/threads/t/messages` looks like the thread `t/messages`.
+    if request.scope["raw_path"].count(b"/") > 2:
+        reason = "Only a whole thread can be deleted, at /threads/{id}. Write a slash in an id as %2F"
+        if thread_id.endswith(("/messages", "/runs")):
+            raise HTTPException(405, reason, {"allow": "GET"})
+        raise HTTPException(404, reason)
     return api.Deleted(runs=await gateway.client.delete_thread(thread_id))
