@@ -1,9 +1,12 @@
 """An answer as output: its text, or JSON that fits `output_schema`, asked for again a few times if need be."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from hotplug.engine.models.call import call_model
+from hotplug.engine.models.thinking import without_thinking
 from hotplug.engine.scope import Scope
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidOutput
@@ -11,10 +14,14 @@ from hotplug.types.messages import ChatRequest, Message
 from hotplug.types.schemas import violation
 
 TRIES = 3
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"(?:^|:)[ \t]*```(?:json)?(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)
+_OPENING = re.compile(r"\{|\[(?=\s*[{\"])|(?:^|:)[ \t]*\[(?![A-Za-z ]+\])", re.MULTILINE)
+"""Where JSON may start in prose. A number in brackets within a sentence, as in "see [1]", is not a list."""
 
 
 class Output:
+    """Judges a model's final answers against the schema, if there is one, and keeps the value that fits."""
+
     def __init__(self, schema: dict[str, Json] | None) -> None:
         self.value: Json = None
         self._schema = schema
@@ -23,7 +30,10 @@ class Output:
     def retry_prompt(self, answer: Message) -> Message | None:
         """None if the answer will do, and `value` then holds it. Otherwise, what to tell the model."""
         self.value = answer.text
-        if self._schema is None or (fault := self._fault(answer.text.strip(), self._schema)) is None:
+        if self._schema is None:
+            return None
+        fault = self._fault(answer.text, self._schema)
+        if fault is None:
             return None
         self._tries += 1
         if self._tries >= TRIES:
@@ -32,10 +42,39 @@ class Output:
 
     def _fault(self, text: str, schema: dict[str, Json]) -> str | None:
         try:
-            self.value = decode(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
-        except ValueError as error:
+            values = _json_values(text)
+        except (ValueError, RecursionError) as error:
             return f"It is not JSON: {error}."
-        return violation(schema, self.value)
+        fitting = [value for value in values if violation(schema, value) is None]
+        if not fitting:
+            return violation(schema, values[-1])
+        if any(value != fitting[0] for value in fitting):
+            return "It holds several different JSON values."
+        self.value = fitting[0]
+        return None
+
+
+def _json_values(text: str) -> list[Json]:
+    """The JSON that an answer is, or else each value in it. Raises `ValueError` if there is none."""
+    with suppress(ValueError):
+        return [decode(text.strip())]
+    text = without_thinking(text).strip()
+    with suppress(ValueError):
+        return [decode(text)]
+    with suppress(ValueError):
+        if blocks := _FENCED.findall(text):
+            return [decode(block) for block in blocks]
+
+    values: list[Json] = []
+    end = 0
+    while opening := _OPENING.search(text, end):
+        start = opening.end() - 1
+        # Broken JSON raises here, so that a part of it is never taken for the whole.
+        _, end = json.JSONDecoder().raw_decode(text, start)
+        values.append(decode(text[start:end]))
+    if not values:
+        raise ValueError("no object or list was found in it")
+    return values
 
 
 async def ask_model(scope: Scope, request: ChatRequest) -> Json:
