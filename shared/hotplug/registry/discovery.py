@@ -20,7 +20,7 @@ from hotplug.types.specs import Descriptor, Spec
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {
-    "agent": ("agent.started", "agent.compacted", "agent.completed", "agent.failed"),
+    "agent": ("agent.started", "agent.compacted", "agent.withheld", "agent.completed", "agent.failed"),
     "graph": tuple(f"graph.{what}" for what in ("started", *_NODE, "completed", "failed")),
     "tool": ("tool.started", "tool.progress", "tool.completed", "tool.failed"),
     "chat_provider": ("model.started", "model.delta", "model.reasoning", "model.completed", "model.failed"),

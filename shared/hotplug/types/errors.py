@@ -170,6 +170,10 @@ class ProviderUnavailable(ProviderError, code="provider_unavailable"):
     retry_after: float | None = None
 
 
+class ProviderDenied(ProviderError):
+    """A model provider would refuse any request: the key, the credit, the address or the model's name is at fault."""
+
+
 class ContextOverflow(ProviderError, code="context_overflow"):
     """The request does not fit the model's context."""
 
@@ -180,6 +184,10 @@ class Refused(ProviderError, code="refused"):
 
 class IncompleteAnswer(ProviderError, code="incomplete_answer"):
     """The model's answer was cut by its token limit or its content filter."""
+
+
+class FilteredAnswer(IncompleteAnswer):
+    """It was the content filter that cut the answer."""
 
 
 class InvalidOutput(HotplugError, code="invalid_output"):

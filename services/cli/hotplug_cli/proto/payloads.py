@@ -51,6 +51,11 @@ class Compacted(Record):
     """And how many of this run's messages."""
 
 
+class Withheld(Failed):
+    count: int
+    """How many pictures, files or turns are now left out. `error` is what the provider said while they were in."""
+
+
 class ModelCallPayload(Record):
     call_id: str
 
@@ -177,6 +182,7 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     Completed: ("run.completed", "agent.completed", "graph.completed"),
     Failed: ("agent.failed", "graph.failed"),
     Compacted: ("agent.compacted",),
+    Withheld: ("agent.withheld",),
     ModelStarted: ("model.started",),
     ModelDelta: ("model.delta", "model.reasoning"),
     ModelCompleted: ("model.completed",),

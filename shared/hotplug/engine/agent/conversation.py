@@ -1,17 +1,19 @@
-"""An agent's calls to its model, each made to fit the model's context."""
+"""An agent's calls to its model, each made to fit the model's context and to leave out what its provider rejects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import count
 
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.agent.window import Compaction, Window
+from hotplug.engine.agent.withholding import Mark, MarkStore, Suspects, is_refusal, is_rejection, unanswered_mark
 from hotplug.engine.context import RunContext
 from hotplug.engine.history import SUMMARY_KEY
 from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Middleware
 from hotplug.types.base import encode
-from hotplug.types.errors import ContextOverflow, ErrorInfo
+from hotplug.types.errors import ContextOverflow, ErrorInfo, ProviderError
 from hotplug.types.messages import ChatRequest, Message, ToolDescriptor
 from hotplug.types.specs import Agent
 
@@ -22,6 +24,8 @@ MAX_COMPACTIONS = 8
 
 
 class Conversation:
+    """Gets an agent's answers. A request that is too long is summarised, and a rejected one is sent with less."""
+
     def __init__(
         self,
         scope: Scope,
@@ -40,9 +44,56 @@ class Conversation:
         )
         self._call = partial(call_model, fallbacks=fallbacks, middleware=middleware)
         self._room = extensions.derived((_room, self._provider), partial(_room, scope, self._provider))
+        self._marks = MarkStore(scope, self._provider)
 
     async def next_answer(self, index: int) -> Message:
-        name = f"model.{index}"
+        """The answer to the turn's model call number `index`, counted from 0."""
+        if index == 0 and Suspects(self._window.turns.values()).exist():
+            self._window.withheld = await self._marks.read()
+        try:
+            return await self._answer_that_fits(f"model.{index}", index)
+        except ProviderError as error:
+            if not is_rejection(error):
+                raise
+            return await self._answer_with_less(index, error)
+
+    async def _answer_with_less(self, index: int, error: ProviderError) -> Message:
+        """Withholds more and more of what may have caused `error`, until the provider answers."""
+        window = self._window
+        numbers = count(1)
+        for group in await self._suspects(index, error):
+            for marks in _doubling(group):
+                window.withheld |= frozenset(marks)
+                try:
+                    answer = await self._answer_that_fits(f"model.{index}.less.{next(numbers)}", index)
+                except ProviderError as again:
+                    if not is_rejection(again):
+                        raise
+                    error = again
+                    continue
+                # The groups before this one may be innocent, so the next turn shows them again.
+                await self._marks.add(marks)
+                if self._scope.first_time(f"withheld.{index}"):
+                    self._scope.emit("agent.withheld", {"count": len(marks), "error": error.info.brief()}, "warning")
+                return answer
+        if is_refusal(error):
+            await self._marks.add([unanswered_mark(window.key)])
+        raise error
+
+    async def _suspects(self, index: int, error: ProviderError) -> list[list[Mark]]:
+        """A step, so that a replay tries the same, whatever the thread has stored since."""
+        window = self._window
+
+        async def find() -> list[list[Mark]]:
+            suspects = Suspects(window.turns.values())
+            if index:  # The provider took this turn's pictures before, and one may have expired since.
+                suspects.add_attachments(window.key, window.own, answered=True)
+            return suspects.ranked(error, window.withheld)
+
+        return await self._scope.enter(f"suspects.{index}").step(find)
+
+    async def _answer_that_fits(self, first_name: str, index: int) -> Message:
+        name = first_name
         if self._room and self._crowded(name, self._room):
             await self._compact(f"compact.{name}", index, refused=False)
         for tried in range(1, MAX_COMPACTIONS + 1):
@@ -50,11 +101,11 @@ class Conversation:
             try:
                 return (await self._call(self._scope.enter(name, self._provider), request)).message
             except ContextOverflow as error:
-                name, refusal = f"model.{index}.{tried}", error
+                name, overflow = f"{first_name}.{tried}", error
             if not await self._compact(f"compact.{name}", index, refused=True):
                 break
         raise ContextOverflow(
-            f"{refusal.message} Summarising cannot make it fit. Shorten the input, the instructions or the tool list."
+            f"{overflow.message} Summarising cannot make it fit. Shorten the input, the instructions or the tool list."
         )
 
     def _crowded(self, name: str, room: int) -> bool:
@@ -89,6 +140,15 @@ class Conversation:
         if window.state.thread != before:
             await RunContext(scope).session.set(SUMMARY_KEY, window.state.thread)
         return done is not None
+
+
+def _doubling(marks: list[Mark]) -> Iterator[list[Mark]]:
+    """The first mark, the first 2, the first 4, and so on up to all of them."""
+    size = 1
+    while size < len(marks):
+        yield marks[:size]
+        size *= 2
+    yield marks
 
 
 def _room(scope: Scope, provider: str) -> int | None:

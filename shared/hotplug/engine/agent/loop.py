@@ -9,6 +9,7 @@ from hotplug.engine.agent.conversation import Conversation
 from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
 from hotplug.engine.agent.window import Window
+from hotplug.engine.agent.withholding import turn_key
 from hotplug.engine.context import RunContext, through
 from hotplug.engine.history import earlier_turns, pair_tool_results
 from hotplug.engine.models.budget import budgeted
@@ -51,7 +52,9 @@ async def _loop(
     for index, message in enumerate(turn):
         scope.remember(f"input.{index}", message)
     toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
-    window = Window(await _instructions(scope, agent, turn), *await earlier_turns(scope), turn)
+    prompt = await _instructions(scope, agent, turn)
+    summary, earlier = await earlier_turns(scope)
+    window = Window(prompt, summary, earlier, turn, turn_key(scope.run.run_id, scope.tree.record.created))
     conversation = Conversation(scope, agent, window, toolbox.descriptors, middleware)
     output, repeats = Output(agent.output_schema), Repeats(scope.policy.max_repeats)
 

@@ -5,7 +5,7 @@ from itertools import count
 
 from hotplug.types.base import as_text
 from hotplug.types.errors import ContextOverflow, InvalidOutput
-from hotplug.types.messages import ImagePart, Message
+from hotplug.types.messages import Message, TextPart
 
 INSTRUCTIONS = (
     "You summarise a conversation for an assistant that must carry it on without seeing it. Keep the user's goals and "
@@ -14,28 +14,28 @@ INSTRUCTIONS = (
 )
 MAX_MESSAGE_LENGTH = 50_000
 MIN_PORTION = 400
-IMAGE_SIZE = 4000
-"""About what an image costs, as bytes of text."""
+ATTACHMENT_SIZE = 4000
+"""About what a picture or a short file costs, as bytes of text."""
 
 
 def size_of(messages: Iterable[Message]) -> int:
     """In bytes of text, of which a token has about four."""
-    return sum(
-        len(message.text.encode())
-        + sum(len(call.name) + len(as_text(call.arguments)) for call in message.tool_calls)
-        + (0 if isinstance(message.content, str) else IMAGE_SIZE * _images(message))
-        + 16
-        for message in messages
-    )
+    size = 0
+    for message in messages:
+        size += 16 + len(message.text.encode()) + ATTACHMENT_SIZE * _attachments(message)
+        size += sum(len(call.name) + len(as_text(call.arguments)) for call in message.tool_calls)
+    return size
 
 
-def _images(message: Message) -> int:
-    return 0 if isinstance(message.content, str) else sum(isinstance(part, ImagePart) for part in message.content)
+def _attachments(message: Message) -> int:
+    if isinstance(message.content, str):
+        return 0
+    return sum(not isinstance(part, TextPart) for part in message.content)
 
 
 def _written(message: Message) -> str:
     calls = "".join(f"\n(calls {call.name} with {as_text(call.arguments)})" for call in message.tool_calls)
-    text = f"{message.role}: {message.text}{' (image)' * _images(message)}{calls}"
+    text = f"{message.role}: {message.text}{' (picture or file)' * _attachments(message)}{calls}"
     half = MAX_MESSAGE_LENGTH // 2
     return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[:half]} […] {text[-half:]}"
 

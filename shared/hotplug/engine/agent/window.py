@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hotplug.engine.agent.summaries import Summariser, size_of
+from hotplug.engine.agent.withholding import Mark, shown, turn_key
 from hotplug.engine.history import Summary, is_paused
 from hotplug.types.base import Record
 from hotplug.types.messages import Message, Turn
@@ -21,26 +22,42 @@ class Compaction(Record):
 
 
 class Window:
-    def __init__(self, prompt: list[Message], summary: Summary, turns: dict[int, Turn], input: list[Message]) -> None:
+    """The messages of an agent's next request: its prompt, the thread's summary, earlier turns and this turn."""
+
+    def __init__(
+        self, prompt: list[Message], summary: Summary, turns: dict[int, Turn], input: list[Message], key: str
+    ) -> None:
+        self.key = key
+        """The `turn_key` of this turn."""
         self.own = list(input)
         """This turn's messages. The agent adds to them."""
         self.state = Compaction(thread=summary, own=0, text=summary.text)
+        self.turns = turns
+        """The earlier turns that the summary does not cover, by their place in the thread."""
+        self.withheld: frozenset[Mark] = frozenset()
+        """What the provider would not take. A note is shown in its place."""
         self._prompt = prompt
-        self._turns = turns
         self._input = input
 
     def messages(self) -> tuple[Message, ...]:
         text, start = self.state.text, self.state.own
         summary = [Message(role="user", content=f"A summary of the conversation so far:\n{text}")] if text else []
-        earlier = (message for turn in self._turns.values() for message in turn.messages)
-        return (*self._prompt, *summary, *earlier, *self._pinned(start), *self.own[start:])
+        earlier = (message for turn in self.turns.values() for message in self._shown(turn))
+        own = shown(self.key, self.own, self.withheld)
+        pinned = [own[index] for index in self._pinned(start)]
+        return (*self._prompt, *summary, *earlier, *pinned, *own[start:])
 
-    def _pinned(self, end: int) -> list[Message]:
-        """Among the first messages, those that are always shown: the caller's instructions, and the task."""
+    def _shown(self, turn: Turn) -> Sequence[Message]:
+        if not self.withheld:
+            return turn.messages
+        return shown(turn_key(turn.run_id, turn.began), turn.messages, self.withheld)
+
+    def _pinned(self, end: int) -> list[int]:
+        """The indexes below `end` of the messages that are always shown: the caller's instructions, and the task."""
         if not end:
             return []
         task = next((message for message in reversed(self._input) if message.role == "user"), None)
-        return [message for message in self._input[:end] if message.role == "system" or message is task]
+        return [index for index, message in enumerate(self._input[:end]) if message.role == "system" or message is task]
 
     async def compacted(self, summariser: Summariser, keep: int, *, refused: bool) -> Compaction | None:
         """Summarises all but the newest `keep` bytes or so. None if there is nothing more to summarise.
@@ -48,10 +65,10 @@ class Window:
         The newest round goes only when the provider has `refused` the request, and nothing else is left.
         """
         rounds = _rounds(self.own[self.state.own :])
-        groups = [*(turn.messages for turn in self._turns.values()), *rounds]
+        groups = [*map(self._shown, self.turns.values()), *rounds]
         older = max(0, len(groups) - 1)
         for end in (min(older, len(groups) - _newest(groups, keep)), older, len(groups) if refused else 0):
-            places, folded = list(self._turns)[:end], rounds[: max(0, end - len(self._turns))]
+            places, folded = list(self.turns)[:end], rounds[: max(0, end - len(self.turns))]
             own = self.state.own + sum(map(len, folded))
             if places or own - len(self._pinned(own)) > self.state.own - len(self._pinned(self.state.own)):
                 thread = await self._extended(summariser, places)
@@ -64,8 +81,8 @@ class Window:
         if not places:
             return summary
         paused = [place for place in summary.paused if place not in places]
-        paused += [place for place in places if is_paused(self._turns[place])]
-        text = await summariser.fold(summary.text, (self._turns[place].messages for place in places))
+        paused += [place for place in places if is_paused(self.turns[place])]
+        text = await summariser.fold(summary.text, (self._shown(self.turns[place]) for place in places))
         return Summary(text=text, turns=max(summary.turns, places[-1] + 1), paused=tuple(paused[-MAX_PAUSED:]))
 
     def apply(self, compaction: Compaction) -> None:
@@ -73,9 +90,9 @@ class Window:
         if covered.turns < summary.turns:  # A replay, and the stored summary is already the later one.
             return
         self.state = compaction
-        self._turns = {
+        self.turns = {
             place: turn
-            for place, turn in self._turns.items()
+            for place, turn in self.turns.items()
             if place >= covered.turns or (place in covered.paused and not is_paused(turn))
         }
 

@@ -10,7 +10,7 @@ from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.events.redaction import Holdback
 from hotplug.extensions.protocols import ChatProvider
 from hotplug.types.base import Json
-from hotplug.types.errors import ErrorInfo, IncompleteAnswer, ProviderError, ProviderUnavailable
+from hotplug.types.errors import ErrorInfo, FilteredAnswer, IncompleteAnswer, ProviderError, ProviderUnavailable
 from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
 
 BREATH = 128
@@ -20,7 +20,7 @@ KEPT_ALIVE = 5
 
 
 class Answer:
-    """It starts with `model.started`, and `close` ends it."""
+    """Collects the chunks of one try, and emits its events: `model.started` at once, and the last on `close`."""
 
     def __init__(self, scope: Scope, request: ChatRequest) -> None:
         self.call_id = f"m{scope.run.span_id}-{scope.tree.journal.lease.attempt}"
@@ -91,9 +91,10 @@ class Answer:
             if holdback.held:
                 self._scope.emit(kind, {"call_id": self.call_id, "text": holdback.held})
         completion = self.completion
+        if completion.finish == "length":
+            raise IncompleteAnswer("The model's answer was cut short by its token limit. Raise max_tokens.")
         if completion.finish != "stop":
-            cause = "its token limit. Raise max_tokens" if completion.finish == "length" else "its content filter"
-            raise IncompleteAnswer(f"The model's answer was cut short by {cause}.")
+            raise FilteredAnswer("The model's answer was cut short by its content filter.")
         message = Message(role="assistant", content="".join(self._text), tool_calls=self._identified())
         return Reply(message=message, usage=completion.usage, model=completion.model)
 

@@ -11,9 +11,19 @@ from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.backoff import MAX_PAUSE, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
 from hotplug.engine.models.budget import check_budgets
+from hotplug.engine.models.truncation import TruncationDetector
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
-from hotplug.types.errors import Cancelled, ContextOverflow, ErrorInfo, IncompleteAnswer, ProviderError, Unsupported
+from hotplug.types.errors import (
+    Cancelled,
+    ContextOverflow,
+    ErrorInfo,
+    IncompleteAnswer,
+    ProviderDenied,
+    ProviderError,
+    ProviderUnavailable,
+    Unsupported,
+)
 from hotplug.types.messages import ChatRequest, Chunk, Completion, Reply
 from hotplug.types.specs import RETRIES
 
@@ -44,6 +54,7 @@ class Router:
                 "No chat provider is registered. Add one under chat_providers in the manifest, "
                 "or with extensions.chat_providers.register(name, provider)."
             )
+        rejection: ProviderError | None = None
         for component in providers[:-1]:
             try:
                 return await self._persist(component, request, last=False)
@@ -51,7 +62,16 @@ class Router:
                 raise
             except ProviderError as error:
                 self.close(None, error.info)
-        return await self._persist(providers[-1], request, last=True)
+                if not isinstance(error, ProviderDenied | ProviderUnavailable):
+                    rejection = error
+        try:
+            return await self._persist(providers[-1], request, last=True)
+        except ProviderDenied as error:
+            if rejection is None:
+                raise
+            # A fallback with a bad key must not hide what is wrong with the request, which the agent may mend.
+            self.close(None, error.info)
+            raise rejection from None
 
     async def _persist(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
         provider, failures = self._scope.lookup(component), count()
@@ -72,6 +92,9 @@ class Router:
         answer = self._start(component, request)
         try:
             reply = await answer.read(provider)
+            if getattr(provider, "counts_tokens", True):
+                detector = self._scope.tree.extensions.derived((TruncationDetector, component), TruncationDetector)
+                detector.check(request, reply)
         except ProviderError as error:
             self._failure = error.info
             raise

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -40,6 +40,9 @@ class ScriptedReply(StrictModel):
 
 class Scripted(ProviderOptions):
     """An agent's n-th model call in a run gets the n-th reply, streamed word by word. A word counts as a token."""
+
+    counts_tokens: ClassVar[bool] = False
+    """Its usage is made up, so it cannot show that a prompt was cut."""
 
     replies: Annotated[tuple[ScriptedReply, ...], Field(min_length=1), VERBATIM]
     delay: NonNegativeFloat = 0

@@ -1,0 +1,3 @@
+from tests.plugins.providers.conftest import api, lab, server
+
+__all__ = ["api", "lab", "server"]
