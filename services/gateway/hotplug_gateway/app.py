@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
@@ -15,7 +15,7 @@ from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
 from hotplug_gateway.protocols import ag_ui, mcp, openai
 from hotplug_gateway.routes import events, fleet, invokes, registry, runs
-from hotplug_gateway.routing import SCHEMAS, refuse_unknown_query
+from hotplug_gateway.routing import SCHEMAS
 
 ROUTERS = [module.router for module in (invokes, events, runs, registry, fleet, openai, ag_ui, mcp)]
 
@@ -33,7 +33,6 @@ def _routed() -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"operation_spans": False, "logs": False},
-        dependencies=[Depends(refuse_unknown_query)],
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )

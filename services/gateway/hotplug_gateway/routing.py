@@ -40,20 +40,21 @@ def needs(role: Role, body: type[BaseModel] | None = None) -> dict[str, Any]:
     return {"dependencies": [requiring(role)], "openapi_extra": extra}
 
 
-def requiring(role: Role) -> Any:
+def requiring(role: Role | None) -> Any:
+    """The dependency of every API route. It checks the caller's role, unless anyone may call, and then the query."""
+
     async def check(connection: HTTPConnection) -> None:
-        Gateway.of(connection).access.require(connection, role)
+        if role:
+            Gateway.of(connection).access.require(connection, role)
+        if connection.scope["query_string"]:
+            _refuse_unknown_query(connection)
 
     return Depends(check)
 
 
-async def refuse_unknown_query(connection: HTTPConnection) -> None:
-    """A dependency of every route. A filter that was passed over would give more than its caller asked for."""
-    route = connection.scope["route"]
-    is_page = not getattr(route, "include_in_schema", True)  # Links to the console may carry anything.
-    if is_page or not connection.scope["query_string"]:
-        return
-    known = _query_names(route)
+def _refuse_unknown_query(connection: HTTPConnection) -> None:
+    """A filter that was passed over would give more than its caller asked for."""
+    known = _query_names(connection.scope["route"])
     for name in connection.query_params:
         if name not in known:
             raise InvalidRequest(f"This route has no query parameter {name[:80]!r}. {suggest(name, known)}")

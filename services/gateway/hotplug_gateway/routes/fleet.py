@@ -7,7 +7,7 @@ from starlette.responses import FileResponse
 
 from hotplug.types.base import Record
 from hotplug.types.revisions import FleetStatus, Replica
-from hotplug_gateway.routing import TheGateway, needs
+from hotplug_gateway.routing import TheGateway, needs, requiring
 from hotplug_gateway.settings import Role
 
 router = APIRouter(tags=["fleet"])
@@ -32,20 +32,20 @@ async def fleet_status(gateway: TheGateway) -> FleetStatus:
     return await gateway.client.status()
 
 
-@router.get("/auth")
+@router.get("/auth", dependencies=[requiring(None)])
 async def auth(gateway: TheGateway, request: Request) -> Auth:
     """What the caller may do."""
     return Auth(role=gateway.access.caller(request).role, tokens=gateway.access.has_tokens)
 
 
-@router.get("/healthz", responses={503: {"model": Liveness}})
+@router.get("/healthz", dependencies=[requiring(None)], responses={503: {"model": Liveness}})
 async def healthz(gateway: TheGateway, response: Response) -> Liveness:
     """503 only when a restart would help."""
     response.status_code = 200 if gateway.service.alive else 503
     return Liveness(alive=gateway.service.alive)
 
 
-@router.get("/readyz", responses={503: {"model": Replica}})
+@router.get("/readyz", dependencies=[requiring(None)], responses={503: {"model": Replica}})
 async def readyz(gateway: TheGateway, response: Response) -> Replica:
     """503 while NATS is away, and once the gateway is stopping."""
     response.status_code = 200 if gateway.service.ready else 503
