@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 
 import pytest
 import schemathesis
@@ -124,3 +125,17 @@ async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fle
         case.call_and_validate(base_url=fleet.gateway.url, headers=bearer("admin"), checks=checks)
 
     await asyncio.to_thread(check)
+
+
+async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet):
+    http, admin = fleet.gateway.http, bearer("admin")
+    for path, operations in (await http.get("/openapi.json")).json()["paths"].items():
+        for method in operations:
+            response = await http.request(
+                method, re.sub(r"\{\w+\}", "x", path), params={"colour": "red"}, headers=admin
+            )
+            assert refusal(response) == (400, "invalid_request"), path
+            assert "no query parameter 'colour'" in response.text
+    assert "Did you mean 'status'?" in (await http.get("/runs?statu=failed", headers=admin)).text
+    assert (await http.get("/runs?status=failed&limit=1", headers=admin)).status_code == 200
+    assert (await http.get("/?from=a-link")).status_code == 200

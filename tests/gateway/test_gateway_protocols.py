@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from contextlib import aclosing
 from uuid import uuid4
 
@@ -140,18 +139,6 @@ async def test_an_openai_caller_who_hangs_up_cancels_its_run_unless_it_has_a_key
         (tmp_path / "go").touch()
 
     assert (await run.wait()).status == status
-
-
-async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet):
-    http = fleet.gateway.http
-    for path, operations in (await http.get("/openapi.json")).json()["paths"].items():
-        for method in operations:
-            response = await http.request(method, re.sub(r"\{\w+\}", "x", path), params={"colour": "red"})
-            assert refusal(response) == (400, "invalid_request"), path
-            assert "no query parameter 'colour'" in response.text
-    assert "Did you mean 'status'?" in (await http.get("/runs?statu=failed")).text
-    assert (await http.get("/runs?status=failed&limit=1")).status_code == 200
-    assert (await http.get("/?from=a-link")).status_code == 200
 
 
 async def test_a_websocket_refuses_a_query_parameter_that_it_does_not_know(fleet):

@@ -14,7 +14,7 @@ from hotplug.types.messages import ChatRequest, Message
 from hotplug.types.schemas import violation
 
 TRIES = 3
-_FENCED = re.compile(r"(?:^|:)[ \t]*```(?:json)?(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)
+_FENCED = re.compile(r"(?:^|:)[ \t]*```(?:json)?([^`]*)```[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 _OPENING = re.compile(r"\{|\[(?=\s*[{\"])|(?:^|:)[ \t]*\[(?![A-Za-z ]+\])", re.MULTILINE)
 """Where JSON may start in prose. A number in brackets within a sentence, as in "see [1]", is not a list."""
 
