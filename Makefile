@@ -64,7 +64,7 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(UV) --editable '.[mcp,pydantic-ai]' --group dev
+	$(UV) --editable '.[documents,mcp,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
 .PHONY: help demo dev test test-cluster test-install chaos bench peers lint format proto pin servers

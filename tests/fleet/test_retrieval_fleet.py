@@ -10,6 +10,7 @@ from hotplug import errors
 from hotplug.plugins.context.ingestion import ingest
 from tests.harness import Fleet, Process, eventually, free_port
 from tests.harness.processes import listening
+from tests.plugins.context.samples import docx, paragraph, pdf
 from tests.plugins.tools.model_server import model_server
 
 TESTS = Path(__file__).parents[1]
@@ -74,6 +75,33 @@ async def test_a_document_larger_than_a_nats_message_is_stored_whole(fleet):
 
     assert (await ingest(fleet.client, big)).passages > 1400
     assert await found(fleet, "narwhal") == ["big.txt"]
+
+
+async def test_a_folder_gives_its_pdf_docx_and_html_files(fleet):
+    folder = fleet.write("office/page.html", "<h1>Bees</h1><p>They buzz.</p>").parent
+    (folder / "report.pdf").write_bytes(pdf(["Lions roar."]))
+    (folder / "memo.docx").write_bytes(docx(paragraph("Snakes hiss.")))
+    (folder / "~$memo.docx").write_bytes(b"The lock of an open document")
+
+    assert (await fleet.cli("ingest", "office")).stdout == "Files in docs: 3 added. Passages embedded: 3.\n"
+    assert [await found(fleet, word) for word in ("buzz", "roar", "hiss")] == [
+        ["page.html"],
+        ["report.pdf"],
+        ["memo.docx"],
+    ]
+
+
+async def test_uploads_are_found_until_they_are_deleted(fleet):
+    await fleet.client.put_document("frogs.pdf", pdf(["Frogs croak."]), {"batch": 1})
+    fleet.write("sheep.md", "Sheep bleat.")
+    put = await fleet.cli("documents", "put", "sheep.md", "--metadata", '{"batch": 1}')
+    assert put.stdout == "sheep.md: added. Passages embedded: 1.\n"
+    assert (await found(fleet, "croak"), await found(fleet, "bleat")) == (["frogs.pdf"], ["sheep.md"])
+
+    assert await fleet.client.delete_documents(id="frogs.pdf") == 1
+    assert (await fleet.cli("documents", "delete", "--where", '{"batch": 1}')).stdout == "Documents deleted: 1.\n"
+
+    assert {"frogs.pdf", "sheep.md"}.isdisjoint(await found(fleet, "croak") + await found(fleet, "bleat"))
 
 
 async def test_stored_vectors_cannot_be_given_another_model(fleet, model):

@@ -28,7 +28,7 @@ NEEDS = {
     "invoke": "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
     "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, POST /agents/{name}/ag-ui, "
     "POST /graphs/{name}/ag-ui, POST /mcp",
-    "admin": "POST /registry/apply, POST /registry/rollback",
+    "admin": "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete",
 }
 ROUTES = {route: role for role, routes in NEEDS.items() for route in routes.split(", ")}
 

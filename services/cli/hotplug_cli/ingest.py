@@ -1,4 +1,4 @@
-"""`hotplug ingest`."""
+"""`hotplug ingest` and `hotplug documents`."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ from rich.progress import Progress
 
 from hotplug import Client
 from hotplug.plugins.context import ingestion
+from hotplug.plugins.context.files import File
+from hotplug.plugins.context.formats import FORMATS
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.parsing import read_object
@@ -13,7 +15,7 @@ from hotplug_cli.output import Output
 
 
 async def ingest(output: Output, paths: list[Path], adapter: str | None, metadata: str | None) -> None:
-    values = _metadata(metadata)
+    values = _json_object("--metadata", metadata)
     async with Client() as client:
         with Progress(console=output.errors, transient=True, disable=not output.errors.is_terminal) as bar:
             task = bar.add_task("Embedding", total=1)
@@ -27,11 +29,27 @@ async def ingest(output: Output, paths: list[Path], adapter: str | None, metadat
         raise SystemExit(1)
 
 
-def _metadata(text: str | None) -> dict[str, Json]:
+async def put(output: Output, path: Path, id: str | None, adapter: str | None, metadata: str | None) -> None:
+    id = id or path.name
+    data = File(path, source=id, root=id).read()
+    values = _json_object("--metadata", metadata)
+    async with Client() as client:
+        uploaded = await client.put_document(id, data, values, adapter=adapter, format=FORMATS.get(path.suffix.lower()))
+    output.result(uploaded, lambda: f"{id}: {uploaded.outcome}. Passages embedded: {uploaded.passages:,}.")
+
+
+async def delete(output: Output, id: str | None, adapter: str | None, where: str | None) -> None:
+    values = _json_object("--where", where)
+    async with Client() as client:
+        count = await client.delete_documents(values, id=id, adapter=adapter)
+    output.result({"documents": count}, lambda: f"Documents deleted: {count:,}.")
+
+
+def _json_object(option: str, text: str | None) -> dict[str, Json]:
     try:
         return {} if text is None else read_object(text.encode(errors="surrogateescape"))
     except InvalidRequest:
-        raise InvalidRequest("""--metadata must be a JSON object, such as '{"tenant": "acme"}'.""") from None
+        raise InvalidRequest(f"""{option} must be a JSON object, such as '{{"tenant": "acme"}}'.""") from None
 
 
 def _summary(report: ingestion.Ingested) -> str:

@@ -16,6 +16,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+documents = Typer(help="Upload and delete single documents.", no_args_is_help=True)
 threads = Typer(help="Read and delete threads.", no_args_is_help=True)
 
 MANIFEST = Path("hotplug.yaml")
@@ -241,15 +242,42 @@ def dead_letters(before: Before = None, limit: Limit = 20, json: AsJson = False)
     _run("fleet:dead_letters", json, before, limit)
 
 
+Adapter = Annotated[str | None, Option(help="The `rag` context adapter. By default the only one.")]
+Metadata = Annotated[str | None, Option(help="A JSON object to store with each passage.")]
+
+
 @app.command()
 def ingest(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Text and Markdown files, or folders of them.")],
-    adapter: Annotated[str | None, Option(help="The `rag` context adapter to fill. By default the only one.")] = None,
-    metadata: Annotated[str | None, Option(help="A JSON object to store with each passage.")] = None,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Documents, or folders of them.")],
+    adapter: Adapter = None,
+    metadata: Metadata = None,
     json: AsJson = False,
 ) -> None:
     """Chunk and embed documents. What is unchanged is skipped, and what has changed is replaced."""
     _run("ingest:ingest", json, paths, adapter, metadata)
+
+
+@documents.command("put")
+def put_document(
+    file: Annotated[Path, Argument(exists=True, dir_okay=False)],
+    id: Annotated[str | None, Option(help="By default the file's name.")] = None,
+    adapter: Adapter = None,
+    metadata: Metadata = None,
+    json: AsJson = False,
+) -> None:
+    """Add a document, or replace the one with the same id and owner."""
+    _run("ingest:put", json, file, id, adapter, metadata)
+
+
+@documents.command("delete")
+def delete_documents(
+    id: Annotated[str | None, Option(help="Only the document with this id or source.")] = None,
+    adapter: Adapter = None,
+    where: Annotated[str | None, Option(help="A JSON object of metadata that a document must have.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Delete the documents that match."""
+    _run("ingest:delete", json, id, adapter, where)
 
 
 @threads.command("runs")
@@ -272,4 +300,5 @@ def thread_delete(thread: str, json: AsJson = False) -> None:
     _run("runs:thread_delete", json, thread)
 
 
+app.add_typer(documents, name="documents")
 app.add_typer(threads, name="threads")

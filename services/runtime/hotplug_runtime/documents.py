@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hotplug.nats import api
-from hotplug.plugins.context import requests as documents
+from hotplug.nats import api, documents
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
@@ -20,6 +19,8 @@ async def serve_documents(service: Service, watcher: RevisionWatcher) -> None:
         await service.answer(endpoint, at_the_head)
 
     index = DocumentIndex(watcher.extensions)
+    await answer(documents.UPLOAD, index.upload)
+    await answer(documents.DELETE, index.delete)
     await answer(documents.LIST, index.collection)
     await answer(documents.EMBED, index.embed)
     await answer(documents.PUT, index.put)

@@ -11,10 +11,11 @@ from typing import Any, Self, Unpack
 from pydantic_core import PydanticSerializationError
 
 from hotplug.client import dev_lock
+from hotplug.client.documents import DocumentCommands
 from hotplug.client.feeds import Feeds
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
-from hotplug.nats import api, queue, requester
+from hotplug.nats import api, documents, queue, requester
 from hotplug.nats.connection import NatsConnection, Silence
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.bundles import Bundle
@@ -34,7 +35,7 @@ TARGET_MEMORY = 2
 """Seconds for which a name is taken to be of the kind that it last was."""
 
 
-class Client(Commands):
+class Client(Commands, DocumentCommands):
     """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables.
 
     With no address in either, it goes to this folder's `hotplug dev`, or else to the usual port.
@@ -171,6 +172,14 @@ class Client(Commands):
 
     async def delete_thread(self, thread_id: str) -> int:
         return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id)).runs
+
+    # Documents
+
+    async def _upload_document(self, request: documents.Upload) -> documents.Uploaded:
+        return await requester.call(self.nats, documents.UPLOAD, request, 300, self._patience)
+
+    async def _delete_documents(self, request: documents.DeleteDocuments) -> documents.DeletedDocuments:
+        return await requester.call(self.nats, documents.DELETE, request, 120, self._patience)
 
     # The registry
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any, Self, Unpack
 
+from hotplug.client.documents import DocumentCommands
 from hotplug.events import system as system_events
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.run import Run
@@ -16,6 +17,8 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
 from hotplug.local.runtime import AgentRuntime
+from hotplug.nats.documents import DeletedDocuments, DeleteDocuments, Upload, Uploaded
+from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
 from hotplug.registry import discovery
 from hotplug.registry.builder import ComponentBuilder
@@ -55,7 +58,7 @@ class Handle:
         return self.runtime.stream(self.id, input, **options)
 
 
-class Registry(Commands):
+class Registry(Commands, DocumentCommands):
     """Each `register_*` takes an object of your own, a spec such as `Agent(…)`, or a manifest entry as a dict.
 
     `options` are further keys of the entry, such as `idempotent=True`.
@@ -168,6 +171,12 @@ class Registry(Commands):
     def _found(self, component: str) -> str:
         self.extensions.get(component)
         return component
+
+    async def _upload_document(self, request: Upload) -> Uploaded:
+        return await DocumentIndex(self.extensions).upload(request)
+
+    async def _delete_documents(self, request: DeleteDocuments) -> DeletedDocuments:
+        return await DocumentIndex(self.extensions).delete(request)
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
         return discovery.descriptors(self._head, discovery.listed(self._head, kind))

@@ -1,52 +1,75 @@
 """Finds and reads the files to ingest, and gives each a name that does not depend on how its path was typed."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotplug.types.errors import InvalidRequest, LimitExceeded, NotFound
+from hotplug.plugins.context.formats import FORMATS, can_read, check_size
+from hotplug.types.errors import InvalidRequest, NotFound
 
-MARKDOWN = (".md", ".markdown", ".mdx")
-TEXT = (*MARKDOWN, ".txt", ".text", ".rst")
-MAX_FILE_BYTES = 32 * 2**20
+
+@dataclass(frozen=True)
+class File:
+    """A file to ingest."""
+
+    path: Path
+    source: str
+    root: str
+    """The source of the path that was named: a folder above the file, or the file itself."""
+
+    def read(self) -> bytes:
+        try:
+            if not self.path.is_file():
+                raise InvalidRequest("It is not a regular file, or is a link to nothing.")
+            check_size(self.path.stat().st_size)
+            return self.path.read_bytes()
+        except OSError as error:
+            raise InvalidRequest(f"It cannot be read: {error.strerror}.") from None
 
 
 @dataclass
 class Listing:
-    files: dict[str, Path] = field(default_factory=dict)
+    """What the paths that were named hold."""
+
+    files: dict[str, File] = field(default_factory=dict)
     """By source."""
     folders: dict[str, Path] = field(default_factory=dict)
     """By the start of their files' sources."""
     ignored: list[str] = field(default_factory=list)
+    needing_extra: int = 0
+    """How many of the ignored files the `documents` extra would read."""
 
     def add(self, path: Path) -> None:
-        """A file is taken whatever its suffix. A folder gives its text files, but for hidden ones."""
+        """A file is taken whatever its suffix. A folder gives the files that can be read, but for hidden ones."""
         if not path.exists():
             raise NotFound(f"There is no file or folder {_printable(path)}. Nothing was ingested.")
-        if not path.is_dir():
-            path = path.parent.resolve() / path.name
-            self.files[source_of(path)] = path
+        if path.is_dir():
+            self._add_folder(path.resolve())
             return
-        path = path.resolve()
-        self.folders[source_of(path).rstrip("/") + "/"] = path
-        for file in _walk(path):
-            if file.suffix.lower() in TEXT:
-                self.files[source_of(file)] = file
-            else:
-                self.ignored.append(source_of(file))
+        path = path.parent.resolve() / path.name
+        source = source_of(path)
+        self.files[source] = File(path, source, root=source)
 
-    def deleted(self, sources: Iterable[str]) -> list[str]:
-        """Those that came from one of the folders, and are no longer there."""
-        return [
-            source
-            for source in sources
-            if source not in self.files
-            and any(
-                source.startswith(start) and not (folder / source.removeprefix(start)).exists()
-                for start, folder in self.folders.items()
-            )
-        ]
+    def _add_folder(self, folder: Path) -> None:
+        root = source_of(folder)
+        self.folders[root.rstrip("/") + "/"] = folder
+        for path in _walk(folder):
+            source = source_of(path)
+            format = FORMATS.get(path.suffix.lower())
+            if format and can_read(format):
+                self.files[source] = File(path, source, root)
+                continue
+            self.ignored.append(source)
+            if format:
+                self.needing_extra += 1
+
+    def was_deleted(self, source: str) -> bool:
+        """Whether it came from one of the folders, and is no longer there."""
+        return any(
+            source.startswith(start) and not (folder / source.removeprefix(start)).exists()
+            for start, folder in self.folders.items()
+        )
 
 
 def _walk(top: Path) -> Iterator[Path]:
@@ -55,7 +78,9 @@ def _walk(top: Path) -> Iterator[Path]:
 
     for folder, inner, names in os.walk(top, onerror=refuse):
         inner[:] = sorted(name for name in inner if not name.startswith(".") and name != "node_modules")
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith((".", "~$")):  # Word keeps a lock file, `~$name.docx`, beside an open document.
+                yield Path(folder, name)
 
 
 def source_of(path: Path) -> str:
@@ -66,19 +91,3 @@ def source_of(path: Path) -> str:
 
 def _printable(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def read_text(path: Path) -> str:
-    try:
-        if not path.is_file():
-            raise InvalidRequest("It is not a regular file, or is a link to nothing.")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise LimitExceeded(f"It is over {MAX_FILE_BYTES >> 20} MiB. Split it.")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(f"It is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
-    except OSError as error:
-        raise InvalidRequest(f"It cannot be read: {error.strerror}.") from None
-    if "\0" in text:
-        raise InvalidRequest("It holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text

@@ -1,68 +1,176 @@
 """The documents behind `rag` adapters: in this process, or in a fleet."""
 
 import asyncio
-import json
 import math
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
-from hotplug.nats import requester
+from hotplug.nats import documents, requester
 from hotplug.nats.api import Data
 from hotplug.nats.connection import NatsConnection
-from hotplug.plugins.context import requests as documents
+from hotplug.nats.documents import (
+    AdapterRequest,
+    Collection,
+    DeletedDocuments,
+    DeleteDocuments,
+    Document,
+    ListDocuments,
+    StoredDocument,
+    Texts,
+    Upload,
+    Uploaded,
+)
+from hotplug.plugins.context.catalog import Catalog, digest_of, label_of, owner_of, text_digest_of
+from hotplug.plugins.context.chunks import chunks
+from hotplug.plugins.context.formats import BINARY, WITH_HEADINGS, extract_text, format_of
 from hotplug.plugins.context.rag import RagSpec
-from hotplug.plugins.context.requests import AdapterRequest, Collection, Document, Texts
-from hotplug.types.base import Record
-from hotplug.types.errors import ComponentNotFound, Conflict, InvalidRequest, ProviderError, suggest
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import ComponentNotFound, Conflict, InvalidRequest, ProviderError, Unsupported, suggest
 from hotplug.types.ids import name_of
+
+BATCH = 32
+"""How many passages are embedded in one call."""
+
+
+def unknown_metadata(document: StoredDocument) -> Unsupported:
+    return Unsupported(
+        f"The store's search does not show the metadata of {document.source!r}, which version 0.1 stored. "
+        f"Remove {document.key!r} from the store, and try again."
+    )
 
 
 @dataclass(frozen=True)
 class _Adapter:
+    """A `rag` adapter with the provider and the store that it uses, held for one request."""
+
     name: str
     spec: RagSpec
     provider: EmbeddingProvider
     store: EmbeddingStore
 
-    @property
-    def prefix(self) -> str:
-        """Of its sources in the store, so that adapters with different `where` can hold the same file."""
-        return json.dumps(self.spec.where, sort_keys=True)
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.spec, self.provider, self.store)
+
+    async def embed(self, texts: list[str]) -> bytes:
+        rows = [array("f", vector) for vector in await self.provider.embed(texts)]
+        same_length = all(len(row) == len(rows[0]) for row in rows)
+        finite = all(row and math.isfinite(sum(row)) for row in rows)
+        if len(rows) != len(texts) or not same_length or not finite:
+            raise ProviderError(f"{self.spec.provider_id} must give each text a finite vector of the same length.")
+        return b"".join(rows)
+
+    async def versions(self, source: str, metadata: dict[str, Json]) -> list[StoredDocument]:
+        """What a new document with this source and metadata replaces."""
+        metadata = metadata | self.spec.where
+        owner_of(metadata, self.spec.match_context)
+        found = await self.catalog.documents(self.provider.model, source)
+        if self.spec.match_context:
+            found = await self.catalog.with_metadata(found)
+        for document in found:
+            if document.owner is None:
+                raise unknown_metadata(document)
+        return [document for document in found if document.belongs_to(metadata)]
+
+    async def put(self, document: Document, replaces: Sequence[str], *, uploaded: bool = False) -> None:
+        metadata = document.metadata | self.spec.where
+        owner = owner_of(metadata, self.spec.match_context)
+        if not all(self.catalog.has_key(key) and key.endswith(document.source) for key in replaces):
+            raise InvalidRequest("`replaces` must hold keys that documents.list gave for this source.")
+        stored = StoredDocument(
+            key=self.catalog.key(owner, document.source),
+            source=document.source,
+            digest=document.digest,
+            metadata=metadata,
+            owner=owner,
+            text_digest=await asyncio.to_thread(text_digest_of, document.texts),
+            root=document.root,
+            uploaded=uploaded,
+        )
+        passages, vectors = await asyncio.to_thread(_unpacked, document, metadata)
+        await self.store.put(document.model, stored.key, label_of(stored), passages, vectors)
+        for key in replaces:
+            if key != stored.key:  # It was stored before its owner was part of its key.
+                await self.remove(document.model, key)
+
+    async def remove(self, model: str, key: str) -> None:
+        await self.store.put(model, key, "", [], [])
 
 
 @dataclass(frozen=True)
 class DocumentIndex:
+    """Answers the `documents.*` requests with the adapters, providers and stores of this process."""
+
     extensions: Extensions
 
-    async def collection(self, request: AdapterRequest) -> Collection:
+    async def collection(self, request: ListDocuments) -> Collection:
         with self._adapter(request) as adapter:
-            stored, prefix = await adapter.store.digests(adapter.provider.model), adapter.prefix
+            stored = await adapter.catalog.documents(adapter.provider.model)
+            if request.find_owners:
+                stored = await adapter.catalog.with_metadata(stored)
             return Collection(
                 adapter=adapter.name,
                 model=adapter.provider.model,
                 chunk_size=adapter.spec.chunk_size,
                 chunk_overlap=adapter.spec.overlap,
-                digests={key.removeprefix(prefix): digest for key, digest in stored.items() if key.startswith(prefix)},
+                where=adapter.spec.where,
+                match_context=adapter.spec.match_context,
+                digests={document.source: document.digest for document in stored},
+                documents=stored,
             )
 
     async def embed(self, request: Texts) -> Data:
         with self._adapter(request) as adapter:
-            rows = [array("f", vector) for vector in await adapter.provider.embed(request.texts)]
-        sound = all(row and len(row) == len(rows[0]) and math.isfinite(sum(row)) for row in rows)
-        if len(rows) != len(request.texts) or not sound:
-            raise ProviderError(f"{adapter.spec.provider_id} must give each text a finite vector of the same length.")
-        return Data(data=b"".join(rows))
+            return Data(data=await adapter.embed(request.texts))
 
     async def put(self, request: Document) -> Record:
         with self._adapter(request) as adapter:
-            passages, vectors = await asyncio.to_thread(_unpacked, request, adapter.spec)
-            await adapter.store.put(request.model, adapter.prefix + request.source, request.digest, passages, vectors)
+            replaces = request.replaces
+            if replaces is None:
+                replaces = [old.key for old in await adapter.versions(request.source, request.metadata)]
+            await adapter.put(request, replaces)
         return Record()
+
+    async def upload(self, request: Upload) -> Uploaded:
+        with self._adapter(request) as adapter:
+            earlier = await adapter.versions(request.id, request.metadata)
+            texts = await asyncio.to_thread(_cut, request, adapter.spec)
+            digest = await asyncio.to_thread(digest_of, texts, request.metadata)
+            if [old.digest for old in earlier] == [digest]:
+                return Uploaded(outcome="unchanged", passages=0)
+            rows = [await adapter.embed(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
+            document = Document(
+                model=adapter.provider.model,
+                source=request.id,
+                digest=digest,
+                texts=texts,
+                vectors=b"".join(rows),
+                metadata=request.metadata,
+            )
+            await adapter.put(document, [old.key for old in earlier], uploaded=True)
+        return Uploaded(outcome="replaced" if earlier else "added", passages=len(texts))
+
+    async def delete(self, request: DeleteDocuments) -> DeletedDocuments:
+        """Copies that an earlier embedding model left behind are deleted too."""
+        if not request.where and request.id is None:
+            raise InvalidRequest('Say which documents to delete: give an id, or metadata such as {"tenant": "acme"}.')
+        with self._adapter(request) as adapter:
+            if request.id is not None:  # Otherwise every owner would lose its document of that id.
+                owner_of(request.where | adapter.spec.where, adapter.spec.match_context)
+            doomed = [
+                (model, document.key)
+                for model in await adapter.store.models()
+                for document in await _matching(adapter, model, request)
+            ]
+            for model, key in doomed:
+                await adapter.remove(model, key)
+        return DeletedDocuments(documents=len({key for _, key in doomed}))
 
     @contextmanager
     def _adapter(self, request: AdapterRequest) -> Iterator[_Adapter]:
@@ -86,15 +194,33 @@ def _find(extensions: Extensions, name: str | None) -> tuple[str, RagSpec]:
     return name, specs[name]
 
 
-def _unpacked(document: Document, spec: RagSpec) -> tuple[list[Passage], list[Sequence[float]]]:
+async def _matching(adapter: _Adapter, model: str, request: DeleteDocuments) -> list[StoredDocument]:
+    found = await adapter.catalog.documents(model, request.id)
+    if request.where and model == adapter.provider.model:  # No other model's vectors can be searched.
+        found = await adapter.catalog.with_metadata(found)
+        for document in found:
+            if document.metadata is None:
+                raise unknown_metadata(document)
+    return [document for document in found if request.where.items() <= (document.metadata or {}).items()]
+
+
+def _cut(upload: Upload, spec: RagSpec) -> list[str]:
+    format = upload.format or format_of(upload.id)
+    if upload.text is not None and format in BINARY:  # The caller has extracted the text itself.
+        format = "text"
+    text = extract_text(upload.data or upload.text or "", format)
+    texts = chunks(text, spec.chunk_size, spec.overlap, markdown=format in WITH_HEADINGS)
+    if not texts:
+        raise InvalidRequest("It holds no text, so nothing was stored. To remove a document, delete it.")
+    return texts
+
+
+def _unpacked(document: Document, metadata: dict[str, Json]) -> tuple[list[Passage], list[Sequence[float]]]:
     if not document.texts:
         return [], []
     width, rest = divmod(len(document.vectors), len(document.texts))
     if rest or not width or width % 4:
         raise InvalidRequest("`vectors` must hold one row for each text, as documents.embed gave them.")
-    metadata = document.metadata | spec.where
-    if missing := [key for key in spec.match_context if key not in metadata]:
-        raise InvalidRequest(f"No caller could find these passages. Give their {missing[0]!r} with --metadata.")
     passages = [Passage(text=text, source=document.source, metadata=metadata) for text in document.texts]
     return passages, [array("f", document.vectors[at : at + width]) for at in range(0, len(document.vectors), width)]
 
@@ -105,8 +231,9 @@ class RemoteDocumentIndex:
 
     nats: NatsConnection
 
-    async def collection(self, request: AdapterRequest) -> Collection:
-        return await requester.call(self.nats, documents.LIST, request, timeout=15, patience=5)
+    async def collection(self, request: ListDocuments) -> Collection:
+        timeout = 90 if request.find_owners else 15
+        return await requester.call(self.nats, documents.LIST, request, timeout, patience=5)
 
     async def embed(self, request: Texts) -> Data:
         return await requester.call(self.nats, documents.EMBED, request, timeout=90, patience=100)

@@ -1,26 +1,31 @@
 """Brings a `rag` adapter's store in step with files."""
 
 import asyncio
-import json
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 
 from hotplug.client.client import Client
 from hotplug.engine.parallel import parallel
 from hotplug.extensions.facade import Extensions
+from hotplug.nats.documents import Collection, Document, ListDocuments, StoredDocument, Texts
+from hotplug.plugins.context.catalog import digest_of, owner_of, text_digest_of
 from hotplug.plugins.context.chunks import chunks
-from hotplug.plugins.context.files import MARKDOWN, Listing, read_text
-from hotplug.plugins.context.index import DocumentIndex, RemoteDocumentIndex
-from hotplug.plugins.context.requests import AdapterRequest, Collection, Document, Texts
-from hotplug.types.base import Json
-from hotplug.types.errors import InvalidRequest, LimitExceeded
+from hotplug.plugins.context.files import File, Listing
+from hotplug.plugins.context.formats import WITH_HEADINGS, extract_text, format_of
+from hotplug.plugins.context.index import BATCH, DocumentIndex, RemoteDocumentIndex, unknown_metadata
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import Conflict, InvalidRequest, LimitExceeded, Unsupported
 
-BATCH = 32
+log = logging.getLogger(__name__)
+
 FILES_AT_ONCE = 4
+
+_UNREADABLE = (InvalidRequest, LimitExceeded, Unsupported)
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Ingested:
     removed: list[str] = field(default_factory=list)
     """Deleted from its folder, or emptied."""
     ignored: list[str] = field(default_factory=list)
-    """Empty, or in a folder without a text file's suffix."""
+    """Empty, or in a folder without the suffix of a format that can be read."""
     failed: dict[str, str] = field(default_factory=dict)
     """With the cause. What was stored of it before is kept."""
     passages: int = 0
@@ -54,77 +59,150 @@ async def ingest(
     listing = Listing()
     for path in [paths] if isinstance(paths, str | PathLike) else paths:
         await asyncio.to_thread(listing.add, Path(path))
-    collection = await index.collection(AdapterRequest(adapter=adapter))
-    report = Ingested(collection.adapter, ignored=listing.ignored)
-    job = _Job(index, collection, dict(metadata or {}), report, len(listing.files), on_progress)
-    await parallel([partial(job.update, *file) for file in listing.files.items()], FILES_AT_ONCE)
-    for source in listing.deleted(collection.digests):
-        await job.store(source, [])
-    for sources in (report.added, report.replaced, report.unchanged, report.removed, report.ignored):
-        sources.sort()
-    return report
+    if listing.needing_extra:
+        log.warning("PDF, docx and HTML files are ignored (%d). Install hotplug[documents].", listing.needing_extra)
+    collection = await index.collection(ListDocuments(adapter=adapter))
+    return await _Job(index, collection, listing, dict(metadata or {}), on_progress).run()
 
 
-@dataclass
 class _Job:
-    index: DocumentIndex | RemoteDocumentIndex
-    collection: Collection
-    metadata: dict[str, Json]
-    report: Ingested
-    files: int
-    on_progress: Callable[[float], object]
-    done: float = 0
+    """One call of `ingest`. It changes only the documents of the owner that its metadata names."""
 
-    async def update(self, source: str, path: Path) -> None:
+    def __init__(
+        self,
+        index: DocumentIndex | RemoteDocumentIndex,
+        collection: Collection,
+        listing: Listing,
+        metadata: dict[str, Json],
+        on_progress: Callable[[float], object],
+    ) -> None:
+        self._index = index
+        self._collection = collection
+        self._listing = listing
+        self._metadata = metadata
+        self._on_progress = on_progress
+        self._report = Ingested(collection.adapter, ignored=listing.ignored)
+        self._own: dict[str, list[StoredDocument]] = defaultdict(list)
+        """By source, what this owner has stored."""
+        self._files_done = 0.0
+
+    async def run(self) -> Ingested:
+        metadata = self._metadata | self._collection.where
+        owner_of(metadata, self._collection.match_context)
+        for document in await self._affected_documents():
+            if document.owner is None:
+                self._report.failed[document.source] = unknown_metadata(document).message
+            elif document.belongs_to(metadata):
+                self._own[document.source].append(document)
+            elif not document.uploaded and document.source in self._listing.files:
+                await self._refuse_change_of_owner(document)
+
+        await parallel([partial(self._update, file) for file in self._listing.files.values()], FILES_AT_ONCE)
+        for source in sorted(self._own.keys() - self._listing.files.keys()):
+            await self._remove(source)
+        report = self._report
+        for sources in (report.added, report.replaced, report.unchanged, report.removed, report.ignored):
+            sources.sort()
+        return report
+
+    async def _affected_documents(self) -> list[StoredDocument]:
+        """Every owner's documents that have the source of a listed file, or of one deleted from a listed folder."""
+        affected = []
+        for document in await asyncio.to_thread(self._affected, self._collection):
+            if document.owner is None:  # Stored by version 0.1.
+                if document.digest != digest_of(await self._texts_if_readable(document.source), self._metadata):
+                    request = ListDocuments(adapter=self._collection.adapter, find_owners=True)
+                    return await asyncio.to_thread(self._affected, await self._index.collection(request))
+                document = document.replace(owner={})  # The digest covers the metadata, so it is this owner's.
+            affected.append(document)
+        return affected
+
+    def _affected(self, collection: Collection) -> list[StoredDocument]:
+        return [
+            document
+            for document in collection.documents
+            if document.source in self._listing.files
+            or (not document.uploaded and self._listing.was_deleted(document.source))
+        ]
+
+    async def _refuse_change_of_owner(self, theirs: StoredDocument) -> None:
+        """Another owner has a document at this path. Raises unless the file is plainly a different one.
+
+        It is where the same folder or file is named again and now holds other text, as with a folder for uploads.
+        """
+        file = self._listing.files[theirs.source]
+        their_roots = [theirs.root] if theirs.root else [theirs.source, theirs.source.rpartition("/")[0]]
+        same_text = theirs.text_digest == text_digest_of(await self._texts_if_readable(file.source))
+        if same_text or file.root not in their_roots:
+            raise Conflict(
+                f"{file.source} belongs to {as_text(theirs.owner)}, so nothing was ingested. Name only this owner's "
+                "files. To move a document to another owner, delete it first; to share one, upload it for each."
+            )
+
+    async def _texts_if_readable(self, source: str) -> list[str]:
+        """No texts for a file that is gone or cannot be read."""
+        if source not in self._listing.files:
+            return []
         try:
-            texts, digest = await asyncio.to_thread(self._cut, path)
-        except (InvalidRequest, LimitExceeded) as error:
-            self.report.failed[source] = error.message
+            return await asyncio.to_thread(self._cut, self._listing.files[source])
+        except _UNREADABLE:
+            return []
+
+    def _cut(self, file: File) -> list[str]:
+        format = format_of(file.source)
+        text = extract_text(file.read(), format)
+        size, overlap = self._collection.chunk_size, self._collection.chunk_overlap
+        return chunks(text, size, overlap, markdown=format in WITH_HEADINGS)
+
+    async def _update(self, file: File) -> None:
+        source, report = file.source, self._report
+        try:
+            texts = await asyncio.to_thread(self._cut, file)
+        except _UNREADABLE as error:
+            report.failed[source] = error.message
+        if source in report.failed:
             self._advance(1)
             return
-        stored = self.collection.digests.get(source)
-        if texts and digest != stored:
-            await self.store(source, texts, digest, await self._embed(texts))
+
+        earlier = self._own.get(source, [])
+        digest = await asyncio.to_thread(digest_of, texts, self._metadata)
+        if texts and [old.digest for old in earlier] != [digest]:
+            await self._put(source, texts=texts, digest=digest, vectors=await self._embed(texts), root=file.root)
+            report.passages += len(texts)
+            (report.replaced if earlier else report.added).append(source)
             return
         if texts:
-            self.report.unchanged.append(source)
-        elif stored is None:
-            self.report.ignored.append(source)
+            report.unchanged.append(source)
+        elif earlier:
+            await self._remove(source)
         else:
-            await self.store(source, [])
+            report.ignored.append(source)
         self._advance(1)
-
-    def _cut(self, path: Path) -> tuple[list[str], str]:
-        """The digest is of what would be stored, so it also follows the metadata and the size of a chunk."""
-        size, overlap = self.collection.chunk_size, self.collection.chunk_overlap
-        texts = chunks(read_text(path), size, overlap, markdown=path.suffix.lower() in MARKDOWN)
-        return texts, sha256(json.dumps([texts, self.metadata], sort_keys=True).encode()).hexdigest()
 
     async def _embed(self, texts: list[str]) -> bytes:
         rows = []
         for start in range(0, len(texts), BATCH):
-            batch = Texts(adapter=self.report.adapter, model=self.collection.model, texts=texts[start : start + BATCH])
-            rows.append((await self.index.embed(batch)).data)
-            self._advance(len(batch.texts) / len(texts))
+            batch = texts[start : start + BATCH]
+            request = Texts(adapter=self._collection.adapter, model=self._collection.model, texts=batch)
+            rows.append((await self._index.embed(request)).data)
+            self._advance(len(batch) / len(texts))
         return b"".join(rows)
 
-    async def store(self, source: str, texts: list[str], digest: str = "", vectors: bytes = b"") -> None:
-        report = self.report
-        await self.index.put(
-            Document(
-                adapter=report.adapter,
-                model=self.collection.model,
-                source=source,
-                digest=digest,
-                texts=texts,
-                vectors=vectors,
-                metadata=self.metadata,
-            )
+    async def _remove(self, source: str) -> None:
+        await self._put(source, texts=[])
+        self._report.removed.append(source)
+
+    async def _put(self, source: str, **content: Json) -> None:
+        document = Document(
+            adapter=self._collection.adapter,
+            model=self._collection.model,
+            source=source,
+            metadata=self._metadata,
+            replaces=[old.key for old in self._own.get(source, [])],
+            **content,
         )
-        report.passages += len(texts)
-        changed = report.replaced if source in self.collection.digests else report.added
-        (changed if texts else report.removed).append(source)
+        await self._index.put(document)
 
     def _advance(self, files: float) -> None:
-        self.done += files
-        self.on_progress(min(1, round(self.done / self.files, 6)))
+        self._files_done += files
+        self._on_progress(min(1, round(self._files_done / len(self._listing.files), 6)))
