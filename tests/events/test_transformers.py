@@ -28,12 +28,13 @@ class Counting:
 
 
 class Billed:
-    def __init__(self, model, prices=None):
+    def __init__(self, model, prices=None, written=0):
         self.model, self.prices = model, prices
+        self.usage = Usage(input_tokens=1000, cached_tokens=400, cache_write_tokens=written, output_tokens=100)
 
     async def stream(self, request):
         yield "Hi"
-        yield Completion(usage=Usage(input_tokens=1000, cached_tokens=400, output_tokens=100), model=self.model)
+        yield Completion(usage=self.usage, model=self.model)
 
 
 async def add(registry, *types):
@@ -113,6 +114,9 @@ async def test_a_successor_emits_exactly_what_the_log_lacks_wherever_it_was_cut(
         (Billed("own", {"input": 10, "cached": 1, "output": 100}), 0.0164),
         (Billed("own", {"input": 0, "output": 0}), 0),
         (Billed("gpt-4o-2024-08-06"), 0.003),  # $2.50, $1.25 and $10 a million.
+        (Billed("own", {"input": 10, "cached": 1, "cache_write": 20, "output": 100}, written=500), 0.0214),
+        (Billed("claude-sonnet-4-6", written=500), pytest.approx(0.003795)),  # $3, $0.30, $3.75 and $15 a million.
+        (Billed("gpt-4o-2024-08-06", written=500), 0.003),  # It has no price for writes.
         (Billed("nobodys-model"), None),
     ],
 )

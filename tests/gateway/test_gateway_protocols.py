@@ -46,6 +46,16 @@ async def test_without_any_token_nobody_may_change_the_registry(fleet):
     assert refusal(await fleet.gateway.http.post("/registry/rollback")) == (403, "permission_denied")
 
 
+async def test_openai_messages_may_hold_a_file(client):
+    def ask(data):
+        content = [{"type": "file", "file": {"filename": "a.pdf", "file_data": data}}]
+        return chat(client, "adder", content)
+
+    assert (await ask("data:application/pdf;base64,JVBERi0xLjc=")).choices[0].finish_reason == "stop"
+    with pytest.raises(openai.APIStatusError, match="not base64"):
+        await ask("a.pdf")
+
+
 async def test_openai_models_are_the_agents(client):
     assert [model.id async for model in client.models.list()] == ["adder", "boss", "puppet", "refunder", "structured"]
     assert (await client.models.retrieve("adder")).id == "adder"

@@ -13,6 +13,7 @@ from hotplug.extensions.protocols import Call, Middleware, Proceed
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
+from hotplug.types.messages import NO_USAGE, Usage
 
 _OWN_KIND = re.compile(
     r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
@@ -81,6 +82,9 @@ class RunContext:
                 "and do not start with one of Hotplug's own, such as 'run' or 'tool'."
             )
         self._emit(kind, dict(payload or {}))
+
+    def add_usage(self, usage: Usage) -> None:
+        self.scope.spent = (self.scope.spent or NO_USAGE) + usage
 
     def _emit(self, kind: str, payload: dict[str, Json]) -> None:
         payload = decode(self.scope.policy.checked(payload, f"The payload of {kind}"))

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from hotplug.types.base import Json
 from hotplug.types.events import RunRef
-from hotplug.types.messages import Chunk, Message
+from hotplug.types.messages import Chunk, Message, Usage
 
 
 class SessionData(Protocol):
@@ -55,6 +55,9 @@ class Context(Protocol):
 
     def emit(self, kind: str, payload: Mapping[str, Json] | None = None) -> None:
         """Adds an event of your own to the run's log."""
+
+    def add_usage(self, usage: Usage) -> None:
+        """Counts tokens that a tool or a context adapter used by itself, as for embeddings, in the run's usage."""
 
 
 class AgentContext(Context, Protocol):

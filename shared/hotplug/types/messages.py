@@ -1,6 +1,8 @@
 """A conversation, and what passes between the engine and a chat provider."""
 
-from collections.abc import Sequence
+import mimetypes
+from base64 import b64decode
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -28,7 +30,50 @@ class ImagePart(Record):
     image_url: ImageUrl
 
 
-Part: TypeAlias = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+def split_data_url(url: str) -> tuple[str, str]:
+    """The media type and the data of a `data:` URL."""
+    header, _, data = url.removeprefix("data:").partition(",")
+    return header.partition(";")[0], data
+
+
+class File(Record):
+    """A document for the model, such as a PDF: its content, or its id at the provider."""
+
+    file_data: str | None = None
+    """A base64 `data:` URL, or base64 alone."""
+    file_id: str | None = None
+    filename: str | None = None
+
+    @property
+    def media_type(self) -> str:
+        """What the `data:` URL or else the name says. A file with neither is taken for a PDF."""
+        if self.file_data and self.file_data.startswith("data:"):
+            return split_data_url(self.file_data)[0]
+        return mimetypes.guess_type(self.filename or "")[0] or "application/pdf"
+
+    @property
+    def data_url(self) -> str:
+        data = self.file_data or ""
+        return data if data.startswith("data:") else f"data:{self.media_type};base64,{data}"
+
+    def content(self) -> bytes:
+        base64 = split_data_url(self.data_url)[1]
+        return b64decode("".join(base64.split()), validate=True)
+
+    def as_sent(self) -> dict[str, Json]:
+        """The fields as OpenAI's APIs need them: an id alone, or a `data:` URL with a name."""
+        if not self.file_data:
+            return {"file_id": self.file_id}
+        filename = self.filename or f"file{mimetypes.guess_extension(self.media_type) or ''}"
+        return {"filename": filename, "file_data": self.data_url}
+
+
+class FilePart(Record):
+    type: Literal["file"] = "file"
+    file: File
+
+
+Part: TypeAlias = Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]
 
 
 class ToolCall(Record):
@@ -48,7 +93,7 @@ class Opaque(Record):
 
     data: Json
     binding: str
-    """A digest of the provider, prompt, tools and messages that it came from."""
+    """A digest of what it depends on: the provider, and for some the tools and the messages before it."""
 
 
 class Message(Record):
@@ -67,6 +112,15 @@ class Message(Record):
             return self.content
         return "".join(part.text for part in self.content if isinstance(part, TextPart))
 
+    @property
+    def parts(self) -> Sequence[Part]:
+        return [TextPart(text=self.content)] if isinstance(self.content, str) else self.content
+
+    @property
+    def has_attachments(self) -> bool:
+        """Whether it holds an image or a file."""
+        return not isinstance(self.content, str) and any(part.type != "text" for part in self.content)
+
 
 class _SentMessage(Message):
     """A caller's message: ours, or in the Chat Completions form."""
@@ -81,6 +135,15 @@ class _SentMessage(Message):
     def _shallow(cls, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
         return tuple(call.shallow() for call in calls)
 
+    @field_validator("content")
+    @classmethod
+    def _files_are_readable(cls, content: str | list[Part]) -> str | list[Part]:
+        if isinstance(content, list):
+            for part in content:
+                if isinstance(part, FilePart):
+                    _check_file(part.file)
+        return content
+
     @model_validator(mode="before")
     @classmethod
     def _flatten(cls, message: Json) -> Json:
@@ -90,6 +153,15 @@ class _SentMessage(Message):
         if isinstance(calls := message.get("tool_calls"), list):
             message["tool_calls"] = [_flat_call(call) for call in calls]
         return message
+
+
+def _check_file(file: File) -> None:
+    if not (file.file_data or file.file_id):
+        raise ValueError("A file needs `file_data` or `file_id`.")
+    try:
+        file.content()
+    except ValueError:
+        raise ValueError("`file_data` is not base64. Write it as data:application/pdf;base64,<content>.") from None
 
 
 def _flat_call(call: Json) -> Json:
@@ -126,19 +198,30 @@ class Turn(Record):
 
 class Usage(Record):
     input_tokens: int = 0
-    """Cached tokens included."""
+    """Includes the tokens that were read from the provider's cache or written to it."""
     output_tokens: int = 0
+    """Includes thinking."""
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
         )
 
 
 NO_USAGE = Usage()
+
+
+class Vectors(list[list[float]]):
+    """Embeddings, with the tokens that they took. An embedding provider that counts none returns a plain list."""
+
+    def __init__(self, vectors: Iterable[list[float]] = (), usage: Usage = NO_USAGE) -> None:
+        super().__init__(vectors)
+        self.usage = usage
 
 
 class ToolDescriptor(Record):

@@ -99,6 +99,8 @@ class Prices(StrictModel):
     output: NonNegativeFloat = 0
     cached: NonNegativeFloat | None = None
     """For input that was read from the provider's cache, where that is cheaper."""
+    cache_write: NonNegativeFloat | None = None
+    """For input that was written to the provider's cache, where that is dearer."""
 
 
 class ProviderOptions(Spec):

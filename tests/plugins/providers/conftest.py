@@ -1,4 +1,5 @@
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 
@@ -8,7 +9,7 @@ from hotplug.plugins.providers.anthropic import AnthropicSpec
 from hotplug.plugins.providers.openai import OpenAISpec
 from tests.plugins.providers.server import KEY, ModelServer
 
-SPECS = {"openai": OpenAISpec, "anthropic": AnthropicSpec}
+SPECS = {"openai": OpenAISpec, "anthropic": AnthropicSpec, "responses": partial(OpenAISpec, api="responses")}
 
 
 class Lab:
@@ -63,8 +64,15 @@ async def lab(server, monkeypatch):
             yield lab
 
 
-@pytest.fixture(params=list(SPECS))
+@pytest.fixture(params=["openai", "anthropic"])
 async def api(request, lab):
-    """Makes the default provider one of each API in turn."""
+    """Makes the default provider one of each `type` in turn."""
+    await lab.provider(request.param)
+    return request.param
+
+
+@pytest.fixture(params=list(SPECS))
+async def any_api(request, lab):
+    """As `api`, with the Responses API as well."""
     await lab.provider(request.param)
     return request.param

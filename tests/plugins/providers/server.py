@@ -1,4 +1,4 @@
-"""A model server on loopback that speaks both APIs, follows a script, and is as strict as the real ones."""
+"""A model server on loopback that speaks all three APIs, follows a script, and is as strict as the real ones."""
 
 import asyncio
 import json
@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.plugins.providers.responses_api import check_responses, responses_events
 from tests.plugins.providers.strict import check_anthropic, check_openai, signature
 
 KEY = "sk-loopback-key"
 SUMMARY = "They talked."
+CHECKS = {"messages": check_anthropic, "chat/completions": check_openai, "responses": check_responses}
 
 
 @dataclass
@@ -48,6 +50,10 @@ def sse(*payloads):
     return b"".join(f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n".encode() for each in payloads)
 
 
+def named_events(events):
+    return Send(b"".join(f"event: {event['type']}\n".encode() + sse(event) for event in events))
+
+
 def chunk(finish=None, **delta):
     choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
     return {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": choices}
@@ -58,7 +64,7 @@ def _written(arguments):
 
 
 def openai_events(body, say):
-    signed = {"signature": signature(body, body["messages"], "Hmm.")}
+    signed = {"signature": signature({"model": body["model"]}, [], "Hmm.")}
     yield chunk(reasoning_content="Hmm.", extra_content=signed)
     yield chunk(content=say.text)
     for index, (name, arguments, id) in enumerate(say.calls):
@@ -67,7 +73,8 @@ def openai_events(body, say):
     if not say.stall:
         yield chunk("length" if say.cut_by_limit else "tool_calls" if say.calls else "stop")
         usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-        yield chunk() | {"choices": [], "usage": usage | {"prompt_tokens_details": {"cached_tokens": 60}}}
+        details = {"cached_tokens": 60, "cache_write_tokens": 10}
+        yield chunk() | {"choices": [], "usage": usage | {"prompt_tokens_details": details}}
 
 
 def anthropic_events(body, say):
@@ -102,6 +109,9 @@ class ModelServer:
         """The longest request, in bytes."""
         self.stalled = asyncio.Event()
         self.models_status = 200
+        self.models = []
+        self.aliases = []
+        """Names that it answers to, but does not list."""
 
     def will(self, *answers):
         self.script += [Say(answer) if isinstance(answer, str) else answer for answer in answers]
@@ -112,6 +122,7 @@ class ModelServer:
     async def __aenter__(self):
         app = web.Application(client_max_size=2**26)
         app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{name:.*}", self._model)
         app.router.add_post("/v1/{path:.*}", self._answer)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -124,20 +135,28 @@ class ModelServer:
 
     async def _models(self, request):
         status = self.models_status if _has_key(request) else 401
-        return web.json_response({"data": []}, status=status)
+        return web.json_response({"data": self.models}, status=status)
+
+    async def _model(self, request):
+        return web.json_response({}, status=200 if request.match_info["name"] in self.aliases else 404)
 
     async def _answer(self, request):
         body, api = await request.json(), request.match_info["path"]
         if not body:
             return web.json_response({"error": "model is required"}, status=400 if _has_key(request) else 401)
+        if body.keys() == {"model"}:
+            if body["model"] in self.aliases:
+                return web.json_response({"error": "messages is required"}, status=400)
+            return web.json_response({"error": f"The model `{body['model']}` does not exist."}, status=404)
         self.requests.append(body)
         answer = self._next(api, body) if _has_key(request) else Refuse(401)
         if isinstance(answer, Refuse):
             return web.json_response({"error": answer.error}, status=answer.status, headers=answer.headers)
         stall = isinstance(answer, Say) and answer.stall
         if isinstance(answer, Say) and api == "messages":
-            events = anthropic_events(body, answer)
-            answer = Send(b"".join(f"event: {event['type']}\n".encode() + sse(event) for event in events))
+            answer = named_events(anthropic_events(body, answer))
+        elif isinstance(answer, Say) and api == "responses":
+            answer = named_events(responses_events(body, answer))
         elif isinstance(answer, Say):
             answer = Send(sse(*openai_events(body, answer), *([] if stall else ["[DONE]"])))
         response = web.StreamResponse(headers={"content-type": answer.content_type})
@@ -155,7 +174,7 @@ class ModelServer:
 
     def _next(self, api, body):
         try:
-            {"messages": check_anthropic, "chat/completions": check_openai}.get(api, bool)(body)
+            CHECKS.get(api, bool)(body)
         except (AssertionError, ValueError) as error:
             self.rejections.append(str(error))
             return Refuse(400, {"type": "invalid_request_error", "message": str(error)})
@@ -165,7 +184,7 @@ class ModelServer:
 
 
 def is_summary(body):
-    return "<transcript>" in json.dumps(body.get("messages", [""])[-1])
+    return "<transcript>" in json.dumps((body.get("messages") or body.get("input") or [""])[-1])
 
 
 def _has_key(request):

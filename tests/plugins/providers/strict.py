@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -14,19 +15,41 @@ def signature(body, before, thought):
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 
 
+def drained(value):
+    """pydantic checks an `Iterable` only as it is read."""
+    if isinstance(value, dict):
+        return {key: drained(item) for key, item in value.items()}
+    return [drained(item) for item in value] if isinstance(value, list | Iterator) else value
+
+
+def check_schema(schema):
+    assert schema.get("type") == "object", "the root is no object"
+    assert "properties" in schema, "the root has no properties"
+    assert not schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum"}, "a choice at the root"
+    nodes = [schema]
+    for node in nodes:
+        if isinstance(node, dict):
+            assert node.get("type") != "array" or isinstance(node.get("items"), dict), "an array without items"
+            nodes += node.values()
+        elif isinstance(node, list):
+            nodes += node
+
+
 def check_openai(body):
+    for tool in body.get("tools", ()):
+        check_schema(tool["function"]["parameters"])
     assert body.get("tools") != [], "tools must not be empty"
     assert all(NAME.fullmatch(tool["function"]["name"]) for tool in body.get("tools", ())), "bad tool name"
     unanswered, seen = [], set()
-    for place, message in enumerate(body["messages"]):
+    for message in body["messages"]:
         if message["role"] == "tool":
             assert message["tool_call_id"] in unanswered, "a result with no call"
             unanswered.remove(message["tool_call_id"])
             continue
         assert not unanswered, "an unanswered call"
         assert message["content"] or message.get("tool_calls") or message["role"] == "user", "an empty message"
-        if "reasoning_content" in message or "extra_content" in message:
-            expected = signature(body, body["messages"][:place], message.get("reasoning_content"))
+        if message.get("reasoning_content") or "extra_content" in message:
+            expected = signature({"model": body["model"]}, [], message.get("reasoning_content"))
             assert message.get("extra_content") == {"signature": expected}, "a changed signature"
         for call in message.get("tool_calls", ()):
             assert NAME.fullmatch(call["function"]["name"]), "bad tool name"
@@ -39,6 +62,8 @@ def check_openai(body):
 
 
 def check_anthropic(body):
+    for tool in body.get("tools", ()):
+        check_schema(tool["input_schema"])
     assert all(NAME.fullmatch(tool["name"]) for tool in body.get("tools", ())), "bad tool name"
     assert json.dumps(body).count('"cache_control"') <= 4, "too many cache marks"
     unanswered, seen, role = [], set(), None

@@ -127,7 +127,7 @@ async def test_tool_fragments_make_the_calls_that_were_meant(lab, shape):
 
 
 @pytest.mark.parametrize("arguments", ["", " ", "null"])
-async def test_empty_arguments_are_an_empty_object(lab, api, arguments):
+async def test_empty_arguments_are_an_empty_object(lab, any_api, arguments):
     lab.server.will(Say(calls=[("clock", arguments, "c")]), "Done.")
     await lab.run()
     assert made_calls(lab) == [("clock", {})]
@@ -187,8 +187,8 @@ async def test_a_broken_stream_runs_nothing_and_is_tried_again(lab, kind, answer
     assert lab.added == []
 
 
-async def test_a_stream_that_stalls_fails(lab, api):
-    await lab.provider(api, retries=0)
+async def test_a_stream_that_stalls_fails(lab, any_api):
+    await lab.provider(any_api, retries=0)
     lab.server.will(Say("The answer is", stall=True))
     run = await lab.run(config={"provider_silence": 0.1})
     assert (run.error.code, run.output) == ("provider_unavailable", None)
@@ -217,7 +217,7 @@ async def test_a_tool_call_that_takes_long_to_write_is_not_taken_for_keep_alives
     assert (lab.added, lab.payloads("model.failed")) == ([(1, 2)], [])
 
 
-async def test_an_answer_cut_by_the_token_limit_fails_and_is_still_counted(lab, api):
+async def test_an_answer_cut_by_the_token_limit_fails_and_is_still_counted(lab, any_api):
     lab.server.will(Say("Adding", [("add", ONE, "c")], cut_by_limit=True))
     run = await lab.run()
     assert (run.error.code, run.usage.output_tokens, lab.added) == ("incomplete_answer", 10, [])

@@ -1,30 +1,24 @@
 """What the HTTP providers send, held against the makers' own SDK types."""
 
 import json
-from collections.abc import Iterator
 
 import pytest
 from pydantic import TypeAdapter
 
-from hotplug import ToolDescriptor, Usage, errors
+from hotplug import Agent, Registry, ToolDescriptor, Usage, errors
 from hotplug.extensions.functions import FunctionTool
 from hotplug.plugins.providers.anthropic import VERSION
 from hotplug.plugins.providers.embeddings import OpenAIEmbeddingsSpec
+from tests.events.support import logged, payloads
 from tests.plugins.providers import strict
 from tests.plugins.providers.server import KEY, Refuse, Say, Send, anthropic_events, chunk, openai_events, sse
+from tests.plugins.providers.strict import drained
 
 IMAGES = [
     {"type": "image_url", "image_url": {"url": url}} for url in ("data:image/png;base64,AAAA", "https://a.test/b.png")
 ]
 WITH_IMAGES = {"messages": [{"role": "user", "content": [{"type": "text", "text": "What is this?"}, *IMAGES]}]}
 ADD = Say("Adding.", [("add", {"a": 2, "b": 3}, "c1")])
-
-
-def drained(value):
-    """pydantic checks an `Iterable` only as it is read."""
-    if isinstance(value, dict):
-        return {key: drained(item) for key, item in value.items()}
-    return [drained(item) for item in value] if isinstance(value, list | Iterator) else value
 
 
 def without(value, *keys):
@@ -72,12 +66,12 @@ async def test_anthropic_caches_the_tools_the_prompt_and_the_conversation(lab):
     assert all("cache_control" in each[-1] for each in (body["tools"], body["system"], body["messages"][-1]["content"]))
 
 
-async def test_usage_counts_cached_tokens_within_the_input(lab, api):
+async def test_usage_counts_cached_tokens_within_the_input(lab, any_api):
     lab.server.will("Hi.")
-    assert (await lab.run()).usage == Usage(input_tokens=100, output_tokens=10, cached_tokens=60)
+    assert (await lab.run()).usage == Usage(input_tokens=100, output_tokens=10, cached_tokens=60, cache_write_tokens=10)
 
 
-async def test_reasoning_is_streamed_apart_from_the_answer(lab, api):
+async def test_reasoning_is_streamed_apart_from_the_answer(lab, any_api):
     lab.server.will("Hi.")
     await lab.run()
     assert [[each["text"] for each in lab.payloads(kind)] for kind in ("model.reasoning", "model.delta")] == [
@@ -101,7 +95,7 @@ async def test_raw_payloads_are_opt_in(lab, api, raw):
     assert ("raw" in lab.payloads("model.completed")[0]) == raw
 
 
-async def test_a_name_that_the_apis_refuse_is_mapped_there_and_back(lab, api):
+async def test_a_name_that_the_apis_refuse_is_mapped_there_and_back(lab, any_api):
     class Files:
         descriptor = ToolDescriptor(name="files.read." + "x" * 100)
 
@@ -121,7 +115,7 @@ async def test_a_name_that_the_apis_refuse_is_mapped_there_and_back(lab, api):
     assert [each["output"] for each in lab.payloads("tool.completed")] == ["contents"]
 
 
-async def test_a_callers_untidy_history_is_accepted(lab, api):
+async def test_a_callers_untidy_history_is_accepted(lab, any_api):
     def call(id):
         return {"role": "assistant", "tool_calls": [{"id": id, "function": {"name": "a.b", "arguments": "{"}}]}
 
@@ -148,7 +142,7 @@ async def test_signatures_on_calls_and_reasoning_details_go_back_whole(lab):
     assert (sent["reasoning_details"], sent["tool_calls"][0]["extra_content"]) == ([whole], {"google": "xyz"})
 
 
-async def test_thinking_goes_back_within_a_turn_and_in_later_ones(lab, api):
+async def test_thinking_goes_back_within_a_turn_and_in_later_ones(lab, any_api):
     lab.server.will(ADD, "Five.", "Bye.")
     await lab.run(thread_id="t")
     await lab.run(thread_id="t")
@@ -156,15 +150,17 @@ async def test_thinking_goes_back_within_a_turn_and_in_later_ones(lab, api):
 
 
 @pytest.mark.parametrize("swap", ["model", "api", "prompt", "tools"])
-async def test_thinking_is_left_out_after_a_swap(lab, api, swap):
+async def test_thinking_is_left_out_after_a_swap_of_what_it_depends_on(lab, any_api, swap):
     lab.server.will(ADD, "Five.", ADD, "Again five.")
     await lab.run(thread_id="t")
-    await lab.provider(
-        {"openai": "anthropic"}.get(api, "openai") if swap == "api" else api, model="nm"[swap != "model"]
-    )
+    if swap == "api":
+        await lab.provider("anthropic" if any_api == "openai" else "openai")
+    elif swap == "model":
+        await lab.provider(any_api, model="another")
     lab.agent(**{"prompt": {"instructions": "Be brief."}, "tools": {"tools": []}}.get(swap, {}))
     assert (await lab.run(thread_id="t")).output == "Again five."
-    assert [json.dumps(body).count("Hmm.") for body in lab.server.requests[2:]] == [0, 1]
+    is_kept = swap in ("prompt", "tools") and any_api != "anthropic"
+    assert [json.dumps(body).count("Hmm.") for body in lab.server.requests[2:]] == ([2, 3] if is_kept else [0, 1])
 
 
 async def test_a_paused_turn_keeps_its_thinking_though_others_came_after_it(lab, api):
@@ -204,13 +200,15 @@ async def test_a_key_written_in_python_is_masked_in_errors(lab, api):
 
 def vectors(*numbers):
     data = [{"index": index, "embedding": [number]} for index, number in enumerate(numbers)]
-    return Send(json.dumps({"data": data[::-1]}).encode(), "application/json")
+    answer = {"data": data[::-1], "usage": {"prompt_tokens": 7 * len(data)}}
+    return Send(json.dumps(answer).encode(), "application/json")
 
 
 async def test_embeddings_come_in_order_through_batches_and_retries(lab):
     lab.server.will(vectors(1, 2), Refuse(503), vectors(3))
     async with OpenAIEmbeddingsSpec(model="m", base_url=lab.server.url, api_key=KEY, batch_size=2) as provider:
-        assert await provider.embed(["a", "b", "c"]) == [[1], [2], [3]]
+        embedded = await provider.embed(["a", "b", "c"])
+    assert (embedded, embedded.usage) == ([[1], [2], [3]], Usage(input_tokens=21))
 
 
 async def test_too_few_embeddings_are_an_error(lab):
@@ -233,3 +231,20 @@ async def test_the_mock_refuses_what_the_real_apis_do(lab, api, spoil, reason):
     await lab.run()
     with pytest.raises(AssertionError, match=reason):
         getattr(strict, f"check_{api}")(json.loads(spoil(json.dumps(lab.server.requests[1]))))
+
+
+async def test_the_tokens_of_a_search_count_in_the_runs_usage_and_cost(server, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", KEY)
+    entry = server.entry("openai", api_key="${MODEL_KEY}", prices={"input": 1_000_000})
+    async with Registry() as registry:
+        await registry.register("chat_provider:default", entry)
+        await registry.register("embedding_provider:default", entry)
+        await registry.register("embedding_store:default", {"type": "memory"})
+        await registry.register("context_adapter:docs", {"type": "rag"})
+        await registry.register("transformer:usage", {"type": "usage"})
+        await registry.register_agent("main", Agent(context_adapters=["docs"]))
+        server.will(vectors(1), "Hi.")
+        _, events = await logged(registry, "main")
+    total = payloads(events, "view.usage")[-1]
+    assert (total["usage"]["input_tokens"], total["cost"]) == (107, 107)
+    assert events[-1].payload["usage"] == total["usage"]

@@ -167,6 +167,10 @@ class Source(Record):
 
 class Retrieved(Record):
     passages: list[Source]
+    provider: str | None = None
+    """With `model` and `usage`, it is there if the embedding provider counts tokens."""
+    model: str | None = None
+    usage: Usage | None = None
 
 
 class Empty(Record):

@@ -7,7 +7,7 @@ chat_providers:
       - text: "I looked it up. {{result}}"
     # For a real model, replace `type` and `replies` with:
     #   type: openai
-    #   model: gpt-5-mini
+    #   model: gpt-6.1-terra
     #   api_key: ${OPENAI_API_KEY}
     # or, for Ollama, after `ollama pull llama3.2`:
     #   type: openai

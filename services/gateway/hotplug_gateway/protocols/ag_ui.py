@@ -47,9 +47,11 @@ class UiPart(_Camel):
     def ours(self) -> dict[str, Json]:
         if self.type == "text":
             return {"type": "text", "text": self.text}
-        if self.type != "image" or not (source := self.source):
-            raise Unsupported(f"A message has a part of type {self.type[:40]!r}. Send text and images.")
+        if self.type not in ("image", "document") or not (source := self.source):
+            raise Unsupported(f"A message has a part of type {self.type[:40]!r}. Send text, images and documents.")
         url = source.value if source.type == "url" else f"data:{source.mime_type};base64,{source.value}"
+        if self.type == "document":
+            return {"type": "file", "file": {"file_data": url}}
         return {"type": "image_url", "image_url": {"url": url}}
 
 

@@ -65,7 +65,7 @@ class Measuring(Observer):
         took = event.time - self._started.pop(event.run.span_id, event.time)
         self._instruments.durations[operation].record(max(0, took.total_seconds()), named)
         for name, count in tokens(event).items():
-            if name != "cached_tokens":  # They are among the input.
+            if name in ("input_tokens", "output_tokens"):  # The cache's tokens are among the input.
                 self._instruments.tokens.record(count, named | {"gen_ai.token.type": name.removesuffix("_tokens")})
 
     def _labels(self, operation: str, event: Event) -> Attributes:

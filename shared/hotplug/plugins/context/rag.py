@@ -11,7 +11,7 @@ from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, InvalidRequest, Problem
-from hotplug.types.messages import Message
+from hotplug.types.messages import Message, Vectors
 from hotplug.types.specs import VERBATIM, Need, Spec
 
 MAX_QUERY_LENGTH = 2000
@@ -72,11 +72,15 @@ class RagSpec(Spec):
             query = f"{query[: MAX_QUERY_LENGTH // 2]}\n{query[-MAX_QUERY_LENGTH // 2 :]}"
         provider: EmbeddingProvider = ctx.component(self.provider_id)
         store: EmbeddingStore = ctx.component(self.store_id)
-        [vector] = await provider.embed([query])
-        nearest = await store.search(provider.model, vector, self.top_k, where)
+        vectors = await provider.embed([query])
+        counted: dict[str, Json] = {}
+        if isinstance(vectors, Vectors):
+            ctx.add_usage(vectors.usage)
+            counted = {"provider": self.provider_id, "model": provider.model, "usage": vectors.usage}
+        nearest = await store.search(provider.model, vectors[0], self.top_k, where)
         found = [passage for passage in nearest if passage.score > self.min_score]
         sources = [{"source": passage.source, "score": round(passage.score, 4)} for passage in found]
-        ctx.emit("retrieval.completed", {"passages": sources})
+        ctx.emit("retrieval.completed", {"passages": sources} | counted)
         return found
 
     def _callers_values(self, context: Json) -> dict[str, Json]:

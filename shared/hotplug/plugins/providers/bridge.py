@@ -15,9 +15,10 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from hotplug.plugins.http import CONNECT_TIMEOUT
-from hotplug.plugins.providers.calls import received_call, sendable, wire_name
+from hotplug.plugins.providers.chat import check_stop
 from hotplug.plugins.providers.failures import failure
-from hotplug.plugins.providers.http import Refusal, check_access
+from hotplug.plugins.providers.health import check_server
+from hotplug.plugins.providers.shaping import paragraphs, received_call, shaped
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable, describe
 from hotplug.types.messages import (
@@ -26,8 +27,8 @@ from hotplug.types.messages import (
     Chunk,
     Completion,
     Finish,
-    ImagePart,
     Message,
+    Part,
     Reasoning,
     Usage,
 )
@@ -43,6 +44,8 @@ _PATHS = {
 
 
 class Bridge:
+    """A pydantic-ai model, as a chat provider."""
+
     def __init__(self, model: str, arguments: dict[str, Json], settings: dict[str, Json], *, raw: bool) -> None:
         def provider(name: str) -> Provider[Any]:
             return infer_provider_class(name)(**arguments) if arguments else infer_provider(name)
@@ -58,17 +61,19 @@ class Bridge:
         paths = next((_PATHS[each.__name__] for each in type(self.model).__mro__ if each.__name__ in _PATHS), None)
         if paths and hasattr(client := getattr(self.model, "client", None), "models"):  # Bedrock's has no such list.
             sdk, listing, calling = paths
-            await check_access(partial(_probe, import_module(sdk), client), listing, calling)
+            probe = partial(_probe, import_module(sdk), client)
+            await check_server(probe, self.model.model_name, listing=listing, calling=calling)
 
     async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        sent = shaped(request)
         tools = [
-            ToolDefinition(name=wire_name(t.name), description=t.description, parameters_json_schema=t.parameters)
-            for t in request.tools
+            ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
+            for tool in sent.tools
         ]
         try:
             async with model_request_stream(
                 self.model,
-                list(_history(request)),
+                list(_history(sent, self.model.system)),
                 model_settings=self._settings,
                 model_request_parameters=ModelRequestParameters(function_tools=tools),
             ) as streamed:
@@ -77,6 +82,7 @@ class Bridge:
                 response = streamed.get()
         except faults.ModelAPIError as error:
             raise _translated(error) from error
+        details = response.provider_details or {}
         if response.finish_reason not in _CUT and (
             response.state != "complete" or response.finish_reason in (None, "error")
         ):
@@ -84,11 +90,16 @@ class Bridge:
         for call in response.tool_calls:
             yield received_call(request, call.tool_call_id, call.tool_name, as_text(call.args))
         yield self._completion(response)
+        reason = "content_filter" if response.finish_reason == "content_filter" else details.get("finish_reason")
+        check_stop(reason, details.get("refusal"))
 
     def _completion(self, response: ai.ModelResponse) -> Completion:
         used, whole = response.usage, _RESPONSE.dump_python(response, mode="json")
         usage = Usage(
-            input_tokens=used.input_tokens, output_tokens=used.output_tokens, cached_tokens=used.cache_read_tokens
+            input_tokens=used.input_tokens,
+            output_tokens=used.output_tokens,
+            cached_tokens=used.cache_read_tokens,
+            cache_write_tokens=used.cache_write_tokens,
         )
         marked = any(
             part["part_kind"] == "thinking" or part.get("id") or part.get("provider_details") for part in whole["parts"]
@@ -97,16 +108,15 @@ class Bridge:
         return Completion(finish, usage, response.model_name, whole if marked else None, whole if self._raw else None)
 
 
-async def _probe(sdk: Any, client: Any, path: str, body: Json) -> Refusal | None:
+async def _probe(sdk: Any, client: Any, path: str, body: Json) -> tuple[int, Json]:
     request = client.get if body is None else partial(client.post, body=body)
     try:
-        await request(path, cast_to=str, options={"max_retries": 0, "timeout": CONNECT_TIMEOUT})
+        return 200, await request(path, cast_to=object, options={"max_retries": 0, "timeout": CONNECT_TIMEOUT})
     except sdk.APIStatusError as error:
-        return error.status_code, failure(error.status_code, error.body or error.message)
+        return error.status_code, error.body or error.message
     except sdk.APIConnectionError as error:
         cause = describe(error.__cause__ or error)
         raise ProviderUnavailable(f"The connection to {client.base_url.host} failed ({cause}).") from error
-    return None
 
 
 def _chunk(event: ai.ModelResponseStreamEvent) -> Chunk:
@@ -130,10 +140,10 @@ def _translated(error: faults.ModelAPIError) -> ProviderError:
     return failure(None, error.body or error.message)
 
 
-def _history(request: ChatRequest) -> Iterator[ai.ModelMessage]:
+def _history(request: ChatRequest, vendor: str) -> Iterator[ai.ModelMessage]:
     parts: list[ai.ModelRequestPart] = []
     names: dict[str | None, str] = {}
-    for message in sendable(request):
+    for message in request.messages:
         if message.role == "assistant":
             if parts:
                 yield ai.ModelRequest(parts)
@@ -141,27 +151,32 @@ def _history(request: ChatRequest) -> Iterator[ai.ModelMessage]:
             yield _response(message)
         elif message.role == "tool":
             name, call_id = names[message.tool_call_id], message.tool_call_id or ""
-            parts.append(ai.ToolReturnPart(name, message.text, call_id))
+            parts.append(ai.ToolReturnPart(name, paragraphs(message), call_id))
+        elif message.role == "system":
+            parts.append(ai.SystemPromptPart(paragraphs(message)))
+        elif message.has_attachments:
+            parts.append(ai.UserPromptPart([_user_content(part, vendor) for part in message.parts]))
         else:
-            parts.append(ai.SystemPromptPart(message.text) if message.role == "system" else _prompt(message))
+            parts.append(ai.UserPromptPart(paragraphs(message)))
     if parts:
         yield ai.ModelRequest(parts)
 
 
-def _prompt(message: Message) -> ai.UserPromptPart:
-    if isinstance(message.content, str):
-        return ai.UserPromptPart(message.content)
-    return ai.UserPromptPart([_image(part) if isinstance(part, ImagePart) else part.text for part in message.content])
-
-
-def _image(part: ImagePart) -> ai.UserContent:
-    url = part.image_url.url
-    return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
+def _user_content(part: Part, vendor: Any) -> ai.UserContent:
+    if part.type == "text":
+        return part.text
+    if part.type == "image_url":
+        url = part.image_url.url
+        return ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url)
+    file = part.file
+    if file.file_data:
+        return ai.BinaryContent.narrow_type(ai.BinaryContent(file.content(), media_type=file.media_type))
+    return ai.UploadedFile(file.file_id or "", vendor, media_type=file.media_type)
 
 
 def _response(message: Message) -> ai.ModelResponse:
     if not message.opaque:
-        text = [ai.TextPart(message.text)] if message.text else []
+        text = [ai.TextPart(paragraphs(message))] if message.text else []
         return ai.ModelResponse([*text, *(ai.ToolCallPart(c.name, c.arguments, c.id) for c in message.tool_calls)])
     response = _RESPONSE.validate_python(message.opaque.data)
     for part, call in zip(response.tool_calls, message.tool_calls, strict=True):

@@ -3,16 +3,18 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import ClassVar
+from functools import cached_property
 
 import aiohttp
 
+from hotplug.extensions.secrets import MASKER
 from hotplug.plugins.providers.http import Endpoint, parsed
+from hotplug.plugins.providers.quirks import Quirk, Quirks, quirks_named_in
 from hotplug.plugins.providers.sse import EventParser, ServerEvent
 from hotplug.types.base import Json
-from hotplug.types.errors import ProviderError, ProviderUnavailable, describe
+from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable, Refused, describe
 from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall
 from hotplug.types.specs import ProviderOptions
 
@@ -31,6 +33,12 @@ class Reader(ABC):
         self.done = False
         """The other end marker has come, and nothing follows."""
         self.model: str | None = None
+        self.refusal: str | None = None
+        """Why the model or a filter declined to answer, in the provider's words."""
+
+    def parse(self, event: ServerEvent) -> dict[str, Json]:
+        """The event's JSON object. It raises the error that the event reports, if any."""
+        return parsed(event.data, is_error=event.name == b"error")
 
     @abstractmethod
     def read(self, payload: dict[str, Json]) -> Iterator[Chunk]: ...
@@ -42,14 +50,35 @@ class Reader(ABC):
     def completion(self) -> Completion: ...
 
 
+def check_stop(reason: str | None, refusal: str | None) -> None:
+    """Raises if the model stopped because it declined to answer, or because its context was full."""
+    if refusal or reason in ("refusal", "sensitive") or str(reason).startswith("content_filter"):
+        said = MASKER.mask(refusal or str(reason))[:1000].strip().removesuffix(".")
+        raise Refused(f"The provider declined to answer: {said}.")
+    if reason == "model_context_window_exceeded":
+        raise ContextOverflow("The model's context window filled up while it answered.")
+
+
 class ChatEndpoint(Endpoint, ProviderOptions):
-    reader: ClassVar[type[Reader]]
+    """A chat provider on HTTP. A subclass gives the request's body, and the reader of the response."""
 
     raw: bool = False
     """Puts the provider's own payloads in `model.completed`."""
 
     @abstractmethod
-    def body(self, request: ChatRequest) -> dict[str, Json]: ...
+    def body(self, request: ChatRequest, quirks: Quirks) -> dict[str, Json]: ...
+
+    @abstractmethod
+    def reader(self, request: ChatRequest) -> Reader: ...
+
+    def known_quirks(self) -> Quirks:
+        """What the address and the model's name tell of the server."""
+        return frozenset()
+
+    @cached_property
+    def _quirks(self) -> set[Quirk]:
+        """Those that were known, and those that the server has shown since."""
+        return set(self.known_quirks())
 
     @property
     def fingerprint(self) -> Json:
@@ -59,7 +88,8 @@ class ChatEndpoint(Endpoint, ProviderOptions):
         reader = self.reader(request)
         raw: list[Json] | None = [] if self.raw else None
         parser, size = EventParser(), 0
-        async with self.post(self.body(request)) as response:
+        async with AsyncExitStack() as stack:
+            response = await self._send(request, stack)
             if response.content_type == "application/json":
                 for chunk in _read(reader, [ServerEvent(b"", await response.read())], raw):
                     yield chunk
@@ -80,6 +110,29 @@ class ChatEndpoint(Endpoint, ProviderOptions):
         for call in reader.calls():
             yield call
         yield replace(reader.completion(), raw=raw)
+        check_stop(reader.reason, reader.refusal)  # After the completion, so that its tokens are counted.
+
+    async def _send(self, request: ChatRequest, stack: AsyncExitStack) -> aiohttp.ClientResponse:
+        """Posts the request. If the server's refusal names a quirk, it is sent again to suit that.
+
+        A proxy hides what is behind it, so the address cannot tell every quirk. One is remembered only once it has
+        helped, since a refusal may merely quote what a user wrote.
+        """
+        quirks = frozenset(self._quirks)
+        body = self.body(request, quirks)
+        while True:
+            try:
+                response = await stack.enter_async_context(self.post(body))
+            except ProviderUnavailable:
+                raise
+            except ProviderError as error:
+                quirks |= quirks_named_in(error.message)
+                refused_body, body = body, self.body(request, quirks)
+                if body | self.options == refused_body | self.options:
+                    raise
+            else:
+                self._quirks.update(quirks)
+                return response
 
 
 async def _next_piece(response: aiohttp.ClientResponse, reader: Reader) -> bytes:
@@ -92,13 +145,13 @@ async def _next_piece(response: aiohttp.ClientResponse, reader: Reader) -> bytes
 
 
 def _read(reader: Reader, events: list[ServerEvent], raw: list[Json] | None) -> Iterator[Chunk]:
-    for name, data in events:
-        reader.done = reader.done or data == b"[DONE]"
+    for event in events:
+        reader.done = reader.done or event.data == b"[DONE]"
         if reader.done:
             return
-        if name == b"ping":
+        if event.name == b"ping":
             continue
-        payload = parsed(data, is_error=name == b"error")
+        payload = reader.parse(event)
         if raw is not None:
             raw.append(payload)
         try:

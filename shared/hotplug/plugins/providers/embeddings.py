@@ -11,13 +11,12 @@ from hotplug.engine.models.backoff import pause_before_retry
 from hotplug.plugins.providers.http import Endpoint, parsed
 from hotplug.plugins.providers.openai import OPENAI
 from hotplug.types.errors import ProviderError, ProviderUnavailable
-from hotplug.types.specs import PUBLIC
+from hotplug.types.messages import Usage, Vectors
+from hotplug.types.specs import PUBLIC, Prices
 
 
 class OpenAIEmbeddingsSpec(Endpoint):
     """The embeddings API of OpenAI or any compatible server."""
-
-    path = "embeddings"
 
     base_url: Annotated[str, PUBLIC] = OPENAI
     batch_size: PositiveInt = 32
@@ -25,14 +24,21 @@ class OpenAIEmbeddingsSpec(Endpoint):
     timeout: PositiveFloat = 60
     """Seconds for one request."""
     retries: NonNegativeInt = 4
+    prices: Prices | None = None
 
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        vectors = []
+    @property
+    def path(self) -> str:
+        return "embeddings"
+
+    async def embed(self, texts: Sequence[str]) -> Vectors:
+        vectors = Vectors()
         for start in range(0, len(texts), self.batch_size):
-            vectors += await self._persistently(texts[start : start + self.batch_size])
+            batch = await self._request_with_retries(texts[start : start + self.batch_size])
+            vectors.extend(batch)
+            vectors.usage += batch.usage
         return vectors
 
-    async def _persistently(self, texts: Sequence[str]) -> list[list[float]]:
+    async def _request_with_retries(self, texts: Sequence[str]) -> Vectors:
         failures = count()
         while True:
             try:
@@ -42,7 +48,7 @@ class OpenAIEmbeddingsSpec(Endpoint):
                     raise
             await asyncio.sleep(pause)
 
-    async def _request(self, texts: Sequence[str]) -> list[list[float]]:
+    async def _request(self, texts: Sequence[str]) -> Vectors:
         body = {"model": self.model, "input": [text or " " for text in texts], "encoding_format": "float"}
         try:
             async with asyncio.timeout(self.timeout), self.post(body) as response:
@@ -55,4 +61,5 @@ class OpenAIEmbeddingsSpec(Endpoint):
             vectors = []
         if len(vectors) != len(texts) or not all(vector and isinstance(vector, list) for vector in vectors):
             raise ProviderError("The provider did not give one vector for each text. Check base_url and model.")
-        return vectors
+        counts = answer.get("usage") or {}
+        return Vectors(vectors, Usage(input_tokens=counts.get("prompt_tokens") or counts.get("total_tokens") or 0))

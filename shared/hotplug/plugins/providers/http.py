@@ -1,9 +1,10 @@
 """A model server on HTTP: its entry, its connections and its health."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
-from typing import Annotated, ClassVar, Self, TypeAlias
+from typing import Annotated, Self
 
 import aiohttp
 from pydantic import Field
@@ -13,35 +14,17 @@ from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import MASKER, guard
 from hotplug.plugins.http import session_for
 from hotplug.plugins.providers.failures import failure
+from hotplug.plugins.providers.health import check_server
 from hotplug.types.base import Json, decode, encode
 from hotplug.types.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
 from hotplug.types.specs import PUBLIC
 
 MAX_ERROR_LENGTH = 64 * 1024
-_REJECTED = (401, 403)
-
-Refusal: TypeAlias = tuple[int, ProviderError]
-"""A status, and what it would mean for a model call."""
-
-
-async def check_access(probe: Callable[[str, Json], Awaitable[Refusal | None]], listing: str, calling: str) -> None:
-    """Spends no tokens. A server with no list of models passes; a rejected key does not.
-
-    `probe` gets a path, or posts a body to it.
-    """
-    refusal = await probe(listing, None)
-    if refusal and refusal[0] in _REJECTED:  # A key may be allowed to call a model, yet not to list them.
-        refusal = await probe(calling, {})
-    if refusal:
-        status, error = refusal
-        if status in (*_REJECTED, 502, 503, 504) or (status == 400 and "api key" in error.message.lower()):
-            raise error
+MAX_LISTING_LENGTH = 16 * 2**20
 
 
 class Endpoint(Factory):
     """An entry that is its own instance. Built directly in Python, it is closed by `async with`."""
-
-    path: ClassVar[str]
 
     model: Annotated[str, Field(min_length=1), PUBLIC]
     base_url: Annotated[str, PUBLIC]
@@ -49,6 +32,11 @@ class Endpoint(Factory):
     headers: dict[str, str] = Field(default={}, repr=False)
     options: dict[str, Json] = {}
     """Further fields for the body of each request. A null removes one that would be sent."""
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """Where the model is called, below `base_url`."""
 
     def model_post_init(self, context: object) -> None:
         guard(self.headers | {"api_key": self.api_key, "base_url": self.base_url})
@@ -82,13 +70,13 @@ class Endpoint(Factory):
         return (base := URL(self.base_url)).joinpath(self.route(path)).with_query(base.query)
 
     async def check(self) -> None:
-        await check_access(self._probe, "models", self.path)
+        await check_server(self._probe, self.model, listing="models", calling=self.path)
 
-    async def _probe(self, path: str, body: Json) -> Refusal:
+    async def _probe(self, path: str, body: Json) -> tuple[int, Json]:
         method, data = ("GET", None) if body is None else ("POST", encode(body))
         with self._translating():
             async with self._session.request(method, self._url(path), data=data, allow_redirects=False) as response:
-                return response.status, await _refusal(response)
+                return response.status, await _body(response, MAX_LISTING_LENGTH)
 
     @asynccontextmanager
     async def post(self, body: dict[str, Json]) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -97,7 +85,7 @@ class Endpoint(Factory):
         with self._translating():
             async with self._session.post(self._url(self.path), data=data, allow_redirects=False) as response:
                 if response.status >= 300:
-                    raise await _refusal(response)
+                    raise failure(response.status, await _body(response, MAX_ERROR_LENGTH), response.headers)
                 yield response
 
     @contextmanager
@@ -116,15 +104,16 @@ class Endpoint(Factory):
             raise ProviderUnavailable(f"The connection to {place} failed ({describe(error)}).") from error
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ProviderError:
+async def _body(response: aiohttp.ClientResponse, max_length: int) -> Json:
+    """As much of the body as arrives: JSON, or else text."""
     data = b""
     with suppress(aiohttp.ClientError):
-        while piece := await response.content.read(MAX_ERROR_LENGTH - len(data)):
+        while piece := await response.content.read(max_length - len(data)):
             data += piece
     body: Json = data.decode(errors="replace")
     with suppress(ValueError):
         body = decode(body)
-    return failure(response.status, body, response.headers)
+    return body
 
 
 def parsed(data: bytes, *, is_error: bool = False) -> dict[str, Json]:

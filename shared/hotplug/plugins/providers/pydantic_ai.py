@@ -1,6 +1,7 @@
-"""Every model that pydantic-ai has, OpenAI's Responses API among them."""
+"""Every model that pydantic-ai has."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from functools import cached_property
 from importlib import import_module
@@ -23,7 +24,7 @@ class PydanticAISpec(Factory, ProviderOptions):
     """A model through pydantic-ai. Only the replicas that run it need the `pydantic-ai` extra."""
 
     model: Annotated[str, Field(min_length=1), PUBLIC]
-    """As pydantic-ai names it, such as `openai-responses:my-model` or `bedrock:my-model`."""
+    """As pydantic-ai names it, such as `google:my-model` or `bedrock:my-model`."""
     base_url: Annotated[str | None, PUBLIC] = None
     api_key: str | None = Field(default=None, repr=False)
     provider: dict[str, Json] = Field(default={}, repr=False)
@@ -67,6 +68,10 @@ class PydanticAISpec(Factory, ProviderOptions):
     @property
     def fingerprint(self) -> Json:
         return [self.model, self.base_url, self.settings]
+
+    def survives_edits(self, data: Json) -> bool:
+        """Only Anthropic's models tie their thinking to the history before it, whoever hosts them."""
+        return not re.search("anthropic|claude|^bedrock", self.model)
 
     def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
         return self._bridge.stream(request)

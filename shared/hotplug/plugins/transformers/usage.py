@@ -17,7 +17,9 @@ from hotplug.types.specs import Prices
 
 
 class UsageAndCost(View):
-    kinds = ("model.completed", "model.failed")
+    """Adds up a run's tokens and their cost, embeddings included."""
+
+    kinds = ("model.completed", "model.failed", "retrieval.completed")
 
     _extensions: Extensions | None = None
     _total = NO_USAGE
@@ -30,14 +32,15 @@ class UsageAndCost(View):
         return fresh
 
     async def transform(self, event: Event) -> Payloads:
-        if event.kind == "model.failed" and "usage" not in event.payload:  # The provider reported no tokens.
+        if event.kind != "model.completed" and "usage" not in event.payload:  # The provider reported no tokens.
             return []
+        provider_id = event.payload.get("provider") if event.kind == "retrieval.completed" else event.component
         try:
             usage = Usage.model_validate(event.payload.get("usage"))
         except ValidationError:  # A redactor took it.
             usage, cost = NO_USAGE, None
         else:
-            cost = self._cost(event, usage)
+            cost = self._cost(event, provider_id, usage)
         self._total += usage
         self._calls += 1
         self._unpriced_calls += cost is None
@@ -45,7 +48,7 @@ class UsageAndCost(View):
         call = {name: event.payload.get(name) for name in ("call_id", "model")} | {"run_id": event.run.run_id}
         return [
             {
-                "call": call | {"provider": event.component, "usage": usage, "cost": cost},
+                "call": call | {"provider": provider_id, "usage": usage, "cost": cost},
                 "calls": self._calls,
                 "usage": self._total,
                 "cost": None if self._unpriced_calls else self._known_cost,
@@ -54,23 +57,33 @@ class UsageAndCost(View):
             }
         ]
 
-    def _cost(self, event: Event, usage: Usage) -> float | None:
+    def _cost(self, event: Event, provider_id: str | None, usage: Usage) -> float | None:
         """In US dollars."""
         provider = None
         with suppress(ComponentNotFound):
-            provider = self._extensions.get(event.component) if self._extensions and event.component else None
+            provider = self._extensions.get(provider_id) if self._extensions and provider_id else None
         if prices := getattr(provider, "prices", None):
             return _at(Prices.model_validate(prices), usage)
         model = event.payload.get("model") or getattr(provider, "model", None)
         from hotplug.plugins.transformers.price_list import cost
 
-        return cost(str(model), getattr(provider, "base_url", None), usage, event.time) if model else None
+        if not model:
+            return None
+        url = getattr(provider, "base_url", None)
+        return cost(str(model), url, usage, event.time, cached_for_an_hour=getattr(provider, "cache", None) == "1h")
 
 
 def _at(prices: Prices, usage: Usage) -> float:
-    cached = prices.input if prices.cached is None else prices.cached
-    read = (usage.input_tokens - usage.cached_tokens) * prices.input + usage.cached_tokens * cached
-    return round((read + usage.output_tokens * prices.output) / 1e6, 12)
+    cached_price = prices.input if prices.cached is None else prices.cached
+    write_price = prices.input if prices.cache_write is None else prices.cache_write
+    uncached_tokens = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
+    microdollars = (
+        uncached_tokens * prices.input
+        + usage.cached_tokens * cached_price
+        + usage.cache_write_tokens * write_price
+        + usage.output_tokens * prices.output
+    )
+    return round(microdollars / 1e6, 12)
 
 
 class UsageSpec(ViewSpec):
