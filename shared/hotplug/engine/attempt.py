@@ -1,240 +1,371 @@
-"""One owner's turn at a run: pick up what earlier ones left, do the work, and store how it ended."""
+"""One owner's turn at a run: pick up what earlier attempts left, do the work, and store the outcome."""
 
 import asyncio
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from time import monotonic
+from typing import TypeAlias
 
+from hotplug.engine.agent.loop import run_agent
+from hotplug.engine.code.agent import run_code
+from hotplug.engine.commit import Committer, EventSink, steps_lost
+from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
-from hotplug.engine.journal import Journal, Suspended
-from hotplug.engine.perform import perform
-from hotplug.engine.scope import Scope, Tree, as_failure, run_component, span_id
+from hotplug.engine.journal import Journal, Phase, Suspended
+from hotplug.engine.scope import Scope, Tree, as_failure, root_scope, run_component
 from hotplug.engine.states import RunStateMachine
-from hotplug.engine.writer import EventSink
-from hotplug.events.redaction import masked
+from hotplug.events.pipeline import Pipeline, Readers
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
+from hotplug.graph.graph import Graph
 from hotplug.stores.selection import Stores
-from hotplug.types.base import Json
-from hotplug.types.errors import Cancelled, Conflict, ErrorInfo, Fenced, HotplugError, TimedOut
-from hotplug.types.events import Event, RunRef
-from hotplug.types.ids import Position, kind_of
-from hotplug.types.messages import Turn
+from hotplug.types.base import Json, as_text
+from hotplug.types.errors import (
+    Cancelled,
+    DataLoss,
+    ErrorInfo,
+    Fenced,
+    HotplugError,
+    InvalidRequest,
+    NotFound,
+    TimedOut,
+    TypeMismatch,
+)
+from hotplug.types.events import Event
+from hotplug.types.ids import Position, kind_of, name_of
+from hotplug.types.messages import Message, Turn, input_messages
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Lease, RunRecord, Status
+from hotplug.types.runs import Interrupt, Lease, RunRecord, Status
 from hotplug.types.specs import Agent
-from hotplug.types.steps import Step
+from hotplug.types.steps import Step, ThreadTurn
 
-END = "#end"
-"""The step that decides the outcome. All that is written after it follows from it, so anyone can finish the job."""
+MAX_TRACEBACK_LENGTH = 16_000
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    """The run has its output."""
+
+    output: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """The run ends with an error, which may be that it was cancelled."""
+
+    error: ErrorInfo
+    traceback: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return "cancelled" if self.error.code == Cancelled.code else "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The run waits for people's answers."""
+
+    interrupts: tuple[Interrupt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOver:
+    """The host is stopping, and another attempt will go on."""
+
+
+Outcome: TypeAlias = Completed | Failed | Paused | HandedOver
 
 
 class Attempt:
+    """Carries a claimed run until it ends, pauses or is handed over.
+
+    It has two tasks. The work replays the recorded steps, and adds new ones to the journal. Meanwhile the task that
+    called `run` commits the journal to the stores.
+    """
+
     def __init__(
         self,
         record: RunRecord,
         pinned: Extensions,
         stores: Stores,
         policy: RuntimePolicy,
-        outlet: EventSink,
+        sink: EventSink,
         now: Callable[[], datetime],
     ) -> None:
-        """`record` has been claimed."""
         self.record = record
         self.was_decided = False
         """Whether an earlier attempt had reached the outcome, and left only writes to finish."""
-        self._lease = Lease(record.run_id, record.attempt)
-        self._turn_lease = Lease(record.cursor, record.attempt)
-        """A thread outlives its runs, so a later run may come to have the same id."""
-        self._journal = Journal(
-            record, pinned, stores, outlet, now, lambda *args, **named: self._scope.emit(*args, **named), self.abort
-        )
-        self._tree = Tree(
-            record, pinned, stores, RunStateMachine(stores.run, policy, now), policy, self._journal, perform
-        )
-        self._tree.ending = record.abort
-        self._scope = _root_scope(self._tree)
-        self._work: asyncio.Task[Json] | None = None
+        self._sink = sink
+        self._states = RunStateMachine(stores.run, policy, now)
+        self._pipeline = Pipeline(pinned, record)
+        self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
+        self._tree = Tree(record, pinned, stores, policy, self._journal, perform)
+        self._scope = root_scope(self._tree)
+        self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
+        self._committer = Committer(record, self._journal, stores, self._readers, sink)
         self._began = monotonic()
-        self._traceback: str | None = None
+        if record.abort:
+            self.abort(record.abort)
 
     def abort(self, error: ErrorInfo) -> None:
         """Stops the work now, and ends the run with `error`."""
-        if self._tree.ending is None:
-            self._tree.ending, self._tree.leaving = error, False
-            self._stop_work()
+        self._journal.abort(error)
 
     def hand_over(self, *, now: bool = False) -> None:
         """Starts no further step, and gives the run back once those in progress have ended; or `now`."""
-        self._journal.halted = True
-        if now and self._tree.ending is None:
-            self._tree.leaving = True
-            self._stop_work()
+        if now:
+            self._journal.leave()
+        else:
+            self._journal.drain()
 
     def lose(self) -> None:
         """For a host that has learnt of a later attempt before any write did."""
-        self._journal.writer.fail(Fenced(f"A later attempt owns run {self.record.run_id}."))
-
-    def _stop_work(self) -> None:
-        self._journal.halted = True
-        if self._work:
-            self._work.cancel()
+        self._journal.fail(Fenced(f"A later attempt owns run {self.record.run_id}."))
 
     async def run(self) -> RunRecord:
-        """The record as this attempt left it. Raises `Fenced` if a later attempt took the run."""
+        """Returns the record as this attempt left it.
+
+        Raises `Fenced` if a later attempt took the run, and `Unavailable` if a store is away. In the second case the
+        record still says `running`, and the host must see to another attempt.
+        """
         try:
-            async with asyncio.TaskGroup() as group:
-                resumed = self.record.attempt > 1 and await self._recover()
-                pump = group.create_task(self._journal.writer.pump())
-                self.was_decided = END in self._journal.steps
-                if not self.was_decided:
-                    await self._advance(resumed)
-                record = await self._settle()
-                pump.cancel()
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+            return await self._run()
+        except DataLoss as loss:
+            return await self._end_after(loss)
+
+    async def _run(self) -> RunRecord:
+        try:
+            resumed = self.record.attempt > 1 and await self._recover()
+            outcome = self._recorded_outcome()
+            self.was_decided = outcome is not None
+            if outcome is None:
+                outcome = await self._work_and_commit(resumed)
+            return await self._store_outcome(outcome)
         finally:
-            self._journal.sealed = self._journal.halted = True
-            await self._journal.pipeline.aclose()
-        return record
+            self._journal.close()
+            self._pipeline.close()
+            await self._readers.aclose()
+
+    # Picking up
 
     async def _recover(self) -> bool:
-        """Fences every store, then finishes the last owner's writes. True if the run had logged anything."""
-        stores, lease, journal = self._tree.stores, self._lease, self._journal
-        (lines, unlogged), end = await asyncio.gather(stores.snapshot.open(lease), stores.runtime_event.open(lease))
-        journal.restore(lines)
-        await stores.execution.put(lease, [step.execution for step in journal.steps.values() if step.execution])
-        if self.record.thread_id:
-            await stores.session.open(self.record.thread_id, self._turn_lease)
-        if unlogged and (missing := unlogged.after(end)).lines:
-            with suppress(Conflict):  # The store has lost the events before these, and the gap cannot be closed.
-                await stores.runtime_event.append(lease, missing)
-                end = missing.end
-        await journal.pipeline.restore(self._logged(Position()))
-        return end > Position()
+        """Takes over from earlier attempts. True if they had logged anything."""
+        log_end = await self._committer.recover()
+        if await self._steps_are_missing():
+            self.abort(steps_lost(self.record).info)
+        await self._readers.restore(self._logged_events())
+        return log_end > Position()
 
-    async def _logged(self, after: Position) -> AsyncIterator[Event]:
+    async def _steps_are_missing(self) -> bool:
+        """The record counts the steps at each pause. After a crash, the log shows whether there were any."""
+        if stored := self._committer.steps_stored:
+            return stored < self.record.steps_stored
+        kinds = {event.kind async for event in self._logged_events()}
+        return self.record.steps_stored > 0 or "agent.started" in kinds or "graph.started" in kinds
+
+    async def _logged_events(self) -> AsyncIterator[Event]:
+        after = Position()
         while batches := await self._tree.stores.runtime_event.read(self.record.run_id, after, 1000):
             after = batches[-1].end
-            for line in (line for batch in batches for line in batch.lines):
-                yield Event.decode(line)
+            for batch in batches:
+                for line in batch.lines:
+                    yield Event.decode(line)
 
-    async def _advance(self, resumed: bool) -> None:
-        """Works until the run ends, pauses or is handed over, and emits the event that says which."""
-        if thread_id := self.record.thread_id:
-            self._tree.has_history = bool(await self._tree.stores.session.turns(thread_id, 0, 1))
-        if not self._tree.ending:
-            self._scope.emit("run.resumed" if resumed else "run.started", {"replica": self.record.replica})
-        output, error, suspended = None, None, False
-        try:
-            output = await self._supervise()
-        except Suspended:
-            suspended = True
-        except Exception as failure:
-            error = as_failure(failure).info
-            self._traceback = MASKER.mask("".join(traceback.format_exception(failure)))[-16_000:]
-        if suspended and self._tree.ending:
-            error, suspended = self._tree.ending, False
-        paused = suspended and not self._journal.halted and bool(self._journal.interrupts)
-        self._journal.halted = True
-        if self._journal.pipeline.decisive and (paused or not suspended):
-            await self._let_readers_finish()
-            if self._tree.ending and not error:
-                error, suspended, paused = self._tree.ending, False, False
-        self._journal.writer.withhold()
-        if paused:
-            self._scope.emit(
-                "run.interrupted", {"interrupts": [each.model_dump() for each in self._journal.interrupts.values()]}
-            )
-        elif not suspended:
-            self._end(output, error)
-        else:
-            self._journal.interrupts.clear()
-        self._journal.sealed = True
+    def _recorded_outcome(self) -> Outcome | None:
+        if (end := self._journal.find("end", "")) is None:
+            return None
+        return Failed(end.error, traceback=end.value) if end.error else Completed(end.value)
 
-    async def _supervise(self) -> Json:
-        """The root's output. Raises `Suspended` if the work paused or was stopped."""
-        if self._journal.halted or self._tree.ending or self.record.invoke is None:
-            raise Suspended
-        limit = self._scope.policy.run_timeout
-        late = TimedOut(f"The run was active for over run_timeout ({limit:g} s).")
-        timer = asyncio.get_running_loop().call_later(limit - self.record.active_seconds, lambda: self.abort(late.info))
-        self._work = asyncio.create_task(self._work_to_rest(self.record.invoke.input))
+    # Working
+
+    async def _work_and_commit(self, resumed: bool) -> Outcome:
+        if thread := self.record.thread_key:
+            self._tree.has_history = bool(await self._tree.stores.session.turns(thread, 0, 1))
+        work = asyncio.create_task(self._work(resumed))
         try:
-            return await self._work
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            if not self._journal.halted:
-                raise HotplugError("The run's own code raised CancelledError.") from None
-            raise Suspended from None
+            await self._committer.commit_until_closed()
         finally:
+            self._journal.close()
+            if not work.done():
+                work.cancel()
+                await asyncio.wait([work])
+        if self._journal.failure:
+            raise self._journal.failure
+        return work.result()
+
+    async def _work(self, resumed: bool) -> Outcome:
+        """Runs the root, records the outcome, and closes the journal."""
+        journal = self._journal
+        try:
+            if not journal.abort_error:
+                self._scope.emit("run.resumed" if resumed else "run.started", {"replica": self.record.replica})
+            outcome = await self._run_root()
+            journal.drain()
+            if self._readers.can_affect_run and not isinstance(outcome, HandedOver):
+                await self._let_readers_finish()
+            if journal.abort_error and not isinstance(outcome, Failed):
+                outcome = Failed(journal.abort_error)
+            self._record_outcome(outcome)
+            return outcome
+        finally:
+            journal.close()
+
+    async def _run_root(self) -> Outcome:
+        journal = self._journal
+        if journal.phase is not Phase.RUNNING or self.record.invoke is None:
+            return self._outcome_of_suspension()
+        seconds_left = self._scope.policy.run_timeout - self.record.active_seconds
+        timer = asyncio.get_running_loop().call_later(seconds_left, self._time_out)
+        journal.work = asyncio.current_task()
+        try:
+            return Completed(await self._root_output(self.record.invoke.input))
+        except Suspended:
+            return self._outcome_of_suspension()
+        except asyncio.CancelledError:
+            if journal.phase is Phase.RUNNING:
+                return Failed(HotplugError("The run's own code raised CancelledError.").info)
+            return self._outcome_of_suspension()
+        except Exception as error:
+            trace = MASKER.mask("".join(traceback.format_exception(error)))
+            return Failed(as_failure(error).info, trace[-MAX_TRACEBACK_LENGTH:])
+        finally:
+            journal.work = None
             timer.cancel()
 
-    async def _work_to_rest(self, input: Json) -> Json:
-        journal, invoked = self._journal, self.record.component or ""
-        performer = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
+    async def _root_output(self, input: Json) -> Json:
+        invoked = self.record.component or ""
+        component = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
         try:
-            return await run_component(self._scope.enter("root", performer), input)
+            return await run_component(self._scope.enter("root", component), input)
         except Suspended:
-            await journal.quiet()
+            await self._journal.until_idle()
             raise
 
+    def _time_out(self) -> None:
+        self.abort(TimedOut(f"The run was active for over run_timeout ({self._scope.policy.run_timeout:g} s).").info)
+
+    def _outcome_of_suspension(self) -> Outcome:
+        """Why the work stopped short of a result."""
+        journal = self._journal
+        if journal.abort_error:
+            return Failed(journal.abort_error)
+        if journal.phase is Phase.RUNNING and journal.interrupts:
+            return Paused(tuple(journal.interrupts.values()))
+        return HandedOver()
+
     async def _let_readers_finish(self) -> None:
-        """What transformers derive, and what listeners report, must be in the log before the ending."""
-        writer, seq = self._journal.writer, None
-        while seq != writer.seq:
-            seq = writer.seq
-            await writer.published()
-            await self._journal.pipeline.settle()
+        """What transformers derive, and what listeners report, must be in the log before the last event."""
+        seq = None
+        while seq != self._journal.last_seq:
+            seq = self._journal.last_seq
+            await self._journal.flush()
+            await self._readers.caught_up()
 
-    def _end(self, output: Json, error: ErrorInfo | None) -> None:
-        usage = self._scope.usage.model_dump()
-        if error is None:
-            self._scope.emit("run.completed", {"output": output, "usage": usage})
-        else:
-            status = _status(error)
-            self._scope.emit(
-                f"run.{status}", {"error": error.brief(), "usage": usage}, "error" if status == "failed" else "info"
+    def _record_outcome(self, outcome: Outcome) -> None:
+        """Emits the attempt's last event. An ending is a step too, so that any later attempt can finish storing it."""
+        scope = self._scope
+        match outcome:
+            case Completed(output):
+                scope.emit("run.completed", {"output": output, "usage": scope.usage.model_dump()})
+                self._journal.add_step(Step("end", "", value=output))
+            case Failed(error, trace):
+                payload = {"error": error.brief(), "usage": scope.usage.model_dump()}
+                scope.emit(f"run.{outcome.status}", payload, "error" if outcome.status == "failed" else "info")
+                self._journal.add_step(Step("end", "", value=trace, error=error))
+            case Paused(interrupts):
+                scope.emit("run.interrupted", {"interrupts": [each.model_dump() for each in interrupts]})
+
+    # Finishing
+
+    async def _store_outcome(self, outcome: Outcome) -> RunRecord:
+        """The last commit, then the record, and only then the last events: their readers find the record ready."""
+        self._journal.close()
+        last = await self._committer.commit(self._turn(outcome))
+        try:
+            record = await self._states.settle(
+                self.record,
+                **_record_fields(outcome),
+                usage=self._scope.usage,
+                steps_stored=self._committer.steps_stored,
+                active_seconds=self.record.active_seconds + monotonic() - self._began,
             )
-        step = Step(END, value=self._traceback if error else output, error=error)
-        self._journal.record(step, step.encode())
-
-    async def _settle(self) -> RunRecord:
-        """Steps first; then events and history; then the record; and only then is the last event published."""
-        journal, writer = self._journal, self._journal.writer
-        outcome: dict[str, Json] = {"status": "queued"}
-        if end := journal.steps.get(END):
-            result = {"traceback" if end.error else "output": end.value}
-            outcome = {"status": _status(end.error), "error": end.error, "interrupts": (), **result}
-        elif journal.interrupts:
-            outcome = {"status": "interrupted", "interrupts": tuple(journal.interrupts.values())}
-        await writer.steps_written()
-        if self.record.thread_id and journal.messages and outcome["status"] != "queued":
-            messages = pair_tool_results(journal.messages, paused=end is None)
-            turn = Turn(run_id=self.record.run_id, began=self.record.created, messages=messages)
-            await self._tree.stores.session.put(self.record.thread_id, self._turn_lease, turn)
-        await writer.logged()
-        writer.shed()
-        seconds = self.record.active_seconds + monotonic() - self._began
-        record = await self._tree.states.settle(self.record, **outcome, usage=self._scope.usage, active_seconds=seconds)
-        await writer.release()
+        except NotFound:
+            raise steps_lost(self.record) from None
+        await self._committer.publish(last)
         return record
 
+    def _turn(self, outcome: Outcome) -> ThreadTurn | None:
+        record = self.record
+        if record.thread_key is None or not self._journal.messages or isinstance(outcome, HandedOver):
+            return None
+        paused = isinstance(outcome, Paused)
+        messages = pair_tool_results(self._journal.messages, paused=paused)
+        turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused)
+        return ThreadTurn(record.thread_key, record.thread_lease, turn)
 
-def _status(error: ErrorInfo | None) -> Status:
-    return "completed" if error is None else "cancelled" if error.code == Cancelled.code else "failed"
+    async def _end_after(self, loss: DataLoss) -> RunRecord:
+        """Fails the run in one more attempt, whose writes need none of those that were lost."""
+        tree = self._tree
+        claimed = self.record.replace(attempt=self.record.attempt + 1, abort=loss.info)
+        stored = await tree.stores.run.get(claimed.run_id)
+        if stored is None:
+            claimed = claimed.replace(invoke=None)
+            still_owned = True
+        else:
+            claimed = claimed.replace(version=stored.version + 1)
+            still_owned = (stored.created, stored.attempt) == (self.record.created, self.record.attempt)
+        if not still_owned or not await tree.stores.run.swap(stored, claimed):
+            raise Fenced(f"A later attempt owns run {claimed.run_id}.") from loss
+        self.record = claimed
+        return await Attempt(claimed, tree.extensions, tree.stores, tree.policy, self._sink, self._journal.now)._run()
 
 
-def _root_scope(tree: Tree) -> Scope:
-    record, policy = tree.record, tree.policy
-    with suppress(HotplugError, KeyError):
-        if isinstance(agent := tree.extensions.get(record.component or ""), Agent):
-            policy = policy.replaced(agent.limits)
-    run = RunRef(
-        run_id=record.run_id, root_run_id=record.run_id, thread_id=record.thread_id, span_id=span_id(record, "")
+def _record_fields(outcome: Outcome) -> dict[str, Json]:
+    match outcome:
+        case Completed(output):
+            return {"status": "completed", "output": output, "error": None, "interrupts": ()}
+        case Failed(error, trace):
+            return {"status": outcome.status, "error": error, "traceback": trace, "interrupts": ()}
+        case Paused(interrupts):
+            return {"status": "interrupted", "interrupts": interrupts}
+        case HandedOver():
+            return {"status": "queued"}
+
+
+async def perform(scope: Scope, input: Json) -> Json:
+    """Runs the agent or graph that a scope is for."""
+    invoked = scope.tree.record.component or ""
+    if not scope.depth and kind_of(invoked) == "chat_provider":
+        return await run_agent(scope, Agent(model=name_of(invoked)), input)
+    target = scope.lookup(scope.component or "")
+    if isinstance(target, Agent):
+        return await run_agent(scope, target, input)
+    if isinstance(target, Graph):
+        return await _as_turn(scope, partial(run_graph, scope, target), input)
+    if callable(target):
+        return await _as_turn(scope, partial(run_code, scope, target), input)
+    raise TypeMismatch(
+        f"{scope.component} is a {type(target).__name__}, which cannot be run. "
+        "Register an Agent, a Graph or an async function."
     )
-    metadata = masked(record.invoke.metadata) if record.invoke else {}
-    return Scope(tree, "", record.component, run, record.tags, metadata, policy.tightened(tree.config))
+
+
+async def _as_turn(scope: Scope, run: Callable[[Json], Awaitable[Json]], input: Json) -> Json:
+    """On a thread, a root run adds its input and its output to the history."""
+    if scope.depth or scope.run.thread_id is None:
+        return await run(input)
+    for index, message in enumerate(_as_messages(input)):
+        scope.remember(f"input.{index}", message)
+    output = await run(input)
+    scope.remember("output", Message(role="assistant", content=as_text(output)))
+    return output
+
+
+def _as_messages(input: Json) -> list[Message]:
+    with suppress(InvalidRequest):  # Any JSON will do here, and its `messages` need not be ours.
+        return input_messages(input)
+    return [Message(role="user", content=as_text(input))]

@@ -10,6 +10,7 @@ from typing import Any
 
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import Call, Middleware, Proceed
+from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
@@ -34,6 +35,8 @@ async def through(middleware: Sequence[Middleware], call: Call, innermost: Proce
 
 
 class RunContext:
+    """The `Context` of one scope. `hotplug.extensions.context` says what each member does."""
+
     def __init__(self, scope: Scope, call_id: str | None = None) -> None:
         self._scope = scope
         self._call_id = call_id
@@ -122,7 +125,7 @@ class _SessionData:
 
     async def get(self, key: str, default: Json = None) -> Json:
         tree = self.scope.tree
-        data = await tree.stores.session_data.get(tree.record.data_key, key)
+        data = await self.scope.use_store(tree.stores.session_data.get(tree.record.data_key, key))
         return default if data is None else decode(data)
 
     async def set(self, key: str, value: Json) -> None:
@@ -132,8 +135,7 @@ class _SessionData:
         await self._put(key, None)
 
     async def _put(self, key: str, data: bytes | None) -> None:
-        await self.scope.confirm_ownership()
-        await self.scope.tree.stores.session_data.put(self.scope.tree.record.data_key, key, data)
+        await _put(self.scope, self.scope.tree.stores.session_data, key, data)
 
 
 @dataclass(frozen=True)
@@ -145,13 +147,25 @@ class _Artifacts:
             raise InvalidRequest("An artifact's name has 1 to 256 characters.")
         data = data.encode() if isinstance(data, str) else data
         self.scope.policy.check_size(len(data), f"The artifact {name!r}")
-        await self.scope.confirm_ownership()
-        await self.scope.tree.stores.artifact.put(self.scope.tree.record.data_key, name, data)
+        await _put(self.scope, self.scope.tree.stores.artifact, name, data)
 
     async def get(self, name: str) -> bytes:
-        if (data := await self.scope.tree.stores.artifact.get(self.scope.tree.record.data_key, name)) is None:
+        tree = self.scope.tree
+        data = await self.scope.use_store(tree.stores.artifact.get(tree.record.data_key, name))
+        if data is None:
             raise NotFound(f"There is no artifact {name[:256]!r} here.")
         return data
 
     async def names(self) -> list[str]:
-        return await self.scope.tree.stores.artifact.names(self.scope.tree.record.data_key)
+        tree = self.scope.tree
+        return await self.scope.use_store(tree.stores.artifact.names(tree.record.data_key))
+
+
+async def _put(scope: Scope, store: Any, key: str, value: bytes | None) -> None:
+    """Writes session data or an artifact, after the steps that led to it. A store with no fence relies on theirs."""
+    record = scope.tree.record
+    await scope.confirm_ownership()
+    if offers(store, FencedDataStore):
+        await scope.use_store(store.put_fenced(record.data_key, record.thread_lease, key, value))
+    else:
+        await scope.use_store(store.put(record.data_key, key, value))

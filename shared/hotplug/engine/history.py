@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from hotplug.engine.scope import Scope
+from hotplug.stores.selection import Stores
 from hotplug.types.base import Record
 from hotplug.types.messages import Message, Turn
+from hotplug.types.runs import RunRecord
 
 PENDING = "Pending: this call waits for a person's answer, and has not finished."
 UNFINISHED = "Error: the run ended before this call did. It may or may not have taken effect."
@@ -44,15 +46,22 @@ def _missing(call_id: str, paused: bool) -> Message:
 
 
 def is_paused(turn: Turn) -> bool:
+    if turn.paused is not None:
+        return turn.paused
+    # The first release stored no such field, only this result for each call that waited.
     return any(message.role == "tool" and message.content == PENDING for message in turn.messages)
 
 
 async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
     """The thread's summary, and by their places the turns between it and this run's own. A child run sees none."""
-    stores, thread = scope.tree.stores, scope.run.thread_id
-    if scope.depth or thread is None or not scope.tree.has_history:
+    if scope.depth or not scope.tree.has_history:
         return NO_SUMMARY, {}
-    stored = await stores.session_data.get(scope.tree.record.data_key, SUMMARY_KEY)
+    return await scope.use_store(_read_history(scope.tree.stores, scope.tree.record))
+
+
+async def _read_history(stores: Stores, record: RunRecord) -> tuple[Summary, dict[int, Turn]]:
+    thread = record.thread_key or ""
+    stored = await stores.session_data.get(record.data_key, SUMMARY_KEY)
     summary = Summary.model_validate_json(stored) if stored else NO_SUMMARY
     found = [
         (place, turn)
@@ -61,5 +70,5 @@ async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
         if not is_paused(turn)
     ]
     found += enumerate(await stores.session.turns(thread, summary.turns), summary.turns)
-    own = (scope.run.run_id, scope.tree.record.created)
+    own = (record.run_id, record.created)
     return summary, dict(takewhile(lambda placed: (placed[1].run_id, placed[1].began) != own, found))

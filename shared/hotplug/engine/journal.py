@@ -1,74 +1,173 @@
-"""What one attempt knows of its run tree: the steps taken, the events emitted, and the questions still open."""
+"""What one attempt knows of its run: the steps taken, the questions still open, and what has yet to be stored."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum, auto
 
-from hotplug.engine.writer import EventSink, Writer
-from hotplug.events.pipeline import Emit, Pipeline
-from hotplug.extensions.facade import Extensions
-from hotplug.stores.selection import Stores
-from hotplug.types.base import Json
+from hotplug.events.pipeline import Pipeline
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
-from hotplug.types.events import Event, Level, RunRef
+from hotplug.types.events import DELTAS, Event
 from hotplug.types.messages import NO_USAGE, Message, Usage
-from hotplug.types.runs import Interrupt, Lease, RunRecord
-from hotplug.types.steps import Step
+from hotplug.types.runs import Interrupt, Lease
+from hotplug.types.steps import Step, StepKind, read_step
 
 
 class Suspended(BaseException):
-    """The run cannot go on in this attempt: it waits for an answer, or its host is stopping.
+    """This branch of the run cannot go on in this attempt: it waits for something, or the attempt is stopping.
 
-    Not an `Exception`, so that an agent's own `except Exception` lets it pass.
+    Whoever raises it in order to wait first notes in the journal what for, as `Scope.ask` does.
+    It is not an `Exception`, so that an agent's own `except Exception` lets it pass.
     """
 
 
+class Phase(Enum):
+    """How far an attempt has come. It only moves down this list."""
+
+    RUNNING = auto()
+    """The only phase in which a step may start."""
+    DRAINING = auto()
+    """The steps in progress may finish."""
+    LEAVING = auto()
+    """The steps in progress are cancelled, and left to the next attempt."""
+    ABORTING = auto()
+    """The steps in progress are cancelled, and the run ends with `Journal.abort_error`."""
+    CLOSED = auto()
+    """The work is over. What a stray task or thread still does is dropped."""
+
+
+@dataclass(slots=True)
+class Uncommitted:
+    """What the journal has gained since the last commit. Each `lines` holds the same items, encoded."""
+
+    steps: list[Step] = field(default_factory=list)
+    step_lines: list[bytes] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    event_lines: list[bytes] = field(default_factory=list)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+    due: bool = False
+    """Whether it should be committed now. Token deltas alone can wait."""
+    published: int = 0
+    """How many of the events went out ahead of the commit, as deltas do."""
+
+
 class Journal:
-    def __init__(
-        self,
-        record: RunRecord,
-        pinned: Extensions,
-        stores: Stores,
-        outlet: EventSink,
-        now: Callable[[], datetime],
-        emit: Emit,
-        abort: Callable[[ErrorInfo], None],
-    ) -> None:
-        self.lease = lease = Lease(record.run_id, record.attempt)
+    """The state of one attempt, in memory. Scopes add to it, and the `Committer` stores what they have added."""
+
+    def __init__(self, lease: Lease, pipeline: Pipeline, now: Callable[[], datetime]) -> None:
+        self.lease = lease
+        self.pipeline = pipeline
         self.now = now
-        self.pipeline = Pipeline(pinned, emit, record, abort, outlet.publish)
-        self.writer = Writer(lease, stores, outlet, self.pipeline.deliver)
+
+        self.phase = Phase.RUNNING
+        self.abort_error: ErrorInfo | None = None
+        self.failure: BaseException | None = None
+        """Why the attempt broke off, with no outcome."""
+        self.work: asyncio.Task[None] | None = None
+        """The task to cancel when the phase calls for that."""
+
         self.steps: dict[str, Step] = {}
+        """The results, by key."""
         self.messages: list[Message] = []
         """What the run adds to its thread."""
         self.interrupts: dict[str, Interrupt] = {}
-        """By the key of the scope that asks."""
+        """The open questions, by the key of the scope that asks."""
+        self._entries: dict[tuple[StepKind, str, str], Step] = {}
         self._in_doubt: set[str] = set()
-        self.halted = False
-        """No further step may start."""
-        self.sealed = False
-        """The attempt's work is over. What a stray task or thread still does is dropped."""
-        self._revision = record.revision or 0
         self._usage: dict[str, Usage] = {}
-        self._active = 0
-        self._quiet = asyncio.Event()
 
-    def restore(self, lines: Iterable[bytes]) -> None:
-        for line in lines:
-            self._note(Step.decode(line))
-            self.writer.steps_stored += 1
+        self.last_seq = 0
+        self.uncommitted = Uncommitted()
+        self.changed = asyncio.Event()
+        """Wakes the committer."""
+        self._steps_in_progress = 0
+        self._idle = asyncio.Event()
 
-    def record(self, step: Step, line: bytes) -> None:
-        if not self.sealed:
-            self._note(step)
-            self.writer.add_step(step, line)
+    def __len__(self) -> int:
+        return len(self._entries)
 
-    def _note(self, step: Step) -> None:
-        self.steps[step.key] = step
-        if step.key.endswith("#intent"):
-            self._in_doubt.add(step.key.removesuffix("#intent"))
-        elif not (step.error and step.error.code in (TimedOut.code, OutcomeUnknown.code)):
-            self._in_doubt.discard(step.key)
+    # Phases
+
+    def drain(self) -> None:
+        self._advance(Phase.DRAINING)
+
+    def leave(self) -> None:
+        self._advance(Phase.LEAVING)
+
+    def abort(self, error: ErrorInfo) -> None:
+        if self._advance(Phase.ABORTING):
+            self.abort_error = error
+
+    def close(self) -> None:
+        self._advance(Phase.CLOSED)
+        self.changed.set()
+
+    def fail(self, failure: BaseException) -> None:
+        """Breaks the attempt off. It stores nothing more, and raises `failure` to its host."""
+        self.failure = self.failure or failure
+        self.close()
+
+    def _advance(self, phase: Phase) -> bool:
+        if phase.value <= self.phase.value:
+            return False
+        self.phase = phase
+        if self.work and phase is not Phase.DRAINING:
+            self.work.cancel()
+        return True
+
+    # Adding
+
+    def restore(self, lines: Iterable[bytes]) -> list[Step]:
+        """Takes in the steps that earlier attempts stored, and returns them."""
+        steps = [read_step(line) for line in lines]
+        for step in steps:
+            self._index(step)
+        return steps
+
+    def add_step(self, step: Step, line: bytes | None = None) -> None:
+        """`line` is the step encoded, if the caller has that already."""
+        if self.phase is Phase.CLOSED:
+            return
+        self._index(step)
+        self.uncommitted.steps.append(step)
+        self.uncommitted.step_lines.append(line or step.encode())
+        self.commit_soon()
+
+    def add_event(self, event: Event) -> None:
+        if self.phase is Phase.CLOSED:
+            return
+        event = self.pipeline.redact(event)
+        self.uncommitted.event_lines.append(event.encode())
+        self.uncommitted.events.append(event)
+        self.last_seq = event.seq
+        if event.kind not in DELTAS:
+            self.uncommitted.due = True
+        self.changed.set()
+
+    def commit_soon(self) -> None:
+        self.uncommitted.due = True
+        self.changed.set()
+
+    async def flush(self) -> None:
+        """Waits for a commit that starts after this call, and so proves that the attempt still owns the run."""
+        if self.phase is not Phase.CLOSED:
+            committed = asyncio.get_running_loop().create_future()
+            self.uncommitted.waiters.append(committed)
+            self.commit_soon()
+            await committed
+        if self.phase is Phase.CLOSED:
+            raise Suspended
+
+    def _index(self, step: Step) -> None:
+        self._entries[step.kind, step.key, step.name] = step
+        if step.kind == "intent":
+            self._in_doubt.add(step.key)
+        elif step.kind == "result":
+            self.steps[step.key] = step
+            cut_short = step.error and step.error.code in (TimedOut.code, OutcomeUnknown.code)
+            if not cut_short:
+                self._in_doubt.discard(step.key)
         if step.sensitive:
             self.pipeline.sensitive.add(step.value)
         if step.message:
@@ -77,6 +176,11 @@ class Journal:
         while step.usage and key:
             key = key.rpartition("/")[0]
             self._usage[key] = self._usage[key] + step.usage if key in self._usage else step.usage
+
+    # Asking
+
+    def find(self, kind: StepKind, key: str, name: str = "") -> Step | None:
+        return self._entries.get((kind, key, name))
 
     def usage(self, key: str) -> Usage:
         """The tokens that all the steps below `key` have used."""
@@ -91,41 +195,21 @@ class Journal:
         for each in [each for each in self.interrupts if _within(each, key)]:
             del self.interrupts[each]
 
-    def emit(
-        self,
-        kind: str,
-        payload: dict[str, Json],
-        level: Level,
-        component: str | None,
-        run: RunRef,
-        tags: tuple[str, ...],
-        metadata: dict[str, Json],
-    ) -> None:
-        if self.sealed:
-            return
-        attempt, seq = self.lease.attempt, self.writer.seq + 1
-        event_id = f"{self.lease.run_id}.{attempt}.{seq}"
-        event = Event(
-            event_id, attempt, seq, self.now(), kind, level, component, self._revision, run, tags, metadata, payload
-        )
-        self.writer.add_event(self.pipeline.redact(event))
+    # Steps in progress
 
-    def __enter__(self) -> None:
-        """A step is in progress for the block."""
-        self._active += 1
+    def step_started(self) -> None:
+        self._steps_in_progress += 1
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._active -= 1
-        if not self._active:
-            self._quiet.set()
+    def step_ended(self) -> None:
+        self._steps_in_progress -= 1
+        if not self._steps_in_progress:
+            self._idle.set()
 
-    async def quiet(self) -> None:
+    async def until_idle(self) -> None:
         """Returns once no step is in progress, even in a task that its parent no longer waits for."""
-        while self._active:
-            self._quiet.clear()
-            await self._quiet.wait()
-            for _ in range(5):  # Time for a branch whose step has ended to start its next.
-                await asyncio.sleep(0)
+        while self._steps_in_progress:
+            self._idle.clear()
+            await self._idle.wait()
 
 
 def _within(key: str, above: str) -> bool:

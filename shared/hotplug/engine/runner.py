@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Protocol
 
 from hotplug.engine.attempt import Attempt
+from hotplug.engine.commit import EventSink
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.states import RunStateMachine
-from hotplug.engine.writer import EventSink
 from hotplug.events.redaction import masked
 from hotplug.extensions.facade import Extensions
 from hotplug.stores.selection import Stores

@@ -7,23 +7,34 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
 
-from hotplug.engine.journal import Journal, Suspended
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.events.pipeline import wants_debug
-from hotplug.events.redaction import masked_values
+from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json
-from hotplug.types.errors import Cancelled, ErrorInfo, HotplugError, LimitExceeded, OutcomeUnknown, describe
-from hotplug.types.events import Level, RunRef
+from hotplug.types.errors import (
+    Cancelled,
+    ErrorInfo,
+    Fenced,
+    HotplugError,
+    LimitExceeded,
+    OutcomeUnknown,
+    Unavailable,
+    describe,
+)
+from hotplug.types.events import Event, Level, RunRef
 from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
 from hotplug.types.policy import RuntimePolicy
 from hotplug.types.runs import Interrupt, RunConfig, RunRecord
-from hotplug.types.steps import Execution, Step
+from hotplug.types.specs import Agent
+from hotplug.types.steps import Child, Execution, Step, StepKind
 
 T = TypeVar("T")
+
+MAX_UNCOMMITTED_EVENTS = 4096
 
 
 class Report(Protocol):
@@ -39,15 +50,11 @@ class Tree:
     extensions: Extensions
     """Pinned to the run's revision."""
     stores: Stores
-    states: RunStateMachine
     policy: RuntimePolicy
     """The runtime's own, before any agent or invoke has changed it."""
     journal: Journal
     perform: "Callable[[Scope, Json], Awaitable[Json]]"
     """Runs the agent or graph that a scope is for."""
-    ending: ErrorInfo | None = None
-    """Why the work is being cancelled, unless it is only being left to another attempt."""
-    leaving: bool = False
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
 
@@ -58,7 +65,10 @@ class Tree:
 
 @dataclass(slots=True)
 class Scope:
-    """One span: a run, a node, a model call or a tool call."""
+    """One span of a run: an agent, a graph, a node, a model call or a tool call.
+
+    The code that runs it emits events, takes steps and asks questions through it, and `enter`s the scopes below it.
+    """
 
     tree: Tree
     key: str
@@ -73,9 +83,11 @@ class Scope:
     spent: Usage | None = None
     """Set by a step's work, to be recorded with it."""
     execution: Execution | None = None
-    """Likewise."""
+    """Set by a tool call's work, to be recorded with it."""
     sensitive: bool = False
     """Whether the result of this scope's step is to be kept out of the run's later events."""
+    child: Child | None = None
+    """Set if this scope is a child run."""
 
     def enter(self, name: str, component: str | None = None) -> "Scope":
         """The scope below this one. `name` holds no `/`, and is the same on every replay."""
@@ -92,19 +104,40 @@ class Scope:
     @property
     def abort_error(self) -> ErrorInfo | None:
         """The error that the run is ending with, if it was cancelled or ran out of time."""
-        return self.tree.ending
+        return self.tree.journal.abort_error
 
     def suspend_if_stopping(self) -> None:
         """Raises `Suspended` if this attempt may start no more work."""
-        if self.tree.journal.halted:
+        if self.tree.journal.phase is not Phase.RUNNING:
             raise Suspended
 
     async def apply_backpressure(self) -> None:
         """For work that never waits: lets other tasks run, and waits for the stores if they are far behind."""
-        await self.tree.journal.writer.apply_backpressure()
+        if len(self.tree.journal.uncommitted.events) > MAX_UNCOMMITTED_EVENTS:
+            await self.tree.journal.flush()
+        else:
+            await asyncio.sleep(0)
 
     def emit(self, kind: str, payload: dict[str, Json], level: Level = "info", component: str | None = None) -> None:
-        self.tree.journal.emit(kind, payload, level, component or self.component, self.run, self.tags, self.metadata)
+        """Adds an event to the run's log."""
+        journal = self.tree.journal
+        run_id, attempt = journal.lease
+        seq = journal.last_seq + 1
+        event = Event(
+            id=f"{run_id}.{attempt}.{seq}",
+            attempt=attempt,
+            seq=seq,
+            time=journal.now(),
+            kind=kind,
+            level=level,
+            component=component or self.component,
+            revision=self.tree.record.revision or 0,
+            run=self.run,
+            tags=self.tags,
+            metadata=self.metadata,
+            payload=payload,
+        )
+        journal.add_event(event)
 
     async def step(
         self, work: Callable[[], Awaitable[T]], report: Report | None = None, read: Callable[[Json], T] | None = None
@@ -118,58 +151,72 @@ class Scope:
             if recorded.error:
                 raise recorded.error.exception()
             return read(recorded.value) if read else recorded.value
-        if journal.halted:
-            raise Suspended
-        with journal:
-            try:
-                self._check_steps()
-                value = await work()
-                self._record(value, None, report)
-            except asyncio.CancelledError:
-                if report and not self.tree.leaving:
-                    report(None, self.tree.ending or Cancelled("It was stopped, as the work around it was.").info)
+        self.suspend_if_stopping()
+        journal.step_started()
+        try:
+            self._check_step_limit()
+            value = await work()
+            self._record_result(value, None, report)
+        except asyncio.CancelledError:
+            if report and journal.phase is not Phase.LEAVING:
+                report(None, self.abort_error or Cancelled("It was stopped, as the work around it was.").info)
+            raise
+        except Exception as error:
+            failure = as_failure(error)
+            journal.withdraw(self.key)
+            self._record_result(None, failure.info, report)
+            if failure is error:
                 raise
-            except Exception as error:
-                failure = as_failure(error)
-                journal.withdraw(self.key)
-                self._record(None, failure.info, report)
-                raise failure from error.__cause__ if failure is error else error
+            raise failure from error
+        finally:
+            journal.step_ended()
         return value
 
-    def _check_steps(self) -> None:
-        if len(self.tree.journal.steps) >= (most := self.policy.max_steps):
+    def _check_step_limit(self) -> None:
+        if len(self.tree.journal) >= (most := self.policy.max_steps):
             raise LimitExceeded(f"The run has taken max_steps ({most:,}) steps. Split the work over several runs.")
 
-    def _record(self, value: Json, error: ErrorInfo | None, report: Report | None) -> None:
+    def _record_result(self, value: Json, error: ErrorInfo | None, report: Report | None) -> None:
         step = Step(
-            key=self.key, value=value, error=error, usage=self.spent, execution=self.execution, sensitive=self.sensitive
+            "result",
+            self.key,
+            value=value,
+            error=error,
+            usage=self.spent,
+            execution=self.execution,
+            sensitive=self.sensitive,
+            child=self.child,
         )
         line = step.encode()
         if error is None and len(line) > self.policy.max_value_bytes:
             self.policy.checked(value, f"The result of {self.component}")
         if report:
             report(value, error)
-        self.tree.journal.record(step, line)
+        self.tree.journal.add_step(step, line)
 
-    def first_time(self, name: str, message: Message | None = None) -> bool:
-        """True once in the life of the run: a mark that is stored with whatever is emitted next."""
-        if (key := f"{self.key}#{name}") in self.tree.journal.steps:
+    def first_time(self, name: str) -> bool:
+        """True once in the life of the run. The mark that it leaves is stored with whatever is emitted next."""
+        return self._add_once("mark", name)
+
+    def _add_once(self, kind: StepKind, name: str = "", message: Message | None = None) -> bool:
+        if self.tree.journal.find(kind, self.key, name):
             return False
-        step = Step(key, message=message)
-        self.tree.journal.record(step, step.encode())
+        self.tree.journal.add_step(Step(kind, self.key, name, message=message))
         return True
 
     def remember(self, name: str, message: Message) -> None:
         """Adds a message to the thread's history, once, if this is the root run of a turn."""
         if self.run.thread_id and not self.depth:
-            self.first_time(f"said.{name}", message)
+            self._add_once("message", name, message)
 
     async def intend(self, *, idempotent: bool, announce: Callable[[], None] | None = None) -> None:
         """Stores the intent to cause an effect, which also proves that this attempt still owns the run.
 
         Raises `OutcomeUnknown` if an earlier attempt had that intent, unless the effect is idempotent.
         """
-        if not self.first_time("repeatable" if idempotent else "intent") and not idempotent:
+        if idempotent:
+            self._add_once("idempotent_intent")
+        elif not self._add_once("intent"):
             raise OutcomeUnknown(
                 "A crash cut this call short, and it may or may not have taken effect. Check before you repeat it."
             )
@@ -179,9 +226,21 @@ class Scope:
 
     async def confirm_ownership(self) -> None:
         """Returns once a fenced write has gone through. An attempt that has lost the run is cancelled here."""
-        if self.tree.journal.sealed:
-            raise Suspended
-        await self.tree.journal.writer.prove_lease()
+        await self.tree.journal.flush()
+
+    async def use_store(self, call: Awaitable[T]) -> T:
+        """Awaits a call to one of the run's stores.
+
+        A store that is away, or that knows of a later attempt, says nothing about the work. So that error never becomes
+        a step's result. It breaks the attempt off, and the next one goes on from the last commit.
+        """
+        try:
+            return await call
+        except (Unavailable, Fenced) as error:
+            self.tree.journal.fail(error)
+        except (ConnectionError, TimeoutError) as error:
+            self.tree.journal.fail(Unavailable(f"A store did not answer ({MASKER.mask(describe(error))})."))
+        raise Suspended
 
     def ask(self, payload: Json, schema: dict[str, Json] | None = None) -> Json:
         """A person's answer. Until there is one, it raises `Suspended`, and the run pauses with the question."""
@@ -215,14 +274,28 @@ class Scope:
         return instance
 
 
+def root_scope(tree: Tree) -> Scope:
+    """The scope of the `run.*` events, above the agent or graph that was invoked."""
+    record, policy = tree.record, tree.policy
+    with suppress(HotplugError, KeyError):
+        if isinstance(agent := tree.extensions.get(record.component or ""), Agent):
+            policy = policy.replaced(agent.limits)
+    run = RunRef(
+        run_id=record.run_id, root_run_id=record.run_id, thread_id=record.thread_id, span_id=span_id(record, "")
+    )
+    metadata = masked(record.invoke.metadata) if record.invoke else {}
+    return Scope(tree, "", record.component, run, record.tags, metadata, policy.tightened(tree.config))
+
+
 async def run_component(scope: Scope, input: Json) -> Json:
     """Runs the scope's agent or graph between its `started` event and its `completed` or `failed`."""
     kind = kind_of(scope.component or "")
 
     async def work() -> Json:
-        if scope.first_time("started"):
+        if not scope.tree.journal.find("mark", scope.key, "started"):
+            scope.tree.journal.add_step(Step("mark", scope.key, "started", child=scope.child))
             scope.emit(f"{kind}.started", {"input": input})
-        return await (_recorded(scope, input) if scope.depth else scope.tree.perform(scope, input))
+        return await scope.tree.perform(scope, input)
 
     def report(output: Json, error: ErrorInfo | None) -> None:
         if error:
@@ -241,35 +314,10 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
     target = scope.tree.extensions.get(scope.component or "")
     scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
     scope.depth += 1
-    return await run_component(scope, input)
-
-
-async def _recorded(scope: Scope, input: Json) -> Json:
-    """Keeps the child's record, so that `runs.get` can answer for it."""
-    root, now = scope.tree.record, scope.tree.journal.now()
-    shared = root.model_dump(include={"root_run_id", "thread_id", "attempt", "revision", "replica"})
-    own: dict[str, Json] = {
-        "run_id": scope.run.run_id,
-        "parent_run_id": scope.run.parent_run_id,
-        "component": scope.component,
-    }
-    await scope.confirm_ownership()
-    record, _ = await scope.tree.states.create(
-        RunRecord(**shared, **own, status="running", tags=scope.tags, created=now, updated=now)
+    scope.child = Child(
+        scope.run.run_id, scope.run.parent_run_id, scope.component, scope.tags, scope.tree.journal.now()
     )
-
-    async def end(**outcome: Json) -> None:
-        await scope.confirm_ownership()
-        with suppress(HotplugError):  # The run was deleted meanwhile.
-            await scope.tree.states.update(record, lambda found: found.replace(**shared, **outcome, usage=scope.usage))
-
-    try:
-        output = await scope.tree.perform(scope, input)
-    except Exception as error:
-        await end(status="failed", error=as_failure(error).info)
-        raise
-    await end(status="completed", output=output, error=None)
-    return output
+    return await run_component(scope, input)
 
 
 def span_id(record: RunRecord, key: str) -> str:

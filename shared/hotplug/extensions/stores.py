@@ -1,18 +1,23 @@
 """What each kind of store must offer. `hotplug.testkit.contracts` checks an implementation.
 
 Every write may be repeated, so that a caller who is unsure can send it again. A write that takes a `Lease` raises
-`Fenced` once the store has seen a later attempt of that run.
+`Fenced` once the store has seen a later attempt of that run. A store that is away either waits for its server, or
+raises `Unavailable`; the run is then taken up again.
+
+`FencedDataStore` and `JointStore` are optional additions.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol, TypeAlias, TypeGuard, TypeVar, runtime_checkable
 
 from hotplug.types.base import Json, Record
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
 from hotplug.types.runs import Lease, RunRecord
-from hotplug.types.steps import Execution
+from hotplug.types.steps import Commit, Execution
+
+T = TypeVar("T")
 
 
 @runtime_checkable
@@ -23,6 +28,8 @@ class Store(Protocol):
 
 @runtime_checkable
 class RunStore(Store, Protocol):
+    """Each run's record, and the lists that it appears in."""
+
     async def get(self, run_id: str) -> RunRecord | None: ...
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
@@ -98,6 +105,8 @@ class ExecutionStore(Store, Protocol):
 
 @runtime_checkable
 class SessionDataStore(Store, Protocol):
+    """The values of `ctx.session`. Their owner is a thread, or a run that has none."""
+
     async def get(self, owner: str, key: str) -> bytes | None: ...
 
     async def put(self, owner: str, key: str, value: bytes | None) -> None:
@@ -108,10 +117,49 @@ class SessionDataStore(Store, Protocol):
 
 @runtime_checkable
 class ArtifactStore(Store, Protocol):
+    """The files of `ctx.artifacts`. Their owner is a thread, or a run that has none."""
+
     async def get(self, owner: str, name: str) -> bytes | None: ...
     async def put(self, owner: str, name: str, data: bytes) -> None: ...
     async def names(self, owner: str) -> list[str]: ...
     async def delete(self, owner: str) -> None: ...
+
+
+@runtime_checkable
+class FencedDataStore(Protocol):
+    """A session data store or an artifact store that refuses the writes of a replica which has lost its run.
+
+    Without these methods, a run checks its lease just before it calls `put`. A replica that freezes in between can then
+    overwrite what its successor wrote.
+    """
+
+    async def fence(self, owner: str, lease: Lease) -> None:
+        """Refuses that run's earlier attempts from now on, until the owner is deleted."""
+
+    async def put_fenced(self, owner: str, lease: Lease, key: str, value: bytes | None, /) -> None:
+        """As `put`, or raises `Fenced`. An artifact is never None."""
+
+
+JointWriter: TypeAlias = Callable[[Commit], Awaitable[None]]
+
+
+@runtime_checkable
+class JointStore(Protocol):
+    """A snapshot store that can take a whole commit in one round trip, for the stores that share its server."""
+
+    def joint_writer(
+        self, events: RuntimeEventStore, executions: ExecutionStore, sessions: SessionStore
+    ) -> JointWriter | None:
+        """None unless it can write for these stores.
+
+        The writer stores a commit's steps, events and executions, all or none, and its turn. It refuses what the single
+        stores would refuse. It is never given a commit that has children.
+        """
+
+
+def offers(store: object, addition: Callable[..., T]) -> TypeGuard[T]:
+    """Whether a store's class has an addition's methods. A wrapper that only forwards them would be bypassed."""
+    return issubclass(type(store), addition)  # type: ignore[arg-type]
 
 
 class Passage(Record):

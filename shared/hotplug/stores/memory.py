@@ -177,5 +177,12 @@ class MemoryFileStore(MemoryStore[dict[str, bytes]]):
         else:
             self._data.setdefault(owner, {})[name] = data
 
+    async def fence(self, owner: str, lease: Lease) -> None:
+        self._fence(owner, lease)
+
+    async def put_fenced(self, owner: str, lease: Lease, name: str, data: bytes | None) -> None:
+        self._fence(owner, lease)
+        await self.put(owner, name, data)
+
     async def names(self, owner: str) -> list[str]:
         return sorted(self._data.get(owner, {}))

@@ -117,7 +117,7 @@ class ChangeRefused(HotplugError, code="change_refused"):
 
 
 class DataLoss(HotplugError, code="data_loss"):
-    """The change would leave stored data behind."""
+    """A change would leave stored data behind, or the stores have lost a run's steps."""
 
 
 class ComponentInUse(HotplugError, code="component_in_use"):

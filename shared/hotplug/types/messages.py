@@ -191,6 +191,8 @@ class Turn(Record):
     began: datetime | None = None
     """Tells it from a later run that has the same id, which can be once this one has expired."""
     messages: list[Message]
+    paused: bool | None = None
+    """Whether the run waits for an answer, and so will replace this turn. None in turns of the first release."""
 
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)

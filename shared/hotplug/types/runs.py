@@ -142,6 +142,8 @@ class RunRecord(RunInfo):
     """Set when the run must end with this error and do no more work."""
     crashes: int = 0
     active_seconds: float = 0
+    steps_stored: int = 0
+    """How many steps the run had when an attempt last ended. A later one that finds fewer knows that some were lost."""
     traceparent: str | None = None
     enqueued: datetime | None = None
     """When the invoke was stored in the queue. Kept only where telemetry is on."""
@@ -172,6 +174,11 @@ class RunRecord(RunInfo):
     def thread_key(self) -> str | None:
         """The name under which the stores keep the run's thread."""
         return self.thread_id
+
+    @property
+    def thread_lease(self) -> "Lease":
+        """For what a thread keeps. That outlives the run, whose id may be used again, so the cursor names the run."""
+        return Lease(self.cursor, self.attempt)
 
     @property
     def data_key(self) -> str:

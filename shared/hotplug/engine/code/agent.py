@@ -10,6 +10,7 @@ from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
 from hotplug.engine.context import RunContext
 from hotplug.engine.history import earlier_turns
+from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import BREATH, Answer
 from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
@@ -146,7 +147,7 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
                 await scope.apply_backpressure()
         reply = answer.reply()
     except BaseException as error:
-        if not scope.tree.leaving:
+        if scope.tree.journal.phase is not Phase.LEAVING:
             answer.close(None, scope.abort_error or as_failure(error, AgentError).info)
         raise
     scope.spent = reply.usage

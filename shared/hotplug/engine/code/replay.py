@@ -32,7 +32,7 @@ class Replay:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._marks: list[Mark] = []
-        while step := scope.tree.journal.steps.get(f"{scope.key}#mark.{len(self._marks)}"):
+        while step := scope.tree.journal.find("call_order", scope.key, str(len(self._marks))):
             self._marks.append(Mark(*step.value))
         self._numbers = count(len(self._marks))
         self._earlier = self._marks[-1].seconds if self._marks else 0.0
@@ -92,8 +92,7 @@ class Replay:
 
     def _mark(self, call: str, *, ended: bool, in_branch: bool) -> None:
         mark = Mark(call, ended, in_branch, round(self._earlier + monotonic() - self._began, 1))
-        step = Step(key=f"{self._scope.key}#mark.{next(self._numbers)}", value=list(mark))
-        self._scope.tree.journal.record(step, step.encode())
+        self._scope.tree.journal.add_step(Step("call_order", self._scope.key, str(next(self._numbers)), list(mark)))
 
     def _diverged(self, expected: Mark) -> ReplayDiverged:
         wanted, instead = _spoken(expected.call), [_spoken(call) for call in self._unrecorded]

@@ -53,6 +53,9 @@ class Keys:
     def session_data(self, owner: str) -> str:
         return self._key(f"data:{{{_text(owner)}}}")
 
+    def session_data_fences(self, owner: str) -> str:
+        return self._key(f"data_fences:{{{_text(owner)}}}")
+
     def embedding_models(self) -> str:
         """A hash of each model's version, which changes with every write."""
         return self._key("embeddings:{embeddings}")

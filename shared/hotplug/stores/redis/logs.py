@@ -1,12 +1,21 @@
-"""What grows as a run goes on: its steps, its events and its tool calls."""
+"""What grows as a run goes on: its steps, its events and its tool calls.
 
+Their keys share the run's hash tag, so one script can write all three, on a cluster too.
+"""
+
+import asyncio
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+from hotplug.extensions.stores import JointWriter
 from hotplug.stores.redis.base import RedisStore, pack, pack_batch, unpack, unpack_batch
+from hotplug.stores.redis.link import Link
+from hotplug.stores.redis.sessions import RedisSessionStore
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.runs import Lease
-from hotplug.types.steps import Execution
+from hotplug.types.steps import Commit, Execution
 
 _SEQS = 2**32
 """A position is one number, `attempt * _SEQS + seq`, which a double holds exactly."""
@@ -18,6 +27,23 @@ def _score(position: Position) -> int:
 
 def _position(score: bytes | int | None) -> Position:
     return Position(*divmod(int(score or 0), _SEQS))
+
+
+class Part(NamedTuple):
+    """One store's share of a call to `write_run.lua`."""
+
+    name: str
+    keys: tuple[str, ...]
+    arguments: Sequence[str | bytes | int]
+
+
+def _write(link: Link, *parts: Part) -> asyncio.Future[Any]:
+    keys: list[str] = []
+    arguments: list[str | bytes | int] = []
+    for part in parts:
+        keys += part.keys
+        arguments += [part.name, len(part.arguments), *part.arguments]
+    return link.run("write_run", tuple(keys), *arguments)
 
 
 class RedisSnapshotStore(RedisStore):
@@ -32,10 +58,36 @@ class RedisSnapshotStore(RedisStore):
         return steps, unpack_batch(fields[b"unlogged"]) if b"unlogged" in fields else None
 
     async def append(self, lease: Lease, position: int, steps: Sequence[bytes], unlogged: Batch) -> None:
-        key = (self._keys.steps(lease.run_id),)
-        await self._link.run(
-            "append_steps", key, lease.attempt, position, len(steps), pack(steps), pack_batch(unlogged)
+        await _write(self._link, self._part(lease, position, steps, pack_batch(unlogged)))
+
+    def _part(self, lease: Lease, position: int, steps: Sequence[bytes], *unlogged: bytes) -> Part:
+        arguments: list[int | bytes] = [lease.attempt, position, len(steps), pack(steps), *unlogged]
+        return Part("steps", (self._keys.steps(lease.run_id),), arguments)
+
+    def joint_writer(self, events: Any, executions: Any, sessions: Any) -> JointWriter | None:
+        stores = (self, events, executions, sessions)
+        built_in = (RedisSnapshotStore, RedisEventStore, RedisExecutionStore, RedisSessionStore)
+        if tuple(map(type, stores)) == built_in and all(store._link is self._link for store in stores):
+            return partial(self._commit, events, executions, sessions)
+        return None
+
+    async def _commit(
+        self, events: "RedisEventStore", executions: "RedisExecutionStore", sessions: RedisSessionStore, commit: Commit
+    ) -> None:
+        """The turn has another hash tag, so it follows in the same pipeline.
+
+        Should it alone get through, the attempt that goes on replaces it where it stands.
+        """
+        written = _write(
+            self._link,
+            self._part(commit.lease, commit.position, commit.steps),
+            events.part(commit.lease, commit.events),
+            *(executions.part(commit.lease, each) for each in commit.executions),
         )
+        if commit.turn:
+            await asyncio.gather(written, sessions.send_turn(*commit.turn))
+        else:
+            await written
 
     async def delete(self, run_id: str) -> None:
         await self._link.call("UNLINK", self._keys.steps(run_id))
@@ -45,12 +97,18 @@ class RedisEventStore(RedisStore):
     """A list for each run, with each batch behind its last position. A stream would take far more memory."""
 
     async def open(self, lease: Lease) -> Position:
-        return _position(await self._link.run("append_events", self._keys.events(lease.run_id), lease.attempt))
+        return _position(await _write(self._link, self.part(lease, None)))
 
     async def append(self, lease: Lease, batch: Batch) -> None:
-        follows = _score(Position(batch.attempt, batch.first_seq - 1)) if batch.first_seq > 1 else ""
+        await _write(self._link, self.part(lease, batch))
+
+    def part(self, lease: Lease, batch: Batch | None) -> Part:
+        """With no events, it only fences."""
         keys = self._keys.events(lease.run_id)
-        await self._link.run("append_events", keys, lease.attempt, follows, _score(batch.end), pack_batch(batch))
+        if batch is None or not batch.lines:
+            return Part("events", keys, [lease.attempt])
+        follows = _score(Position(batch.attempt, batch.first_seq - 1)) if batch.first_seq > 1 else ""
+        return Part("events", keys, [lease.attempt, follows, _score(batch.end), pack_batch(batch)])
 
     async def read(self, run_id: str, after: Position, limit: int) -> list[Batch]:
         found = await self._link.run("read_events", self._keys.events(run_id)[:1], _score(after), limit)
@@ -67,9 +125,16 @@ class RedisEventStore(RedisStore):
 
 
 class RedisExecutionStore(RedisStore):
+    """A hash for each run, with a field for each tool call."""
+
     async def put(self, lease: Lease, executions: Sequence[Execution]) -> None:
-        fields = [part for each in executions for part in (f"call:{each.key}", each.encode())]
-        await self._link.run("put_fenced", (self._keys.executions(lease.run_id),), lease.attempt, *fields)
+        parts = [self.part(lease, each) for each in executions]
+        await _write(self._link, *parts or [self.part(lease, None)])
+
+    def part(self, lease: Lease, execution: Execution | None) -> Part:
+        """With no execution, it only fences."""
+        entry = (f"call:{execution.key}", execution.encode()) if execution else ()
+        return Part("execution", (self._keys.executions(lease.run_id),), (lease.attempt, *entry))
 
     async def executions(self, run_id: str) -> list[Execution]:
         values = await self._link.call("HVALS", self._keys.executions(run_id))

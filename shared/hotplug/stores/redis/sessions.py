@@ -1,5 +1,7 @@
 """What outlives a run: a thread's turns, and its session data."""
 
+import asyncio
+
 from hotplug.stores.redis.base import RedisStore
 from hotplug.types.messages import Turn
 from hotplug.types.runs import Lease
@@ -10,7 +12,11 @@ class RedisSessionStore(RedisStore):
         await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt, turn.encode())
+        await self.send_turn(thread_id, lease, turn)
+
+    def send_turn(self, thread_id: str, lease: Lease, turn: Turn) -> asyncio.Future[None]:
+        """Adds the write to the pipeline at once, behind those that are there."""
+        return self._link.run("put_turn", self._keys.thread(thread_id), *lease, turn.encode())
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         end = -1 if limit is None else start + limit - 1
@@ -30,5 +36,15 @@ class RedisSessionDataStore(RedisStore):
         name = self._keys.session_data(owner)
         await (self._link.call("HDEL", name, key) if value is None else self._link.call("HSET", name, key, value))
 
+    async def fence(self, owner: str, lease: Lease) -> None:
+        await self._link.run("put_session_data", self._keys_of(owner), *lease)
+
+    async def put_fenced(self, owner: str, lease: Lease, key: str, value: bytes | None) -> None:
+        entry: list[str | bytes] = [key] if value is None else [key, value]
+        await self._link.run("put_session_data", self._keys_of(owner), *lease, *entry)
+
     async def delete(self, owner: str) -> None:
-        await self._link.call("UNLINK", self._keys.session_data(owner))
+        await self._link.call("UNLINK", *self._keys_of(owner))
+
+    def _keys_of(self, owner: str) -> tuple[str, str]:
+        return self._keys.session_data(owner), self._keys.session_data_fences(owner)
