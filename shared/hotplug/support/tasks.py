@@ -41,8 +41,8 @@ class Tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
 
     async def aclose(self) -> None:
-        while self._tasks:
-            await cancel_and_wait(*self._tasks)
+        while running := [task for task in self._tasks if not task.done()]:
+            await cancel_and_wait(*running)
 
     def __len__(self) -> int:
         return len(self._tasks)
