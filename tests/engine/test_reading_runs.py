@@ -8,6 +8,7 @@ from hotplug import Agent, AgentRuntime, Extensions, Graph, Scripted, errors
 from hotplug.engine import queries
 from hotplug.events.redaction import Rules
 from hotplug.stores.memory import MemoryEventStore
+from hotplug.types.events import Event
 
 
 def runtime_with(graph):
@@ -61,20 +62,20 @@ async def test_a_stopped_child_can_be_read_though_a_redactor_took_its_errors_mes
 
 
 async def test_a_childs_reader_waits_for_its_last_event_though_its_record_has_ended():
-    held, release = asyncio.Event(), asyncio.Event()
+    held, release = asyncio.Queue(), asyncio.Event()
 
     class Slow(MemoryEventStore):
         async def append(self, lease, batch):
-            if any(b'"agent.completed"' in line for line in batch.lines):
-                held.set()
-                await release.wait()
+            for event in map(Event.decode, batch.lines):
+                if event.kind == "agent.completed":
+                    held.put_nowait(event.run.run_id)
+                    await release.wait()
             await super().append(lease, batch)
 
     async with runtime_with(Graph().node("first", agent="quick", input="Go")) as runtime:
         runtime.extensions().runtime_event_stores.register("default", Slow())
         run = await runtime.invoke("g", None)
-        child = (await first(run, "agent.started", "agent:quick")).run.run_id
-        await held.wait()
+        child = await held.get()
 
         assert (await runtime.read_events(child)).status == "running"
         release.set()
