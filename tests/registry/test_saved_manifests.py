@@ -121,3 +121,13 @@ async def test_an_empty_file_and_a_key_with_no_value_say_nothing(write, registry
 def test_a_missing_file_says_what_to_do(tmp_path):
     with pytest.raises(InvalidManifest, match="hotplug init"):
         Manifest.load(tmp_path / "hotplug.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("```yaml\nagents: {}\n```\n", "code fence"), ('{\n  // Our agents\n  "agents": {}\n}\n', "`//` comment")],
+)
+def test_what_is_pasted_along_with_a_manifest_is_named(write, text, cause):
+    [problem] = Manifest.load(write("hotplug.yaml", text)).problems
+
+    assert cause in problem.message

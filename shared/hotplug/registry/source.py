@@ -33,6 +33,8 @@ _Children = dict[str | int, tuple[yaml.Node, yaml.Node]]
 
 
 class Source:
+    """A manifest file as plain data in `value`, with the `problems` found in reading it and the line of each key."""
+
     def __init__(self, data: bytes) -> None:
         self._lines: dict[KeyPath, dict[str | int, int]] = {}
         self._values = 0
@@ -59,11 +61,14 @@ class Source:
                 return node.value
             self.numerals[path] = node.value
             return _CONVERT[match.lastgroup](node.value)
-        pairs = self._pairs(node, path, 0) if isinstance(node, yaml.MappingNode) else None
-        children: _Children = {at: (item, item) for at, item in enumerate(node.value)} if pairs is None else pairs
+        if isinstance(node, yaml.MappingNode):
+            return self._read_children(self._pairs(node, path, 0), path)
+        items: _Children = {index: (item, item) for index, item in enumerate(node.value)}
+        return list(self._read_children(items, path).values())
+
+    def _read_children(self, children: _Children, path: KeyPath) -> dict[str | int, Json]:
         self._lines[path] = {name: key.start_mark.line + 1 for name, (key, _) in children.items()}
-        values = {name: self._read(value, (*path, name)) for name, (_, value) in children.items()}
-        return list(values.values()) if pairs is None else values
+        return {name: self._read(value, (*path, name)) for name, (_, value) in children.items()}
 
     def _pairs(self, node: yaml.Node, path: KeyPath, depth: int) -> _Children:
         """A mapping's pairs. Its own override those that `<<` merges in."""
@@ -113,10 +118,16 @@ def _syntax_problem(error: yaml.YAMLError, data: bytes) -> Problem:
         message = f"This is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
         return Problem(code=InvalidManifest.code, message=message)
     number = error.problem_mark.line
-    line = b"".join(data.splitlines()[number : number + 1])
+    lines = data.removeprefix(BOM_UTF8).splitlines()
+    line = b"".join(lines[number : number + 1])
+    nearby = lines[max(0, number - 1) : number + 1]
     if re.match(rb" *\t", line):
         message = "This line is indented with a tab, which YAML forbids. Use spaces."
-    elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(0, number - 1) : number + 1]):
+    elif line.startswith(b"```"):
+        message = "This line is a Markdown code fence, copied along with the manifest. Delete it."
+    elif any(each.lstrip().startswith(b"//") for each in nearby):
+        message = "This line or the one above is a `//` comment. Start a comment with `#`."
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(nearby):
         message = "This line or the one above has a no-break space, as pasted text often does. Type a plain one."
     elif re.search(rb"[{\[,].*[^\"']\$\{", line):
         message = 'Inside {…} or […], a reference needs quotes: "${NAME}".'
