@@ -77,6 +77,15 @@ async def test_an_account_that_may_not_have_summaries_is_asked_only_once(lab):
     assert ["reasoning" in body for body in lab.server.requests] == [True, False, False]
 
 
+async def test_a_thread_goes_on_when_its_old_reasoning_can_no_longer_be_decrypted(lab):
+    undecryptable = Refuse(400, {"message": "The encrypted content for item rs_0 could not be verified."})
+    lab.server.will("Hi.", undecryptable, "Bye.", ADD, "Five.")
+    await lab.run(thread_id="t")
+    assert (await lab.run(thread_id="t")).output == "Bye."
+    await lab.run(thread_id="another")
+    assert ["Hmm." in json.dumps(body) for body in lab.server.requests] == [False, True, False, False, True]
+
+
 def failed(code):
     return stream(status="failed", error={"code": code, "message": "No."})
 
@@ -92,6 +101,7 @@ def error_event(code):
         (lambda: failed("server_error"), "provider_unavailable", 3),
         (lambda: failed("rate_limit_exceeded"), "provider_unavailable", 3),
         (lambda: failed("data_residency_mismatch"), "provider_error", 1),
+        (lambda: failed("bio_policy"), "refused", 1),
         (lambda: error_event("server_error"), "provider_unavailable", 3),
         (lambda: error_event("insufficient_quota"), "provider_error", 1),
         (lambda: error_event("context_length_exceeded"), "context_overflow", 1),

@@ -131,7 +131,7 @@ class ChatEndpoint(Endpoint, ProviderOptions):
                 if body | self.options == refused_body | self.options:
                     raise
             else:
-                self._quirks.update(quirks)
+                self._quirks.update(quirks - {Quirk.CANNOT_DECRYPT_REASONING})
                 return response
 
 

@@ -14,6 +14,8 @@ class Quirk(Enum):
     TAKES_FILES_AS_IMAGES = r"invalid content part type: file"
     NO_REASONING_SUMMARIES = r"reasoning.summar|parameter\W+reasoning"
     NO_ENCRYPTED_REASONING = r"encrypted.content.{0,20}not supported"
+    CANNOT_DECRYPT_REASONING = r"encrypted content.{0,200}could not be (verified|decrypted)"
+    """As after a change to another organisation's key. It holds for one request, and is not remembered."""
     SHORT_ANSWERS_ONLY = r"max_tokens: \d+ >|max_tokens.{0,40}(too large|valid range|less than)"
 
 

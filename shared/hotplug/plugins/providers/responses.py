@@ -12,7 +12,7 @@ from hotplug.plugins.providers.quirks import Quirk, Quirks
 from hotplug.plugins.providers.shaping import paragraphs, received_call
 from hotplug.plugins.providers.sse import ServerEvent
 from hotplug.types.base import Json, as_text, decode
-from hotplug.types.errors import ProviderError
+from hotplug.types.errors import ProviderError, Refused
 from hotplug.types.messages import (
     PROGRESS,
     ChatRequest,
@@ -26,6 +26,10 @@ from hotplug.types.messages import (
     Usage,
 )
 
+MIN_OUTPUT_TOKENS = 16
+"""The API refuses a lower limit."""
+
+_POLICY_ERRORS = ("bio_policy", "cyber_policy", "misalignment_policy_violation")
 _PASSING_ERRORS = (
     None,
     "server_error",
@@ -40,10 +44,13 @@ _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 def request_fields(request: ChatRequest, max_tokens: int | None, quirks: Quirks) -> dict[str, Json]:
     """The fields that are this API's own, for a shaped request."""
+    items = [item for message in request.messages for item in _items(message)]
+    if Quirk.CANNOT_DECRYPT_REASONING in quirks:
+        items = [item for item in items if item.get("type") != "reasoning"]
     fields: dict[str, Json] = {
-        "input": [item for message in request.messages for item in _items(message)],
+        "input": items,
         "tools": [_tool(tool) for tool in request.tools] or None,
-        "max_output_tokens": max_tokens,
+        "max_output_tokens": max(max_tokens, MIN_OUTPUT_TOKENS) if max_tokens else None,
         "store": False,
     }
     if Quirk.NO_ENCRYPTED_REASONING not in quirks:
@@ -190,7 +197,8 @@ def _said(message: dict[str, Json], field: str) -> str:
 
 
 def _failure(error: Json) -> ProviderError:
-    is_passing = not isinstance(error, dict) or error.get("code") in _PASSING_ERRORS
-    if not is_passing and error.get("type") in (None, "error"):
+    code = error.get("code") if isinstance(error, dict) else None
+    if code not in _PASSING_ERRORS and error.get("type") in (None, "error"):
         error = error | {"type": "invalid_request_error"}
-    return failure(None, {"error": error})
+    found = failure(None, {"error": error})
+    return Refused(found.message) if code in _POLICY_ERRORS else found
