@@ -10,7 +10,7 @@ from hotplug.service.prepare_handler import Prepare, PrepareHandler
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types.errors import Unavailable
-from hotplug.types.revisions import Difference, RevisionInfo
+from hotplug.types.revisions import Difference, Revision, changed, digest_of
 from hotplug.types.settings import Settings
 
 
@@ -31,11 +31,19 @@ class Log:
     def __init__(self, nats):
         self.revisions = []
 
+    async def head(self):
+        return self.revisions[-1]
+
+    async def is_head(self, known):
+        return known.number == len(self.revisions)
+
     async def after(self, number):
         return self.revisions[number] if number < len(self.revisions) else None
 
     def commit(self, *differences):
-        self.revisions.append(RevisionInfo(number=len(self.revisions) + 1, differences=differences))
+        entries = changed(self.revisions[-1].entries if self.revisions else {}, differences)
+        fields = {"differences": differences, "entries": entries, "digest": digest_of(entries)}
+        self.revisions.append(Revision(number=len(self.revisions) + 1, **fields))
 
 
 @pytest.fixture

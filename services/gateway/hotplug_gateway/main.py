@@ -8,6 +8,7 @@ from hotplug.client.client import Client
 from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.service.service import Service
+from hotplug.types.revisions import RevisionInfo
 from hotplug.types.settings import Settings
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway
@@ -38,12 +39,13 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
 def _report(service: Service, gateway: Gateway) -> None:
     """A gateway builds nothing, so it is on whatever revision is the latest. Reading that also shows NATS to work."""
-    revisions, revision = RevisionLog(service.nats), 0
+    revisions = RevisionLog(service.nats)
+    head = RevisionInfo()
 
     async def check() -> None:
-        nonlocal revision
-        if not revision or await revisions.after(revision):
-            revision = (await revisions.head()).number
+        nonlocal head
+        if not await revisions.is_head(head):
+            head = (await revisions.head()).info()
 
     service.checks.append(check)
-    service.reports.append(lambda: {"revision": revision, "details": {"streams": gateway.streams}})
+    service.reports.append(lambda: {"revision": head.number, "details": {"streams": gateway.streams}})

@@ -6,18 +6,15 @@ from hotplug.types.revisions import Revision
 
 
 class Head:
+    """A cache of the log's latest revision, with its descriptors."""
+
     def __init__(self, nats: NatsConnection) -> None:
         self.log = RevisionLog(nats)
-        self.known = NEW_FLEET
-        nats.monitor.on_reconnect.append(self._forget)
-
-    def _forget(self) -> None:
-        """The log may have been restored from a backup."""
         self.known = NEW_FLEET
 
     async def read(self) -> Revision:
         known = self.known
-        if await self.log.after(known.number) is None:
+        if await self.log.is_head(known):
             return known
         self.known = await self.log.head()
         return self.known

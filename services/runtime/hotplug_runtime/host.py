@@ -22,7 +22,6 @@ from hotplug.types.ids import NO_RUN
 from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
 from hotplug_runtime.keeper import HOLDS, YES, Keeper
-from hotplug_runtime.revisions import Revisions
 
 RECHECK = "recheck"
 """Asks a replica to read a run's record again."""
@@ -41,7 +40,6 @@ class FleetHost:
         self._service = service
         self._nats = service.nats
         self._watcher = watcher
-        self._revisions = Revisions(watcher)
         self._grown: set[str] = set()
         self._confirmed: deque[str] = deque(maxlen=REPEATED_NOTICES)
 
@@ -132,7 +130,7 @@ class FleetHost:
         """Claims a run and makes an attempt at it. None if the record had changed."""
         with self.runner.queries() as queries:
             doomed = queries.states.claimed(record, self._service.id, 0).abort
-        async with self._revisions.pinned(None if doomed else record.revision) as pinned:
+        async with self._watcher.pinned(None if doomed else record.revision) as pinned:
             states = self.runner.queries_of(pinned).states
             claim = states.claimed(record, self._service.id, pinned.revision).replace(
                 queue_seq=queue_seq or record.queue_seq

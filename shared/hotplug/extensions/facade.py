@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 from hotplug.extensions import protocols as p
 from hotplug.extensions import stores as s
 from hotplug.extensions.point import ExtensionPoint, Hold, Holds
+from hotplug.support.refcount import RefCount
 from hotplug.types.errors import ComponentNotFound, Unsupported, suggest
 from hotplug.types.ids import KIND_OF, POINTS, kind_of, name_of
 from hotplug.types.specs import Agent, Alias, Spec
@@ -28,6 +29,7 @@ class _Shared:
     holds: Holds = field(default_factory=Holds)
     closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     revision: int | None = None
+    digest: str | None = None
     debug: bool = False
     derived: dict[object, Any] = field(default_factory=dict)
     snapshot: "tuple[int, Hold[Extensions]] | None" = None
@@ -122,14 +124,25 @@ class Extensions:
         return self._shared.holds.version if self._shared.revision is None else self._shared.revision
 
     @property
+    def digest(self) -> str | None:
+        """Identifies the revision by its content, whatever its number. None where there is no registry."""
+        return self._shared.digest
+
+    @property
     def debug(self) -> bool:
         """Whether something outside this process asks for debug events."""
         return self._shared.debug
 
-    def stamp(self, revision: int, *, debug: bool = False) -> None:
-        """Marks the present entries as those of a revision."""
-        self._shared.revision, self._shared.debug = revision, debug
-        self._shared.holds.version += 1
+    def stamp(
+        self, revision: int, digest: str | None = None, users: RefCount | None = None, *, debug: bool = False
+    ) -> None:
+        """Marks the present entries as those of a revision. From now on, pins and holds are counted in `users`."""
+        shared = self._shared
+        shared.revision = revision
+        shared.digest = digest
+        shared.debug = debug
+        shared.holds.revision_users = users or RefCount()
+        shared.holds.version += 1
 
     def pin(self) -> Hold["Extensions"]:
         """`with extensions.pin() as pinned`: the entries as they are now, beyond later swaps, and all held."""
@@ -140,7 +153,7 @@ class Extensions:
 
     def _snapshot(self) -> Hold["Extensions"]:
         snapshot = Extensions(queue=self.queue)
-        snapshot.stamp(self.revision, debug=self.debug)
+        snapshot.stamp(self.revision, self.digest, debug=self.debug)
         instances: list[object] = []
         for kind, point in self._points.items():
             snapshot._points[kind]._entries.update(point._entries)

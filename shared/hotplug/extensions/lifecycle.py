@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
+from hotplug.support.refcount import RefCount
 from hotplug.support.tasks import Tasks
 from hotplug.types.errors import ChangeRefused, describe
 
@@ -25,7 +26,7 @@ class Started:
     def __init__(self, component: str, fingerprint: bytes, start: Start) -> None:
         self.component = component
         self.fingerprint = fingerprint
-        self.users = 0
+        self.users = RefCount()
         self._stop = asyncio.Event()
         self.ready: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         self._life = _LIVES.spawn(self._live(start), name=component)
@@ -42,8 +43,10 @@ class Started:
         except (Exception, SystemExit) as error:  # User code may call sys.exit().
             if self.ready.done() or self._stop.is_set():
                 log.exception("%s failed to close", self.component)
+            elif isinstance(error, SystemExit):
+                self.ready.set_exception(ChangeRefused(describe(error)))
             else:
-                self.ready.set_exception(error if isinstance(error, Exception) else ChangeRefused(describe(error)))
+                self.ready.set_exception(error)
         finally:
             if not (self.ready.done() or self._stop.is_set()):
                 self.ready.set_exception(ChangeRefused("It was cancelled as it started."))
@@ -59,7 +62,7 @@ class Started:
 
 
 class Pool:
-    """Entries with the same fingerprint get the same instance, so a change rebuilds only what it touches."""
+    """Shares running instances. All who ask with one fingerprint get the same, and the last to release it stops it."""
 
     def __init__(self) -> None:
         self._started: dict[bytes, Started] = {}
@@ -67,7 +70,7 @@ class Pool:
     async def acquire(self, component: str, fingerprint: bytes, start: Start) -> Started:
         if (started := self._started.get(fingerprint)) is None:
             started = self._started[fingerprint] = Started(component, fingerprint, start)
-        started.users += 1
+        started.users.acquire()
         try:
             await asyncio.shield(started.ready)
         except BaseException:
@@ -85,7 +88,7 @@ class Pool:
             await self.release(started)
 
     async def release(self, started: Started) -> None:
-        started.users -= 1
-        if not started.users:
+        started.users.release()
+        if started.users.count == 0:
             del self._started[started.fingerprint]
             await started.stop()

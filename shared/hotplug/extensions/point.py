@@ -1,9 +1,9 @@
 """Named instances of one kind, replaceable while they are in use."""
 
-import asyncio
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
+from hotplug.support.refcount import RefCount
 from hotplug.types.errors import ComponentInUse, ComponentNotFound, DuplicateComponent, suggest
 from hotplug.types.ids import check_name
 
@@ -11,45 +11,45 @@ T = TypeVar("T")
 
 
 class Holds:
-    """Who holds what, across the points of one facade."""
+    """What the extension points of one facade share: which of their instances are in use."""
 
     def __init__(self) -> None:
         self.version = 0
         """Rises with every change to any of the points."""
         self.taken: set[Hold[Any]] = set()
+        self.revision_users = RefCount()
+        """The counter of the live revision. A registry keeps a revision's instances open until it falls to zero."""
 
 
 class Hold(Generic[T]):
-    """Instances that count as in use while anyone is inside `with`. Entering costs the same however many they are."""
+    """Marks instances as in use while anyone is inside `with`. Entering costs the same however many they are."""
 
     def __init__(self, holds: Holds, value: T, instances: Iterable[object]) -> None:
         self.ids = frozenset(map(id, instances))
-        self.holders = 0
+        self.users = RefCount()
+        self._revision_users = holds.revision_users
         self._taken = holds.taken
         self._value = value
-        self._released: asyncio.Future[None] | None = None
 
     def __enter__(self) -> T:
-        self.holders += 1
-        self._taken.add(self)
+        if self.users.count == 0:
+            self._taken.add(self)
+            self._revision_users.acquire()
+        self.users.acquire()
         return self._value
 
     def __exit__(self, *exc_info: object) -> None:
-        self.holders -= 1
-        if not self.holders:
+        self.users.release()
+        if self.users.count == 0:
             self._taken.remove(self)
-            if self._released:
-                self._released.set_result(None)
-                self._released = None
-
-    def released(self) -> asyncio.Future[None]:
-        """Done when the last of the present holders leaves. It is shared, so use it with `asyncio.wait`."""
-        self._released = self._released or asyncio.get_running_loop().create_future()
-        return self._released
+            self._revision_users.release()
 
 
 class ExtensionPoint(Generic[T]):
-    """A swap reaches the next `get`. Whoever has the old instance keeps it, and nothing is closed here."""
+    """The named instances of one kind, such as the tools.
+
+    A swap reaches the next `get`. Whoever has the old instance keeps it, and nothing is closed here.
+    """
 
     def __init__(self, kind: str = "extension", holds: Holds | None = None) -> None:
         self.kind = kind
@@ -76,7 +76,7 @@ class ExtensionPoint(Generic[T]):
 
     def unregister(self, name: str, *, force: bool = False) -> T:
         """Refused while the instance is held, unless `force`: its holders then keep it, as after `replace`."""
-        if not force and self.holds_on(self.get(name)):
+        if not force and self._holds_on(self.get(name)):
             raise ComponentInUse(f"{self.kind}:{name} is still held. Await drained() first, or replace it instead.")
         old = self.get(name)
         del self._entries[name]
@@ -103,13 +103,13 @@ class ExtensionPoint(Generic[T]):
         instance = self.get(name)
         return Hold(self._holds, instance, [instance])
 
-    def holds_on(self, instance: T) -> list[Hold[Any]]:
+    def _holds_on(self, instance: T) -> list[Hold[Any]]:
         return [hold for hold in self._holds.taken if id(instance) in hold.ids]
 
     async def drained(self, instance: T) -> None:
         """Returns once nobody holds `instance`."""
-        while holds := self.holds_on(instance):
-            await asyncio.wait([hold.released() for hold in holds])
+        while holds := self._holds_on(instance):
+            await holds[0].users.wait_until_unused()
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries

@@ -80,7 +80,7 @@ class Registry(Commands, DocumentCommands):
         self._bundles: dict[str, Bundle] = {}
         self._validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
         builder = ComponentBuilder(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
-        self._assembly = ComponentSet(builder, self.extensions)
+        self._component_set = ComponentSet(builder, self.extensions)
         self._head = Revision()
         self._history: list[RevisionInfo] = []
         self._listeners = count(1)
@@ -133,7 +133,7 @@ class Registry(Commands, DocumentCommands):
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
         proposal = replace(proposal, implicit_stores_in_use=self.runtime.implicit_stores_in_use)
-        revision = await self._assembly.adopt(proposal)
+        revision = await self._component_set.adopt(proposal)
         if not change.dry_run:
             self._head = revision
             self._history.append(revision.info())
@@ -191,7 +191,7 @@ class Registry(Commands, DocumentCommands):
         self._closed = True
         await self.runtime.aclose()
         async with self._changing:
-            await self._assembly.aclose()
+            await self._component_set.aclose()
 
     async def __aenter__(self) -> Self:
         return self

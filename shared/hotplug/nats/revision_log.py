@@ -1,36 +1,61 @@
 """The revision log, in which a revision's number is its sequence number, and the code that revisions name."""
 
+import asyncio
+from contextlib import suppress
+
 from zstandard import compress, decompress
 
 from hotplug.nats import large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, retry
-from hotplug.nats.jetstream import WRONG_SEQUENCE, if_last_is
+from hotplug.nats.jetstream import WRONG_SEQUENCE, if_last_is, stream_state
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import FLEET_STORES
 from hotplug.registry.discovery import descriptor_of
 from hotplug.types.base import decode, encode
 from hotplug.types.errors import NotFound, Unsupported
-from hotplug.types.revisions import Revision, RevisionInfo
+from hotplug.types.revisions import Revision, RevisionInfo, digest_of
 from hotplug.types.specs import Spec
 
 FORMAT = 1
 NEW_FLEET = Revision(
+    digest=digest_of(FLEET_STORES),
     entries=FLEET_STORES,
     descriptors={store: descriptor_of(store, entry["type"], Spec()) for store, entry in FLEET_STORES.items()},
 )
 
 
 class RevisionLog:
-    """Each message holds two lines: what changed, and the whole state. Most readers parse only the first."""
+    """Reads and appends the fleet's revisions.
+
+    Each message holds two lines: what changed, and the whole state. Most readers parse only the first.
+    """
 
     def __init__(self, nats: NatsConnection) -> None:
         self._nats = nats
         self._subject = nats.names.subject("revision.log")
+        self._last_message: tuple[int, str] | None = None
+        """The sequence number and time of the stream's last message, when `_last_revision` was read."""
+        self._last_revision: RevisionInfo = NEW_FLEET
+        self._numbers: dict[str | None, int] = {}
+        """The revisions up to `_indexed`, by digest. Only a search for a revision that has moved fills it."""
+        self._indexed: RevisionInfo = NEW_FLEET
+        self._indexing = asyncio.Lock()
 
     async def after(self, number: int) -> RevisionInfo | None:
         """The next revision, as the stream's leader knows. When there is none, that is one small round trip."""
         found = await self._nats.stored("revision", seq=number + 1, next_by_subj=self._subject)
-        return RevisionInfo.model_validate_json((await self._lines(found))[0]) if found else None
+        return await self._info(found) if found else None
+
+    async def is_head(self, known: RevisionInfo) -> bool:
+        """Whether `known` is the latest revision. Unlike `after`, this notices a log that was lost or restored."""
+        state = await stream_state(self._nats, "revision")
+        last_message = state["last_seq"], state["last_ts"]
+        if last_message != self._last_message:
+            found = await self._nats.stored("revision", last_by_subj=self._subject)
+            self._last_revision = await self._info(found) if found else NEW_FLEET
+            self._last_message = last_message
+        # During an election the stream's state may be stale. `after` is answered by a leader or not at all.
+        return known.is_same_commit(self._last_revision) and await self.after(known.number) is None
 
     async def head(self) -> Revision:
         found = await self._nats.stored("revision", last_by_subj=self._subject)
@@ -43,14 +68,47 @@ class RevisionLog:
             return await self._whole(found)
         raise NotFound(f"There is no revision {number}.")
 
+    async def find(self, number: int, digest: str | None) -> Revision:
+        """The revision with that content, even if it now has another number. Without a `digest`, the number decides."""
+        with suppress(NotFound):
+            revision = await self.get(number)
+            if digest in (None, revision.digest):
+                return revision
+        if digest is not None and (moved_to := await self._number_of(digest)) is not None:
+            revision = await self.get(moved_to)
+            if revision.digest == digest:
+                return revision
+        raise NotFound(
+            f"Revision {number} is no longer in the revision log, and no other revision has the same entries. "
+            "NATS has lost its data or was restored from a backup. Apply the manifest of that revision again."
+        )
+
+    async def _number_of(self, digest: str) -> int | None:
+        """Each revision is read once, however many runs ask."""
+        async with self._indexing:
+            last = await self.after(self._indexed.number - 1) if self._indexed.number else None
+            if last is None or not last.is_same_commit(self._indexed):
+                self._numbers, self._indexed = {NEW_FLEET.digest: 0}, NEW_FLEET
+            while following := await self.after(self._indexed.number):
+                self._numbers[following.digest or (await self.get(following.number)).digest] = following.number
+                self._indexed = following
+            return self._numbers.get(digest)
+
+    async def _info(self, stored: Stored) -> RevisionInfo:
+        return RevisionInfo.model_validate_json((await self._lines(stored))[0])
+
     async def _lines(self, stored: Stored) -> list[bytes]:
         return decompress(await large_payloads.unpack(self._nats, "code", stored.data)).split(b"\n")
 
     async def _whole(self, stored: Stored) -> Revision:
-        info, line = await self._lines(stored)
-        if (state := decode(line)).pop("format") != FORMAT:
+        info_line, state_line = await self._lines(stored)
+        state = decode(state_line)
+        if state.pop("format") != FORMAT:
             raise Unsupported(f"Revision {stored.seq} was written by a newer Hotplug. Upgrade this replica.")
-        return Revision.model_construct(**dict(RevisionInfo.model_validate_json(info)), **state)
+        info = RevisionInfo.model_validate_json(info_line)
+        if info.digest is None:
+            info = info.replace(digest=digest_of(state["entries"]))
+        return Revision.model_construct(**dict(info), **state)
 
     async def append(self, revision: Revision) -> bool:
         """The commit: one compare-and-set. False if another change took that number."""
@@ -65,7 +123,7 @@ class RevisionLog:
             raise
         return True
 
-    async def put_bundle(self, digest: str, bundle: Bundle, patience: float = 5) -> None:
+    async def put_bundle(self, digest: str, bundle: Bundle, retry_for: float = 5) -> None:
         async def put() -> None:
             subject = self._nats.names.subject(f"code.{digest}")
             if not await self._nats.stored("code", last_by_subj=subject):
@@ -73,7 +131,7 @@ class RevisionLog:
                     subject, await large_payloads.pack(self._nats, "code", compress(bundle.encode()))
                 )
 
-        await retry(put, patience)
+        await retry(put, retry_for)
 
     async def bundle(self, digest: str) -> Bundle:
         found = await self._nats.stored("code", last_by_subj=self._nats.names.subject(f"code.{digest}"))

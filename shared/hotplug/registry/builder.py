@@ -39,7 +39,7 @@ async def _tell_nobody(kind: str, component: str) -> None:
 
 @dataclass(frozen=True)
 class ComponentBuilder:
-    """What the assemblies of one process share."""
+    """Turns entries into running instances, which it takes from the host's pool where they run already."""
 
     validator: Validator
     host: Host

@@ -18,7 +18,7 @@ from hotplug.types.errors import (
     suggest,
 )
 from hotplug.types.ids import STORE_KINDS, kind_of
-from hotplug.types.revisions import RELOADED, Change, Difference, Entries, Revision, same
+from hotplug.types.revisions import RELOADED, Change, Difference, Entries, Revision, digest_after, digest_of, same
 from hotplug.types.specs import Entry
 
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
@@ -83,6 +83,7 @@ class Proposal:
             recent_changes=dict([*base.recent_changes.items(), (self.change.id or "", number)][-REMEMBERED_CHANGES:]),
             locked=self.locked,
             differences=self.differences,
+            digest=digest_after(base.digest or digest_of(base.entries), self.differences),
             entries=self.entries,
             descriptors=descriptors,
         )

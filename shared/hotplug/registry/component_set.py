@@ -1,137 +1,178 @@
-"""Keeps an `Extensions` in step with a set of entries: build what changed, swap it in at once, drain the rest."""
+"""Keeps an `Extensions` in step with the registry: build a revision, swap it in at once, and close the old one."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from typing import Any
 
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.lifecycle import Started
-from hotplug.extensions.point import Hold
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.changes import Proposal
 from hotplug.registry.validation import resolve
+from hotplug.support.refcount import RefCount
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import Json
 from hotplug.types.ids import kind_of, name_of
 from hotplug.types.revisions import Entries, Revision, same
+from hotplug.types.specs import Need
 
 
-@dataclass
-class Staged:
-    """Instances that are running but not yet in use, in the order in which they started."""
+@dataclass(frozen=True, eq=False)
+class BuiltRevision:
+    """A revision's entries with their running instances. It never changes, and it keeps all of them open.
 
-    entries: Entries
-    started: dict[str, Started] = field(default_factory=dict)
-    descriptors: dict[str, Json] = field(default_factory=dict)
+    Revisions share the instance of an entry that they have in common. It is closed with the last of them.
+    """
+
+    entries: Entries = field(default_factory=dict)
+    instances: Mapping[str, Started] = field(default_factory=dict)
+    needs: Mapping[str, list[Need]] = field(default_factory=dict)
+    """What each component depends on."""
+    descriptors: Mapping[str, Json] = field(default_factory=dict)
+    """Those of the components that were health-checked."""
+    users: RefCount = field(default_factory=RefCount)
+    """The runs, and other blocks of code, that have it pinned."""
+
+    def start_order(self, components: Collection[str]) -> "TopologicalSorter[str]":
+        """Orders some of its components so that each comes after those that it depends on."""
+        among = set(components)
+        order: TopologicalSorter[str] = TopologicalSorter()
+        for component in components:
+            needed = {resolve(self.entries, need.component) for need in self.needs[component]}
+            order.add(component, *(needed & among))
+        return order
 
 
 class ComponentSet:
+    """The built revisions of one process: the live one, and the older ones that runs still use."""
+
     def __init__(self, builder: ComponentBuilder, extensions: Extensions) -> None:
         self.extensions = extensions
-        self.entries: Entries = {}
-        self.draining: dict[Started, list[Hold[Any]]] = {}
-        """Replaced instances, each with the holds that it waits for."""
-        self._workshop = builder
-        self._started: dict[str, Started] = {}
-        self._retiring = Tasks()
+        self.live = BuiltRevision()
+        self._builder = builder
+        self._retired: list[BuiltRevision] = []
+        """Those that are open only for their users, the oldest first."""
+        self._draining = Tasks()
         self._closing = Tasks()
 
-    async def stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
-        """Starts what differs from the present entries, dependencies first, and health-checks those in `examine`.
+    async def build(self, entries: Entries, examine: Collection[str] = ()) -> BuiltRevision:
+        """Starts what the live revision lacks, dependencies first, and health-checks the components in `examine`.
 
-        A failure closes what it had started.
+        The caller must `commit` or `close` the result. A failure closes what had been started.
         """
-        builder, present = self._workshop, self.entries
-        staged = Staged({each: entry for each, entry in entries.items() if kind_of(each) in builder.kinds})
+        builder, live = self._builder, self.live
+        own_entries = {each: entry for each, entry in entries.items() if kind_of(each) in builder.kinds}
+        instances: dict[str, Started] = {}
+        needs: dict[str, list[Need]] = {}
+        descriptors: dict[str, Json] = {}
+        built = BuiltRevision(own_entries, instances, needs, descriptors)
+        for component, entry in own_entries.items():
+            if component in live.instances and same(live.entries[component], entry):
+                instances[component] = live.instances[component]
+                instances[component].users.acquire()
+                needs[component] = live.needs[component]
+            else:
+                needs[component] = builder.validator.needs(component, entry)
 
         async def start(component: str) -> None:
-            staged.started[component] = await builder.acquire(component, entries[component])
+            instances[component] = await builder.acquire(component, entries[component])
 
         async def check(component: str) -> None:
-            staged.descriptors[component] = await builder.examine(component, entries[component])
+            descriptors[component] = await builder.examine(component, entries[component])
 
         try:
-            new = [each for each, entry in staged.entries.items() if not same(present.get(each), entry)]
-            order = self._order(new, entries)
+            order = built.start_order([each for each in own_entries if each not in instances])
             order.prepare()
             while ready := order.get_ready():
                 await builder.each(ready, start)
                 order.done(*ready)
-            await builder.each([each for each in examine if each in staged.entries], check)
+            await builder.each([each for each in examine if each in own_entries], check)
         except BaseException:
-            await self.discard(staged)
+            await self.close(built)
             raise
-        return staged
+        return built
+
+    def commit(self, built: BuiltRevision, number: int, digest: str | None, *, debug: bool = False) -> None:
+        """Makes `built` the live revision without yielding, so that no run sees only a part of it."""
+        replaced, self.live = self.live, built
+        _swap(self.extensions, replaced, built)
+        self.extensions.stamp(number, digest, built.users, debug=debug)
+        self._retire(replaced)
 
     async def adopt(self, proposal: Proposal) -> Revision:
         """Prepare and commit in one, where this process is the only replica."""
-        staged = await self.stage(proposal.entries, proposal.to_examine)
+        built = await self.build(proposal.entries, proposal.to_examine)
         try:
-            revision = proposal.revision(staged.descriptors)
+            revision = proposal.revision(built.descriptors)
             if not proposal.change.dry_run:
-                self.commit(staged)
-                self.extensions.stamp(revision.number)
+                self.commit(built, revision.number, revision.digest)
             return revision
         finally:
-            await self.discard(staged)
+            if built is not self.live:
+                await self.close(built)
 
-    def _order(self, components: Collection[str], entries: Entries) -> "TopologicalSorter[str]":
-        needs, among = self._workshop.validator.needs, set(components)
-        found = ({resolve(entries, need.component) for need in needs(each, entries[each])} for each in components)
-        return TopologicalSorter({each: among & needed for each, needed in zip(components, found, strict=True)})
+    def facade_for(self, built: BuiltRevision, number: int, digest: str | None, *, debug: bool) -> Extensions:
+        """A facade of its own for a revision that is not the live one."""
+        extensions = Extensions(queue=self.extensions.queue)
+        _swap(extensions, BuiltRevision(), built)
+        extensions.stamp(number, digest, built.users, debug=debug)
+        return extensions
 
-    def commit(self, staged: Staged) -> None:
-        """Swaps everything in without yielding, so that no run sees a part of it."""
-        retired = self._retire(self._started.keys() & staged.started.keys() | self._started.keys() - staged.entries)
-        for component, started in staged.started.items():
-            self.extensions.point(kind_of(component)).register_or_replace(name_of(component), started.instance)
-        self._started |= staged.started
-        self.entries, staged.started = staged.entries, {}
-        if retired:
-            self._retiring.spawn(self._drain(retired))
+    def _retire(self, built: BuiltRevision) -> None:
+        """Closes a revision in the background, once it has no users."""
 
-    def _retire(self, components: Collection[str]) -> list[Started]:
-        """Takes components out of use. Each comes before those that it depends on."""
-        retired = [self._started.pop(each) for each in self._order(components, self.entries).static_order()][::-1]
-        for old in retired:
-            point, name = self.extensions.point(kind_of(old.component)), name_of(old.component)
-            if name in point:
-                point.unregister(name, force=True)
-            if old in self.draining:  # It came back with a rollback, and so has been acquired twice.
-                old.users -= 1
-            self.draining[old] = point.holds_on(old.instance)
-        return retired
+        async def close_when_unused() -> None:
+            await built.users.wait_until_unused()
+            self._retired.remove(built)
+            await self.close(built)
 
-    async def _drain(self, retired: list[Started]) -> None:
-        while retired := [old for old in retired if old in self.draining]:
-            holds = {old: [hold for hold in self.draining[old] if hold.holders] for old in retired}
-            if free := [old for old in retired if not holds[old]]:
-                await self._close(free)
-            else:
-                releases = {hold.released() for each in holds.values() for hold in each}
-                await asyncio.wait(releases, return_when=asyncio.FIRST_COMPLETED)
+        self._retired.append(built)
+        self._draining.spawn(close_when_unused())
 
-    async def _close(self, instances: list[Started]) -> None:
-        """One after another, and to the end even if the caller is cancelled."""
+    def draining(self) -> Iterator[Started]:
+        """The instances that are open only for the users of retired revisions."""
+        seen = set(self.live.instances.values()) if self._retired else set()
+        for built in self._retired:
+            for started in built.instances.values():
+                if started not in seen:
+                    seen.add(started)
+                    yield started
 
-        async def close() -> None:
-            for old in instances:
-                await self._workshop.release(old)
+    async def close(self, built: BuiltRevision) -> None:
+        """Closes the instances that no other revision has. That goes on to its end even if the caller is cancelled."""
+        await asyncio.wait([self._closing.spawn(self._release_instances(built))])
 
-        for old in instances:
-            del self.draining[old]
-        await asyncio.wait([self._closing.spawn(close())])
-
-    async def discard(self, staged: Staged) -> None:
-        while staged.started:
-            await self._workshop.release(staged.started.popitem()[1])
+    async def _release_instances(self, built: BuiltRevision) -> None:
+        """Each is closed before those that it depends on. Shared ones are kept until then, as it may need them."""
+        held = dict(built.instances)
+        while unshared := [component for component, started in held.items() if started.users.count == 1]:
+            for component in reversed(list(built.start_order(unshared).static_order())):
+                await self._builder.release(held.pop(component))
+        for started in held.values():
+            started.users.release()
 
     async def aclose(self) -> None:
-        """Closes everything now, held or not, each component before those that it depends on."""
-        await self._retiring.aclose()
+        """Closes every revision now, whether or not it has users."""
+        await self._draining.aclose()
         await self._closing.join()
-        self._retire(list(self._started))
-        self.entries = {}
-        await self._close(list(self.draining))
+        revisions = [*self._retired, self.live]
+        self._retired, self.live = [], BuiltRevision()
+        _swap(self.extensions, revisions[-1], self.live)
+
+        async def close_all() -> None:
+            for built in revisions:
+                await self._release_instances(built)
+
+        await asyncio.wait([self._closing.spawn(close_all())])
+
+
+def _swap(extensions: Extensions, old: BuiltRevision, new: BuiltRevision) -> None:
+    """Registers what differs between two revisions. What the user registered directly stays."""
+    for component in old.instances.keys() - new.instances.keys():
+        point = extensions.point(kind_of(component))
+        if name_of(component) in point:
+            point.unregister(name_of(component), force=True)
+    for component, started in new.instances.items():
+        if old.instances.get(component) is not started:
+            extensions.point(kind_of(component)).register_or_replace(name_of(component), started.instance)

@@ -1,4 +1,4 @@
-"""A replica's vote on a proposed change: it builds the change, says how that went, and waits for the outcome."""
+"""A replica's part in a proposed change: it builds the change, says how that went, and waits for the outcome."""
 
 import asyncio
 from contextlib import suppress
@@ -6,15 +6,21 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from hotplug.extensions.secrets import MASKER
-from hotplug.registry.component_set import Staged
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types.base import Record
 from hotplug.types.errors import HotplugError, describe
 from hotplug.types.revisions import Difference, PrepareResult, changed
 
+PREPARE = "prepare"
+"""The last part of the subject on which a replica takes a `Prepare`."""
+OUTCOME = "settle"
+"""The same for a `ChangeOutcome`."""
+
 
 class Prepare(Record):
+    """Asks a replica to build a proposed change, without using it yet."""
+
     proposal: str
     base: int
     differences: tuple[Difference, ...]
@@ -29,65 +35,70 @@ class ChangeOutcome(Record):
 
 
 @dataclass
-class _Prepared:
+class _Proposal:
     base: int
-    verdict: asyncio.Future[PrepareResult] = field(default_factory=asyncio.Future)
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    result: asyncio.Future[PrepareResult] = field(default_factory=asyncio.Future)
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class PrepareHandler:
+    """Answers the registry's two requests: `Prepare` before a commit, and `ChangeOutcome` after it."""
+
     def __init__(self, service: Service, watcher: RevisionWatcher) -> None:
         self._service = service
         self._watcher = watcher
-        self._prepared: dict[str, _Prepared] = {}
-        watcher.on_commit.append(self._drop_the_overtaken)
+        self._proposals: dict[str, _Proposal] = {}
+        watcher.on_commit.append(self._drop_outdated_proposals)
 
     async def __aenter__(self) -> Self:
         service, names = self._service, self._service.nats.names
-        await service.listen(names.of_replica(service.id, "prepare"), Prepare, self._prepare)
-        await service.listen(names.of_replica(service.id, "settle"), ChangeOutcome, self._settle)
+        await service.listen(names.of_replica(service.id, PREPARE), Prepare, self._prepare)
+        await service.listen(names.of_replica(service.id, OUTCOME), ChangeOutcome, self._take_outcome)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        for prepared in self._prepared.values():
-            prepared.settled.set()
+        for proposal in self._proposals.values():
+            proposal.decided.set()
 
-    def _drop_the_overtaken(self) -> None:
-        """A proposal's registry may have died before it could settle it."""
+    def _drop_outdated_proposals(self) -> None:
+        """A proposal's registry may have died before it could send the outcome."""
         built = self._watcher.built
-        for prepared in self._prepared.values():
-            if built and prepared.base < built.number:
-                prepared.settled.set()
+        for proposal in self._proposals.values():
+            if built and proposal.base < built.number:
+                proposal.decided.set()
 
     async def _prepare(self, request: Prepare) -> PrepareResult:
-        """Asking again gets the same verdict, so the registry can repeat a request that may have been lost."""
-        if request.proposal not in self._prepared:
-            self._prepared[request.proposal] = _Prepared(request.base)
-            self._service.tasks.spawn(self._hold(request, self._prepared[request.proposal]))
-        return await asyncio.shield(self._prepared[request.proposal].verdict)
+        """Asking again gets the same result, so the registry can repeat a request that may have been lost."""
+        proposal = self._proposals.get(request.proposal)
+        if proposal is None:
+            proposal = self._proposals[request.proposal] = _Proposal(request.base)
+            task = self._service.tasks.spawn(self._build_and_hold(request, proposal))
+            task.add_done_callback(lambda _: self._proposals.pop(request.proposal))
+        return await asyncio.shield(proposal.result)
 
-    async def _hold(self, request: Prepare, prepared: _Prepared) -> None:
-        """Keeps what it built running until the proposal is settled, so that the commit finds it in the pool."""
-        verdict, staged = PrepareResult(replica=self._service.id, service=self._service.name), Staged({})
+    async def _build_and_hold(self, request: Prepare, proposal: _Proposal) -> None:
+        """Keeps the new instances running until the proposal is decided, so that the commit need not start them."""
+        result = PrepareResult(replica=self._service.id, service=self._service.name)
         try:
             entries = changed(await self._watcher.entries_at(request.base), request.differences)
-            staged = await self._watcher.stage(entries, request.examine)
-            prepared.verdict.set_result(verdict.replace(descriptors=staged.descriptors))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(prepared.settled.wait(), 3 * self._service.settings.prepare_timeout)
+            built = await self._watcher.build(entries, request.examine)
         except Exception as error:
             failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
             problems = failure.problems or (failure.problem(failure.message),)
-            prepared.verdict.set_result(verdict.replace(problems=problems))
+            proposal.result.set_result(result.replace(problems=problems))
+            return
+        try:
+            proposal.result.set_result(result.replace(descriptors=built.descriptors))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(proposal.decided.wait(), 3 * self._service.settings.prepare_timeout)
         finally:
-            del self._prepared[request.proposal]
-            await self._watcher.component_set.discard(staged)
+            await self._watcher.component_set.close(built)
 
-    async def _settle(self, request: ChangeOutcome) -> Record:
-        failed = await self._watcher.try_catch_up()
-        if prepared := self._prepared.get(request.proposal):
-            prepared.settled.set()
-        if not failed and self._service.problem:
+    async def _take_outcome(self, request: ChangeOutcome) -> Record:
+        failure = await self._watcher.try_catch_up()
+        if proposal := self._proposals.get(request.proposal):
+            proposal.decided.set()
+        if not failure and self._service.problem:
             await self._service.check()
         await self._service.beat()
         return Record()

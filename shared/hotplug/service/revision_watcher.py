@@ -1,9 +1,10 @@
-"""A replica's side of the registry: it builds each revision that is committed."""
+"""A replica's side of the registry: it builds each revision that is committed, and older ones that runs ask for."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import NamedTuple, Self
@@ -17,22 +18,26 @@ from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.builder import ComponentBuilder
-from hotplug.registry.component_set import ComponentSet, Staged
+from hotplug.registry.component_set import BuiltRevision, ComponentSet
 from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.service.service import Service
 from hotplug.types.base import Json
-from hotplug.types.errors import Conflict, HotplugError, Unavailable
-from hotplug.types.revisions import Entries, RevisionInfo, changed, same
+from hotplug.types.errors import ChangeRefused, Conflict, HotplugError, Unavailable
+from hotplug.types.ids import STORE_KINDS, kind_of
+from hotplug.types.revisions import Entries, RevisionInfo, changed, digest_after, same
 from hotplug.types.specs import Entry
 
 log = logging.getLogger(__name__)
 
 REBUILD_PAUSE = 2
 """Seconds between tries at a revision that could not be built."""
+MAX_DRAINING_REPORTED = 100
+
+_ENGINE_STORES = set(STORE_KINDS) - {"embedding_store"}
 
 
-class _Doubt(NamedTuple):
+class _RefusedEntry(NamedTuple):
     """An entry of a change that this replica refused. Should `force` commit it, it is checked before it is used."""
 
     base: int
@@ -43,13 +48,9 @@ class _Doubt(NamedTuple):
         return same(entries.get(self.component), self.entry)
 
 
-def asks_for_debug(entries: Entries) -> bool:
-    """Whether a publisher, which runs in another process, wants debug events."""
-    filters = (entry.get("filter") or {} for each, entry in entries.items() if each.startswith("event_publisher:"))
-    return any(wanted.get("level") == "debug" for wanted in filters)
-
-
 class RevisionWatcher:
+    """Follows the revision log, and keeps `extensions` on its latest revision."""
+
     def __init__(self, service: Service, kinds: Collection[str]) -> None:
         """`kinds` are those that this service builds."""
         settings = service.settings
@@ -66,47 +67,73 @@ class RevisionWatcher:
         self.on_commit: list[Callable[[], object]] = []
         validator = Validator(FactoryRegistry.installed(), settings, fleet=True)
         host = Host(settings, Importer(self.log.bundle), service.nats)
-        self.builder = ComponentBuilder(validator, host, kinds, self._instantiating)
+        self.builder = ComponentBuilder(validator, host, kinds, self._announce_instantiation)
         self.component_set = ComponentSet(self.builder, self.extensions)
         self._service = service
         self._system_events = SystemEvents.of_replica()
-        self._advancing = asyncio.Lock()
-        self._freeing: asyncio.Task[None] | None = None
-        self._rebuild_at, self._build_failure = 0.0, ""
-        self._doubts: list[_Doubt] = []
+        self._building = asyncio.Lock()
+        self._abandoning: asyncio.Task[None] | None = None
+        self._rebuild_at = 0.0
+        self._build_failure = ""
+        self._refused: list[_RefusedEntry] = []
+        self._reconnections = 0
+        self._verified_at_reconnection = 0
+        """While this is behind, NATS may have lost its disk since `head` was read."""
 
     async def __aenter__(self) -> Self:
         service = self._service
+        service.nats.monitor.on_reconnect.append(self._on_reconnect)
         await retry(self._read_head)
         service.checks.append(self._check)
         service.reports.append(self._report)
-        service.on_ready.append(self._free_the_stranded)
-        service.nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(retry(self._read_head)))
+        service.on_ready.append(self._abandon_unreachable_stores)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.component_set.aclose()
 
-    def _report(self) -> dict[str, Json]:
-        draining = [started.component for started in islice(self.component_set.draining, 100)]
-        return {"revision": self.built.number if self.built else 0, "draining": draining}
+    # The revision that a run uses
 
-    def _free_the_stranded(self) -> None:
-        """A replaced store's server may never come back. What waits for it fails, and is taken up in the new one."""
+    @asynccontextmanager
+    async def pinned(self, number: int | None, digest: str | None = None) -> AsyncIterator[Extensions]:
+        """The extensions of a run's revision, kept open for the block. A `number` of None means the live revision.
 
-        async def free() -> None:
-            replaced = [started.instance for started in self.component_set.draining]
-            await asyncio.gather(*(each.give_up_if_away() for each in replaced if isinstance(each, Patient)))
+        With a `digest`, they have that content even if the log now has it under another number. Raises `NotFound` if
+        the revision is gone, `ChangeRefused` if it cannot be built here, and `Unavailable` while NATS is away.
+        """
+        live = self.extensions
+        if number is None or (number == live.revision and digest in (None, live.digest)):
+            with live.pin() as pinned:
+                yield pinned
+            return
+        name, build = f"Revision {number}", partial(self._build_past, number, digest)
+        async with self.builder.host.pool.using(name, f"{name} {digest}".encode(), build) as past:
+            with past.pin() as pinned:
+                yield pinned
 
-        if self.component_set.draining and (self._freeing is None or self._freeing.done()):
-            self._freeing = self._service.tasks.spawn(free())
+    async def _build_past(self, number: int, digest: str | None, closing: AsyncExitStack) -> Extensions:
+        if digest is not None and digest == self.extensions.digest:
+            entries = self.component_set.live.entries
+        else:
+            revision = await self.log.find(number, digest)
+            digest = revision.digest
+            entries = _with_stores_of(self.component_set.live.entries, revision.entries)
+        try:
+            built = await self.component_set.build(entries)
+        except HotplugError as error:
+            await self.log.after(number)  # If NATS is away, that is the cause, and the caller may try again.
+            raise ChangeRefused(f"Revision {number} cannot be built here. {error.message}") from None
+        closing.push_async_callback(self.component_set.close, built)
+        return self.component_set.facade_for(built, number, digest, debug=_asks_for_debug(self.entries))
+
+    # Following the log
 
     async def catch_up(self) -> None:
-        """The fence: returns once `extensions` is at least as new as the log was at this call."""
-        await self._learn()
+        """Returns once `extensions` is at least as new as the log was at this call."""
+        await self._follow_log()
         if self.built is not self.head:
-            async with self._advancing:
-                await self._build()
+            async with self._building:
+                await self._build_head()
 
     async def try_catch_up(self) -> Unavailable | None:
         """Like `catch_up`, for a task of its own: it returns what went wrong."""
@@ -118,79 +145,137 @@ class RevisionWatcher:
 
     async def _check(self) -> None:
         """A build may take longer than a check may, so it goes on when the check gives up."""
+        await self._verify_head()
         if error := await asyncio.shield(self._service.tasks.spawn(self.try_catch_up())):
             raise error
 
-    async def _learn(self) -> None:
+    def _on_reconnect(self) -> None:
+        self._reconnections += 1
+
+    async def _follow_log(self) -> None:
+        """Brings `head` up to date. It is asked before runs start, so it is usually one small round trip."""
         known = self.head
-        if (following := await self.log.after(known.number if known else 0)) is None:
+        if known is None or self._verified_at_reconnection != self._reconnections:
+            await self._verify_head()
             return
-        if await self.log.after(following.number):
+        following = await self.log.after(known.number)
+        if following is None:
+            return
+        if not _follows(known, following) or await self.log.after(following.number):
             await self._read_head()
         elif self.head is known:
-            self._adopt(following, changed(self.entries, following.differences))
+            self._set_head(following, changed(self.entries, following.differences))
         else:
-            await self._learn()
+            await self._follow_log()
+
+    async def _verify_head(self) -> None:
+        """Also notices a log that was lost or restored, even one that has grown back to the same number."""
+        reconnections = self._reconnections
+        if self.head is None or not await self.log.is_head(self.head):
+            await self._read_head()
+        self._verified_at_reconnection = reconnections
 
     async def _read_head(self) -> None:
-        """Also notices a log that was restored from a backup, and so went back."""
-        known, head = self.head, await self.log.head()
-        if self.head is not known:
-            await self._learn()
-        elif known is None or (known.number, known.time) != (head.number, head.time):
-            self._adopt(head.info(), head.entries)
+        known = self.head
+        head = await self.log.head()
+        if self.head is not known:  # Another task moved it meanwhile, perhaps further.
+            await self._verify_head()
+        elif known is None or not known.is_same_commit(head):
+            self._set_head(head.info(), head.entries)
 
-    def _adopt(self, head: RevisionInfo, entries: Entries) -> None:
-        self.head, self.entries, self.publishers = head, entries, outbox.publishers(entries)
+    def _set_head(self, head: RevisionInfo, entries: Entries) -> None:
+        self.head = head
+        self.entries = entries
+        self.publishers = outbox.publishers(entries)
         self._rebuild_at = 0
 
-    async def _build(self) -> None:
+    # Building
+
+    async def _build_head(self) -> None:
         head, entries = self.head, self.entries
         if head is None or self.built is head:
             return
         if monotonic() < self._rebuild_at:
             raise Unavailable(self._build_failure)
         try:
-            staged = await self.stage(entries)
+            built = await self.build(entries)
         except HotplugError as error:
-            cause = f"Revision {head.number} cannot be built here. {error.message}"
-            self._rebuild_at = monotonic() + REBUILD_PAUSE if self.head is head else 0
-            self._build_failure = cause
-            self._service.mark_unready(cause)
-            raise Unavailable(cause) from None
-        self.component_set.commit(staged)
-        self.extensions.stamp(head.number, debug=asks_for_debug(entries))
+            self._build_failure = f"Revision {head.number} cannot be built here. {error.message}"
+            if self.head is head:
+                self._rebuild_at = monotonic() + REBUILD_PAUSE
+            self._service.mark_unready(self._build_failure)
+            raise Unavailable(self._build_failure) from None
+        self.component_set.commit(built, head.number, head.digest, debug=_asks_for_debug(entries))
         self.built = head
-        self._doubts = [doubt for doubt in self._doubts if doubt.base >= head.number]
+        self._refused = [refused for refused in self._refused if refused.base >= head.number]
         self.builder.validator.forget_all_but(entries)
         log.info("On revision %d", head.number)
         for callback in self.on_commit:
             callback()
 
-    async def stage(self, entries: Entries, examine: Collection[str] = ()) -> Staged:
-        """Builds `entries` beside what is in use, and health-checks those to `examine` and those in doubt."""
-        present, base = self.component_set.entries, self.head.number if self.head else 0
-        doubted = (doubt.component for doubt in self._doubts if doubt.is_in(entries) and not doubt.is_in(present))
+    async def build(self, entries: Entries, examine: Collection[str] = ()) -> BuiltRevision:
+        """Builds `entries` beside the live revision. It health-checks those in `examine`, and any refused before."""
+        base = self.head.number if self.head else 0
+        to_check = set(examine)
+        for refused in self._refused:
+            if refused.is_in(entries) and not refused.is_in(self.component_set.live.entries):
+                to_check.add(refused.component)
         try:
-            staged = await self.component_set.stage(entries, {*examine, *doubted})
+            built = await self.component_set.build(entries, to_check)
         except HotplugError:
-            self._doubts += [_Doubt(base, each, entries[each]) for each in examine]
+            self._refused += [_RefusedEntry(base, component, entries[component]) for component in examine]
             raise
-        self._doubts = [doubt for doubt in self._doubts if not doubt.is_in(entries)]
-        return staged
+        self._refused = [refused for refused in self._refused if not refused.is_in(entries)]
+        return built
 
     async def entries_at(self, base: int) -> Entries:
-        """A proposal on anything but the head has lost its race, and is not worth building."""
-        await retry(self._learn)
+        """The entries that a proposal changes. One that is not based on the head has lost its race, and is refused."""
+        await retry(self._verify_head)
         if self.head is None or self.head.number != base:
             raise Conflict(f"Revision {base} is no longer the latest. Try again.")
         return self.entries
 
-    async def _instantiating(self, kind: str, component: str) -> None:
+    async def _announce_instantiation(self, kind: str, component: str) -> None:
         with self.extensions.pin() as pinned:
             if wants_debug(pinned):
-                event = self._system_events.event(
-                    kind, component, pinned.revision, {"replica": self._service.id}, "debug"
-                )
+                payload = {"replica": self._service.id}
+                event = self._system_events.event(kind, component, pinned.revision, payload, "debug")
                 with suppress(Unavailable):
                     await outbox.announce(self._service.nats, [event])
+
+    # Replaced instances
+
+    def _report(self) -> dict[str, Json]:
+        draining = [started.component for started in islice(self.component_set.draining(), MAX_DRAINING_REPORTED)]
+        return {"revision": self.built.number if self.built else 0, "draining": draining}
+
+    def _abandon_unreachable_stores(self) -> None:
+        """A replaced store's server may never come back. Runs that wait for it fail over to the new store."""
+        stores = [each.instance for each in self.component_set.draining() if isinstance(each.instance, Patient)]
+
+        async def abandon() -> None:
+            await asyncio.gather(*(store.give_up_if_away() for store in stores))
+
+        if stores and (self._abandoning is None or self._abandoning.done()):
+            self._abandoning = self._service.tasks.spawn(abandon())
+
+
+def _follows(known: RevisionInfo, following: RevisionInfo) -> bool:
+    """Whether `following` was made from `known`, and not from another revision that had its number."""
+    return known.digest is not None and following.digest == digest_after(known.digest, following.differences)
+
+
+def _with_stores_of(live: Entries, past: Entries) -> Entries:
+    """A past revision runs on today's stores: they hold the same data, and the old addresses may be gone."""
+    entries = {component: entry for component, entry in past.items() if kind_of(component) not in _ENGINE_STORES}
+    for component, entry in live.items():
+        target = entry.get("target", component) if kind_of(component) == "alias" else component
+        if kind_of(target) in STORE_KINDS:
+            entries[component] = entry
+    return entries
+
+
+def _asks_for_debug(entries: Entries) -> bool:
+    """Whether a publisher, which runs in another process, wants debug events."""
+    publishers = (entry for component, entry in entries.items() if component.startswith("event_publisher:"))
+    return any((entry.get("filter") or {}).get("level") == "debug" for entry in publishers)

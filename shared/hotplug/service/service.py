@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 
 from hotplug.extensions.secrets import MASKER
 from hotplug.nats import api, large_payloads
-from hotplug.nats.connection import NatsConnection, retry
+from hotplug.nats.connection import JetStreamError, NatsConnection, retry
 from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.nats.streams import provision
 from hotplug.service import presence
@@ -32,6 +32,8 @@ from hotplug.types.settings import Settings
 
 log = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=Record)
+
+_NO_SUCH_STREAM = 10059
 
 
 class Service:
@@ -171,6 +173,9 @@ class Service:
             problem = f"NATS or a store did not answer within {self.settings.ack_wait:g} s."
         except Exception as error:
             problem = _cause(error)
+            if isinstance(error, JetStreamError) and error.number == _NO_SUCH_STREAM:
+                with suppress(HotplugError):  # It was lost without this connection breaking.
+                    await provision(self.nats, update=self.name == "runtime")
         if self.stopping.is_set():  # What it checked may have been closed under it.
             return
         previous, self._check_failure = self._check_failure, problem

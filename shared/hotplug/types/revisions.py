@@ -1,7 +1,9 @@
 """The registry's state, and changes to it."""
 
+import json
 from collections.abc import Iterable
 from datetime import datetime
+from hashlib import sha256
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
@@ -71,6 +73,39 @@ def changed(entries: Entries, differences: Iterable[Difference]) -> Entries:
     return entries
 
 
+def digest_of(entries: Entries) -> str:
+    """Identifies entries by their content. Run records store it, so the way it is computed must never change.
+
+    It is the sum of the entries' own hashes, so their order does not count, and `digest_after` need only read a change.
+    """
+    return _as_digest(sum(_entry_hash(component, entry) for component, entry in entries.items()))
+
+
+def digest_after(digest: str, differences: Iterable[Difference]) -> str:
+    """The digest that entries have once they are `changed`."""
+    total = int(digest, 16)
+    for each in differences:
+        if each.before is not None:
+            total -= _entry_hash(each.component, each.before)
+        if each.after is not None:
+            total += _entry_hash(each.component, each.after)
+    return _as_digest(total)
+
+
+_DIGEST_JSON = json.JSONEncoder(skipkeys=True, default=lambda value: type(value).__name__)
+"""Only in process can an entry hold an object. That has no content to read, and counts by its class."""
+
+
+def _entry_hash(component: str, entry: Entry) -> int:
+    """A reload changes no content. Nor does the order of an entry's own keys, though a deeper order may matter."""
+    fields = [(key, entry[key]) for key in sorted(entry, key=str) if key != RELOADED]
+    return int.from_bytes(sha256(_DIGEST_JSON.encode([component, fields]).encode()).digest())
+
+
+def _as_digest(total: int) -> str:
+    return f"{total % 2**128:032x}"
+
+
 class RevisionInfo(Record):
     """A line of the registry's history."""
 
@@ -78,6 +113,12 @@ class RevisionInfo(Record):
     time: datetime | None = None
     locked: bool = False
     differences: tuple[Difference, ...] = ()
+    digest: str | None = None
+    """Identifies its entries by their content. The history of release 0.1 has none."""
+
+    def is_same_commit(self, other: "RevisionInfo") -> bool:
+        """A number alone does not tell, since a log that was lost gives its numbers out again."""
+        return (self.number, self.time) == (other.number, other.time)
 
 
 class Revision(RevisionInfo):
