@@ -123,7 +123,7 @@ class RevisionLog:
             raise
         return True
 
-    async def put_bundle(self, digest: str, bundle: Bundle, retry_for: float = 5) -> None:
+    async def put_bundle(self, digest: str, bundle: Bundle, patience: float = 5) -> None:
         async def put() -> None:
             subject = self._nats.names.subject(f"code.{digest}")
             if not await self._nats.stored("code", last_by_subj=subject):
@@ -131,7 +131,7 @@ class RevisionLog:
                     subject, await large_payloads.pack(self._nats, "code", compress(bundle.encode()))
                 )
 
-        await retry(put, retry_for)
+        await retry(put, patience)
 
     async def bundle(self, digest: str) -> Bundle:
         found = await self._nats.stored("code", last_by_subj=self._nats.names.subject(f"code.{digest}"))

@@ -40,7 +40,7 @@ class BuiltRevision:
         order: TopologicalSorter[str] = TopologicalSorter()
         for component in components:
             needed = {resolve(self.entries, need.component) for need in self.needs[component]}
-            order.add(component, *(needed & among))
+            order.add(component, *among.intersection(needed))
         return order
 
 
