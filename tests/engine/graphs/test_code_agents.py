@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -112,6 +113,26 @@ async def test_branches_may_make_their_calls_in_another_order_on_replay():
 
     info, _ = await finished(builder_of(agent))
     assert info.output == [[{"n": 1}, {"n": 2}], "?"]
+
+
+async def test_a_stalled_event_loop_does_not_make_a_replay_diverge():
+    attempts = count()
+
+    async def agent(input, ctx):
+        replaying = next(attempts)
+
+        async def late():
+            if replaying:
+                await asyncio.sleep(0.01)
+                asyncio.get_running_loop().call_soon(time.sleep, 4)
+                for _ in range(3):
+                    await asyncio.sleep(0.01)
+            return await ctx.tool("echo", {"n": 1})
+
+        return [await asyncio.gather(late(), ctx.tool("echo", {"n": 2})), await ctx.ask("?")]
+
+    info, _ = await finished(builder_of(agent))
+    assert (info.error, info.output) == (None, [[{"n": 1}, {"n": 2}], "?"])
 
 
 async def test_the_loser_of_a_race_does_not_run_again_on_replay():

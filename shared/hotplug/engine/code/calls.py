@@ -19,14 +19,19 @@ from hotplug.types.errors import AgentError, HotplugError
 
 T = TypeVar("T")
 
-LULL = 32
-"""Turns of the event loop in which a branch whose call has ended can be expected to make its next."""
+HANDOFF_TURNS = 32
+"""Turns of the event loop that a result gets to pass through `gather` and its like to the branch that awaits it.
+
+asyncio cannot say whether a task is about to wake. Each such layer takes two or three turns, whatever the load.
+"""
 CLEAN_UP = 5.0
 """Seconds that a cancelled function has for its `finally` blocks before the run goes on without it."""
 MAX_CANCELS = 100
 
 
 class Calls:
+    """Runs the function, and pauses it once all its calls in progress are suspended."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._replay = Replay(scope)
@@ -100,7 +105,7 @@ class Calls:
             await self._changed.wait()
             self._changed.clear()
             if self._suspended and self._suspended == len(self._callers):
-                for _ in range(LULL):
+                for _ in range(HANDOFF_TURNS):
                     await asyncio.sleep(0)
                 if self._suspended == len(self._callers) and not self._changed.is_set():
                     raise Suspended

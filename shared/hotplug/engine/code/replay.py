@@ -8,6 +8,7 @@ import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from itertools import count
+from math import ceil
 from time import monotonic
 from typing import NamedTuple
 
@@ -16,10 +17,17 @@ from hotplug.types.errors import ReplayDiverged
 from hotplug.types.steps import Step
 
 GRACE = 3.0
-"""A replay may take this many seconds, and twice as long as the original took, to come to a recorded call."""
+"""A replay may take this many seconds, and twice as long as the original took, to come to a recorded call.
+
+Only a branch that waits outside the context needs any. There is no telling whether it will ever make the call.
+"""
+TICK = 0.05
+"""That time is counted in waits of this length. However long the event loop stalls, it uses up only one."""
 
 
 class Mark(NamedTuple):
+    """The start or the end of a call, as a `call_order` step holds it."""
+
     call: str
     ended: bool
     in_branch: bool
@@ -29,6 +37,8 @@ class Mark(NamedTuple):
 
 
 class Replay:
+    """Holds each call of the function until the recorded order lets it go, and records the order of new calls."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._marks: list[Mark] = []
@@ -59,10 +69,13 @@ class Replay:
         if not mark.in_branch and not all(self._unrecorded.values()):
             raise self._diverged(mark)  # The task that would make this call is waiting in another.
         self._made.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(GRACE + 2 * self._earlier):
-                await self._made.wait()
-        if self._held and not self._made.is_set():
+        for _ in range(ceil((GRACE + 2 * self._earlier) / TICK)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK):
+                    await self._made.wait()
+            if self._made.is_set():
+                return
+        if self._held:
             raise self._diverged(mark)
 
     async def start(self, call: str, *, in_branch: bool) -> None:
