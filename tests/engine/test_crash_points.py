@@ -47,10 +47,19 @@ class Mortal:
         return (lambda *args: self._life.around(method, *args)) if name in WRITES else method
 
 
+class JointMortal(Mortal):
+    """Lets stores that share a server take each commit at once, as they do when nothing wraps them."""
+
+    def joint_writer(self, *others):
+        write = self._store.joint_writer(*(other._store for other in others))
+        return lambda commit: self._life.around(write, commit)
+
+
 class World:
     """What outlives a process: the stores, the tools' effects, and what was published."""
 
-    def __init__(self, stores):
+    def __init__(self, stores, wrapper=Mortal):
+        self.wrapper = wrapper
         self.stores, self.run_id = stores, f"r{token_hex(6)}"
         self.effects, self.keys, self.live, self.repeated = Counter(), set(), [], []
 
@@ -75,7 +84,7 @@ class World:
 
         extensions = Extensions()
         for kind in KINDS:
-            extensions.point(kind).register("default", Mortal(self.stores.default(kind), life))
+            extensions.point(kind).register("default", self.wrapper(self.stores.default(kind), life))
         both = {"text": "One moment. ", "tool_calls": [{"name": "charge"}, {"name": "look"}]}
         child = {"tool_calls": [{"name": "helper", "arguments": {"input": "go"}}]}
         extensions.chat_providers.register("default", Scripted(replies=[both, child, "All done."]))
@@ -126,6 +135,8 @@ class World:
             log = [json.loads(line) for line in (await queries.events(self.run_id, Position())).lines]
             history = (await queries.messages(self.run_id, 0, 10)).messages
             executions = await queries.executions(self.run_id)
+            children = [await queries.states.get(each.run_id) async for each in queries.each(f"root:{self.run_id}")]
+        assert [(child.status, child.output) for child in children] == [("completed", "Helped.")]
         assert (record.status, record.output) == ("completed", "All done.")
         assert [event["kind"] for event in log if event["kind"].startswith("run.c")] == ["run.completed"]
         assert [event["kind"] for event in log].count("run.started") == 1
@@ -170,10 +181,13 @@ async def stores(request, servers, monkeypatch):
         yield extensions
 
 
-async def test_the_promises_hold_after_a_crash_at_any_point(stores):
+@pytest.mark.parametrize(
+    ("stores", "wrapper"), [("memory", Mortal), ("redis", Mortal), ("redis", JointMortal)], indirect=["stores"]
+)
+async def test_the_promises_hold_after_a_crash_at_any_point(stores, wrapper):
     unknown = []
     for point in count():
-        world = World(stores)
+        world = World(stores, wrapper)
         if await world.deliver(dies_at=point):
             break
         assert await world.deliver()
@@ -187,7 +201,7 @@ async def test_the_promises_hold_after_a_crash_at_any_point(stores):
 @pytest.mark.parametrize("stores", ["memory"], indirect=True)
 async def test_the_promises_hold_when_the_successor_crashes_while_it_recovers(stores):
     checked = 0
-    for first in range(0, 100, 7):
+    for first in range(0, 100, 3):
         for second in range(24):
             world = World(stores)
             if not await world.deliver(dies_at=first) and not await world.deliver(dies_at=second):
@@ -195,4 +209,4 @@ async def test_the_promises_hold_when_the_successor_crashes_while_it_recovers(st
                 await world.check()
                 checked += 1
 
-    assert checked > 120
+    assert checked > 300

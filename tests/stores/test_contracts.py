@@ -1,11 +1,14 @@
 """Every built-in store passes its contract, built from its manifest entry as a user's would be."""
 
+from itertools import count
 from secrets import token_hex
 
 import pytest
 
 from hotplug import Manifest
 from hotplug.testkit import contracts
+from hotplug.testkit.contracts.base import FIRST, SECOND
+from hotplug.types.errors import Fenced
 from hotplug.types.ids import KIND_OF
 
 
@@ -41,12 +44,28 @@ class TestSessions(BuiltIn, contracts.SessionStoreContract):
     section = "session_stores"
 
 
-class TestSessionData(BuiltIn, contracts.SessionDataStoreContract):
+class TestSessionData(BuiltIn, contracts.SessionDataStoreContract, contracts.FencedDataStoreContract):
     section = "session_data_stores"
 
 
-class TestArtifacts(BuiltIn, contracts.ArtifactStoreContract):
+class TestArtifacts(BuiltIn, contracts.ArtifactStoreContract, contracts.FencedDataStoreContract):
     section = "artifact_stores"
+
+    @pytest.mark.parametrize("store", ["shared"], indirect=True)
+    async def test_a_writer_that_freezes_after_its_last_check_replaces_nothing(self, store, monkeypatch):
+        check, checks = store._check_fence, count(1)
+
+        async def freezing(owner, lease):
+            seq = await check(owner, lease)
+            if lease == FIRST and next(checks) == 2:
+                await store.fence(owner, SECOND)
+                await store.put_fenced(owner, SECOND, "a", b"successor")
+            return seq
+
+        monkeypatch.setattr(store, "_check_fence", freezing)
+        with pytest.raises(Fenced):
+            await store.put_fenced("owner", FIRST, "a", b"stale")
+        assert (await store.names("owner"), await store.get("owner", "a")) == (["a"], b"successor")
 
 
 class TestEmbeddings(BuiltIn, contracts.EmbeddingStoreContract):

@@ -6,19 +6,20 @@ from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from io import BytesIO
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 from uuid import uuid4
 
 from nats.errors import Error as NatsError
-from nats.js import api, errors
+from nats.js import JetStreamContext, api, errors
 from nats.js.object_store import ObjectStore
 from pydantic import Field
 
 from hotplug.extensions.factories import BuildContext, Factory
-from hotplug.nats.connection import JetStreamError, NatsConnection, connection_for, retry
-from hotplug.nats.jetstream import purge, store_once
+from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, connection_for, retry
+from hotplug.nats.jetstream import if_last_is, purge, store_once
 from hotplug.nats.streams import ensure_own_stream, ensure_stream
-from hotplug.types.errors import Unavailable, describe
+from hotplug.types.errors import Fenced, Unavailable, describe
+from hotplug.types.runs import Lease
 
 T = TypeVar("T")
 
@@ -37,8 +38,36 @@ def _token(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
+class _CheckedJetStream:
+    """Stands in for JetStream under an `ObjectStore`, to make a `put` depend on a check.
+
+    An object takes effect with its last message, which describes it. That becomes a compare-and-set around the check.
+    So a writer that freezes after the check cannot replace an object that was stored meanwhile.
+    """
+
+    def __init__(self, jetstream: JetStreamContext, bucket: str, check: Callable[[], Awaitable[object]]) -> None:
+        self._jetstream = jetstream
+        self._bucket = bucket
+        self._check = check
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._jetstream, name)
+
+    async def publish(self, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> api.PubAck:
+        if subject.startswith(f"$O.{self._bucket}.M."):
+            last_seq = 0
+            with suppress(errors.NotFoundError):
+                last_seq = (await self._jetstream.get_last_msg(f"OBJ_{self._bucket}", subject)).seq or 0
+            await self._check()
+            headers = (headers or {}) | if_last_is(last_seq)
+        return await self._jetstream.publish(subject, payload, headers=headers)
+
+
 class JetStreamArtifacts:
-    """A bucket cannot be listed by owner, so a second stream has a subject for each owner and name."""
+    """A bucket cannot be listed by owner, so a second stream has a subject for each owner and name.
+
+    That stream also has the fences: `<owner>.fence.<run>` holds the run's latest attempt.
+    """
 
     def __init__(self, nats: NatsConnection, bucket: str) -> None:
         self._nats = nats
@@ -89,28 +118,53 @@ class JetStreamArtifacts:
         return await self._try(get)
 
     async def put(self, owner: str, name: str, data: bytes) -> None:
-        async def put() -> None:
-            await self._nats.store(self._subject(f"{_token(owner)}.{_token(name)}"), name.encode())
-            options = api.ObjectMetaOptions(max_chunk_size=min(self._nats.room, 512 * 1024))
-            await self._objects.put(f"{_token(owner)}/{_token(name)}", data, api.ObjectMeta(options=options))
+        await self._try(partial(self._put, self._objects, owner, name, data))
 
-        await self._try(put)
+    async def _put(self, objects: ObjectStore, owner: str, name: str, data: bytes) -> None:
+        await self._nats.store(self._subject(f"{_token(owner)}.{_token(name)}"), name.encode())
+        options = api.ObjectMetaOptions(max_chunk_size=min(self._nats.room, 512 * 1024))
+        await objects.put(f"{_token(owner)}/{_token(name)}", data, api.ObjectMeta(options=options))
+
+    async def put_fenced(self, owner: str, lease: Lease, name: str, data: bytes) -> None:
+        check = partial(self._check_fence, owner, lease)
+        jetstream = _CheckedJetStream(self._nats.driver.jetstream(), self._bucket, check)
+        objects = ObjectStore(self._bucket, f"OBJ_{self._bucket}", cast(JetStreamContext, jetstream))
+        await self._try(check)
+        await self._try(partial(self._put, objects, owner, name, data))
+
+    async def fence(self, owner: str, lease: Lease) -> None:
+        async def raise_fence() -> None:
+            last_seq = await self._check_fence(owner, lease)
+            await self._nats.store(self._fence_subject(owner, lease), b"%d" % lease.attempt, if_last_is(last_seq))
+
+        await self._try(raise_fence)
+
+    def _fence_subject(self, owner: str, lease: Lease) -> str:
+        return self._subject(f"{_token(owner)}.fence.{_token(lease.run_id)}")
+
+    async def _check_fence(self, owner: str, lease: Lease) -> int:
+        """Raises `Fenced`, or returns the sequence number of the fence, which is 0 if there is none."""
+        fence = await self._nats.stored(self._index, last_by_subj=self._fence_subject(owner, lease))
+        if fence and int(fence.data) > lease.attempt:
+            raise Fenced(f"Attempt {int(fence.data)} owns the run.")
+        return fence.seq if fence else 0
+
+    async def _entries(self, pattern: str) -> list[Stored]:
+        entries, seq = [], 1
+        while entry := await self._nats.stored(self._index, seq=seq, next_by_subj=self._subject(pattern)):
+            entries.append(entry)
+            seq = entry.seq + 1
+        return entries
 
     async def names(self, owner: str) -> list[str]:
-        async def names() -> list[str]:
-            found, seq, subject = [], 1, self._subject(f"{_token(owner)}.*")
-            while entry := await self._nats.stored(self._index, seq=seq, next_by_subj=subject):
-                found.append(entry.data.decode())
-                seq = entry.seq + 1
-            return sorted(found)
-
-        return await self._try(names)
+        entries = await self._try(partial(self._entries, f"{_token(owner)}.*"))
+        return sorted(entry.data.decode() for entry in entries)
 
     async def delete(self, owner: str) -> None:
-        async def delete(name: str) -> None:
-            with suppress(errors.ObjectNotFoundError):
-                await self._objects.delete(f"{_token(owner)}/{_token(name)}")
-            await purge(self._nats, self._index, self._subject(f"{_token(owner)}.{_token(name)}"))
+        async def delete(entry: Stored) -> None:
+            with suppress(errors.ObjectNotFoundError):  # A fence has no object.
+                await self._objects.delete(f"{_token(owner)}/{entry.subject.rpartition('.')[2]}")
+            await purge(self._nats, self._index, entry.subject)
 
-        for name in await self.names(owner):
-            await self._try(partial(delete, name))
+        for entry in await self._try(partial(self._entries, f"{_token(owner)}.>")):
+            await self._try(partial(delete, entry))

@@ -8,7 +8,12 @@ They need pytest, and an async plug-in such as pytest-asyncio in auto mode.
 """
 
 from hotplug.testkit.contracts.logs import EventStoreContract, ExecutionStoreContract, SnapshotStoreContract
-from hotplug.testkit.contracts.owned import ArtifactStoreContract, SessionDataStoreContract, SessionStoreContract
+from hotplug.testkit.contracts.owned import (
+    ArtifactStoreContract,
+    FencedDataStoreContract,
+    SessionDataStoreContract,
+    SessionStoreContract,
+)
 from hotplug.testkit.contracts.runs import RunStoreContract
 from hotplug.testkit.contracts.vectors import EmbeddingStoreContract
 
@@ -17,6 +22,7 @@ __all__ = [
     "EmbeddingStoreContract",
     "EventStoreContract",
     "ExecutionStoreContract",
+    "FencedDataStoreContract",
     "RunStoreContract",
     "SessionDataStoreContract",
     "SessionStoreContract",

@@ -1,8 +1,10 @@
 """The contracts of the stores whose data belongs to a thread."""
 
+from typing import Any
+
 import pytest
 
-from hotplug.extensions.stores import ArtifactStore, SessionDataStore, SessionStore
+from hotplug.extensions.stores import ArtifactStore, FencedDataStore, SessionDataStore, SessionStore
 from hotplug.testkit.contracts.base import FIRST, ODD_TEXT, SECOND, StoreContract
 from hotplug.types.errors import Fenced
 from hotplug.types.messages import Message, Opaque, ToolCall, Turn
@@ -81,3 +83,29 @@ class ArtifactStoreContract(_OwnedContract):
     async def test_it_holds_megabytes(self, store: ArtifactStore) -> None:
         await store.put("owner", "large", data := bytes(range(256)) * 12_000)
         assert await store.get("owner", "large") == data
+
+
+class FencedDataStoreContract:
+    """For a session data store or an artifact store that also has the methods of `FencedDataStore`."""
+
+    async def test_a_fence_refuses_the_earlier_attempt_of_that_run_alone(self, store: Any) -> None:
+        await store.put_fenced(ODD_TEXT, FIRST, "a", b"first")
+        await store.fence(ODD_TEXT, SECOND)
+        with pytest.raises(Fenced):
+            await store.put_fenced(ODD_TEXT, FIRST, "a", b"stale")
+        assert await store.get(ODD_TEXT, "a") == b"first"
+        for lease in (SECOND, Lease("r2", 1)):
+            await store.put_fenced(ODD_TEXT, lease, "a", lease.run_id.encode())
+            assert await store.get(ODD_TEXT, "a") == lease.run_id.encode()
+
+    async def test_a_fence_can_be_repeated_but_not_lowered(self, store: FencedDataStore) -> None:
+        await store.fence("owner", SECOND)
+        await store.fence("owner", SECOND)
+        with pytest.raises(Fenced):
+            await store.fence("owner", FIRST)
+
+    async def test_delete_removes_the_fences(self, store: Any) -> None:
+        await store.fence("owner", SECOND)
+        await store.delete("owner")
+        await store.put_fenced("owner", FIRST, "a", b"1")
+        assert await store.get("owner", "a") == b"1"
