@@ -81,6 +81,8 @@ class SensitiveValues:
     def safe_length(self, text: str) -> int:
         """How much of a streamed text can be masked now. The rest may be the start of a value, and has to wait."""
         cut = next((start for start in range(len(text)) if self._could_go_on(text, start)), len(text))
+        if cut == 0:  # A long value arrives in many pieces, and must not be searched again for each.
+            return 0
         for start, end in reversed(list(self._matches(text))):
             if start < cut < end:
                 cut = start
