@@ -41,6 +41,7 @@ class Speed(enum.StrEnum):
         (pd.Series([1], [pd.Period("2027-01")]), {"2027-01": 1}),
         ([Total(np.int8(1)), Report(value=np.int8(2))], [{"value": 1}, {"value": 2}]),
         ({"a\ud83d": "\ude00b \ud83d\ude00"}, {"a\ufffd": "\ufffdb 😀"}),
+        (type("Scraped", (str,), {})("\ud83d"), "\ufffd"),
         ([Total("\ud83d"), Report(value="\ud83d")], [{"value": "\ufffd"}] * 2),
         ({Speed.FAST: map(np.int64, "12"), "bom": "\ufeffé"}, {"fast": [1, 2], "bom": "\ufeffé"}),
     ],

@@ -38,18 +38,23 @@ def _convert(value: Any) -> Json:
 
 
 def _convert_key(key: object) -> object:
-    return tuple(map(_convert_key, key)) if isinstance(key, tuple) else _convert(key)
+    if isinstance(key, tuple):
+        return tuple(map(_convert_key, key))
+    converted = _convert(key)
+    return str(key) if isinstance(converted, dict | list) else converted
 
 
 def _simplify(value: Any) -> Any:
     """One step towards JSON. The parts of what it returns may need further steps."""
+    if isinstance(value, str):  # A subclass, as HTML parsers give. Its own `__str__` may say something else.
+        return str.__str__(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset | Iterator):
         return list(value)
     if _is_from_array_library(value):
         return _simplify_array_value(value)
-    if dataclasses.is_dataclass(value) and not hasattr(value, "__pydantic_serializer__"):
+    if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__pydantic_serializer__"):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return to_jsonable_python(value, inf_nan_mode="null", fallback=_unknown_to_pydantic)
 
