@@ -8,9 +8,9 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
+from hotplug.types.payloads import PAYLOADS
 from hotplug_cli.proto.channels import MODELS
 from hotplug_cli.proto.files import generated, write
-from hotplug_cli.proto.payloads import PAYLOADS
 from tests.plugins.publishers.support import made_up
 
 ROOT = Path(__file__).parents[2]

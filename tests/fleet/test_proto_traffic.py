@@ -9,9 +9,10 @@ from jsonschema import Draft202012Validator
 
 from hotplug.nats import api
 from hotplug.types.errors import HotplugError
+from hotplug.types.events import Event
+from hotplug.types.payloads import PAYLOADS, parse
 from hotplug.types.revisions import Change
 from hotplug_cli.proto.files import generated
-from hotplug_cli.proto.payloads import PAYLOADS
 from tests.harness import Fleet, eventually
 
 MANIFEST = """
@@ -158,6 +159,18 @@ def test_every_message_and_reply_fits_its_channel(traffic):
     description, bodies = traffic
 
     assert [fault for channel, data in bodies for fault in description.faults(channel, data)] == []
+
+
+def test_every_payload_parses_as_its_type_and_has_no_field_that_the_type_lacks(traffic):
+    events = [Event.decode(data) for channel, data in traffic[1] if channel == "events"]
+    undeclared = {
+        (event.kind, field)
+        for event in events
+        if (typed := parse(event))
+        for field in event.payload.keys() - type(typed).model_fields.keys() - {"redacted"}
+    }
+
+    assert undeclared == set()
 
 
 def test_that_traffic_has_a_reply_from_every_endpoint(traffic):

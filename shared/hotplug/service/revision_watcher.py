@@ -13,7 +13,7 @@ from hotplug.events.pipeline import wants_debug
 from hotplug.events.system import SystemEvents
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
-from hotplug.extensions.protocols import Patient
+from hotplug.extensions.protocols import Reconnecting
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
@@ -251,7 +251,7 @@ class RevisionWatcher:
 
     def _abandon_unreachable_stores(self) -> None:
         """A replaced store's server may never come back. Runs that wait for it fail over to the new store."""
-        stores = [each.instance for each in self.component_set.draining() if isinstance(each.instance, Patient)]
+        stores = [each.instance for each in self.component_set.draining() if isinstance(each.instance, Reconnecting)]
 
         async def abandon() -> None:
             await asyncio.gather(*(store.give_up_if_away() for store in stores))

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from hotplug.nats.outbox import BY_REFERENCE
 from hotplug.types.base import Json
 from hotplug.types.events import Event
-from hotplug_cli.proto.payloads import PAYLOADS
+from hotplug.types.payloads import PAYLOADS
 
 DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 

@@ -1,9 +1,16 @@
-"""What the payload of each kind of event holds, at least. The engine writes dicts; a test holds them to these."""
+"""The payload of each built-in kind of event, as a type. `parse` gives an event's payload in that form.
+
+The engine emits plain dicts, so nothing here runs unless a reader asks. Tests hold what is emitted to these types, and
+the JSON Schema of events is generated from them.
+"""
 
 from typing import Literal
 
+from pydantic import ValidationError
+
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import Problem
+from hotplug.types.events import Event
 from hotplug.types.messages import ToolCall, Usage
 from hotplug.types.runs import Interrupt
 
@@ -173,6 +180,11 @@ class Retrieved(Record):
     usage: Usage | None = None
 
 
+class Instantiating(Record):
+    replica: str | None = None
+    """Absent in process."""
+
+
 class Empty(Record):
     """The envelope says it all."""
 
@@ -204,12 +216,28 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     ValidationFailed: ("registry.validation_failed",),
     AliasResolved: ("registry.alias_resolved",),
     Resolving: ("registry.resolve_started", "registry.resolve_completed", "registry.resolve_declined"),
-    Empty: (
-        "registry.lookup_started",
-        "registry.lookup_completed",
-        "registry.instantiate_started",
-        "registry.instantiate_completed",
-    ),
+    Empty: ("registry.lookup_started", "registry.lookup_completed"),
+    Instantiating: ("registry.instantiate_started", "registry.instantiate_completed"),
     Retrieved: ("retrieval.completed",),
     ListenerFailed: ("listener.failed",),
 }
+"""The kinds of event that carry each type."""
+
+TYPE_OF_KIND = {kind: payload for payload, kinds in PAYLOADS.items() for kind in kinds}
+
+
+def parse(event: Event) -> Record | None:
+    """The event's payload as its type, such as `ToolCompleted`.
+
+    It is None for a kind that is not built in, and for a payload that lacks fields because it was redacted or was too
+    large for a NATS message. `event.payload` has whatever there is.
+    """
+    payload_type = TYPE_OF_KIND.get(event.kind)
+    if payload_type is None:
+        return None
+    try:
+        return payload_type.model_validate(event.payload)
+    except ValidationError:
+        if event.payload.get("redacted") or "$ref" in event.payload:
+            return None
+        raise
