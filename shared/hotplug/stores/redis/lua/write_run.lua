@@ -4,7 +4,7 @@
 -- A part checks that it may write. It returns an error, or else nil and a function that writes.
 local parts = {}
 
--- Arguments: attempt, position, count, the steps, the events that the log may lack.
+-- Arguments: attempt, position, count, the steps; and the events that the log may lack, unless this call logs them.
 function parts.steps(next_key, attempt, position, count, steps, unlogged)
   local key = next_key()
   local refusal = fence(key, 'fence', attempt)
@@ -19,6 +19,8 @@ function parts.steps(next_key, attempt, position, count, steps, unlogged)
     end
     if unlogged then
       redis.call('HSET', key, 'unlogged', unlogged)
+    else
+      redis.call('HDEL', key, 'unlogged')
     end
   end
 end
