@@ -10,9 +10,11 @@ from hotplug import Agent, Context, Manifest, RuntimePolicy, Scripted, errors
 from hotplug.engine.attempt import Attempt
 from hotplug.engine.states import RunStateMachine
 from hotplug.extensions.functions import FunctionTool
+from hotplug.plugins.context.rag import RagSpec
 from hotplug.stores.memory import MemoryFileStore
 from hotplug.stores.redis import link
 from hotplug.stores.selection import Stores
+from hotplug.stores.vectors import MemoryEmbeddingStore
 from hotplug.types.base import utc_now
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
@@ -216,6 +218,29 @@ async def test_a_passing_store_error_stops_the_attempt_and_is_no_steps_result(ho
     assert (await host.attempt()).status == "completed"
     closing = [event for event in host.published if event.kind in ("tool.completed", "tool.failed")]
     assert [event.payload.get("output") for event in closing] == ["read"]
+
+
+@in_memory
+async def test_an_embedding_store_that_is_away_stops_the_attempt_too(host):
+    class Embeddings:
+        model = "m"
+
+        async def embed(self, texts):
+            return [[1.0] for _ in texts]
+
+    class Away(MemoryEmbeddingStore):
+        async def search(self, *_):
+            raise errors.Unavailable("It is away.")
+
+    async def work(ctx: Context) -> None:
+        await RagSpec().search("where", ctx)
+
+    host.extensions.embedding_providers.register("default", Embeddings())
+    host.extensions.embedding_stores.register("default", Away())
+    await host.start(work)
+
+    with pytest.raises(errors.Unavailable):
+        await host.attempt()
 
 
 @on_redis

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from hotplug.engine.context import RunContext
 from hotplug.extensions.context import Context
 from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
@@ -77,7 +78,8 @@ class RagSpec(Spec):
         if isinstance(vectors, Vectors):
             ctx.add_usage(vectors.usage)
             counted = {"provider": self.provider_id, "model": provider.model, "usage": vectors.usage}
-        nearest = await store.search(provider.model, vectors[0], self.top_k, where)
+        searching = store.search(provider.model, vectors[0], self.top_k, where)
+        nearest = await (ctx.scope.use_store(searching) if isinstance(ctx, RunContext) else searching)
         found = [passage for passage in nearest if passage.score > self.min_score]
         sources = [{"source": passage.source, "score": round(passage.score, 4)} for passage in found]
         ctx.emit("retrieval.completed", {"passages": sources} | counted)
