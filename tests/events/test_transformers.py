@@ -103,7 +103,7 @@ async def test_a_successor_emits_exactly_what_the_log_lacks_wherever_it_was_cut(
         for event in events[:cut]:
             await views.replay(event)
         await views.deliver(events[cut:])
-        await views.settle()
+        await views.wait_until_idle()
 
         assert sorted(found, key=lambda x: x[0]) == whole
 

@@ -31,12 +31,12 @@ setattr(owner, name, die)
 app(["serve", "registry"])
 """
 POINTS = {
-    "before prepare": (False, "before hotplug_registry.coordinator poll"),
-    "after one verdict": (False, "after hotplug_registry.poll _verdict"),
+    "before prepare": (False, "before hotplug_registry.coordinator prepare_all"),
+    "after one replica's answer": (False, "after hotplug_registry.prepare _prepare_one"),
     "before the append": (False, "before hotplug.nats.revision_log:RevisionLog append"),
     "after the append": (True, "after hotplug.nats.revision_log:RevisionLog append"),
-    "before replicas are told": (True, "before hotplug_registry.coordinator settle"),
-    "before the reply": (True, "after hotplug_registry.coordinator settle"),
+    "before replicas are told": (True, "before hotplug_registry.coordinator send_outcome"),
+    "before the reply": (True, "after hotplug_registry.coordinator send_outcome"),
 }
 VERSIONS = count(1)
 

@@ -15,19 +15,28 @@ from hotplug.support.tasks import Tasks, cancel_and_wait
 from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
-from hotplug_publisher.delivery import PublisherDelivery
+from hotplug_publisher.forwarder import LogForwarder
 from hotplug_publisher.peers import Peers
 
-PULL = 256
-GATHER = 0.05
+PULL_SIZE = 256
+PULL_INTERVAL = 0.05
 """Seconds between pulls. Notices that come in one pull share their round trips to NATS and Redis."""
-REST = 0.2
+READ_DELAY = 0.2
 """Seconds before each reading of a run's log. One reading then serves a short run, or several notices of a long one."""
+
+_ACK = b"+ACK"
+_NAK = b"-NAK"
+_IN_PROGRESS = b"+WPI"
 
 
 class Feed:
+    """Pulls one publisher's notices from the outbox, and acknowledges each once its events have been delivered.
+
+    A notice says that a run's log has grown, or carries an event that belongs to no run.
+    """
+
     def __init__(self, name: str, service: Service, watcher: RevisionWatcher, peers: Peers) -> None:
-        self.delivery = PublisherDelivery(name, service.nats, watcher.extensions)
+        self.forwarder = LogForwarder(name, service.nats, watcher.extensions)
         self._name = name
         self._nats = service.nats
         self._watcher = watcher
@@ -44,11 +53,15 @@ class Feed:
     async def _pull_forever(self) -> None:
         watcher = self._watcher
         while True:
-            if messages := await self._puller.pull(PULL if watcher.built is watcher.head else 0):
-                with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
-                    await watcher.catch_up()
-                    self.take(await self._peers.share(self._name, list(map(_notice, messages))))
-                await asyncio.sleep(GATHER)
+            up_to_date = watcher.built is watcher.head
+            messages = await self._puller.pull(PULL_SIZE if up_to_date else 0)
+            if not messages:
+                continue
+            with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
+                await watcher.catch_up()
+                notices = [_notice(message) for message in messages]
+                self.take(await self._peers.share(self._name, notices))
+            await asyncio.sleep(PULL_INTERVAL)
 
     def take(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
@@ -62,14 +75,16 @@ class Feed:
         held = self._held[run_id]
         try:
             while held:
-                if run_id != NO_RUN:
-                    await asyncio.sleep(REST)
-                answered = [held[min(held)]] if run_id == NO_RUN else list(held.values())
-                await self.delivery.deliver(answered[0])
-                await self._release(answered, b"+ACK")
+                if run_id == NO_RUN:
+                    answered = [held[min(held)]]
+                else:
+                    await asyncio.sleep(READ_DELAY)
+                    answered = list(held.values())
+                await self.forwarder.forward(answered[0])
+                await self._acknowledge(answered)
         finally:
             del self._held[run_id]
-            await self._tell(held.values(), b"-NAK")
+            await self._reply(held.values(), _NAK)
 
     async def _hold_forever(self) -> None:
         """Of a run's notices only the last need be held, so a run that is stuck does not crowd out the rest."""
@@ -77,23 +92,23 @@ class Feed:
             await asyncio.sleep(self._nats.settings.ack_wait / 4)
             for run_id, held in list(self._held.items()):
                 if run_id != NO_RUN:
-                    await self._release([held[seq] for seq in sorted(held)[:-1]], b"+ACK")
-                await self._tell(held.values(), b"+WPI")
+                    await self._acknowledge([held[seq] for seq in sorted(held)[:-1]])
+                await self._reply(held.values(), _IN_PROGRESS)
 
-    async def _release(self, notices: list[Notice], verdict: bytes) -> None:
+    async def _acknowledge(self, notices: list[Notice]) -> None:
         for notice in notices:
             self._held[notice.run_id].pop(notice.seq, None)
-        await self._tell(notices, verdict)
+        await self._reply(notices, _ACK)
 
-    async def _tell(self, notices: Iterable[Notice], verdict: bytes) -> None:
+    async def _reply(self, notices: Iterable[Notice], reply: bytes) -> None:
         for notice in list(notices):
-            await self._nats.publish(notice.ack, verdict)
+            await self._nats.publish(notice.ack, reply)
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, grace: float) -> None:
         """Gives deliveries that long to end, and leaves the rest to other replicas."""
         await cancel_and_wait(*self._loops)
-        await self._tell(map(_notice, await self._puller.aclose()), b"-NAK")
-        await self._deliveries.join(patience)
+        await self._reply(map(_notice, await self._puller.aclose()), _NAK)
+        await self._deliveries.join(grace)
         await self._deliveries.aclose()
 
 

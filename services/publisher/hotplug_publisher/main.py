@@ -50,7 +50,7 @@ class Feeds(RevisionWatcher):
     async def _open_targets(self) -> None:
         """One after another, since several publishers may share a stream."""
         for feed in list(self._feeds.values()):
-            await feed.delivery.open()
+            await feed.forwarder.open()
 
     async def catch_up(self) -> None:
         """`apply` waits for this, so a new publisher's stream exists when it returns."""
@@ -66,7 +66,10 @@ class Feeds(RevisionWatcher):
         return Record()
 
     def report(self) -> dict[str, Json]:
-        problems = {name: feed.delivery.problem for name, feed in self._feeds.items() if feed.delivery.problem}
+        problems = {}
+        for name, feed in self._feeds.items():
+            if problem := feed.forwarder.delivery.problem:
+                problems[name] = problem
         return {"details": {"failing": problems} if problems else {}}
 
     async def stop(self) -> None:

@@ -18,6 +18,8 @@ from hotplug.types.errors import HotplugError
 
 
 class Peers:
+    """The other publisher replicas that are ready, and the way to hand them their runs' notices."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._others: set[str] = set()

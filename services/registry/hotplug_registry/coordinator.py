@@ -21,7 +21,7 @@ from hotplug.types.errors import HotplugError, Unavailable
 from hotplug.types.events import Event
 from hotplug.types.revisions import Applied, Change, PrepareResult, Revision, RevisionInfo
 from hotplug_registry.head import Head
-from hotplug_registry.poll import poll, settle, tally
+from hotplug_registry.prepare import combine, prepare_all, send_outcome
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,11 @@ def _events_of(revision: RevisionInfo) -> list[Event]:
 
 
 class ChangeCoordinator:
+    """Carries out changes, one at a time in this replica.
+
+    Replicas of the registry need no lock between them: the commit is a compare-and-set, and the loser starts again.
+    """
+
     def __init__(self, service: Service, head: Head) -> None:
         self._service = service
         self._nats = service.nats
@@ -42,6 +47,7 @@ class ChangeCoordinator:
         self._one_at_a_time = asyncio.Lock()
         self._in_progress: dict[str, asyncio.Task[Applied | HotplugError]] = {}
         self._strays: dict[str, float] = {}
+        """The outbox's consumers that no entry names, and since when."""
 
     async def change(self, change: Change) -> Applied:
         """A request that is repeated while its change is in progress waits for the same outcome."""
@@ -49,7 +55,8 @@ class ChangeCoordinator:
         if key not in self._in_progress:
             self._in_progress[key] = self._service.tasks.spawn(self._outcome(change.replace(id=key)))
             self._in_progress[key].add_done_callback(lambda _: self._in_progress.pop(key))
-        if isinstance(outcome := await asyncio.shield(self._in_progress[key]), HotplugError):
+        outcome = await asyncio.shield(self._in_progress[key])
+        if isinstance(outcome, HotplugError):
             raise outcome
         return outcome
 
@@ -80,20 +87,20 @@ class ChangeCoordinator:
         prepare = Prepare(
             proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
-        verdicts = await poll(self._nats, prepare) if proposal.differences else []
+        results = await prepare_all(self._nats, prepare) if proposal.differences else []
         try:
             if await self._head.log.after(base.number):
                 return None
-            revision = self._revision(proposal, verdicts)
+            revision = self._revision(proposal, results)
             if not change.dry_run and not await self._commit(revision):
                 return None
         finally:
-            await asyncio.gather(settle(self._nats, prepare.proposal, verdicts), self._service.beat())
+            await asyncio.gather(send_outcome(self._nats, prepare.proposal, results), self._service.beat())
         return Applied(
             revision=base.number if change.dry_run else revision.number,
             committed=not change.dry_run,
             differences=revision.differences,
-            verdicts=tuple(verdict.replace(descriptors={}) for verdict in verdicts),
+            verdicts=tuple(result.replace(descriptors={}) for result in results),
         )
 
     async def _committed_already(self, change: Change, base: Revision) -> Applied | None:
@@ -104,10 +111,10 @@ class ChangeCoordinator:
         await self._announce(_events_of(found))
         return Applied(revision=number, committed=True, differences=found.differences)
 
-    def _revision(self, proposal: Proposal, verdicts: list[PrepareResult]) -> Revision:
+    def _revision(self, proposal: Proposal, results: list[PrepareResult]) -> Revision:
         if not proposal.differences:
             return proposal.revision({})
-        descriptors, problems = tally(verdicts, force=proposal.change.force)
+        descriptors, problems = combine(results, force=proposal.change.force)
         for component in proposal.changed - proposal.removed - descriptors.keys():
             if component.startswith("event_publisher:"):  # No publisher is up yet. It waits for one, with its events.
                 entry = proposal.entries[component]
@@ -123,7 +130,8 @@ class ChangeCoordinator:
         self._head.known = revision
         log.info("Committed revision %d with %d differences", revision.number, len(revision.differences))
         await self._announce(_events_of(revision))
-        for name in outbox.publishers({each.component: {} for each in revision.differences if each.after is None}):
+        removed = {each.component: each.before for each in revision.differences if each.before and each.after is None}
+        for name in outbox.publishers(removed):
             with suppress(Unavailable):
                 await outbox.close_consumer(self._nats, name)
         return True
@@ -136,10 +144,9 @@ class ChangeCoordinator:
 
     async def tidy(self) -> None:
         """Makes the outbox's consumers match the head, after a registry died in the middle of a change."""
-        wanted, found = (
-            set(outbox.publishers((await self._head.read()).entries)),
-            set(await outbox.consumers(self._nats)),
-        )
+        head = await self._head.read()
+        wanted = set(outbox.publishers(head.entries))
+        found = set(await outbox.consumers(self._nats))
         await outbox.open_consumers(self._nats, wanted - found)
         self._strays = {name: self._strays.get(name, monotonic()) for name in found - wanted}
         for name, since in self._strays.items():

@@ -1,7 +1,7 @@
 """What the registry can tell: components, history, the fleet's status, and dead letters."""
 
 import asyncio
-from bisect import bisect_right
+from collections.abc import Sequence
 
 from hotplug.nats import api, large_payloads, outbox, refusals
 from hotplug.nats.connection import NatsConnection
@@ -9,6 +9,7 @@ from hotplug.nats.jetstream import backlog, stream_state
 from hotplug.nats.names import RUNTIMES
 from hotplug.registry import discovery
 from hotplug.service import presence
+from hotplug.support.paging import page_of
 from hotplug.types import requests
 from hotplug.types.base import Json
 from hotplug.types.revisions import FleetStatus, Replica, Revision
@@ -17,6 +18,8 @@ from hotplug_registry.head import Head
 
 
 class Queries:
+    """The handlers of the registry's requests that change nothing."""
+
     def __init__(self, nats: NatsConnection, head: Head) -> None:
         self._nats = nats
         self._head = head
@@ -27,10 +30,7 @@ class Queries:
         head = await self._head.read()
         if not (self._listed and self._listed[0] is head and self._listed[1] == request.kind):
             self._listed = head, request.kind, discovery.listed(head, request.kind)
-        ids = self._listed[2]
-        start = bisect_right(ids, request.after or "")
-        page = ids[start : start + min(request.limit, requests.MAX_PAGE_SIZE)]
-        following = page[-1] if start + len(page) < len(ids) else None
+        page, following = page_of(self._listed[2], request.after, min(request.limit, requests.MAX_PAGE_SIZE))
         return api.Components(components=discovery.descriptors(head, page), revision=head.number, next=following)
 
     async def component(self, request: requests.ComponentRequest) -> Descriptor:
@@ -82,6 +82,8 @@ class Queries:
         return api.DeadLetters(dead_letters=letters)
 
 
-def _newest(last: int, request: requests.History) -> range:
-    first = min(last, (request.before or last + 1) - 1)
-    return range(first, 0, -1)[: min(request.limit, requests.MAX_PAGE_SIZE)]
+def _newest(last: int, request: requests.History) -> Sequence[int]:
+    """A page of the numbers from `last` down to 1."""
+    limit = min(request.limit, requests.MAX_PAGE_SIZE)
+    page, _ = page_of(range(1, last + 1), request.before or None, limit, descending=True)
+    return page

@@ -113,7 +113,8 @@ class Inbox(Mailbox, Wrapper):
         super().__init__(component, delivery)
         self.inner = listener
         self._worker: asyncio.Task[None] | None = None
-        self._marks: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
+        """Those who wait in `caught_up`, each with the number of events that had been accepted by then."""
 
     def _arrived(self) -> None:
         if self._worker is None or self._worker.done():
@@ -123,26 +124,28 @@ class Inbox(Mailbox, Wrapper):
         self._busy = True
         try:
             while not self._queue.empty():
-                await self._hear_until_a_failure()
-                self._pass_marks(self._accepted - self._queue.qsize())
+                await self._call_until_a_failure()
+                self._wake_waiters(self._accepted - self._queue.qsize())
         finally:
             self._busy = False
-            self._pass_marks(self._accepted)
+            self._wake_waiters(self._accepted)
 
-    async def _hear_until_a_failure(self) -> None:
+    async def _call_until_a_failure(self) -> None:
         """One timer serves a whole burst, since setting one costs more than most listeners do."""
         clock, seconds = asyncio.get_running_loop().time, self.delivery.timeout
         renewed = clock()
         try:
             async with asyncio.timeout(seconds) as limit:
                 while not self._queue.empty() and not limit.expired():
-                    if seconds and (now := clock()) > renewed + seconds / 100:
-                        limit.reschedule((renewed := now) + seconds)
+                    now = clock()
+                    if seconds and now > renewed + seconds / 100:
+                        renewed = now
+                        limit.reschedule(now + seconds)
                     event, on_failure = self._queue.get_nowait()
                     if inspect.isawaitable(result := self.inner(event)):
                         await result
                     self._stuck = False
-                    self._pass_marks(self._accepted - self._queue.qsize())
+                    self._wake_waiters(self._accepted - self._queue.qsize())
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and self._worker and self._worker.cancelling():
                 raise
@@ -150,17 +153,18 @@ class Inbox(Mailbox, Wrapper):
             cause = TimedOut(f"It took over its timeout ({seconds:g} s).") if self._stuck else error
             on_failure(self, event, failure_of(self.component, event, cause))
 
-    def _pass_marks(self, handled: int) -> None:
-        while self._marks and self._marks[0][0] <= handled:
-            if not (reached := self._marks.popleft()[1]).done():
+    def _wake_waiters(self, handled: int) -> None:
+        while self._waiters and self._waiters[0][0] <= handled:
+            _, reached = self._waiters.popleft()
+            if not reached.done():
                 reached.set_result(None)
 
     def caught_up(self) -> asyncio.Future[None]:
         """Done once the listener is through with what has been put so far."""
         reached = asyncio.get_running_loop().create_future()
-        self._marks.append((self._accepted, reached))
+        self._waiters.append((self._accepted, reached))
         if self._worker is None or self._worker.done():
-            self._pass_marks(self._accepted)
+            self._wake_waiters(self._accepted)
         return reached
 
     def stop(self) -> None:

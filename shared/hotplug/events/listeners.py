@@ -3,23 +3,21 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from hotplug.events.inbox import Delivery, Inbox, Mailbox
+from hotplug.events.publishing import as_listener
 from hotplug.extensions.facade import Extensions
-from hotplug.extensions.protocols import EventPublisher
 from hotplug.extensions.secrets import MASKER
 from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError
 from hotplug.types.events import Event
+from hotplug.types.ids import name_of
 
 log = logging.getLogger(__name__)
 
 FAILED = "listener.failed"
-RETRY_PAUSES = (0.1, 0.5, 2.0)
-"""Seconds before each further try of a publisher in process."""
 
 _INBOXES: WeakValueDictionary[tuple[str, int], Inbox] = WeakValueDictionary()
 """For what was registered bare, by component and instance: a listener has one queue, whatever the revision."""
@@ -39,22 +37,16 @@ def mailboxes(pinned: Extensions) -> list[Mailbox]:
 def _mailbox(component: str, reader: Any) -> Mailbox:
     if isinstance(reader, Mailbox):
         return reader
-    if (inbox := _INBOXES.get(key := (component, id(reader)))) is None:
+    key = (component, id(reader))
+    inbox = _INBOXES.get(key)
+    if inbox is None:
         if component.startswith("listener:"):
             inbox = Inbox(component, reader, Delivery.of(reader))
         else:
-            inbox = Inbox(component, partial(_publish, reader), Delivery(filter=reader.filter, when_full="block"))
+            listener = as_listener(name_of(component), reader)
+            inbox = Inbox(component, listener, Delivery(filter=reader.filter, when_full="block"))
         _INBOXES[key] = inbox
     return inbox
-
-
-async def _publish(publisher: EventPublisher, event: Event) -> None:
-    for pause in RETRY_PAUSES:
-        try:
-            return await publisher.publish([event])
-        except Exception:
-            await asyncio.sleep(pause)
-    return await publisher.publish([event])
 
 
 async def flush(extensions: Extensions, seconds: float = 10) -> None:
@@ -65,7 +57,10 @@ async def flush(extensions: Extensions, seconds: float = 10) -> None:
 
 
 class ListenerDispatcher:
-    """Serves one attempt. It reports a component's first failure only, so failures can neither loop nor flood."""
+    """Gives one attempt's events to the listeners.
+
+    It reports only a listener's first failure of each kind, so that failures can neither loop nor flood the log.
+    """
 
     def __init__(self, pinned: Extensions, report: Callable[[str, dict[str, Json]], None]) -> None:
         self._mailboxes = mailboxes(pinned)
@@ -93,7 +88,7 @@ class ListenerDispatcher:
             self._reported.add((component, error.code))
             self._report(component, {"event": event.id, "error": {"code": error.code, "message": message}})
 
-    async def settle(self) -> None:
+    async def wait_for_required(self) -> None:
         """Waits for the required listeners, unless one fails. The others get one turn."""
         await asyncio.sleep(0)
         required = [each for each in self._mailboxes if each.delivery.required and isinstance(each, Inbox)]

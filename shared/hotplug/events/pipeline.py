@@ -131,9 +131,9 @@ class Readers:
     async def caught_up(self) -> None:
         """Waits for transformers and required listeners to handle all that was delivered."""
         if self._views:
-            await self._views.settle()
+            await self._views.wait_until_idle()
         if self._dispatcher:
-            await self._dispatcher.settle()
+            await self._dispatcher.wait_for_required()
 
     async def aclose(self) -> None:
         """Called after the attempt's last `deliver`."""

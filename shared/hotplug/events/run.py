@@ -25,6 +25,11 @@ class RunSource(Protocol):
 
 
 class Run:
+    """A handle on one run, as `invoke` returns it: follow its events, wait for its result, answer it or cancel it.
+
+    The run goes on whether or not anyone keeps the handle, and `client.run(run_id)` gives another.
+    """
+
     def __init__(self, source: RunSource, run_id: str, feed: Feed | None = None, *, queued: bool = False) -> None:
         """`feed` was opened before a new run was started. A `queued` run may have no record yet."""
         self.run_id = run_id

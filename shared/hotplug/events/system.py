@@ -69,7 +69,7 @@ async def announce(pinned: Extensions, events: Sequence[Event]) -> None:
     if mailboxes(pinned):
         dispatcher = ListenerDispatcher(pinned, partial(report_failure, pinned))
         await dispatcher.deliver([redacted(event, redactors(pinned)) for event in events])
-        await dispatcher.settle()
+        await dispatcher.wait_for_required()
         await dispatcher.aclose()
 
 

@@ -39,8 +39,12 @@ class _Running:
         self.component = f"transformer:{name}"
         self.filter = registered.input_filter
         self.logged = 0
+        """How many of its outputs earlier attempts have logged."""
         self.replayed: list[dict[str, Json]] = []
-        self._registered, self._pinned, self._emit, self._failed = registered, pinned, emit, failed
+        self._registered = registered
+        self._pinned = pinned
+        self._emit = emit
+        self._failed = failed
         self._instance: Transformer | None = None
         # A transformer that says that it neither waits nor changes events needs no queue, timeout or copy.
         self.inbox = None if getattr(registered, "inline", False) else Inbox(self.component, self._derive, _DELIVERY)
@@ -66,7 +70,8 @@ class _Running:
         if self._instance is None:
             check_name(self._registered.id)
             self._instance = fresh_copy(self._registered, self._pinned)
-        return _payloads(outputs) if (outputs := await self._instance.transform(event)) else []
+        outputs = await self._instance.transform(event)
+        return _payloads(outputs) if outputs else []
 
     def log(self, payloads: Sequence[dict[str, Json]]) -> None:
         for payload in payloads:
@@ -74,15 +79,19 @@ class _Running:
 
 
 class Views:
+    """Feeds one attempt's events to the transformers, and emits what they derive."""
+
     def __init__(self, pinned: Extensions, emit: Emit, failed: Failed) -> None:
         self._running = [_Running(name, each, pinned, emit, failed) for name, each in pinned.transformers.items()]
         self._by_kind: dict[str, list[_Running]] = {}
 
     async def replay(self, event: Event) -> None:
         """Takes an event that an earlier attempt logged."""
-        for each in self._running if event.kind.startswith("view.") else ():
-            each.logged += each.component == event.component
-        for each in self._takers(event):
+        if event.kind.startswith("view."):
+            for each in self._running:
+                if each.component == event.component:
+                    each.logged += 1
+        for each in self._interested_in(event):
             await each.replay(event)
 
     async def deliver(self, events: Sequence[Event]) -> None:
@@ -90,17 +99,17 @@ class Views:
             each.log(each.replayed[each.logged :])
             each.replayed = []
         for event in events:
-            for each in self._takers(event):
+            for each in self._interested_in(event):
                 await each.take(event)
 
-    def _takers(self, event: Event) -> list[_Running]:
+    def _interested_in(self, event: Event) -> list[_Running]:
         """Nothing may follow an ending, and what is derived is not derived from again."""
         if (kind := event.kind) not in self._by_kind:
             source = kind not in ENDINGS and not kind.startswith(("view.", "listener."))
             self._by_kind[kind] = [each for each in self._running if source and each.filter.admits(kind)]
         return [each for each in self._by_kind[kind] if each.filter.matches(event)]
 
-    async def settle(self) -> None:
+    async def wait_until_idle(self) -> None:
         for each in self._running:
             if each.inbox:
                 await each.inbox.caught_up()

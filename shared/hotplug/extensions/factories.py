@@ -78,10 +78,12 @@ class Factory(Spec):
 
     @abstractmethod
     async def build(self, build_context: BuildContext) -> object:
-        """The running instance. What must be closed goes through `site.start` or `site.closing`."""
+        """The running instance. What must be closed goes through `build_context.start` or `.closing`."""
 
 
 class FactoryRegistry:
+    """The types that entries may name, such as `openai` in `chat_providers`, each with its spec class."""
+
     def __init__(self) -> None:
         self._types: dict[str, dict[str, type[Spec] | str]] = {kind: {} for kind in KIND_OF.values()}
 

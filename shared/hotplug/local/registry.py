@@ -29,6 +29,7 @@ from hotplug.registry.component_set import ComponentSet
 from hotplug.registry.importer import Importer
 from hotplug.registry.manifest import entry_of
 from hotplug.registry.validation import Validator
+from hotplug.support.paging import page_of
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import HotplugError, InvalidRequest
 from hotplug.types.events import Event, EventFilter
@@ -185,7 +186,8 @@ class Registry(Commands, DocumentCommands):
         return discovery.find(self._head, component)
 
     async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
-        return [each for each in reversed(self._history) if before is None or each.number < before][:limit]
+        numbers, _ = page_of(range(1, len(self._history) + 1), before, limit, descending=True)
+        return [self._history[number - 1] for number in numbers]
 
     async def aclose(self) -> None:
         self._closed = True

@@ -1,7 +1,6 @@
 """One NATS connection. Driver errors become ours here, and nothing is sent that would make the server hang up."""
 
 import asyncio
-import random
 import ssl
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,17 +9,19 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from nats import errors
-from nats.aio.client import Client as NATS
 
 from hotplug.extensions.factories import BuildContext
 from hotplug.nats.driver import Driver
 from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.nats.names import Names
+from hotplug.support.retry import Backoff, retry_on
 from hotplug.types.base import Json, decode, encode
 from hotplug.types.errors import HotplugError, PermissionDenied, Unavailable, describe
 from hotplug.types.settings import Settings
 
 T = TypeVar("T")
+
+_BACKOFF = Backoff(0.05, 0.5)
 
 HEADER_ROOM = 1024
 """Headers count toward `max_payload`, and nats-py does not check them."""
@@ -65,8 +66,10 @@ class Stored:
 
 
 class NatsConnection:
-    def __init__(self, nats: NATS, monitor: ConnectionMonitor) -> None:
-        self.driver = Driver.adopt(nats)
+    """A connection to NATS in one namespace, with the requests that the rest of Hotplug makes on it."""
+
+    def __init__(self, driver: Driver, monitor: ConnectionMonitor) -> None:
+        self.driver = driver
         self.monitor = monitor
         self.settings = monitor.settings
         self.names = Names(monitor.settings.namespace)
@@ -74,21 +77,27 @@ class NatsConnection:
     @classmethod
     async def open(cls, settings: Settings, name: str, patience: float | None = 2) -> Self:
         """Gives up `patience` seconds after the first refusal; with None, it waits for as long as it takes."""
-        monitor, nats = ConnectionMonitor(settings, name), NATS()
+        return await cls.connect(ConnectionMonitor(settings, name), patience)
+
+    @classmethod
+    async def connect(cls, monitor: ConnectionMonitor, patience: float | None) -> Self:
+        """Like `open`, for a caller who watches the monitor from before there is a connection."""
+        driver = Driver()
 
         async def give_up() -> None:
             await monitor.failed.wait()
-            limit.reschedule(None if patience is None else asyncio.get_running_loop().time() + patience)
+            if patience is not None:
+                limit.reschedule(asyncio.get_running_loop().time() + patience)
 
         watcher = asyncio.create_task(give_up())
         try:
             async with asyncio.timeout(None) as limit:
-                await nats.connect(**monitor.client_options())
+                await driver.connect(**monitor.client_options())
         except (TimeoutError, errors.Error, OSError, ValueError) as error:
             raise _not_connected(monitor.address, monitor.last_error or error) from None
         finally:
             watcher.cancel()
-        return cls(nats, monitor)
+        return cls(driver, monitor)
 
     async def aclose(self) -> None:
         with suppress(errors.Error, OSError, TimeoutError, RuntimeError):  # uvloop raises the last for a dead socket.
@@ -169,13 +178,4 @@ def _checked(reply: bytes) -> Json:
 
 async def retry(work: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
     """Tries again for as long as `work` raises `Unavailable`, or for that many seconds."""
-    clock = asyncio.get_running_loop().time
-    began, pause = clock(), 0.05
-    while True:
-        try:
-            return await work()
-        except Unavailable:
-            if seconds is not None and clock() - began >= seconds:
-                raise
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
-        pause = min(2 * pause, 0.5)
+    return await retry_on(Unavailable, work, _BACKOFF, seconds)

@@ -1,7 +1,7 @@
 """nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
 
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -15,19 +15,19 @@ Tap = Callable[[bytes, bytes], object]
 
 
 class Driver(Client):
-    _taps: dict[int, Tap]
+    """Each override has a reason beside it: a fault that a test shows, or a gain on the path of every token."""
 
-    @classmethod
-    def adopt(cls, connected: Client) -> Self:
-        """Changes the client in place, as FastStream makes its own."""
-        connected.__class__ = cls
-        assert isinstance(connected, cls)
-        connected._taps = {}
-        connected._connection_lost().add_done_callback(connected._hang_up)
-        return connected
+    def __init__(self) -> None:
+        super().__init__()
+        self._taps: dict[int, Tap] = {}
+
+    async def connect(self, *args: Any, **options: Any) -> None:
+        await super().connect(*args, **options)
+        self._connection_lost().add_done_callback(self._hang_up)
 
     @property
     def clustered(self) -> bool:
+        """The public `discovered_servers` is empty in a cluster that does not advertise its addresses."""
         return "cluster" in self._server_info
 
     def _hang_up(self, lost: object) -> None:

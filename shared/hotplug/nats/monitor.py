@@ -44,19 +44,6 @@ class ConnectionMonitor:
         """After NATS has been away, a replica's silence means nothing until it has had these seconds to come back."""
         return max(0, self.reconnected_at + self.settings.ack_wait / 2 - monotonic())
 
-    def options(self) -> dict[str, Any]:
-        """For FastStream's broker, which takes credentials and TLS as one object. A client never imports it."""
-        from faststream.nats.security import NatsCredentials, NatsSecurity, NatsUserPassword
-
-        options = self.client_options()
-        tls = options.pop("tls", None)
-        user, password, file = (options.pop(name, None) for name in ("user", "password", "user_credentials"))
-        if file:
-            return options | {"security": NatsCredentials(file, ssl_context=tls)}
-        if user:
-            return options | {"security": NatsUserPassword(user, password, ssl_context=tls)}
-        return options | ({"security": NatsSecurity(ssl_context=tls)} if tls else {})
-
     def client_options(self) -> dict[str, Any]:
         """For `nats.connect`."""
         return {

@@ -15,6 +15,8 @@ from hotplug.types.specs import Descriptor
 
 
 class Commands(ABC):
+    """The base of `Registry` and `Client`. Each command is one `Change`, which a subclass carries out."""
+
     @abstractmethod
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
         """Makes one change, whole or not at all. `bundles` is the code that its entries name."""

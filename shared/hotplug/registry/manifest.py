@@ -31,6 +31,12 @@ from hotplug.types.specs import Spec
 
 
 class Manifest:
+    """The components that a file or a mapping describes, with the Python code that they name.
+
+    Apply it to a fleet or a `Registry`, check it with `validate`, or build it in process with `into_extensions`.
+    Mistakes are collected as it is read, and are raised together, each with its line, when it is used.
+    """
+
     def __init__(
         self, sections: Mapping[str, Any] | None = None, folder: Path | str = ".", *, disk: Disk | None = None
     ) -> None:

@@ -8,12 +8,9 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from faststream import FastStream
-from faststream.nats import NatsBroker
-from nats import errors
-from nats.aio.msg import Msg
 
 from hotplug.extensions.secrets import MASKER
 from hotplug.nats import api, large_payloads
@@ -22,16 +19,18 @@ from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.nats.streams import provision
 from hotplug.service import presence
 from hotplug.service.health import health_server
+from hotplug.service.requests import Handler, RequestServer
 from hotplug.service.telemetry import telemetry
-from hotplug.support.tasks import SupervisedTasks, Tasks
+from hotplug.support.tasks import SupervisedTasks
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import HotplugError, Unavailable, describe
-from hotplug.types.parsing import read_body, read_object
 from hotplug.types.revisions import Replica
 from hotplug.types.settings import Settings
 
 log = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=Record)
+Lifespan: TypeAlias = Callable[["Service"], AbstractAsyncContextManager[object]]
+"""What one kind of service does: entered once NATS is there, and left when the service stops."""
 
 _NO_SUCH_STREAM = 10059
 
@@ -40,11 +39,13 @@ class Service:
     """One replica of a service: its connection to NATS, its background tasks, its readiness and its heartbeat."""
 
     nats: NatsConnection
+    _requests: RequestServer
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.settings = settings
-        self.id = f"{name}-{re.sub(r'[^a-z0-9-]', '-', socket.gethostname().lower())[-24:]}-{token_hex(3)}"
+        host = re.sub(r"[^a-z0-9-]", "-", socket.gethostname().lower())[-24:]
+        self.id = f"{name}-{host}-{token_hex(3)}"
         self._beat_due = asyncio.Event()
         self.tasks = SupervisedTasks(on_change=self._beat_due.set)
         """Everything that runs in the background. It is cancelled when the service ends."""
@@ -55,10 +56,8 @@ class Service:
         self.reports: list[Callable[[], dict[str, Json]]] = []
         """Each gives fields of `Replica`."""
         self.on_ready: list[Callable[[], object]] = []
-        self._answering: list[Any] = []
-        self._responses = Tasks()
+        """Each is called whenever the checks have passed."""
         self._monitor = ConnectionMonitor(settings, self.id)
-        self._broker = NatsBroker(**self._monitor.options(), logger=None, apply_types=False, graceful_timeout=1)
 
     @property
     def alive(self) -> bool:
@@ -88,7 +87,7 @@ class Service:
         """
         return self.tasks.supervise(name, loop)
 
-    async def run(self, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]") -> None:
+    async def run(self, lifespan: Lifespan) -> None:
         """Waits for NATS, then serves inside `lifespan` until SIGTERM or SIGINT."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
@@ -101,7 +100,9 @@ class Service:
             starting = asyncio.create_task(self._start(stack, lifespan))
             ending = [asyncio.create_task(event.wait()) for event in (self.stopping, self._monitor.closed)]
             await asyncio.wait([starting, *ending], return_when=asyncio.FIRST_COMPLETED)
-            if not starting.cancel():
+            if not starting.done():
+                starting.cancel()
+            else:
                 starting.result()
                 await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
             closed_by_server = not self.alive
@@ -110,14 +111,13 @@ class Service:
         if closed_by_server:
             raise Unavailable(f"NATS closed the connection for good: {self.nats.driver.last_error}.")
 
-    async def _start(
-        self, stack: AsyncExitStack, lifespan: "Callable[[Service], AbstractAsyncContextManager[object]]"
-    ) -> None:
-        self.nats = NatsConnection(await self._broker.connect(), self._monitor)
+    async def _start(self, stack: AsyncExitStack, lifespan: Lifespan) -> None:
+        self.nats = await NatsConnection.connect(self._monitor, patience=None)
+        self._requests = RequestServer(self.nats)
         stack.push_async_callback(self._leave)
         await self._provision()
         self._monitor.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))
-        await FastStream(self._broker, logger=None).start()
+        await FastStream(self._requests.broker, logger=None).start()
         await self.listen(self.nats.names.api(api.PART), api.PartRequest, self._part, queue="parts")
         await stack.enter_async_context(lifespan(self))
         self.supervise("heartbeat", self._beat_forever)
@@ -188,46 +188,16 @@ class Service:
         for callback in self.on_ready:
             callback()
 
-    async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
-        """Shares an endpoint's requests with the other replicas. A handler may return its reply encoded already."""
+    async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Handler[Q]) -> None:
+        """Shares an endpoint's requests with the other replicas of this service."""
         await self.listen(self.nats.names.api(endpoint.name), endpoint.request, handler, queue=self.name)
 
-    async def listen(
-        self, subject: str, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]], queue: str = ""
-    ) -> None:
-        async def raw(message: Any) -> Any:
-            return message.raw_message
-
-        async def handle(message: Msg) -> None:
-            self._responses.spawn(self._respond(message, model, handler))
-
-        subscriber = self._broker.subscriber(subject, queue=queue, decoder=raw, no_reply=True)
-        subscriber(handle)
-        await subscriber.start()
-        self._answering.append(subscriber)
+    async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:
+        await self._requests.listen(subject, model, handler, queue)
 
     async def stop_answering(self) -> None:
         """Leaves new requests to the other replicas, and answers those that it has."""
-        with suppress(errors.Error, TimeoutError):
-            async with asyncio.timeout(2):
-                await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._answering))
-        self._answering.clear()
-        await self._responses.join(3)
-        await self._responses.aclose()
-
-    async def _respond(self, message: Msg, model: type[Q], handler: Callable[[Q], Awaitable[Record | bytes]]) -> None:
-        try:
-            body = await large_payloads.unpack(self.nats, "transfer", message.data, 4 * self.settings.max_value_bytes)
-            reply = await handler(read_body(model, read_object(body or b"{}")))
-        except HotplugError as error:
-            reply = api.Refusal(error=error.info)
-        except Exception as error:
-            log.exception("A request on %s failed", message.subject)
-            reply = api.Refusal(error=HotplugError(MASKER.mask(describe(error))).info)
-        # A reply subject is the caller's choice, and must not borrow this service's right to publish.
-        if message.reply and not message.reply.startswith((self.nats.names.subject(""), "$")):
-            data = reply if isinstance(reply, bytes) else reply.encode()
-            await self.nats.publish(message.reply, await large_payloads.pack(self.nats, "transfer", data))
+        await self._requests.stop()
 
     async def _part(self, request: api.PartRequest) -> bytes:
         return await large_payloads.part(self.nats, "transfer", request.name, request.index)

@@ -7,11 +7,12 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, TypeVar
 
+from hotplug.support.retry import Backoff
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-FIRST_RESTART_DELAY = 0.1
-MAX_RESTART_DELAY = 5.0
+RESTART_BACKOFF = Backoff(0.2, 5)
 STABLE_SECONDS = 30.0
 """A loop that has run for this long starts again from the first delay when it next fails."""
 
@@ -64,7 +65,7 @@ class SupervisedTasks(Tasks):
 
     async def _restart_on_failure(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
         """A loop has recovered once it has run for as long as it last had to wait, so readiness does not flap."""
-        delay = 0.0
+        delay, restarts = 0.0, 0
         try:
             while True:
                 started = monotonic()
@@ -75,9 +76,10 @@ class SupervisedTasks(Tasks):
                     if is_being_cancelled():
                         raise
                     if monotonic() - started > STABLE_SECONDS:
-                        delay = 0
-                    delay = min(2 * delay or FIRST_RESTART_DELAY, MAX_RESTART_DELAY)
-                    log.exception("The loop %r failed, and restarts in %g s", name, delay)
+                        restarts = 0
+                    delay = RESTART_BACKOFF.pause(restarts)
+                    restarts += 1
+                    log.exception("The loop %r failed, and restarts in %.1f s", name, delay)
                     self.failures[name] = error
                     self._on_change()
                 finally:

@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotplug import AgentRuntime, Manifest, RuntimePolicy
+from hotplug.events import publishing
 from hotplug.plugins.publishers.jetstream import widened
-from hotplug.types.errors import TypeMismatch
+from hotplug.support.retry import Backoff
+from hotplug.types.errors import EventRefused, TypeMismatch
+from tests.plugins.publishers.support import made_up
 
 CODE = """
 from hotplug.types.events import EventFilter
@@ -70,6 +73,23 @@ async def test_a_summary_holds_no_content(tmp_path):
 async def test_a_target_that_cannot_publish_is_refused(tmp_path):
     with pytest.raises(TypeMismatch, match="lacks publish"):
         await published(tmp_path, "Mute")
+
+
+@pytest.mark.parametrize(("error", "tries"), [(OSError("Down."), 4), (EventRefused("Never."), 1)])
+async def test_a_failure_is_tried_four_times_and_a_refusal_once(error, tries, monkeypatch):
+    class Failing:
+        calls = 0
+
+        async def publish(self, events):
+            self.calls += 1
+            raise error
+
+    monkeypatch.setattr(publishing, "BACKOFF", Backoff(0, 0))
+
+    with pytest.raises(type(error)):
+        await publishing.as_listener("p", publisher := Failing())(made_up())
+
+    assert publisher.calls == tries
 
 
 @given(st.lists(st.lists(st.sampled_from(["a", "ab", "b"]), min_size=1, max_size=3).map(".".join)))

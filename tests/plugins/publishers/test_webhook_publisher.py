@@ -8,8 +8,8 @@ from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from hotplug import Manifest
+from hotplug.events.publishing import TargetBusy
 from hotplug.plugins.http import proxy_for
-from hotplug.plugins.publishers.base import TargetBusy
 from hotplug.types.errors import EventRefused, InvalidManifest, TimedOut, Unavailable
 from tests.plugins.publishers.support import SECRET, Receiver, made_up
 

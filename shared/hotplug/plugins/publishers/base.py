@@ -8,17 +8,9 @@ from typing import Annotated
 from pydantic import PositiveFloat
 
 from hotplug.events.redaction import Rules
-from hotplug.types.errors import TimedOut, Unavailable
+from hotplug.types.errors import TimedOut
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.specs import VERBATIM, Spec
-
-
-class TargetBusy(Unavailable):
-    """A publisher's target asked to be left alone for a while."""
-
-    def __init__(self, message: str, seconds: float) -> None:
-        super().__init__(message)
-        self.seconds = seconds
 
 
 class PublisherOptions(Spec):
@@ -32,7 +24,10 @@ class PublisherOptions(Spec):
 
 
 class Publisher(ABC):
-    """Building one touches nothing, so a dry run leaves no trace, and a replica starts while a target is down."""
+    """The base of the built-in publishers. It applies the entry's `redact` and `timeout` around `send`.
+
+    Building one touches nothing, so a dry run leaves no trace, and a replica starts while a target is down.
+    """
 
     batch = 1
     """How many events one call of `send` takes. A call that fails is repeated whole."""

@@ -12,10 +12,11 @@ import aiohttp
 from pydantic import Field
 from yarl import URL
 
+from hotplug.events.publishing import TargetBusy
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import MASKER
 from hotplug.plugins.http import session_for
-from hotplug.plugins.publishers.base import Publisher, TargetBusy
+from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
 from hotplug.types.errors import EventRefused, InvalidManifest, Problem, Unavailable, describe
 from hotplug.types.events import Event

@@ -1,0 +1,111 @@
+"""Reads the events that a notice tells of, and gives them to one publisher."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from hotplug.engine.queries import RunQueries
+from hotplug.engine.states import RunStateMachine
+from hotplug.events.publishing import PublisherDelivery, cause_of
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.protocols import EventPublisher
+from hotplug.nats import refusals
+from hotplug.nats.connection import NatsConnection, retry
+from hotplug.nats.outbox import Notice
+from hotplug.nats.refusals import RefusedEvent
+from hotplug.plugins.publishers.base import Publisher
+from hotplug.stores.selection import Stores
+from hotplug.types.base import utc_now
+from hotplug.types.errors import EventRefused, HotplugError, NotFound
+from hotplug.types.events import Event, EventFilter
+
+log = logging.getLogger(__name__)
+
+PAGE = 200
+"""The cursor is stored after that many events, so a crash repeats no more."""
+
+
+class _Kind(Struct):
+    """What is read of a line first: most lines are deltas, which most filters leave out."""
+
+    kind: str
+
+
+_KIND = Decoder(_Kind)
+
+
+class LogForwarder:
+    """Forwards each run's log to a publisher, in order, from the cursor that is stored beside that log."""
+
+    def __init__(self, name: str, nats: NatsConnection, extensions: Extensions) -> None:
+        self.delivery = PublisherDelivery(name, self._on_refusal)
+        self._name = name
+        self._nats = nats
+        self._extensions = extensions
+        self._stores = Stores()
+        self._opened: object = None
+
+    async def open(self) -> None:
+        """Makes a new entry's target ready. Should that fail, the first delivery tries again."""
+        with suppress(HotplugError), self._extensions.event_publishers.hold(self._name) as publisher:
+            if isinstance(publisher, Publisher) and publisher is not self._opened:
+                self.delivery.failures.pop(None, None)
+                try:
+                    await retry(publisher.open, 0.5)  # Another replica may be making the same stream.
+                    self._opened = publisher
+                except HotplugError as error:
+                    self.delivery.note_failure(None, error)
+
+    async def forward(self, notice: Notice) -> None:
+        """Returns once the publisher has the events, however long that takes. Each try uses the latest entry."""
+        await self.delivery.retry(notice.run_id, partial(self._try_once, notice))
+
+    async def _try_once(self, notice: Notice) -> None:
+        with self._extensions.pin() as pinned:
+            publisher = pinned.event_publishers.get(self._name)
+            if notice.event is None:
+                stores = self._stores.overlaid(pinned)
+                queries = RunQueries(stores, RunStateMachine(stores.run, self._nats.settings, utc_now))
+                await self._send_log(publisher, queries, notice.run_id)
+            elif publisher.filter.matches(notice.event):
+                await self.delivery.send(publisher, [notice.event])
+
+    async def _send_log(self, publisher: EventPublisher, queries: RunQueries, run_id: str) -> None:
+        store = queries.stores.runtime_event
+        batch_size = publisher.batch if isinstance(publisher, Publisher) else PAGE
+        cursor = await store.cursor(run_id, self._name)
+        while True:
+            try:
+                page = await queries.events(run_id, cursor, PAGE)
+            except NotFound:
+                if run_id in self.delivery.failures:
+                    await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
+                return
+            events = _matching(page.lines, publisher.filter, run_id)
+            reached = [cursor]
+            try:
+                await self.delivery.send(publisher, events, batch_size, reached.append)
+                reached.append(page.end)
+            finally:
+                if reached[-1] > cursor:
+                    await store.advance(run_id, self._name, reached[-1])
+            if not page.more:
+                return
+            cursor = page.end
+
+    async def _on_refusal(self, event: Event, error: EventRefused) -> None:
+        await self._keep_refusal(event.id, event.kind, cause_of(error))
+
+    async def _keep_refusal(self, event_id: str, kind: str, reason: str) -> None:
+        log.warning("The publisher %s passes over event %s. %s", self._name, event_id, reason)
+        refused = RefusedEvent(publisher=self._name, event_id=event_id, kind=kind, time=utc_now(), reason=reason)
+        await refusals.keep(self._nats, refused)
+
+
+def _matching(lines: Iterable[bytes], wanted: EventFilter, run_id: str) -> list[Event]:
+    events = (Event.decode(line) for line in lines if wanted.admits(_KIND.decode(line).kind))
+    return [event for event in events if event.run.root_run_id == run_id and wanted.matches(event)]

@@ -1,0 +1,128 @@
+"""The first phase of a change: every live runtime and publisher builds and checks it, and says how that went."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hotplug.nats.connection import NatsConnection, Silence, retry
+from hotplug.nats.requester import ask
+from hotplug.service import presence
+from hotplug.service.prepare_handler import OUTCOME, PREPARE, ChangeOutcome, Prepare
+from hotplug.support.tasks import is_being_cancelled
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import ChangeRefused, HotplugError, Problem, Unavailable
+from hotplug.types.revisions import PrepareResult, Replica
+
+_SPLIT = "It does not reach the same data or model as on the other replicas. Give them all the same settings."
+
+
+async def prepare_all(nats: NatsConnection, prepare: Prepare) -> list[PrepareResult]:
+    """Replicas that start meanwhile are asked too. One whose heartbeat stops no longer counts."""
+    asked: set[str] = set()
+    results: list[PrepareResult] = []
+    while waiting := [replica for replica in await _building_replicas(nats) if replica.id not in asked]:
+        asked.update(replica.id for replica in waiting)
+        answers = await asyncio.gather(*(_prepare_one(nats, replica, prepare) for replica in waiting))
+        results += [answer for answer in answers if answer]
+    return results
+
+
+async def _building_replicas(nats: NatsConnection) -> list[Replica]:
+    replicas = await retry(lambda: presence.replicas(nats), 10)
+    if await _waited_for_reconnections(nats):
+        return await _building_replicas(nats)
+    return [each for each in replicas if each.service in ("runtime", "publisher") and not each.stopping]
+
+
+async def _waited_for_reconnections(nats: NatsConnection) -> bool:
+    """After an outage, waits for replicas that may be slower to reconnect. Returns whether it had to."""
+    if wait := nats.monitor.unsettled_for:
+        await asyncio.sleep(wait)
+    return wait > 0
+
+
+async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare) -> PrepareResult | None:
+    """None if the replica has left."""
+    seconds = 2 * nats.settings.prepare_timeout
+    asking = asyncio.create_task(_ask_until_answered(nats, replica, prepare))
+    try:
+        async with asyncio.timeout(seconds):
+            while True:
+                await asyncio.wait([asking], timeout=nats.settings.ack_wait / 8)
+                if asking.done():
+                    return asking.result()
+                if await _has_left(nats, replica):
+                    return None
+    except TimeoutError:
+        problem = ChangeRefused.problem(f"It is alive, but gave no answer within {seconds:g} s.")
+    except HotplugError as error:
+        problem = ChangeRefused.problem(f"It could not take the request. {error.message}")
+    finally:
+        asking.cancel()
+    return PrepareResult(replica=replica.id, service=replica.service, problems=(problem,))
+
+
+async def _has_left(nats: NatsConnection, replica: Replica) -> bool:
+    latest = await retry(lambda: presence.find(nats, replica.id))
+    if latest and not latest.stopping:
+        return False
+    return not await _waited_for_reconnections(nats)
+
+
+async def _ask_until_answered(nats: NatsConnection, replica: Replica, prepare: Prepare) -> PrepareResult:
+    """A request or its answer may be lost, but a large change is slow to send, so the timeout grows."""
+    timeout = 2
+
+    async def ask_once() -> PrepareResult:
+        nonlocal timeout
+        if is_being_cancelled():  # nats-py can swallow a cancellation.
+            raise asyncio.CancelledError
+        try:
+            return await ask(nats, nats.names.of_replica(replica.id, PREPARE), prepare, PrepareResult, timeout)
+        except Silence:
+            timeout *= 2
+            raise
+
+    return await retry(ask_once)
+
+
+async def send_outcome(nats: NatsConnection, proposal: str, results: Sequence[PrepareResult]) -> None:
+    """Tells the replicas that the proposal is decided. One that misses this catches up at its next check or invoke."""
+    outcome = ChangeOutcome(proposal=proposal)
+
+    async def tell(replica: str) -> None:
+        with suppress(Unavailable):
+            await ask(nats, nats.names.of_replica(replica, OUTCOME), outcome, Record, timeout=2)
+
+    await asyncio.gather(*(tell(result.replica) for result in results))
+
+
+def combine(results: Sequence[PrepareResult], *, force: bool) -> tuple[dict[str, Json], list[Problem]]:
+    """The descriptors that the replicas gave, and the problems that stand in the change's way.
+
+    A change is rejected if any replica refuses it, or if no runtime is up. With `force`, one runtime must agree.
+    """
+    runtimes = [result for result in results if result.service == "runtime"]
+    if not runtimes:
+        return {}, [ChangeRefused.problem("No runtime is live to check the change. Start one: hotplug serve runtime.")]
+    can_be_forced = any(not result.problems for result in runtimes)
+    hint = " (Other replicas agreed. --force would leave this one unready.)" if can_be_forced else ""
+    problems: list[Problem] = []
+    if not (force and can_be_forced):
+        for result in results:
+            problems += [each.replace(replica=result.replica, message=each.message + hint) for each in result.problems]
+    descriptors: dict[str, Json] = {}
+    for result in results:
+        for component, descriptor in result.descriptors.items():
+            first = descriptors.setdefault(component, descriptor)
+            if first.get("identity") != descriptor.get("identity"):
+                problems.append(ChangeRefused.problem(_SPLIT, component).replace(replica=result.replica))
+    return descriptors, _merged(problems)
+
+
+def _merged(problems: list[Problem]) -> list[Problem]:
+    """The same problem on several replicas is listed once, with all of their names."""
+    replicas: dict[Problem, list[str]] = {}
+    for problem in problems:
+        replicas.setdefault(problem.replace(replica=None), []).append(problem.replica or "")
+    return [problem.replace(replica=", ".join(names)) for problem, names in replicas.items()]

@@ -1,0 +1,92 @@
+"""Answers requests on NATS: FastStream receives them, and each reaches its handler as a checked model."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeAlias, TypeVar
+
+from faststream.message import StreamMessage
+from faststream.nats import NatsBroker
+from nats import errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from hotplug.extensions.secrets import MASKER
+from hotplug.nats import api, large_payloads
+from hotplug.nats.connection import NatsConnection
+from hotplug.support.tasks import Tasks
+from hotplug.types.base import Record
+from hotplug.types.errors import HotplugError, describe
+from hotplug.types.parsing import read_body, read_object
+
+log = logging.getLogger(__name__)
+
+Q = TypeVar("Q", bound=Record)
+Handler: TypeAlias = Callable[[Q], Awaitable[Record | bytes]]
+"""It may return its reply encoded already. An error that it raises reaches the caller as a `Refusal`."""
+
+
+class Broker(NatsBroker):
+    """FastStream's broker, on the service's own connection instead of a new one."""
+
+    def __init__(self, nats: NatsConnection) -> None:
+        super().__init__(logger=None, apply_types=False, graceful_timeout=1)
+        self._driver = nats.driver
+
+    async def _connect(self) -> Client:
+        self.config.connect(self._driver)
+        return self._driver
+
+
+class RequestServer:
+    """The subjects on which a service answers.
+
+    Each request is read and answered in a task of its own. FastStream would decode in the subscription's turn, where
+    fetching one large body holds up every other request, and it drops the requests that it has queued when it stops.
+    """
+
+    def __init__(self, nats: NatsConnection) -> None:
+        self.broker = Broker(nats)
+        self._nats = nats
+        self._subscribers: list[Any] = []
+        self._responses = Tasks()
+
+    async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:
+        """Replicas that give the same `queue` share the requests."""
+
+        async def receive(message: Msg) -> None:
+            self._responses.spawn(self._respond(message, model, handler))
+
+        subscriber = self.broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        subscriber(receive)
+        await subscriber.start()
+        self._subscribers.append(subscriber)
+
+    async def stop(self) -> None:
+        """Leaves new requests to the other replicas, and answers those that it has."""
+        with suppress(errors.Error, TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._subscribers))
+        self._subscribers.clear()
+        await self._responses.join(3)
+        await self._responses.aclose()
+
+    async def _respond(self, message: Msg, model: type[Q], handler: Handler[Q]) -> None:
+        nats = self._nats
+        try:
+            body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
+            reply = await handler(read_body(model, read_object(body or b"{}")))
+        except HotplugError as error:
+            reply = api.Refusal(error=error.info)
+        except Exception as error:
+            log.exception("A request on %s failed", message.subject)
+            reply = api.Refusal(error=HotplugError(MASKER.mask(describe(error))).info)
+        # A reply subject is the caller's choice, and must not borrow this service's right to publish.
+        if message.reply and not message.reply.startswith((nats.names.subject(""), "$")):
+            data = reply if isinstance(reply, bytes) else reply.encode()
+            await nats.publish(message.reply, await large_payloads.pack(nats, "transfer", data))
+
+
+async def _undecoded(message: StreamMessage[Any]) -> Any:
+    return message.raw_message
