@@ -24,6 +24,8 @@ class _Import(NamedTuple):
 
 
 class Bundle(Record):
+    """A Python file with the local files that it imports. This is how code travels to the replicas."""
+
     main: str
     """The file that targets name."""
     roots: tuple[str, ...]

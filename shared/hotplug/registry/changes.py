@@ -29,7 +29,7 @@ REMEMBERED_CHANGES = 100
 
 @dataclass(frozen=True)
 class Proposal:
-    """A state that no replica has seen yet."""
+    """The entries that a change would leave, once they are validated and before any replica has built them."""
 
     validator: Validator
     base: Revision
@@ -62,8 +62,10 @@ class Proposal:
         put = [each.component for each in self.differences if each.after is not None]
         known = self.base.descriptors
         unseen = [each for each in FLEET_STORES if each in self.entries and "identity" not in known.get(each, ())]
-        vectors = [each for each in self.entries if each.startswith("embedding_store:")]
-        return list(dict.fromkeys([*put, *unseen, *(vectors if any(map(self._bears_on_vectors, put)) else ())]))
+        components = put + unseen
+        if any(map(self._bears_on_vectors, put)):
+            components += [each for each in self.entries if each.startswith("embedding_store:")]
+        return list(dict.fromkeys(components))
 
     def _bears_on_vectors(self, component: str) -> bool:
         needs = (need.component for need in self.validator.needs(component, self.entries[component]))
@@ -87,11 +89,11 @@ class Proposal:
             entries=self.entries,
             descriptors=descriptors,
         )
-        if problems := [
-            *unmet(self.entries, descriptors, removed),
-            *self.validator.conflicts(self.entries, descriptors, self.changed),
-            *(() if self.change.abandon_data else self._losses(revision, described)),
-        ]:
+        problems = list(unmet(self.entries, descriptors, removed))
+        problems += self.validator.conflicts(self.entries, descriptors, self.changed)
+        if not self.change.abandon_data:
+            problems += self._losses(revision, described)
+        if problems:
             raise refusal(problems)
         return revision
 
@@ -165,10 +167,15 @@ def _unless_same(old: Entry | None, new: Entry) -> Entry:
 
 
 def _unexpected(entries: Entries, change: Change) -> Iterator[Problem]:
-    for component in change.put if change.expect == "absent" else ():
-        if component in entries:
-            yield DuplicateComponent.problem("It is already registered. Replace it, or apply it.", component)
-    for component in (*(change.put if change.expect == "present" else ()), *change.remove, *change.reload):
+    """The components that exist though the change expects them not to, and the other way round."""
+    must_exist = [*change.remove, *change.reload]
+    if change.expect == "present":
+        must_exist = [*change.put, *must_exist]
+    elif change.expect == "absent":
+        for component in change.put:
+            if component in entries:
+                yield DuplicateComponent.problem("It is already registered. Replace it, or apply it.", component)
+    for component in must_exist:
         if component not in entries:
             alike = [each for each in entries if kind_of(each) == kind_of(component)] or entries
             yield ComponentNotFound.problem(f"It is not registered. {suggest(component, alike)}", component)
@@ -177,10 +184,11 @@ def _unexpected(entries: Entries, change: Change) -> Iterator[Problem]:
 def _differences(before: Entries, after: Entries) -> Iterator[Difference]:
     for component in before | after:
         old, new = before.get(component), after.get(component)
-        if old is not new:
-            yield Difference(
-                component=component,
-                action="added" if old is None else "removed" if new is None else "replaced",
-                before=old,
-                after=new,
-            )
+        if old is new:
+            continue
+        if old is None:
+            yield Difference(component=component, action="added", after=new)
+        elif new is None:
+            yield Difference(component=component, action="removed", before=old)
+        else:
+            yield Difference(component=component, action="replaced", before=old, after=new)

@@ -156,7 +156,9 @@ class Manifest:
             problem.component and problem.component not in self.entries and problem not in self.problems
         ):
             return problem
-        path = (*(_place(problem.component) if problem.component else ()), *problem.path)
+        path = tuple(problem.path)
+        if problem.component:
+            path = (*_place(problem.component), *path)
         return problem.replace(file=str(self._file), line=problem.line or self._source.line(path))
 
     async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[Applied]], **fields: Json) -> Applied:

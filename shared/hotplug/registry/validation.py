@@ -129,15 +129,11 @@ class Validator:
             found = descriptors.get(resolve(entries, component) or "")
             return Descriptor.model_validate(found) if found else None
 
-        aliases = [
-            each for each in entries if each.startswith("alias:") and str(entries[each].get("target")) in changed
-        ]
-        touched = changed | {
-            f"{kind}:{name_of(each)}"
-            for each in (*aliases, *changed)
-            if each.startswith("alias:")
-            for kind in SECTION_OF
-        }
+        aliases = {each for each in changed if each.startswith("alias:")}
+        for component, entry in entries.items():
+            if component.startswith("alias:") and str(entry.get("target")) in changed:
+                aliases.add(component)
+        touched = changed | {f"{kind}:{name_of(alias)}" for alias in aliases for kind in SECTION_OF}
         problems: list[Problem] = []
         for component, entry in entries.items():
             _, spec, needs, *_ = self._parsed(component, entry)
@@ -153,7 +149,12 @@ class Validator:
                 earlier[component] = spec
 
     def _stores(self, entries: Entries) -> Iterator[Problem]:
-        for kind in STORE_KINDS if self.fleet else {each.partition(":")[0] for each in entries} & set(STORE_KINDS):
+        """A fleet needs a store of every kind. In process, a kind that has no entry is kept in memory."""
+        kinds = list(STORE_KINDS)
+        if not self.fleet:
+            present = {each.partition(":")[0] for each in entries}
+            kinds = [kind for kind in kinds if kind in present]
+        for kind in kinds:
             if not store_in_use(entries, kind):
                 message = f"The engine needs one of {SECTION_OF[kind]}. Keep exactly one, or name one 'default'."
                 yield MissingDependency.problem(message, f"{kind}:default")
@@ -185,7 +186,10 @@ def _missing(component: str, need: Need, entries: Entries, removed: Collection[s
 
 
 def _cycles(edges: dict[str, list[str]]) -> Iterator[Problem]:
-    inner = {each: onward for each, needs in edges.items() if (onward := [need for need in needs if need in edges])}
+    inner: dict[str, list[str]] = {}  # Only a dependency that has dependencies of its own can be in a cycle.
+    for component, needs in edges.items():
+        if onward := [need for need in needs if need in edges]:
+            inner[component] = onward
     for _ in range(MAX_SEARCHES):
         try:
             TopologicalSorter(inner).prepare()
@@ -199,5 +203,8 @@ def _cycles(edges: dict[str, list[str]]) -> Iterator[Problem]:
 
 def _shadows(entries: Entries) -> Iterator[Problem]:
     for alias, entry in entries.items():
-        if alias.startswith("alias:") and (twin := f"{kind_of(str(entry.get('target')))}:{name_of(alias)}") in entries:
+        if not alias.startswith("alias:"):
+            continue
+        twin = f"{kind_of(str(entry.get('target')))}:{name_of(alias)}"
+        if twin in entries:
             yield DuplicateComponent.problem(f"{twin} has that name already. Rename one of them.", alias)

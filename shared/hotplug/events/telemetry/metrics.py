@@ -36,6 +36,8 @@ class Instruments:
 
 
 class Measuring(Observer):
+    """Records the metrics of one attempt from its events."""
+
     def __init__(self, instruments: Instruments, record: RunRecord, pinned: Extensions) -> None:
         self._instruments, self._pinned = instruments, pinned
         self._started: dict[str | None, datetime] = {}

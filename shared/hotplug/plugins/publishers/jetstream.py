@@ -83,6 +83,8 @@ class JetStreamSpec(Factory, FormattedOptions):
 
 
 class JetStreamPublisher(Publisher):
+    """Stores events in a JetStream stream."""
+
     def __init__(self, spec: JetStreamSpec, name: str, nats: NatsConnection) -> None:
         super().__init__(spec)
         self._spec = spec

@@ -20,6 +20,8 @@ class PythonPublisher(Python, PublisherOptions):
 
 
 class CodePublisher(Publisher, Wrapper):
+    """Gives events to a function or an object of the user's."""
+
     batch = 100
 
     def __init__(self, spec: PythonPublisher, target: Any) -> None:

@@ -37,6 +37,8 @@ class RedisStreamSpec(Factory, FormattedOptions):
 
 
 class RedisStreamPublisher(Publisher):
+    """Appends events to a Redis stream."""
+
     batch = 100
 
     def __init__(self, spec: RedisStreamSpec, client: Any, address: str, format: Format) -> None:

@@ -73,6 +73,8 @@ def signed(keys: Sequence[bytes], message_id: str, timestamp: int, body: bytes) 
 
 
 class WebhookPublisher(Publisher):
+    """Posts each event to a URL."""
+
     def __init__(
         self, spec: WebhookSpec, name: str, session: aiohttp.ClientSession, keys: list[bytes], format: Format
     ) -> None:
