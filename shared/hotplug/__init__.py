@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from hotplug.graph.graph import Graph
     from hotplug.local.registry import Registry
     from hotplug.local.runtime import AgentRuntime
+    from hotplug.manifest.manifest import Manifest
     from hotplug.plugins.providers.scripted import Scripted
-    from hotplug.registry.manifest import Manifest
     from hotplug.types.errors import HotplugError
     from hotplug.types.events import Event, EventFilter
     from hotplug.types.messages import ChatRequest, Completion, Message, Reasoning, ToolCall, ToolDescriptor, Usage
@@ -70,7 +70,7 @@ _NAMES_IN = {
     "extensions.protocols": "Call Proceed",
     "local.registry": "Registry",
     "plugins.providers.scripted": "Scripted",
-    "registry.manifest": "Manifest",
+    "manifest.manifest": "Manifest",
     "client.client": "Client",
 }
 _HOME_OF = {name: module for module, names in _NAMES_IN.items() for name in names.split()}

@@ -6,7 +6,7 @@ from itertools import count
 from urllib.parse import urlencode
 from uuid import uuid4
 
-from hotplug.registry.source import Source
+from hotplug.manifest.source import Source
 from tests.bench.common import sse
 from tests.gateway.support import SSE, bearer
 

@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 from pydantic_core import PydanticSerializationError
 
 from hotplug.client import dev_lock
+from hotplug.client.commands import Commands
 from hotplug.client.documents import DocumentCommands
 from hotplug.client.feeds import Feeds
 from hotplug.events.feed import Feed
@@ -19,7 +20,6 @@ from hotplug.nats import api, documents, queue, requester
 from hotplug.nats.connection import NatsConnection, Silence
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.bundles import Bundle
-from hotplug.registry.commands import Commands
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter

@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any, Self, Unpack
 
+from hotplug.client.commands import Commands
 from hotplug.client.documents import DocumentCommands
 from hotplug.events import system as system_events
 from hotplug.events.pipeline import wants_debug
@@ -17,6 +18,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
 from hotplug.local.runtime import AgentRuntime
+from hotplug.manifest.manifest import entry_of
 from hotplug.nats.documents import DeletedDocuments, DeleteDocuments, Upload, Uploaded
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
@@ -24,10 +26,8 @@ from hotplug.registry import discovery
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import propose, starting_point
-from hotplug.registry.commands import Commands
 from hotplug.registry.component_set import ComponentSet
 from hotplug.registry.importer import Importer
-from hotplug.registry.manifest import entry_of
 from hotplug.registry.validation import Validator
 from hotplug.support.paging import page_of
 from hotplug.types.base import Json, utc_now

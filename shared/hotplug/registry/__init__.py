@@ -1,1 +1,1 @@
-"""Manifests, their validation, and what a change does to a set of components."""
+"""Validating entries, what a change does to them, and building the instances that they describe."""

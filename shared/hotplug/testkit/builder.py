@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any, Self
 
 from hotplug.local.registry import Registry
-from hotplug.registry.manifest import Manifest
+from hotplug.manifest.manifest import Manifest
 from hotplug.testkit.determinism import Clock, RunIds
 from hotplug.testkit.fakes import FakeAgent, FakeTool
 from hotplug.testkit.model import ScriptedModel
