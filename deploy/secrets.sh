@@ -66,7 +66,7 @@ done
 cp "$ns-redis-password" "$out/$ns-service/redis-password"
 cp "$ns-redis-password" "$out/redis/$ns-password"
 # Without the keyspace commands, as SCAN would list other namespaces' keys. The second line is for Redis Cluster.
-rules="+@read +@write +@transaction +@connection +eval +evalsha -@keyspace -@dangerous +del +unlink +exists +type +info"
+rules="+@read +@write +@transaction +@connection +eval +evalsha -@keyspace -@dangerous +del +unlink +exists +type +info +time"
 rules="$rules +cluster|slots +cluster|shards"
 echo "user $ns on >$(cat "$ns-redis-password") ~$ns:* $rules" >"$ns.acl"
 cat ./*.acl >"$out/redis/users.conf"

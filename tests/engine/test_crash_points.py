@@ -9,8 +9,10 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Agent, Context, Extensions, Manifest, RuntimePolicy, Scripted
-from hotplug.engine.runner import Runner
 from hotplug.extensions.functions import FunctionTool
+from hotplug.local.host import LocalHost
+from hotplug.scheduler.jobs import job_of, new_record
+from hotplug.types.base import utc_now
 from hotplug.types.ids import Position
 from hotplug.types.runs import Invoke
 
@@ -24,6 +26,7 @@ class Life:
 
     def __init__(self, dies_at):
         self.dead, self._points, self._dies_at = asyncio.Event(), count(), dies_at
+        self.released = asyncio.Event()
 
     async def point(self):
         if next(self._points) == self._dies_at:
@@ -62,6 +65,7 @@ class World:
         self.wrapper = wrapper
         self.stores, self.run_id = stores, f"r{token_hex(6)}"
         self.effects, self.keys, self.live, self.repeated = Counter(), set(), [], []
+        self.sent = utc_now()
 
     def process(self, life):
         async def charge() -> str:
@@ -75,12 +79,13 @@ class World:
 
         world = self
 
-        class Host:
+        class Host(LocalHost):
             async def publish(self, events, lines):
                 for line in lines:
                     await life.around(world._publish, json.loads(line))
 
-            def logged(self, run_id): ...
+            async def before_release(self, run_id, record):
+                life.released.set()
 
         extensions = Extensions()
         for kind in KINDS:
@@ -93,7 +98,7 @@ class World:
         extensions.tools.register("look", FunctionTool(look, idempotent=True))
         extensions.agents.register("helper", Agent(model="small"))
         extensions.agents.register("main", Agent(tools=["charge", "look"], agents=["helper"]))
-        return Runner(extensions, RuntimePolicy(), Host(), "replica")
+        return Host(extensions, RuntimePolicy(max_takeovers=10), utc_now).worker
 
     def _effect(self, tool):
         self.effects[tool] += 1
@@ -109,24 +114,25 @@ class World:
         self.live.append(event)
 
     async def deliver(self, dies_at=None):
-        """What a runtime does with the run's message. True if the process lived to acknowledge it."""
+        """What a runtime does with the run's message and its lease. True if it lived to release the run."""
         life = Life(dies_at)
-        runner = self.process(life)
+        worker = self.process(life)
 
         async def handle():
-            with runner.extensions.pin() as pinned:
-                states = runner.queries_of(pinned).states
-                invoke = Invoke(input="Go", thread_id=self.run_id)
-                record, _ = await states.create(runner.new_record(self.run_id, "agent:main", invoke, ticket="t"))
-                if record.finished:
-                    return await runner.repeat_ending(record)
-                return await runner.attempt(await states.swap(record, states.claimed(record, "replica", 1)), pinned)
+            new = new_record(self.run_id, "agent:main", None, Invoke(input="Go", thread_id=self.run_id), self.sent)
+            await worker.scheduler.restore(job_of(new), "dead")
+            with worker.queries() as queries:
+                await queries.states.create(new)
+            await worker.scheduler.retire("dead")
+            worker.look_for_work()
+            await life.released.wait()
 
         tasks = [asyncio.create_task(handle()), asyncio.create_task(life.dead.wait())]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        await worker.aclose()
         return not life.dead.is_set() and (tasks[0].result() or True)
 
     async def check(self):

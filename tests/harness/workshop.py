@@ -3,6 +3,7 @@
 import json
 from secrets import token_hex
 
+from hotplug.nats import jetstream, queue
 from tests.harness.processes import eventually
 
 TOOLS = '''
@@ -121,10 +122,12 @@ class Workshop:
         return await self.client.nats.jetstream(f"CONSUMER.INFO.{self.fleet.namespace}_invoke.runtimes")
 
     async def drained(self):
+        """Waits until no invoke is in NATS, and no run is queued or running."""
+
         async def is_empty():
-            return not (await self.client.nats.jetstream(f"STREAM.INFO.{self.fleet.namespace}_invoke"))["state"][
-                "messages"
-            ]
+            stored = (await jetstream.stream_state(self.client.nats, "invoke"))["messages"]
+            backlog = await queue.backlog(self.client.nats)
+            return not (stored or backlog.queued or backlog.running)
 
         await eventually(is_empty, "the queue to be empty")
 

@@ -21,7 +21,8 @@ async def status(output: Output) -> None:
 
 def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
     yield plain(f"Revision {fleet.revision}{', locked' if fleet.locked else ''}", "bold")
-    yield f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.dead_letters} dead letters\n"
+    runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"
+    yield f"{runs}, {fleet.dead_letters} dead letters\n"
     rows = (
         (
             each.id,

@@ -25,6 +25,8 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Abandon = Annotated[bool, Option("--abandon-data", help="Go on even if stored data would be left behind.")]
 Force = Annotated[bool, Option("--force", help="Pass replicas that refuse. They go unready.")]
 Limit = Annotated[int, Option(min=1, help="How many to show.")]
+Tenant = Annotated[str | None, Option(help="The tenant that owns it.")]
+User = Annotated[str | None, Option(help="The user who owns it.")]
 After = Annotated[str | None, Option(help="The cursor that the last page gave.")]
 Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
 Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
@@ -170,6 +172,11 @@ def invoke(
     thread: Annotated[str | None, Option()] = None,
     run_id: Annotated[str | None, Option()] = None,
     tag: Annotated[list[str] | None, Option()] = None,
+    tenant: Tenant = None,
+    user: User = None,
+    priority: Annotated[int | None, Option(min=1, max=5, help="1 goes first, and 5 last.")] = None,
+    delay: Annotated[str | None, Option(help="Start no sooner than this, such as 90s, 5m or 3d.")] = None,
+    start_at: Annotated[str | None, Option(help="Start no sooner than this time, such as 2027-03-01T09:00Z.")] = None,
     context: Annotated[str | None, Option(help="JSON that only tools see.")] = None,
     if_busy: Annotated[
         str, Option(metavar="wait|reject|cancel", help="If the thread has a turn in progress.")
@@ -185,6 +192,11 @@ def invoke(
         context,
         thread_id=thread,
         run_id=run_id,
+        tenant=tenant,
+        user=user,
+        priority=priority,
+        delay=delay,
+        start_at=start_at,
         tags=tag or [],
         config={"if_busy": if_busy},
     )
@@ -281,23 +293,30 @@ def delete_documents(
 
 
 @threads.command("runs")
-def thread_runs(thread: str, after: After = None, limit: Limit = 50, json: AsJson = False) -> None:
+def thread_runs(
+    thread: str, tenant: Tenant = None, user: User = None, after: After = None, limit: Limit = 50, json: AsJson = False
+) -> None:
     """List a thread's runs, newest first."""
-    _run("runs:thread_runs", json, thread, after, limit)
+    _run("runs:thread_runs", json, thread, after, limit, tenant=tenant, user=user)
 
 
 @threads.command("messages")
 def thread_messages(
-    thread: str, after: Annotated[int, Option(min=0)] = 0, limit: Limit = 100, json: AsJson = False
+    thread: str,
+    tenant: Tenant = None,
+    user: User = None,
+    after: Annotated[int, Option(min=0)] = 0,
+    limit: Limit = 100,
+    json: AsJson = False,
 ) -> None:
     """Print a thread's history."""
-    _run("runs:thread_messages", json, thread, after, limit)
+    _run("runs:thread_messages", json, thread, after, limit, tenant=tenant, user=user)
 
 
 @threads.command("delete")
-def thread_delete(thread: str, json: AsJson = False) -> None:
+def thread_delete(thread: str, tenant: Tenant = None, user: User = None, json: AsJson = False) -> None:
     """Delete a thread's history, runs, events, session data and artifacts."""
-    _run("runs:thread_delete", json, thread)
+    _run("runs:thread_delete", json, thread, tenant=tenant, user=user)
 
 
 app.add_typer(documents, name="documents")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Unpack
 
 from rich.console import RenderableType
 from rich.json import JSON
@@ -10,7 +11,7 @@ from rich.text import Text
 from hotplug import Client, Event, EventFilter
 from hotplug.types.base import as_text
 from hotplug.types.errors import InvalidRequest
-from hotplug.types.runs import MessagePage, RunInfo, RunPage, Status
+from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage, Status
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 
@@ -86,15 +87,15 @@ async def cancel(output: Output, run_id: str | None, revision: int | None) -> No
     output.result(info, lambda: said)
 
 
-async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int) -> None:
+async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
-        page = await client.thread_runs(thread_id, after=after, limit=limit)
+        page = await client.thread_runs(thread_id, after=after, limit=limit, **owner)
     output.result(page, partial(_page, page))
 
 
-async def thread_messages(output: Output, thread_id: str, after: int, limit: int) -> None:
+async def thread_messages(output: Output, thread_id: str, after: int, limit: int, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
-        page = await client.thread_messages(thread_id, after=after, limit=limit)
+        page = await client.thread_messages(thread_id, after=after, limit=limit, **owner)
     output.result(page, partial(_messages, page))
 
 
@@ -107,7 +108,7 @@ def _messages(page: MessagePage) -> Iterator[Text]:
         yield plain(f"More: --after {page.next}")
 
 
-async def thread_delete(output: Output, thread_id: str) -> None:
+async def thread_delete(output: Output, thread_id: str, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
-        count = await client.delete_thread(thread_id)
+        count = await client.delete_thread(thread_id, **owner)
     output.result({"runs": count}, lambda: f"Deleted the thread and its {count} runs.")

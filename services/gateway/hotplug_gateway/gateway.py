@@ -87,12 +87,20 @@ class Gateway:
         """While no runtime is up to keep a record, the stored invoke is described from here."""
         await self.describe(component)
         with _backpressure():
-            run_id = (await self.client.submit(component, input, admit=True, **options)).run_id
+            run = await self.client.submit(component, input, admit=True, **options)
         with suppress(NotFound, Unavailable):
-            return await self.ask(api.GET_RUN, 0, run_id=run_id)
-        now, thread = utc_now(), options.get("thread_id")
+            info = await self.ask(api.GET_RUN, 0, run_id=run.run_id)
+            run.note(info)
+            return info
         return RunInfo(
-            run_id=run_id, root_run_id=run_id, component=component, thread_id=thread, created=now, updated=now
+            run_id=run.run_id,
+            root_run_id=run.run_id,
+            component=component,
+            thread_id=options.get("thread_id"),
+            tenant=options.get("tenant"),
+            user=options.get("user"),
+            created=utc_now(),
+            updated=utc_now(),
         )
 
     async def describe(self, component: str) -> Descriptor | None:

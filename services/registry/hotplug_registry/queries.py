@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from hotplug.nats import api, large_payloads, outbox, refusals
+from hotplug.nats import api, large_payloads, outbox, queue, refusals
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.jetstream import backlog, stream_state
-from hotplug.nats.names import RUNTIMES
 from hotplug.registry import discovery
 from hotplug.service import presence
 from hotplug.support.paging import page_of
@@ -46,16 +45,15 @@ class Queries:
         head = await self._head.read()
         names = outbox.publishers(head.entries)
         replicas = await presence.replicas(self._nats)
-        (queued, in_flight), dead = await asyncio.gather(
-            backlog(self._nats, "invoke", RUNTIMES), stream_state(self._nats, "dead")
-        )
+        runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         return FleetStatus(
             revision=head.number,
             locked=head.locked,
             replicas=tuple(replicas),
-            queued=queued,
-            in_flight=in_flight,
+            queued=runs.queued,
+            in_flight=runs.running,
+            waiting=runs.parked,
             dead_letters=dead["messages"],
             publishers=dict(zip(names, publishers, strict=True)),
         )

@@ -4,31 +4,42 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from nats.aio.msg import Msg
+
 from hotplug.engine.queries import RunQueries
-from hotplug.nats import api
+from hotplug.nats import api, queue
+from hotplug.scheduler import commands
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types import requests as r
 from hotplug.types.base import Record
 from hotplug.types.errors import NotFound, Unavailable
 from hotplug.types.ids import Position
-from hotplug_runtime.dispatch import Dispatcher
+from hotplug_runtime.admission import Admission
 from hotplug_runtime.documents import serve_documents
-from hotplug_runtime.host import FleetHost
-from hotplug_runtime.message import Queued
+from hotplug_runtime.host import RECHECK, FleetHost
+from hotplug_runtime.message import InvokeMessage
 
+ADMITTED = "admitted"
+"""Asks every runtime for the run of a message that has left the queue. The one that knows it answers."""
 QUICK = 3
 """Seconds after which a store that does not answer is reported, before the caller's own timeout says less."""
 
 
 class Api:
-    def __init__(self, service: Service, watcher: RevisionWatcher, host: FleetHost, dispatcher: Dispatcher) -> None:
+    """Answers the requests about runs and threads, and those that runtimes send each other."""
+
+    def __init__(self, service: Service, watcher: RevisionWatcher, host: FleetHost, admission: Admission) -> None:
         self._service = service
         self._watcher = watcher
-        self._runner = host.runner
-        self._dispatcher = dispatcher
+        self._worker = host.worker
+        self._admission = admission
 
     async def serve(self) -> None:
+        service, names = self._service, self._service.nats.names
+        await service.listen(names.of_replica(service.id, RECHECK), r.RunRequest, self._recheck)
+        await service.listen(names.internal(queue.BACKLOG), r.EmptyRequest, self._backlog, queue=service.name)
+        await service.nats.driver.subscribe(names.internal(ADMITTED), cb=self._tell_admitted)
         await self._answer(api.GET_RUN, self._get)
         await self._answer(api.READ_EVENTS, self._events)
         await self._answer(api.CANCEL, self._cancel)
@@ -36,8 +47,8 @@ class Api:
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: a.runs(q.status, q.after, q.limit))
-        await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_id, q.after, q.limit))
-        await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_id, q.after, q.limit))
+        await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_key, q.after, q.limit))
+        await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_key, q.after, q.limit))
         await self._answer(api.EXECUTIONS, self._executions)
         await self._answer(api.ARTIFACTS, self._artifacts)
         await self._answer(api.ARTIFACT, self._artifact, 25)
@@ -54,7 +65,7 @@ class Api:
         async def answer(request: api.Q) -> Record | bytes:
             try:
                 async with asyncio.timeout(seconds):
-                    with self._runner.queries() as queries:
+                    with self._worker.queries() as queries:
                         return await handler(queries, request)
             except TimeoutError:
                 raise Unavailable(self._service.problem or f"The stores did not answer within {seconds} s.") from None
@@ -71,21 +82,39 @@ class Api:
         return b'{"events":[%s],"more":%s,"status":"%s"}' % (b",".join(page.lines), more, page.status.encode())
 
     async def _cancel(self, queries: RunQueries, request: r.RunRequest) -> Record:
-        return (await self._runner.cancel(request.run_id)).info()
+        return (await commands.cancel(self._worker, request.run_id)).info()
 
     async def _resume(self, queries: RunQueries, request: r.Resume) -> Record:
-        return (await self._runner.resume(request.run_id, request.answers)).info()
+        return (await commands.resume(self._worker, request.run_id, request.answers)).info()
 
     async def _admit(self, queries: RunQueries, request: api.MessageRequest) -> Record:
-        found = await self._service.nats.stored("invoke", seq=request.seq)
-        await self._watcher.catch_up()
-        if found and (record := await self._dispatcher.admit(Queued.stored(found))):
-            return record.info()
-        raise NotFound(f"The queue holds no message {request.seq}.")
+        nats = self._service.nats
+        run_id = self._admission.recent.get(request.seq)
+        if run_id is None and (found := await nats.stored("invoke", seq=request.seq)):
+            message = InvokeMessage.stored(found)
+            await self._admission.admit(message)
+            run_id = message.run_id
+        if run_id is None:  # It has left the queue, and only the replica that admitted it knows its run.
+            try:
+                run_id = (await nats.request(nats.names.internal(ADMITTED), b"%d" % request.seq, 0.5)).decode()
+            except Unavailable:
+                raise NotFound(f"The queue holds no message {request.seq}.") from None
+        return (await queries.get(run_id)).info()
+
+    async def _tell_admitted(self, message: Msg) -> None:
+        if run_id := self._admission.recent.get(int(message.data)):
+            await self._service.nats.publish(message.reply, run_id.encode())
+
+    async def _recheck(self, request: r.RunRequest) -> Record:
+        await self._worker.recheck(request.run_id)
+        return Record()
+
+    async def _backlog(self, request: r.EmptyRequest) -> Record:
+        return await self._worker.scheduler.backlog()
 
     async def _target(self, queries: RunQueries, request: r.NameRequest) -> Record:
         await self._watcher.catch_up()
-        return api.Target(component=self._runner.extensions.target(request.name))
+        return api.Target(component=self._worker.extensions.target(request.name))
 
     async def _executions(self, queries: RunQueries, request: r.RunRequest) -> Record:
         return api.Executions(executions=await queries.executions(request.run_id))
@@ -97,8 +126,8 @@ class Api:
         return api.Data(data=await queries.artifact(request.run_id, request.name))
 
     async def _delete_thread(self, queries: RunQueries, request: r.ThreadRequest) -> Record:
-        await self._dispatcher.turns.remove_spent(request.thread_id)
-        return api.Deleted(runs=await queries.delete_thread(request.thread_id))
+        await self._admission.clear_thread(request.thread_id)
+        return api.Deleted(runs=len(await queries.delete_thread(request.thread_key)))
 
     async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:
-        return api.RunIds(run_ids=await self._runner.cancel_revision(request.revision))
+        return api.RunIds(run_ids=await commands.cancel_revision(self._worker, request.revision))

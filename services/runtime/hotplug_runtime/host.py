@@ -1,47 +1,109 @@
-"""The fleet, as the engine sees it: where events go, how a run is queued again, and who is working on what."""
+"""What a worker needs around it in a fleet: NATS, the other replicas, and the registry's revisions."""
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
+from typing import cast
 
-from hotplug.engine.runner import Runner
 from hotplug.extensions.facade import Extensions
-from hotplug.nats import outbox, queue
+from hotplug.extensions.stores import ReplicatedRunStore
+from hotplug.nats import outbox
 from hotplug.nats.connection import retry
-from hotplug.nats.names import TICKET
 from hotplug.nats.requester import ask
+from hotplug.scheduler.interface import Scheduler
+from hotplug.scheduler.worker import Worker
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
-from hotplug.support.tasks import Tasks
-from hotplug.types.base import Record, encode
-from hotplug.types.errors import Fenced, LimitExceeded, NotFound, Unavailable
+from hotplug.types.base import Record
+from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
 from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
-from hotplug_runtime.keeper import HOLDS, YES, Keeper
 
 RECHECK = "recheck"
-"""Asks a replica to read a run's record again."""
+"""Asks one replica to read a run's record again."""
+READY = "ready"
+"""Tells every runtime that the scheduler has runs to claim. Its body is the sender's id."""
+ANNOUNCE_INTERVAL = 0.01
 NOTICE_DELAY = 0.1
 """Seconds over which the notices of a run in progress are merged."""
 REPEATED_NOTICES = 256
 
 
 class FleetHost:
-    def __init__(self, service: Service, watcher: RevisionWatcher) -> None:
-        self.runner = Runner(watcher.extensions, service.settings.policy, self, service.id)
-        self.keeper = Keeper(service.settings, service.id, lambda: service.tasks.spawn(self.recheck_all()))
-        self.endings = Tasks()
-        """Runs that this replica ends without holding their messages."""
-        self.takeovers = 0
+    """See `Host`."""
+
+    def __init__(self, service: Service, watcher: RevisionWatcher, scheduler: Scheduler) -> None:
+        settings = service.settings
+        self.worker = Worker(service.id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
+        self.has_joined = False
+        """Set once its stores are built, and no runtime of version 0.1 is left."""
         self._service = service
         self._nats = service.nats
         self._watcher = watcher
+        self._next_catch_up: asyncio.Task[Unavailable | None] | None = None
+        self._catching_up = asyncio.Lock()
+        self._announcing: asyncio.Task[None] | None = None
+        self._announce_again = False
         self._grown: set[str] = set()
         self._confirmed: deque[str] = deque(maxlen=REPEATED_NOTICES)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.has_joined and self._service.ready
+
+    # Revisions
+
+    def catch_up(self) -> Awaitable[Unavailable | None]:
+        """All who ask before the next look at the revision log has begun share that look."""
+        if self._next_catch_up is None:
+            self._next_catch_up = self._service.tasks.spawn(self._catch_up())
+        return asyncio.shield(self._next_catch_up)
+
+    async def _catch_up(self) -> Unavailable | None:
+        async with self._catching_up:
+            self._next_catch_up = None
+            return await self._watcher.try_catch_up()
+
+    def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
+        return self._watcher.pinned(None if live else record.revision, record.revision_digest)
+
+    # The other replicas
+
+    def announce_ready(self) -> None:
+        self._announce_again = True
+        if self._announcing is None or self._announcing.done():
+            self._announcing = self._service.tasks.spawn(self._announce_ready())
+
+    async def _announce_ready(self) -> None:
+        while self._announce_again:
+            self._announce_again = False
+            await self._nats.publish(self._nats.names.internal(READY), self._service.id.encode())
+            await asyncio.sleep(ANNOUNCE_INTERVAL)
+
+    async def announce_abort(self, record: RunRecord) -> None:
+        subject = self._nats.names.of_replica(record.replica or "", RECHECK)
+        with suppress(Unavailable):  # A repair tells it again, or its successor finds the abort in the record.
+            await ask(self._nats, subject, RunRequest(run_id=record.run_id), Record, timeout=2)
+
+    # Stores
+
+    async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
+        """The run is tried again, perhaps elsewhere. That counts as a crash, so it cannot go on for ever."""
+        raise error
+
+    async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
+        """Returns once the runs' records would survive a failover, with False for each that is lost already."""
+        with self.worker.queries() as queries:
+            store = queries.stores.run
+            if hasattr(store, "replicated"):
+                return await retry(partial(cast(ReplicatedRunStore, store).replicated, run_ids))
+        return [True] * len(run_ids)
+
+    # Events, and the notices that tell publishers of them
 
     async def publish(self, events: Sequence[Event], lines: Sequence[bytes]) -> None:
         nats, room = self._nats, self._nats.room
@@ -61,14 +123,15 @@ class FleetHost:
             self._grown.add(run_id)
 
     async def _send_notices(self) -> None:
+        """These are only for speed, so NATS need not confirm them."""
         await asyncio.sleep(NOTICE_DELAY)
         grown, self._grown = self._grown, set()
         for run_id in grown:
             await self._nats.publish(self._nats.names.subject(outbox.LOG_GREW), run_id.encode())
 
-    async def notify_outbox(self, run_id: str) -> None:
-        """The notice that is confirmed. Those before it are only for speed."""
-        if self._watcher.publishers:
+    async def before_release(self, run_id: str, record: RunRecord | None) -> None:
+        """The lease outlasts this notice, so if the replica dies first, whoever claims the run sends it."""
+        if self._watcher.publishers and record and record.attempt:
             self._grown.discard(run_id)
             await retry(lambda: outbox.notify(self._nats, run_id))
             self._confirmed.append(run_id)
@@ -77,97 +140,3 @@ class FleetHost:
         """After a reconnect: NATS 2.9 stops its consumers first, and then confirms notices that it drops."""
         for run_id in set(self._confirmed):
             await retry(partial(outbox.notify, self._nats, run_id))
-
-    async def enqueue(self, record: RunRecord) -> None:
-        subject = self._nats.names.invoke(record.component or "agent:unknown", record.thread_id)
-        headers = {TICKET: record.ticket or "", "Nats-Msg-Id": f"{record.run_id}.{record.ticket}"}
-        seq = await queue.put(self._nats, subject, encode({"run_id": record.run_id}), headers)
-
-        def note(latest: RunRecord) -> RunRecord | None:
-            return latest.replace(queue_seq=seq) if (latest.ticket, latest.queue_seq) == (record.ticket, None) else None
-
-        with self.runner.queries() as queries:
-            await queries.states.update(record, note)
-
-    async def stop(self, record: RunRecord) -> None:
-        """A run that nobody is working on is ended here and now, whatever waits before it in the queue."""
-        if record.status == "running":
-            with suppress(Unavailable):  # Its successor will find the abort in the record.
-                subject = self._nats.names.of_replica(record.replica or "", RECHECK)
-                await ask(self._nats, subject, RunRequest(run_id=record.run_id), Record, timeout=2)
-        else:
-            if record.queue_seq is None:  # Should this replica die now, the message sees to the rest.
-                with suppress(Unavailable, LimitExceeded):
-                    await self.enqueue(record)
-            await asyncio.shield(self.endings.spawn(self._end(record)))
-
-    async def _end(self, record: RunRecord) -> None:
-        with suppress(Fenced, NotFound), self.runner.queries() as queries:
-            while record.status == "queued":
-                ended = await self.carry(record)
-                record = ended or await queries.states.get(record.run_id)
-            await self.notify_outbox(record.run_id)
-
-    @contextmanager
-    def _owning(self, run_id: str) -> Iterator[None]:
-        owned = self.keeper.owned
-        owned[run_id] += 1
-        try:
-            yield
-        finally:
-            owned[run_id] -= 1
-            if not owned[run_id]:
-                del owned[run_id]
-
-    async def start(self, new: RunRecord, pinned: Extensions) -> RunRecord:
-        """Stores a run as claimed already, and makes an attempt at it. If it has a record, that is all it returns."""
-        states = self.runner.queries_of(pinned).states
-        with self._owning(new.run_id):
-            record, created = await states.create(states.claimed(new, self._service.id, pinned.revision))
-            return await self.runner.attempt(record, pinned) if created else record
-
-    async def carry(self, record: RunRecord, queue_seq: int | None = None) -> RunRecord | None:
-        """Claims a run and makes an attempt at it. None if the record had changed."""
-        with self.runner.queries() as queries:
-            doomed = queries.states.claimed(record, self._service.id, 0).abort
-        async with self._watcher.pinned(None if doomed else record.revision) as pinned:
-            states = self.runner.queries_of(pinned).states
-            claim = states.claimed(record, self._service.id, pinned.revision).replace(
-                queue_seq=queue_seq or record.queue_seq
-            )
-            with self._owning(record.run_id):
-                claimed = await states.swap(record, claim)
-                self.takeovers += bool(claimed and record.status == "running")
-                return claimed and await self.runner.attempt(claimed, pinned)
-
-    async def owner_says(self, record: RunRecord) -> bool | None:
-        """Whether the replica that the record names is working on the run; None if it does not answer."""
-        if record.replica == self._service.id:
-            return record.run_id in self.keeper.owned
-        subject = self._nats.names.of_replica(record.replica or "", HOLDS)
-        while True:
-            try:
-                return (
-                    await self._nats.request(subject, record.run_id.encode(), self._nats.settings.ack_wait / 4) == YES
-                )
-            except Unavailable:
-                if not self._nats.monitor.unsettled_for and self._nats.driver.is_connected:
-                    return None
-            await asyncio.sleep(0.1)
-
-    async def recheck(self, request: RunRequest) -> Record:
-        """Acts on what the record says now: a cancel, or that the run is another's."""
-        with self.runner.queries() as queries:
-            record = await queries.stores.run.get(request.run_id)
-        if attempt := self.runner.attempts.get(request.run_id):
-            if record is None or record.attempt > attempt.record.attempt:
-                attempt.lose()
-            elif record.abort:
-                attempt.abort(record.abort)
-        return Record()
-
-    async def recheck_all(self) -> None:
-        """After a freeze or a lost connection, in which anything may have been missed."""
-        await asyncio.gather(*(self.recheck(RunRequest(run_id=run_id)) for run_id in list(self.runner.attempts)))
-        await asyncio.sleep(0.05)  # The runs that were lost let go of their messages.
-        self.keeper.in_doubt = False

@@ -1,76 +1,175 @@
-"""Takes as many invokes as there are free slots, and hands its runs on when the replica stops."""
+"""Pulls invokes from NATS, has them admitted, and acknowledges each once its record is safe.
+
+It goes on while every slot is busy, so that the scheduler, and not the order of arrival, decides what runs next.
+"""
 
 import asyncio
-from collections.abc import Awaitable
+import logging
+from contextlib import suppress
+from functools import partial
 
+from hotplug.nats import jetstream, large_payloads
 from hotplug.nats.names import RUNTIMES
 from hotplug.nats.pull import Puller
-from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.nats.streams import nanoseconds
 from hotplug.service.service import Service
 from hotplug.support.tasks import Tasks
 from hotplug.types.errors import Unavailable
-from hotplug_runtime.dispatch import Dispatcher
+from hotplug.types.status import Backlog
+from hotplug_runtime.admission import Admission, is_dead_letter
 from hotplug_runtime.host import FleetHost
-from hotplug_runtime.message import Queued
+from hotplug_runtime.message import InvokeMessage
 
-LARGEST_PULL = 64
+log = logging.getLogger(__name__)
+
+MAX_IN_HAND = 256
+MAX_PULL = 64
+MEMORY_WATERMARK = 0.8
+"""Once Redis has used this share of its memory, invokes stay in NATS until a slot is free for them."""
 
 
 class Intake:
-    def __init__(self, service: Service, watcher: RevisionWatcher, host: FleetHost, dispatcher: Dispatcher) -> None:
+    """One replica's end of the queue."""
+
+    def __init__(self, service: Service, host: FleetHost, admission: Admission) -> None:
         self._service = service
-        self._watcher = watcher
+        self._nats = service.nats
         self._host = host
-        self._dispatcher = dispatcher
+        self._admission = admission
         self._puller = Puller(service.nats, "invoke", RUNTIMES)
         self._tasks = Tasks()
-        self._in_hand: dict[int, tuple[Queued, asyncio.Task[None]]] = {}
-        self._starved = False
-        dispatcher.turns.on_wait = self._slot_freed
+        self._in_hand: dict[int, InvokeMessage] = {}
+        self._admitted: list[tuple[InvokeMessage, bool]] = []
+        """Those that wait for their acknowledgement, each with whether its parts must be kept."""
+        self._acknowledging: asyncio.Task[None] | None = None
+        self._streak = _Streak()
+        self._backlog = Backlog()
+        self._pulled_since_backlog = 0
 
     async def run(self) -> None:
         while not self._service.stopping.is_set():
-            free = self._service.settings.slots - (len(self._in_hand) - self._dispatcher.turns.waiting)
-            self._starved = free <= 0
-            messages = await self._puller.pull(min(free, LARGEST_PULL) if self._service.ready else 0)
-            if messages:
-                fence = self._service.tasks.spawn(self._watcher.try_catch_up())
-                for message in messages:
-                    self._take(Queued.delivered(message), fence)
-                if len(messages) >= LARGEST_PULL // 2:
-                    await asyncio.wait([fence])  # A backlog is taken no faster than it can be started.
+            if self._pulled_since_backlog and not self._room_in_scheduler():
+                await self._read_backlog()
+            room = min(MAX_PULL, MAX_IN_HAND - len(self._in_hand), self._room_in_scheduler())
+            for message in await self._puller.pull(room if self._host.is_ready else 0):
+                self._take(InvokeMessage.delivered(message))
 
     def wake(self) -> None:
         self._puller.wake()
 
-    def _take(self, queued: Queued, fence: Awaitable[Unavailable | None]) -> None:
-        self._host.keeper.held[queued.seq] = queued.reply
-        if held := self._in_hand.get(queued.seq):
-            held[0].reply = queued.reply
+    def _room_in_scheduler(self) -> int:
+        if self._backlog.memory_used < MEMORY_WATERMARK:
+            room = self._service.settings.max_queued - self._backlog.queued
         else:
-            self._in_hand[queued.seq] = queued, self._tasks.spawn(self._handle(queued, fence))
+            room = self._host.worker.free_slots - self._backlog.queued
+        return max(0, room - self._pulled_since_backlog)
 
-    async def _handle(self, queued: Queued, fence: Awaitable[Unavailable | None]) -> None:
+    async def _read_backlog(self) -> None:
+        self._pulled_since_backlog = len(self._in_hand)
+        self._backlog = await self._host.worker.scheduler.backlog()
+
+    async def keep_alive(self) -> None:
+        """Tells NATS that the messages in hand are being worked on, so that an outage of Redis redelivers none."""
+        while True:
+            await asyncio.sleep(self._service.settings.ack_wait / 4)
+            for message in list(self._in_hand.values()):
+                await self._nats.publish(message.reply, b"+WPI")
+
+    async def watch_backlog(self) -> None:
+        while True:
+            await self._read_backlog()
+            with suppress(Unavailable):
+                self._streak.note_oldest((await jetstream.stream_state(self._nats, "invoke"))["first_seq"])
+            await asyncio.sleep(self._service.settings.ack_wait / 4)
+
+    def _take(self, message: InvokeMessage) -> None:
+        held = self._in_hand.get(message.seq)
+        if held and held.ticket == message.ticket:
+            held.reply = message.reply
+            return
+        self._in_hand[message.seq] = message
+        self._pulled_since_backlog += 1
+        self._streak.add(message.seq)
+        self._tasks.spawn(self._admit(message))
+
+    async def _admit(self, message: InvokeMessage) -> None:
         try:
-            await self._dispatcher.handle(queued, fence)
-        finally:
-            del self._in_hand[queued.seq]
-            self._host.keeper.held.pop(queued.seq, None)
-            self._slot_freed()
+            record = await self._admission.admit(message, partial(self._streak.has_all_before, message.seq))
+        except Exception as error:
+            log.warning(
+                "The invoke of run %s goes back to the queue. %s",
+                message.run_id,
+                error,
+                exc_info=not isinstance(error, Unavailable),
+            )
+            await self._give_back(message, delay=1)
+            return
+        self._admitted.append((message, record is not None and is_dead_letter(message, record)))
+        if self._acknowledging is None or self._acknowledging.done():
+            self._acknowledging = self._tasks.spawn(self._acknowledge())
 
-    def _slot_freed(self) -> None:
-        if self._starved:
+    async def _acknowledge(self) -> None:
+        """The runs have started by now, so they do not wait for this."""
+        while self._admitted:
+            batch, self._admitted = self._admitted, []
+            try:
+                safe = await self._host.replicated([message.run_id for message, _ in batch])
+            except Exception as error:
+                log.warning("%d invokes go back to the queue. %s", len(batch), error)
+                safe = [False] * len(batch)
+            for (message, is_dead), is_safe in zip(batch, safe, strict=True):
+                if not (is_safe or message.is_wake_up):
+                    await self._give_back(message, delay=1)
+                    continue
+                await self._nats.publish(message.reply, b"+ACK")
+                self._let_go(message)
+                if message.is_large and not is_dead:
+                    self._tasks.spawn(large_payloads.discard(self._nats, "input", message.data))
+
+    async def _give_back(self, message: InvokeMessage, delay: float = 0) -> None:
+        self._streak.reset()
+        self._let_go(message)
+        await self._nats.publish(message.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
+
+    def _let_go(self, message: InvokeMessage) -> None:
+        if len(self._in_hand) > MAX_IN_HAND - MAX_PULL:
             self.wake()
+        self._in_hand.pop(message.seq, None)
 
     async def drain(self) -> None:
-        """Stops pulling, gives back what has not started, and lets the rest reach the end of a step."""
-        runner, dispatcher = self._host.runner, self._dispatcher
-        runner.hand_over()
+        """Stops pulling, finishes with the messages in hand, and gives back what is left."""
         for message in await self._puller.aclose():
-            await dispatcher.give_back(Queued.delivered(message))
-        dispatcher.turns.dismiss()
-        await self._tasks.join(self._service.settings.grace)
-        runner.hand_over(now=True)
-        await self._tasks.join(3)
-        await self._host.endings.join(1)
+            await self._give_back(InvokeMessage.delivered(message))
+        await self._tasks.join(1)
+        await self._tasks.join(1)  # The acknowledgements of those.
         await self._tasks.aclose()
+        for held in list(self._in_hand.values()):
+            await self._give_back(held)
+
+
+class _Streak:
+    """The latest messages that all came to this replica, one after the other.
+
+    Once NATS has nothing from before them, no earlier turn of theirs can be elsewhere, and NATS need not be asked.
+    """
+
+    def __init__(self) -> None:
+        self._seqs = range(0)
+        self._reaches_back = False
+
+    def add(self, seq: int) -> None:
+        if self._seqs and seq == self._seqs.stop:
+            self._seqs = range(self._seqs.start, seq + 1)
+        else:
+            self._seqs, self._reaches_back = range(seq, seq + 1), seq == 1
+
+    def reset(self) -> None:
+        self._seqs, self._reaches_back = range(0), False
+
+    def note_oldest(self, seq: int) -> None:
+        """`seq` is that of the oldest message in NATS, or of the next one if there is none."""
+        if self._seqs and seq >= self._seqs.start:
+            self._reaches_back = True
+
+    def has_all_before(self, seq: int) -> bool:
+        return self._reaches_back and seq in self._seqs

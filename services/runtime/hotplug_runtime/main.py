@@ -1,72 +1,142 @@
-"""The runtime service: a thin host around the engine."""
+"""The runtime service: a worker, with NATS in front of it and the scheduler in Redis beside it."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from nats.aio.msg import Msg
 
 from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
+from hotplug.scheduler.redis import RedisScheduler
 from hotplug.service.prepare_handler import PrepareHandler
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
+from hotplug.stores.redis.keys import Keys
+from hotplug.stores.redis.link import Link, shared_link
+from hotplug.stores.redis.runs import RedisRunStore
+from hotplug.support.tasks import cancel_and_wait
+from hotplug.types.base import Json
 from hotplug.types.ids import SECTION_OF
-from hotplug.types.requests import RunRequest
+from hotplug_runtime import chores
+from hotplug_runtime.admission import Admission
 from hotplug_runtime.api import Api
-from hotplug_runtime.dispatch import Dispatcher
-from hotplug_runtime.host import RECHECK, FleetHost
+from hotplug_runtime.heartbeat import Heartbeat
+from hotplug_runtime.host import READY, FleetHost
 from hotplug_runtime.intake import Intake
 from hotplug_runtime.registry_events import subscribe_registry_events
-from hotplug_runtime.sweep import sweep_forever
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
 
 
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
-    async with RevisionWatcher(service, KINDS) as watcher, PrepareHandler(service, watcher):
-        host = FleetHost(service, watcher)
-        dispatcher = Dispatcher(service, host)
-        intake = Intake(service, watcher, host, dispatcher)
-        built = asyncio.Event()
-        answering = service.tasks.spawn(_answer_once_built(built, Api(service, watcher, host, dispatcher)))
-
-        watcher.on_commit += [built.set, lambda: _note_longest_tool(host, watcher)]
-        service.checks += [lambda: asyncio.shield(answering), lambda: _check_stores(host)]
-        service.on_ready.append(intake.wake)
-        service.reports.append(lambda: {"runs": len(host.runner.attempts), "slots": service.settings.slots})
-        service.reports.append(lambda: {"details": {"takeovers": host.takeovers, "dropped_events": dict(DROPPED)}})
-        service.nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.recheck_all()))
-        service.nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
-        await service.listen(service.nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
-        await subscribe_registry_events(service.nats, watcher.extensions)
-        host.keeper.start()
-        service.tasks.spawn(sweep_forever(service, host, dispatcher.turns))
-        pulling = service.tasks.spawn(intake.run())
+    async with (
+        shared_link(service.settings.redis_url) as link,
+        RevisionWatcher(service, KINDS) as watcher,
+        PrepareHandler(service, watcher),
+    ):
+        runtime = Runtime(service, watcher, link)
+        await runtime.start()
         try:
             yield
         finally:
-            intake.wake()
-            await asyncio.wait([pulling], timeout=1)
-            await intake.drain()
-            host.keeper.stop()
-            await service.stop_answering()
+            await runtime.stop()
 
 
-async def _answer_once_built(built: asyncio.Event, api: Api) -> None:
-    """Until then there are no stores to answer from."""
-    await built.wait()
-    await api.serve()
+class Runtime:
+    """Puts a runtime's parts together, starts them, and stops them in order."""
 
+    def __init__(self, service: Service, watcher: RevisionWatcher, link: Link) -> None:
+        """`link` leads to `HOTPLUG_REDIS_URL`."""
+        settings = service.settings
+        self._service = service
+        self._watcher = watcher
+        self._default_place = link, Keys(settings.namespace)
+        self._scheduler = RedisScheduler(*self._default_place, settings.ack_wait)
+        self._host = FleetHost(service, watcher, self._scheduler)
+        self._worker = self._host.worker
+        self._admission = Admission(service.nats, self._host)
+        self._intake = Intake(service, self._host, self._admission)
+        self._heartbeat = Heartbeat(self._scheduler, settings, service.id, self._worker.look_for_work)
+        self._loops: list[asyncio.Task[None]] = []
+        self._beating: list[asyncio.Task[None]] = []
+        self._joining: asyncio.Task[None] | None = None
 
-def _note_longest_tool(host: FleetHost, watcher: RevisionWatcher) -> None:
-    entries = (entry for component, entry in watcher.entries.items() if component.startswith(("tool:", "agent:")))
-    stated = (entry.get("timeout") or (entry.get("limits") or {}).get("tool_timeout") for entry in entries)
-    host.keeper.longest_block = max([host.runner.policy.tool_timeout, *map(float, filter(None, stated))])
+    async def start(self) -> None:
+        service, host, nats = self._service, self._host, self._service.nats
+        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
+        service.checks += [self._check_stores, self._check_joined]
+        service.on_ready += [self._intake.wake, self._worker.look_for_work]
+        service.reports.append(self._report)
+        nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
+        await subscribe_registry_events(nats, self._watcher.extensions)
+        await nats.driver.subscribe(nats.names.internal(READY), cb=self._hear_of_work)
+        self._supervise("enforce retention", partial(chores.enforce_retention, service, host))
 
+    def _supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        self._loops.append(task := self._service.supervise(name, loop))
+        return task
 
-async def _check_stores(host: FleetHost) -> None:
-    with host.runner.queries() as queries:
-        stores = queries.stores
-        for store in (stores.run, stores.snapshot, stores.runtime_event, stores.session, stores.execution):
-            if isinstance(store, Checkable):
-                await store.check()
+    async def stop(self) -> None:
+        await cancel_and_wait(*self._loops)
+        await asyncio.gather(self._intake.drain(), self._worker.drain(self._service.settings.grace))
+        await self._service.stop_answering()
+        await cancel_and_wait(*self._beating)
+        with suppress(TimeoutError):  # Redis is away, and the lease ends by itself.
+            await asyncio.wait_for(self._scheduler.retire(self._service.id), 1)
+        await self._service.nats.publish(self._service.nats.names.internal(READY), self._service.id.encode())
+
+    async def _check_joined(self) -> None:
+        """Once there are stores to answer from, the replica joins the fleet.
+
+        It counts as ready while it waits for old runtimes, since a rolling update stops those only then.
+        """
+        if self._joining is None:
+            self._joining = self._supervise("join the fleet", self._join)
+        await asyncio.wait([self._joining], timeout=self._service.settings.ack_wait / 2)
+
+    async def _join(self) -> None:
+        service, host = self._service, self._host
+        await chores.wait_for_old_runtimes(service)
+        if not self._beating:
+            self._beating.append(service.supervise("renew leases", self._heartbeat.run))
+        await chores.rebuild_if_closed(service, self._worker)
+        await Api(service, self._watcher, host, self._admission).serve()
+        host.has_joined = True
+        self._supervise("pull invokes", self._intake.run)
+        self._supervise("hold invokes", self._intake.keep_alive)
+        self._supervise("watch the backlog", self._intake.watch_backlog)
+        self._supervise("poll the scheduler", partial(chores.poll_scheduler, service, host))
+        self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))
+
+    async def _check_stores(self) -> None:
+        await self._scheduler.check()
+        with self._worker.queries() as queries:
+            stores = queries.stores
+            for store in (stores.run, stores.snapshot, stores.runtime_event, stores.session, stores.execution):
+                if isinstance(store, Checkable):
+                    await store.check()
+
+    async def _hear_of_work(self, message: Msg) -> None:
+        if self._worker.free_slots and message.data != self._service.id.encode():
+            self._worker.look_for_work()
+
+    def _place_scheduler(self) -> None:
+        """It lives beside the runs' records if those are in Redis, so that a change which moves them moves it too."""
+        store = self._watcher.extensions.default("run_store")
+        self._scheduler.move(*(store.place if isinstance(store, RedisRunStore) else self._default_place))
+
+    def _note_longest_tool(self) -> None:
+        timeouts = [self._worker.policy.tool_timeout]
+        for component, entry in self._watcher.entries.items():
+            if component.startswith(("tool:", "agent:")):
+                stated = entry.get("timeout") or (entry.get("limits") or {}).get("tool_timeout")
+                with suppress(ValueError):  # It is a reference.
+                    timeouts.append(float(stated or 0))
+        self._heartbeat.longest_block = max(timeouts)
+
+    def _report(self) -> dict[str, Json]:
+        details = {"takeovers": self._worker.takeovers, "dropped_events": dict(DROPPED), chores.SCHEDULES_RUNS: True}
+        return {"runs": len(self._worker.attempts), "slots": self._service.settings.slots, "details": details}

@@ -1,4 +1,4 @@
-"""A message on the work queue: whose it is, and the run that it asks for."""
+"""An invoke as NATS stores it, and the run that it asks for."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,101 +7,113 @@ from typing import Self
 
 from nats.aio.msg import Msg
 
-from hotplug.engine.runner import Runner
 from hotplug.engine.scope import as_failure
-from hotplug.events.observers import OBSERVERS
-from hotplug.extensions.facade import Extensions
 from hotplug.nats import large_payloads
 from hotplug.nats.connection import NatsConnection, Stored
-from hotplug.nats.names import TICKET
 from hotplug.types.base import Json
-from hotplug.types.errors import ComponentNotFound, HotplugError, InvalidRequest, LimitExceeded, NotFound
+from hotplug.types.errors import HotplugError, InvalidRequest, LimitExceeded
 from hotplug.types.ids import RUN_ID, check_run_id
 from hotplug.types.parsing import read_object
-from hotplug.types.runs import RunRecord, read_invoke
+from hotplug.types.runs import Invoke, RunRecord, read_invoke
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_CARRY_ON = "Hotplug-Ticket"
+"""Version 0.1 put a run back into the queue with this header, and with the run's id as the whole body."""
 
 
 @dataclass(slots=True)
-class Queued:
+class InvokeMessage:
+    """A message of the queue. Every runtime that reads it makes the same record of it."""
+
     subject: str
     data: bytes
     seq: int
-    microseconds: int
-    """When it was stored."""
+    time: datetime
+    """When NATS stored it. That is the run's `created`, so that no runtime's clock can reorder runs."""
     ticket: str
     """Tells this message from any other with the same run id."""
-    again: bool
-    """It carries on a run that has a record already."""
     run_id: str
     body: dict[str, Json] | HotplugError
-    traceparent: str | None = None
+    traceparent: str | None
+    is_wake_up: bool
+    """It is no invoke, but version 0.1's way to carry on a run that has a record."""
     reply: str = ""
-    """Where acknowledgements go."""
+    """Where its acknowledgement goes, if it was delivered to this replica."""
     deliveries: int = 1
 
     @classmethod
-    def _of(cls, subject: str, data: bytes, seq: int, microseconds: int, ticket: str | None) -> Self:
-        own = f"q{microseconds:x}-{seq}"
-        body: dict[str, Json] | HotplugError
-        try:
-            body = read_object(data)
-        except InvalidRequest as error:
-            body = error
-        stated = body.get("run_id") if isinstance(body, dict) else None
-        if ticket is not None and not (isinstance(body, dict) and body.keys() == {"run_id"}):
-            ticket = None  # An invoke is an invoke, whatever headers its sender has passed along.
-        run_id = stated if isinstance(stated, str) and RUN_ID.fullmatch(stated) else own
-        return cls(subject, data, seq, microseconds, ticket or own, ticket is not None, run_id, body)
-
-    @classmethod
     def delivered(cls, message: Msg) -> Self:
-        tokens, headers = message.reply.split("."), message.headers or {}
+        tokens = message.reply.split(".")
         deliveries, seq, _, nanoseconds = map(int, tokens[4:8] if len(tokens) == 9 else tokens[6:10])
-        queued = cls._of(message.subject, message.data, seq, nanoseconds // 1000, headers.get(TICKET))
-        queued.reply, queued.deliveries, queued.traceparent = message.reply, deliveries, headers.get("traceparent")
-        return queued
+        invoke = cls._of(message.subject, message.data, seq, nanoseconds // 1000, message.headers or {})
+        invoke.reply, invoke.deliveries = message.reply, deliveries
+        return invoke
 
     @classmethod
     def stored(cls, message: Stored) -> Self:
-        microseconds = (datetime.fromisoformat(message.time) - _EPOCH) // timedelta(microseconds=1)
-        queued = cls._of(message.subject, message.data, message.seq, microseconds, message.header(TICKET))
-        queued.traceparent = message.header("traceparent")
-        return queued
+        microseconds = (datetime.fromisoformat(message.time) - _EPOCH) // _MICROSECOND
+        headers = {name: value for name in ("traceparent", _CARRY_ON) if (value := message.header(name))}
+        return cls._of(message.subject, message.data, message.seq, microseconds, headers)
+
+    @classmethod
+    def _of(cls, subject: str, data: bytes, seq: int, microseconds: int, headers: dict[str, str]) -> Self:
+        ticket = run_id = f"q{microseconds:x}-{seq}"
+        body: dict[str, Json] | HotplugError
+        is_wake_up = False
+        try:
+            body = read_object(data)
+        except (InvalidRequest, LimitExceeded) as error:
+            body = error
+        else:
+            stated = body.get("run_id")
+            if isinstance(stated, str) and RUN_ID.fullmatch(stated):
+                run_id = stated
+            is_wake_up = _CARRY_ON in headers and body.keys() == {"run_id"}
+        time = _EPOCH + microseconds * _MICROSECOND
+        return cls(subject, data, seq, time, ticket, run_id, body, headers.get("traceparent"), is_wake_up)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its real body is stored apart, in parts."""
+        return large_payloads.Reference.within(self.data) is not None
 
     def thread_id(self, nats: NatsConnection) -> str | None:
         with suppress(InvalidRequest):
             return nats.names.read_invoke(self.subject, None)[1]
         return None
 
-    async def new_record(self, nats: NatsConnection, runner: Runner, pinned: Extensions) -> RunRecord:
-        """A message that cannot start a run gets a record too, which says with what error to end."""
-        fields: dict[str, Json] = {"ticket": self.ticket, "queue_seq": self.seq, "traceparent": self.traceparent}
-        if OBSERVERS:
-            fields["enqueued"] = _EPOCH + timedelta(microseconds=self.microseconds)
-        component = invoke = None
-        try:
-            body = await self._whole_body(nats)
-            if isinstance(stated := body.get("run_id"), str):
-                check_run_id(stated)
-            checked = read_invoke(body, runner.policy)
-            component, thread_id = nats.names.read_invoke(self.subject, checked.thread_id)
-            invoke = checked if checked.thread_id == thread_id else checked.replace(thread_id=thread_id)
-            pinned.get(component)
-        except (InvalidRequest, LimitExceeded, NotFound, ComponentNotFound) as error:
-            fields["abort"] = as_failure(error).info
-        return runner.new_record(self.run_id, component, invoke, **fields)
+    async def read(self, nats: NatsConnection) -> tuple[str, Invoke]:
+        """The target and the invoke. Raises `InvalidRequest`, `LimitExceeded` or `NotFound` if there is none."""
+        body = await self._whole_body(nats)
+        if isinstance(stated := body.get("run_id"), str):
+            check_run_id(stated)
+        invoke = read_invoke(body, nats.settings)
+        component, thread_id = nats.names.read_invoke(self.subject, invoke.thread_id)
+        return component, invoke if invoke.thread_id == thread_id else invoke.replace(thread_id=thread_id)
 
     async def _whole_body(self, nats: NatsConnection) -> dict[str, Json]:
         if isinstance(self.body, HotplugError):
             raise self.body
-        if large_payloads.Reference.within(self.data):
-            return read_object(
-                await large_payloads.unpack(nats, "input", self.data, 2 * nats.settings.max_value_bytes + 2**20)
+        if not self.is_large:
+            return self.body
+        settings = nats.settings
+        if self.deliveries > settings.max_takeovers + 1:
+            raise LimitExceeded(
+                f"The invoke was delivered {self.deliveries} times and never admitted, over max_takeovers "
+                f"({settings.max_takeovers}). Reading it probably exhausts a runtime's memory. Send less in it."
             )
-        return self.body
+        data = await large_payloads.unpack(nats, "input", self.data, 2 * settings.max_value_bytes + 2**20)
+        return read_object(data, settings.max_value_bytes)
 
-
-def is_dead_letter(record: RunRecord) -> bool:
-    return record.abort is not None and (record.invoke is None or record.abort.code == ComponentNotFound.code)
+    def refused(self, error: HotplugError) -> RunRecord:
+        """The record of a run that cannot start, which says with what error it must end."""
+        return RunRecord(
+            run_id=self.run_id,
+            root_run_id=self.run_id,
+            ticket=self.ticket,
+            traceparent=self.traceparent,
+            abort=as_failure(error).info,
+            created=self.time,
+            updated=self.time,
+        )

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from secrets import token_hex
 from time import monotonic
@@ -23,14 +23,26 @@ from hotplug.registry.bundles import Bundle
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter
-from hotplug.types.ids import check_name, check_run_id, kind_of, name_of, new_run_id
+from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
-from hotplug.types.runs import EventPage, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
+from hotplug.types.runs import (
+    EventPage,
+    Invoke,
+    InvokeOptions,
+    MessagePage,
+    Owner,
+    RunInfo,
+    RunPage,
+    Status,
+    new_invoke,
+)
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 
+TIMEOUT = 4
+"""Seconds that one try of a request waits."""
 TARGET_MEMORY = 2
 """Seconds for which a name is taken to be of the kind that it last was."""
 
@@ -80,7 +92,7 @@ class Client(Commands, DocumentCommands):
     def nats(self) -> NatsConnection:
         return self._opened()[0]
 
-    async def _call(self, endpoint: api.Endpoint[Any, api.A], timeout: float = 4, **fields: Json) -> api.A:
+    async def _call(self, endpoint: api.Endpoint[Any, api.A], timeout: float = TIMEOUT, **fields: Json) -> api.A:
         return await requester.call(self.nats, endpoint, read(endpoint.request, fields), timeout, self._patience)
 
     # Runs
@@ -90,37 +102,53 @@ class Client(Commands, DocumentCommands):
         component, invoke = await self.target(name), new_invoke(input, options, self.settings)
         run_id = invoke.run_id or new_run_id()
         feed = await self.watch(run_id)
-        if invoke.run_id:
+        run = Run(self, run_id, feed, queued=True, check=_check_for(component, invoke))
+        if invoke.run_id and not await self._is_new(run):
             feed.put(None)  # That run may have ended long ago.
-        run = Run(self, run_id, feed, queued=True)
         await queue.send(self.nats, component, invoke, run_id, self._patience)
         return run
 
     async def submit(self, name: str, input: Json, *, admit: bool = False, **options: Unpack[InvokeOptions]) -> Run:
         """Like `invoke`, but subscribes to nothing. With `admit`, the run has its record when this returns."""
         component, invoke = await self.target(name), new_invoke(input, options, self.settings)
-        run_id = invoke.run_id or new_run_id()
-        seq = await queue.send(self.nats, component, invoke, run_id, self._patience)
+        run = Run(self, invoke.run_id or new_run_id(), queued=True, check=_check_for(component, invoke))
+        if invoke.run_id:
+            await self._is_new(run)
+        seq = await queue.send(self.nats, component, invoke, run.run_id, self._patience)
         if admit:
-            with suppress(Unavailable, NotFound):  # No runtime is up to ask; or one has finished it already.
-                await requester.call(self.nats, api.ADMIT, api.MessageRequest(seq=seq), timeout=2, patience=0)
-        return Run(self, run_id, queued=True)
+            with suppress(Unavailable, NotFound):  # No runtime is up to ask; or the one that admitted it has gone.
+                run.note(await requester.call(self.nats, api.ADMIT, api.MessageRequest(seq=seq), timeout=2, patience=0))
+        return run
+
+    async def _is_new(self, run: Run) -> bool:
+        """Whether the fleet says that it has no run of that id. Raises `Conflict` if the id is another run's."""
+        try:
+            request = api.GET_RUN.request(run_id=run.run_id)
+            run.note(await requester.call(self.nats, api.GET_RUN, request, timeout=2, patience=0))
+        except NotFound:
+            return True
+        except Unavailable:  # The handle checks once there is a record to read.
+            pass
+        return False
 
     async def target(self, name: str) -> str:
-        """The id of the agent, or else the graph, of that name."""
+        """The id of the agent, or else the graph, of that name; or `any:NAME` while no runtime is up to ask."""
         if ":" in name:
             if kind_of(name) not in ("agent", "graph"):
                 raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
             check_name(name_of(name))
             return name
-        component, good_until = self._targets.get(name, (f"agent:{name}", 0))
-        if monotonic() > good_until:
-            request = api.TARGET.request(name=check_name(name))
-            with suppress(Unavailable):
-                if found := (await requester.call(self.nats, api.TARGET, request, timeout=2, patience=0)).component:
-                    component = found
-                    self._targets[name] = found, monotonic() + TARGET_MEMORY
-        return component
+        component, good_until = self._targets.get(name, ("", 0))
+        if monotonic() < good_until:
+            return component
+        request = api.TARGET.request(name=check_name(name))
+        try:
+            found = (await requester.call(self.nats, api.TARGET, request, timeout=2, patience=0)).component
+        except Unavailable:
+            return f"{ANY_KIND}:{name}"
+        if found:
+            self._targets[name] = found, monotonic() + TARGET_MEMORY
+        return found or f"agent:{name}"
 
     def run(self, run_id: str) -> Run:
         """A handle on a run that exists."""
@@ -164,14 +192,18 @@ class Client(Commands, DocumentCommands):
 
     # Threads
 
-    async def thread_runs(self, thread_id: str, *, after: str | None = None, limit: int = 50) -> RunPage:
-        return await self._call(api.THREAD_RUNS, thread_id=thread_id, after=after, limit=limit)
+    async def thread_runs(
+        self, thread_id: str, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]
+    ) -> RunPage:
+        return await self._call(api.THREAD_RUNS, TIMEOUT, thread_id=thread_id, after=after, limit=limit, **owner)
 
-    async def thread_messages(self, thread_id: str, *, after: int = 0, limit: int = 100) -> MessagePage:
-        return await self._call(api.THREAD_MESSAGES, thread_id=thread_id, after=after, limit=limit)
+    async def thread_messages(
+        self, thread_id: str, *, after: int = 0, limit: int = 100, **owner: Unpack[Owner]
+    ) -> MessagePage:
+        return await self._call(api.THREAD_MESSAGES, TIMEOUT, thread_id=thread_id, after=after, limit=limit, **owner)
 
-    async def delete_thread(self, thread_id: str) -> int:
-        return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id)).runs
+    async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
+        return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id, **owner)).runs
 
     # Documents
 
@@ -222,6 +254,11 @@ class Client(Commands, DocumentCommands):
 
     async def dead_letters(self, *, before: int | None = None, limit: int = 20) -> list[api.DeadLetter]:
         return (await self._call(api.DEAD_LETTERS, 30, before=before, limit=limit)).dead_letters
+
+
+def _check_for(component: str, invoke: Invoke) -> Callable[[RunInfo], None] | None:
+    """An id that the caller chose may turn out to be another run's."""
+    return (lambda info: info.check_same_run(component, invoke)) if invoke.run_id else None
 
 
 def _not_json(change: Change) -> Iterator[Problem]:

@@ -53,6 +53,14 @@ class RunContext:
         return invoke.context if invoke else {}
 
     @property
+    def tenant(self) -> str | None:
+        return self.scope.tree.record.tenant
+
+    @property
+    def user(self) -> str | None:
+        return self.scope.tree.record.user
+
+    @property
     def run(self) -> RunRef:
         return self.scope.run
 

@@ -15,7 +15,7 @@ from hotplug.types.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
 from hotplug.types.events import ENDINGS, Event
 from hotplug.types.ids import Position, kind_of
 from hotplug.types.requests import MAX_PAGE_SIZE
-from hotplug.types.runs import ACTIVE, FINISHED, MessagePage, RunPage, RunRecord, Status, thread_owner
+from hotplug.types.runs import ACTIVE, FINISHED, MessagePage, RunPage, RunRecord, Status, thread_data_key
 from hotplug.types.steps import Execution
 
 PAGE_BYTES = 512 * 1024
@@ -37,12 +37,14 @@ class Lines:
 
 @dataclass(frozen=True)
 class RunQueries:
+    """Answers questions about runs and threads from one set of stores. A `thread` here is a thread's key."""
+
     stores: Stores
     states: RunStateMachine
 
     async def get(self, run_id: str) -> RunRecord:
         """A child that was stopped stores no ending, so the log tells; one that is still open is as its root is."""
-        record = await self.states.get(run_id)
+        record = await self.states.get_run(run_id)
         if record.parent_run_id and not record.finished:
             root = await self.states.get(record.root_run_id)
             return await self._stopped(record) or _as_root(record, root)
@@ -71,8 +73,8 @@ class RunQueries:
     async def runs(self, status: Status | None, after: str | None, limit: int) -> RunPage:
         return await self._page(f"status:{status}" if status else "all", after, limit)
 
-    async def thread_runs(self, thread_id: str, after: str | None, limit: int) -> RunPage:
-        return await self._page(f"thread:{thread_id}", after, limit)
+    async def thread_runs(self, thread: str, after: str | None, limit: int) -> RunPage:
+        return await self._page(f"thread:{thread}", after, limit)
 
     async def _page(self, label: str, after: str | None, limit: int) -> RunPage:
         """Newest first."""
@@ -93,7 +95,7 @@ class RunQueries:
 
     async def events(self, run_id: str, after: Position, limit: int = MAX_PAGE_SIZE) -> Lines:
         """A child's events are those of its root's log that carry its id."""
-        record = await self.states.get(run_id)
+        record = await self.states.get_run(run_id)
         status = await self._status_in_log(record) if record.parent_run_id else record.status
         rows, more = await self._fill_page(record, after, min(limit, MAX_PAGE_SIZE))
         if rows and not record.parent_run_id:
@@ -103,6 +105,13 @@ class RunQueries:
             if status == "running" and not more and decode(line)["kind"] in ENDINGS:
                 rows.pop()
         return Lines([line for _, line in rows], more, status, rows[-1][0] if rows else after)
+
+    async def last_event(self, run_id: str) -> bytes | None:
+        """The last line of a root run's log."""
+        line, after = None, Position()
+        while batches := await self.stores.runtime_event.read(run_id, after, MAX_PAGE_SIZE):
+            line, after = batches[-1].lines[-1], batches[-1].end
+        return line
 
     async def _status_in_log(self, child: RunRecord) -> Status:
         """A child's record ends before its last event is logged, and a reader must not stop short of that."""
@@ -132,34 +141,34 @@ class RunQueries:
                     if not child or (child.encode() in line and decode(line)["run"]["run_id"] == child):
                         yield Position(batch.attempt, seq), line
 
-    async def messages(self, thread_id: str, after: int, limit: int) -> MessagePage:
+    async def messages(self, thread: str, after: int, limit: int) -> MessagePage:
         limit = min(limit, MAX_PAGE_SIZE)
-        turns = await self.stores.session.turns(thread_id, after, limit + 1)
+        turns = await self.stores.session.turns(thread, after, limit + 1)
         messages = [message.replace(opaque=None) for turn in turns[:limit] for message in turn.messages]
         return MessagePage(messages=messages, next=after + limit if len(turns) > limit else None)
 
     async def executions(self, run_id: str) -> list[Execution]:
-        record = await self.states.get(run_id)
+        record = await self.states.get_run(run_id)
         found = await self.stores.execution.executions(record.root_run_id)
         return [each for each in found if run_id in (record.root_run_id, each.run_id)]
 
     async def artifacts(self, run_id: str) -> list[str]:
-        return await self.stores.artifact.names((await self.states.get(run_id)).data_key)
+        return await self.stores.artifact.names((await self.states.get_run(run_id)).data_key)
 
     async def artifact(self, run_id: str, name: str) -> bytes:
-        if (data := await self.stores.artifact.get((await self.states.get(run_id)).data_key, name)) is None:
+        if (data := await self.stores.artifact.get((await self.states.get_run(run_id)).data_key, name)) is None:
             raise NotFound(f"Run {run_id} has no artifact {name[:256]!r}.")
         return data
 
-    async def delete_thread(self, thread_id: str) -> int:
-        """Deletes its history, runs, events, session data and artifacts. Returns how many runs there were."""
-        records = [record async for record in self.each(f"thread:{thread_id}")]
+    async def delete_thread(self, thread: str) -> list[str]:
+        """Deletes its history, runs, events, session data and artifacts. Returns the ids of the runs."""
+        records = [record async for record in self.each(f"thread:{thread}")]
         if busy := next((record for record in records if record.status in ACTIVE), None):
             raise ThreadBusy(f"Run {busy.run_id} is {busy.status} on this thread. Cancel it, or wait for it to end.")
-        await self.stores.session.delete(thread_id)
-        await self._delete_owned(thread_owner(thread_id))
+        await self.stores.session.delete(thread)
+        await self._delete_owned(thread_data_key(thread))
         await self._delete_all(records)
-        return len(records)
+        return [record.run_id for record in records]
 
     async def expire(self, before: datetime) -> None:
         """Deletes the runs that finished before that time."""

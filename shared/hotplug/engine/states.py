@@ -20,6 +20,8 @@ Edit = Callable[[RunRecord], RunRecord | None]
 
 
 class RunStateMachine:
+    """Makes every change of a run's record, so that two writers cannot both win."""
+
     def __init__(self, store: RunStore, policy: RuntimePolicy, now: Callable[[], datetime]) -> None:
         self._store = store
         self._policy = policy
@@ -31,6 +33,13 @@ class RunStateMachine:
             raise NotFound(
                 f"There is no run {run_id}. No runtime has taken it yet, or it ended over {days:g} days ago."
             )
+        return record
+
+    async def get_run(self, run_id: str) -> RunRecord:
+        """Like `get`, but a cancel's marker is no run."""
+        record = await self.get(run_id)
+        if record.is_marker:
+            raise NotFound(f"There is no run {run_id}. The id was cancelled, so an invoke with it will end at once.")
         return record
 
     async def root(self, record: RunRecord) -> RunRecord:
@@ -55,27 +64,37 @@ class RunStateMachine:
             return record, True
 
         def adopt(found: RunRecord) -> RunRecord | None:
-            waiting = record.replace(status="queued", attempt=0, revision=None, replica=None, abort=found.abort)
-            return waiting if found.is_marker and not record.is_marker else None
+            if record.is_marker or not found.is_marker:
+                return None
+            unclaimed = record.replace(status="queued", attempt=0, revision=None, revision_digest=None, replica=None)
+            return unclaimed.replace(abort=found.abort, waiting=None)
 
         return await self.update(await self.get(record.run_id), adopt), False
 
-    def claimed(self, record: RunRecord, replica: str, revision: int) -> RunRecord:
-        """The record as its next owner would store it. One found running was left by a crash."""
-        crashes, abort = record.crashes + (record.status == "running"), record.abort
-        if crashes > (most := self._policy.max_takeovers) and not abort:
-            abort = LimitExceeded(
-                f"The run's host died {crashes} times, over max_takeovers ({most}). "
-                "Look for a tool that exits the process or exhausts its memory."
-            ).info
+    def claimed(self, record: RunRecord, replica: str, revision: int, digest: str | None = None) -> RunRecord:
+        """The record as its next attempt would store it. One found running was left by a crash."""
+        is_first_attempt = record.revision is None
         return record.replace(
             status="running",
+            waiting=None,
             attempt=record.attempt + 1,
             replica=replica,
-            revision=revision if record.revision is None else record.revision,
-            crashes=crashes,
-            abort=abort,
+            revision=revision if is_first_attempt else record.revision,
+            revision_digest=digest if is_first_attempt else record.revision_digest,
+            unbuildable_since=None,
+            crashes=crashes_of(record),
+            abort=self.reason_to_abort(record),
         )
+
+    def reason_to_abort(self, record: RunRecord) -> ErrorInfo | None:
+        """The error that the run's next attempt must end it with, doing no more work."""
+        crashes, limit = crashes_of(record), self._policy.max_takeovers
+        if record.abort or crashes <= limit:
+            return record.abort
+        return LimitExceeded(
+            f"The run's host died {crashes} times, over max_takeovers ({limit}). "
+            "Look for a tool that exits the process or exhausts its memory."
+        ).info
 
     async def settle(self, claimed: RunRecord, **outcome: Json) -> RunRecord:
         """Ends an attempt. A run that would pause goes back to the queue if an answer or a cancel came meanwhile."""
@@ -99,27 +118,29 @@ class RunStateMachine:
         def edit(record: RunRecord) -> RunRecord | None:
             if record.finished or record.abort:
                 return None
-            record = record.replace(abort=error)
-            return reticketed(record.replace(status="queued")) if record.status == "interrupted" else record
+            return _unpaused(record.replace(abort=error, waiting=None))
 
         return await self.update(record, edit)
 
     async def answer(self, record: RunRecord, answers: Mapping[str, Json]) -> RunRecord:
-        """Stores answers. A paused run becomes queued, under a new ticket and with no message yet."""
+        """Stores answers. A paused run becomes queued."""
 
         def edit(record: RunRecord) -> RunRecord | None:
             if not (fresh := _fresh_answers(record, answers)):
                 return None
             still_open = tuple(each for each in record.interrupts if each.id not in fresh)
-            record = record.replace(answers=record.answers | fresh, interrupts=still_open)
-            return reticketed(record.replace(status="queued")) if record.status == "interrupted" else record
+            return _unpaused(record.replace(answers=record.answers | fresh, interrupts=still_open))
 
         return await self.update(record, edit)
 
 
-def reticketed(record: RunRecord) -> RunRecord:
-    """Gives the run to a message that has yet to be sent, so that none before it counts."""
-    return record.replace(ticket=f"again-{record.version}-{record.cursor.partition(':')[0]}", queue_seq=None)
+def _unpaused(record: RunRecord) -> RunRecord:
+    return record.replace(status="queued") if record.status == "interrupted" else record
+
+
+def crashes_of(record: RunRecord) -> int:
+    """How often the run's host has died, for a worker that has its lease: if it is running, that was once more."""
+    return record.crashes + (record.status == "running")
 
 
 def _fresh_answers(record: RunRecord, answers: Mapping[str, Json]) -> dict[str, Json]:

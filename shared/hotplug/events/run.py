@@ -1,7 +1,7 @@
 """A caller's handle on a run: the same in process and against a fleet."""
 
 import weakref
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, closing
 from typing import Protocol
 
@@ -32,14 +32,26 @@ class Run:
     The run goes on whether or not anyone keeps the handle, and `client.run(run_id)` gives another.
     """
 
-    def __init__(self, source: RunSource, run_id: str, feed: Feed | None = None, *, queued: bool = False) -> None:
-        """`feed` was opened before a new run was started. A `queued` run may have no record yet."""
+    def __init__(
+        self,
+        source: RunSource,
+        run_id: str,
+        feed: Feed | None = None,
+        *,
+        queued: bool = False,
+        check: Callable[[RunInfo], None] | None = None,
+    ) -> None:
+        """`feed` was opened before a new run was started. A `queued` run may have no record yet.
+
+        `check` raises if the run under that id is not the caller's. Nothing of the run is shown until it has passed.
+        """
         self.run_id = run_id
         self.status: Status = "queued"
         """As last seen."""
         self._source = source
         self._feed = feed
         self._queued = queued
+        self._check = check
         self._ending: Event | None = None
         if feed:
             weakref.finalize(self, feed.close).atexit = False
@@ -63,7 +75,9 @@ class Run:
                         return
                 if not feed.events:
                     await feed.wait(SILENCE)
-                behind = not feed.events
+                behind = not feed.events or not await self._is_checked()
+                if behind:
+                    feed.events.clear()
                 while feed.events and not behind:
                     live = feed.events.popleft()
                     if live and (live.attempt, live.seq) <= at:
@@ -86,7 +100,7 @@ class Run:
     async def _stored(self, after: str | None) -> AsyncGenerator[Event, None]:
         """What the log has now. The status stays active if it could not be read to its end."""
         self.status = "queued" if self._queued else "running"
-        while True:
+        while await self._is_checked():
             try:
                 page = await self._source.read_events(self.run_id, after)
             except (NotFound, Unavailable) as error:
@@ -99,6 +113,15 @@ class Run:
             if not page.more:
                 self.status = page.status
                 return
+
+    async def _is_checked(self) -> bool:
+        """False while the record that `check` needs cannot be read."""
+        if self._check:
+            try:
+                await self.info()
+            except (NotFound, Unavailable) as error:
+                self._wait_through(error)
+        return self._check is None
 
     def _wait_through(self, error: NotFound | Unavailable) -> None:
         if isinstance(error, NotFound) and not self._queued:
@@ -149,23 +172,32 @@ class Run:
                     self._wait_through(error)
                 if not feed.events:
                     await feed.wait(SILENCE)
-                ask = not feed.events
+                ask = not feed.events or self._check is not None
                 while feed.events:
                     live = feed.events.popleft()
                     ask = ask or live is None or live.kind in ENDINGS
-                    if live and self._ends(live) and not record:
+                    if live and not self._check and self._ends(live) and not record:
                         return None
 
     async def info(self) -> RunInfo:
+        """The run's record, as it is now."""
         info = await self._source.get_run(self.run_id)
-        self.status, self._queued = info.status, False
+        self.note(info)
         return info
 
+    def note(self, info: RunInfo) -> None:
+        """Takes in the run's record, as someone has just read it."""
+        if self._check:
+            self._check(info)
+        self.status, self._queued, self._check = info.status, False, None
+
     async def cancel(self) -> RunInfo:
+        await self._is_checked()
         return await self._source.cancel(self.run_id)
 
     async def resume(self, answers: Mapping[str, Json]) -> RunInfo:
         """Answers interrupts by id. An approval's answer is a bool, or `{"approved", "by", "reason"}`."""
+        await self._is_checked()
         if self._feed:
             (await self._open_feed()).close()
         return await self._source.resume(self.run_id, answers)

@@ -32,6 +32,14 @@ class Context(Protocol):
         """The invoke's `context`: who is calling, say."""
 
     @property
+    def tenant(self) -> str | None:
+        """The tenant that owns the run, if the invoke named one."""
+
+    @property
+    def user(self) -> str | None:
+        """The user who owns the run, if the invoke named one."""
+
+    @property
     def run(self) -> RunRef: ...
 
     @property

@@ -42,6 +42,14 @@ class RunStore(Store, Protocol):
 
 
 @runtime_checkable
+class ReplicatedRunStore(Protocol):
+    """Optional, for a run store whose failover can lose its latest writes. NATS keeps an invoke until this returns."""
+
+    async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
+        """Returns once the records would survive a failover, with False for each that one has lost already."""
+
+
+@runtime_checkable
 class SnapshotStore(Store, Protocol):
     """A run's steps, each a line of JSON."""
 

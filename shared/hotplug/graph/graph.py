@@ -12,7 +12,7 @@ from hotplug.graph.type_check import TypeCheck
 from hotplug.types.base import Json
 from hotplug.types.errors import DuplicateComponent, ExpressionError, InvalidManifest, InvalidName, Problem, suggest
 from hotplug.types.expressions import EVERYTHING, expressions, names
-from hotplug.types.ids import check_name
+from hotplug.types.ids import Priority, check_name
 from hotplug.types.parsing import summary
 from hotplug.types.specs import VERBATIM, Descriptor, Need, Spec
 
@@ -30,6 +30,8 @@ class Graph(Spec):
     """By default, an object with every node's result."""
     input_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
+    priority: Priority | None = None
+    """For invokes that state none: 1 (first) to 5."""
 
     def node(self, name: str, **options: Unpack[NodeOptions]) -> Self:
         """A graph with one more node."""

@@ -3,18 +3,33 @@
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from datetime import datetime
+from itertools import count
 from typing import Self, Unpack
 
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
+from hotplug.scheduler import commands
+from hotplug.scheduler.jobs import new_record
 from hotplug.types.base import Json, utc_now
-from hotplug.types.errors import InvalidRequest
+from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
+from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import EventPage, InvokeOptions, MessagePage, RunInfo, RunPage, Status, new_invoke
+from hotplug.types.requests import ThreadRequest
+from hotplug.types.runs import (
+    ACTIVE,
+    EventPage,
+    InvokeOptions,
+    MessagePage,
+    Owner,
+    RunInfo,
+    RunPage,
+    Status,
+    new_invoke,
+)
 
 
 class AgentRuntime:
@@ -32,15 +47,16 @@ class AgentRuntime:
         new_id: Callable[[], str] = new_run_id,
     ) -> None:
         self._host = LocalHost(extensions, policy or RuntimePolicy(), now)
-        self._runner = self._host.runner
+        self._worker = self._host.worker
         self._new_id = new_id
+        self._tickets = count()
 
     def extensions(self) -> Extensions:
-        return self._runner.extensions
+        return self._worker.extensions
 
     def implicit_stores_in_use(self) -> list[str]:
         """The kinds of store for which runs rely on this runtime's own memory, if none is registered."""
-        return self._runner.implicit_stores.kinds_in_use(running=bool(self._runner.attempts))
+        return self._worker.implicit_stores.kinds_in_use(running=bool(self._worker.attempts))
 
     async def run_one_shot(self, provider: str, input: Json) -> str:
         """One answer from a chat provider, with no tools and no thread."""
@@ -54,13 +70,25 @@ class AgentRuntime:
 
     async def invoke(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
         """Starts an agent or a graph. Write `graph:NAME` where both have that name."""
-        invoke = new_invoke(input, options, self._runner.policy)
+        invoke = new_invoke(input, options, self._worker.policy)
+        component = self._component(name)
         run_id = invoke.run_id or self._new_id()
+        target = self._target(component)
+        new = new_record(run_id, component, target, invoke, self._worker.now(), ticket=f"local-{next(self._tickets)}")
         feed = self._host.watch(run_id)
-        if await self._host.submit(self._runner.new_record(run_id, self._component(name), invoke, ticket=run_id)):
-            return Run(self, run_id, feed)
+        run = Run(self, run_id, feed)
+        record = await self._worker.admit(new)
+        if record.came_with(new):
+            return run
         feed.close()
+        record.check_same_run(component, invoke)
         return Run(self, run_id)
+
+    def _target(self, component: str) -> object:
+        try:
+            return self.extensions().get(component)
+        except ComponentNotFound:  # The run then fails with this error.
+            return None
 
     def _component(self, name: str) -> str:
         if ":" not in name:
@@ -76,39 +104,49 @@ class AgentRuntime:
         return self._host.watch(run_id)
 
     async def get_run(self, run_id: str) -> RunInfo:
-        with self._runner.queries() as queries:
+        with self._worker.queries() as queries:
             return (await queries.get(run_id)).info()
 
     async def read_events(self, run_id: str, after: str | None = None, limit: int = 1000) -> EventPage:
-        with self._runner.queries() as queries:
+        with self._worker.queries() as queries:
             page = await queries.events(run_id, Position.of(after), limit)
         return EventPage(events=list(map(Event.decode, page.lines)), more=page.more, status=page.status)
 
     async def cancel(self, run_id: str) -> RunInfo:
-        return (await self._runner.cancel(run_id)).info()
+        return (await commands.cancel(self._worker, run_id)).info()
 
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
-        return (await self._runner.resume(run_id, answers)).info()
+        return (await commands.resume(self._worker, run_id, answers)).info()
 
     async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
-        with self._runner.queries() as queries:
+        with self._worker.queries() as queries:
             return await queries.runs(status, after, limit)
 
-    async def thread_runs(self, thread_id: str, *, after: str | None = None, limit: int = 50) -> RunPage:
-        with self._runner.queries() as queries:
-            return await queries.thread_runs(thread_id, after, limit)
+    async def thread_runs(
+        self, thread_id: str, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]
+    ) -> RunPage:
+        with self._worker.queries() as queries:
+            return await queries.thread_runs(_thread_key(thread_id, owner), after, limit)
 
-    async def thread_messages(self, thread_id: str, *, after: int = 0, limit: int = 100) -> MessagePage:
-        with self._runner.queries() as queries:
-            return await queries.messages(thread_id, after, limit)
+    async def thread_messages(
+        self, thread_id: str, *, after: int = 0, limit: int = 100, **owner: Unpack[Owner]
+    ) -> MessagePage:
+        with self._worker.queries() as queries:
+            return await queries.messages(_thread_key(thread_id, owner), after, limit)
 
-    async def delete_thread(self, thread_id: str) -> int:
-        return await self._host.delete_thread(thread_id)
+    async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
+        with self._worker.queries() as queries:
+            run_ids = await queries.delete_thread(_thread_key(thread_id, owner))
+        for run_id in run_ids:
+            self._host.unpin(run_id)
+        return len(run_ids)
 
     async def recover(self, run_id: str) -> Run:
         """Carries on a run that an earlier process left unfinished in these stores."""
-        with self._runner.queries() as queries:
-            await self._host.enqueue(await queries.states.get(run_id), takeover=True)
+        with self._worker.queries() as queries:
+            record = await queries.states.root(await queries.states.get_run(run_id))
+        if record.status in ACTIVE:
+            await self._worker.enqueue(record)
         return self.run(run_id)
 
     async def aclose(self) -> None:
@@ -120,3 +158,7 @@ class AgentRuntime:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+def _thread_key(thread_id: str, owner: Owner) -> str:
+    return read(ThreadRequest, {"thread_id": thread_id, **owner}).thread_key

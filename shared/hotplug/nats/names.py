@@ -6,10 +6,8 @@ from urllib.parse import unquote
 
 from hotplug.nats.driver import UNDECODABLE
 from hotplug.types.errors import InvalidName, InvalidRequest
-from hotplug.types.ids import check_name, kind_of, name_of
+from hotplug.types.ids import ANY_KIND, check_name, kind_of, name_of
 
-TICKET = "Hotplug-Ticket"
-"""The header of a message that carries on a run which exists already."""
 RUNTIMES = "runtimes"
 """The consumer that all runtimes share."""
 
@@ -36,7 +34,7 @@ class Names:
     def read_invoke(self, subject: str, stated_thread: str | None) -> tuple[str, str | None]:
         """The component and the thread that an invoke's subject names. `stated_thread` is the one in its body."""
         kind, name, thread = [*subject.split(".", 4)[2:], "", ""][:3]
-        if kind not in ("agent", "graph") or not name:
+        if kind not in ("agent", "graph", ANY_KIND) or not name:
             raise InvalidRequest(f"{subject[:200]!r} names nothing. Use {self.namespace}.invoke.<agent|graph>.<name>.")
         try:
             component = f"{kind}:{check_name(name)}"
@@ -57,11 +55,11 @@ class Names:
         return component, thread_id
 
     def turns(self, thread_id: str) -> str:
-        """Matches each invoke of a thread."""
+        """Matches each invoke of a thread, whoever owns it."""
         return f"{self.namespace}.invoke.*.*.{thread_token(thread_id)}"
 
-    def turn_ended(self, thread_id: str) -> str:
-        return f"{self.namespace}.internal.thread.{thread_token(thread_id)}"
+    def internal(self, name: str) -> str:
+        return f"{self.namespace}.internal.{name}"
 
     def events(self, root_run_id: str, kind: str = ">") -> str:
         return f"{self.namespace}.events.{root_run_id}.{kind}"

@@ -1,6 +1,7 @@
 """Pulls from a JetStream consumer, never more than was asked for."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 from nats import errors
@@ -11,6 +12,7 @@ from hotplug.nats.connection import NatsConnection
 
 EXPIRY = 1.0
 """Short, since a frozen replica's open pull goes on taking messages until it expires."""
+_BATCH_LIMIT = re.compile(r"MaxRequestBatch of (\d+)")
 
 
 class Puller:
@@ -25,11 +27,14 @@ class Puller:
         self._owed = 0
         """How many messages the open pull may still bring."""
         self._expires = 0.0
+        self._max_batch = 2**31
+        """The server's `max_request_batch`, once it has named one."""
         self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     async def pull(self, most: int) -> list[Msg]:
         """Whatever has arrived, as soon as there is something; or nothing, after about a second."""
+        most = min(most, self._max_batch)
         if self._subscription is None:
             self._subscription = await self._nats.driver.subscribe(self._inbox, cb=self._receive)
         if (
@@ -61,6 +66,8 @@ class Puller:
             self._owed -= 1
         elif message.headers and message.headers.get("Status") == "408":
             self._owed = 0
+        elif limit := _BATCH_LIMIT.search((message.headers or {}).get("Description", "")):
+            self._owed, self._max_batch = 0, int(limit[1])
         else:
             return  # The consumer is missing or changing leaders. The pull is sent again when it would have expired.
         self.wake()

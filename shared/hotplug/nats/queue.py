@@ -1,12 +1,22 @@
-"""Puts messages on the work queue."""
+"""The queue in NATS, where an invoke waits until a runtime has admitted it."""
+
+from contextlib import suppress
+from datetime import datetime
 
 from hotplug.events.observers import trace_headers
-from hotplug.nats import large_payloads
+from hotplug.nats import jetstream, large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection, NoResponders, retry
+from hotplug.nats.names import RUNTIMES
+from hotplug.nats.requester import ask
+from hotplug.types.base import utc_now
 from hotplug.types.errors import LimitExceeded, Unavailable
+from hotplug.types.requests import EmptyRequest
 from hotplug.types.runs import Invoke
+from hotplug.types.status import Backlog
 
 _FULL = 10077
+BACKLOG = "backlog"
+"""The internal request that any runtime answers with the scheduler's `Backlog`."""
 
 
 async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str, patience: float) -> int:
@@ -16,7 +26,7 @@ async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str
     try:
         body = await large_payloads.pack(nats, "input", body, run_id=run_id)
         subject, headers = nats.names.invoke(component, invoke.thread_id), trace_headers() or None
-        return await retry(lambda: put(nats, subject, body, headers), patience)
+        return await retry(lambda: _store(nats, subject, body, headers), patience)
     except NoResponders:
         raise Unavailable(
             f"There is no queue in the namespace {nats.names.namespace!r}: no service has run there yet. "
@@ -24,7 +34,7 @@ async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str
         ) from None
 
 
-async def put(nats: NatsConnection, subject: str, body: bytes, headers: dict[str, str] | None = None) -> int:
+async def _store(nats: NatsConnection, subject: str, body: bytes, headers: dict[str, str] | None) -> int:
     try:
         return await nats.store(subject, body, headers)
     except JetStreamError as error:
@@ -33,3 +43,23 @@ async def put(nats: NatsConnection, subject: str, body: bytes, headers: dict[str
                 f"The queue is full ({error.message}) Wait, add runtimes, or raise HOTPLUG_MAX_QUEUED."
             ) from None
         raise
+
+
+async def backlog(nats: NatsConnection) -> Backlog:
+    """The scheduler's backlog, with the invokes that are still in NATS counted as ready.
+
+    Only runtimes reach the scheduler. While none answers, this has those invokes alone.
+    """
+    # NATS is asked first, so that an invoke which is admitted meanwhile is counted twice rather than missed.
+    invokes, age = await _unadmitted(nats)
+    scheduled = Backlog()
+    with suppress(Unavailable):
+        scheduled = await ask(nats, nats.names.internal(BACKLOG), EmptyRequest(), Backlog, timeout=1)
+    return scheduled.replace(ready=scheduled.ready + invokes, age=max(scheduled.age, age))
+
+
+async def _unadmitted(nats: NatsConnection) -> tuple[int, float]:
+    """How many invokes NATS holds, and for how many seconds it has had the oldest."""
+    count = sum(await jetstream.backlog(nats, "invoke", RUNTIMES))
+    oldest = await nats.stored("invoke", seq=1, next_by_subj=nats.names.subject("invoke.>")) if count else None
+    return count, (utc_now() - datetime.fromisoformat(oldest.time)).total_seconds() if oldest else 0

@@ -13,6 +13,10 @@ log = logging.getLogger(__name__)
 
 WEEK = 7 * 24 * 3600
 _TOO_FEW_SERVERS = (10005, 10023, 10074)
+_MAX_BYTES_REQUIRED = 10113
+STREAMS_PER_ACCOUNT = 16
+"""A fleet makes about twelve, and its publishers may make more."""
+DEFAULT_STREAM_BYTES = 2**30
 
 
 def nanoseconds(seconds: float) -> int:
@@ -38,7 +42,7 @@ async def provision(nats: NatsConnection, *, update: bool) -> None:
     for name, limits in _streams(nats.settings).items():
         await ensure_own_stream(nats, name, limits, update=update)
     if update:
-        # A cap on unacknowledged messages would let one busy thread starve the rest.
+        # Each runtime bounds what it has in hand, so the consumer needs no cap for all of them together.
         await ensure_consumer(
             nats, "invoke", RUNTIMES, ack_wait=nanoseconds(nats.settings.ack_wait), max_ack_pending=-1
         )
@@ -54,7 +58,7 @@ async def ensure_stream(nats: NatsConnection, config: dict[str, Json], *, update
     """Whether or not it may `update`, a stream with too few copies is given more."""
     name = config["name"]
     if (info := await stream_info(nats, name)) is None:
-        await _replicate(nats, "CREATE", {"storage": "file", **config}, _copies(nats, config))
+        await _create(nats, {"storage": "file", **config})
         return
     found = info["config"]
     if update and any(found.get(key) != value for key, value in config.items()):
@@ -62,6 +66,30 @@ async def ensure_stream(nats: NatsConnection, config: dict[str, Json], *, update
     copies = _copies(nats, config)
     if found["num_replicas"] < copies[0]:
         await _replicate(nats, "UPDATE", found, [count for count in copies if count >= found["num_replicas"]])
+
+
+async def _create(nats: NatsConnection, config: dict[str, Json]) -> None:
+    try:
+        await _replicate(nats, "CREATE", config, _copies(nats, config))
+    except JetStreamError as error:
+        if error.number != _MAX_BYTES_REQUIRED:
+            raise
+        # A stream that is full must refuse more, unless it is meant to drop its oldest messages.
+        discard = "old" if "max_msgs" in config else "new"
+        limited = {"max_bytes": await _stream_bytes(nats, _copies(nats, config)[0]), "discard": discard, **config}
+        await _replicate(nats, "CREATE", limited, _copies(nats, config))
+
+
+async def _stream_bytes(nats: NatsConnection, copies: int) -> int:
+    """The size to give a stream, in an account that wants one stated. The server reserves it."""
+    account = await nats.jetstream("INFO")
+    tier: Json = (account.get("tiers") or {}).get(f"R{copies}", account)
+    sizes = [DEFAULT_STREAM_BYTES]
+    if (total := tier["limits"]["max_storage"]) > 0:
+        sizes = [total // (STREAMS_PER_ACCOUNT * copies)]
+    if (each := tier["limits"].get("storage_max_stream_bytes", -1)) > 0:
+        sizes.append(each)
+    return min(sizes)
 
 
 def _copies(nats: NatsConnection, config: dict[str, Json]) -> list[int]:

@@ -34,8 +34,8 @@ _TYPES = {
     | _in("plugins.publishers.redis_stream", redis_stream="RedisStreamSpec")
     | _in("plugins.publishers.webhook", webhook="WebhookSpec")
     | _in("plugins.publishers.python", python="PythonPublisher"),
-    "agents": _in("types.specs", agent="Agent"),
-    "graphs": _in("graph.graph", graph="Graph"),
+    "agents": _in("types.specs", agent="Agent") | _in("plugins.python", python="PythonAgent"),
+    "graphs": _in("graph.graph", graph="Graph") | _in("plugins.python", python="PythonAgent"),
     "listeners": _in("plugins.listeners.stdout", stdout="StdoutSpec")
     | _in("plugins.listeners.python", python="PythonListener"),
     "transformers": _in("plugins.transformers.timeline", tool_timeline="ToolTimelineSpec")

@@ -16,6 +16,7 @@ from hotplug.registry.bundles import is_file_target, split_target
 from hotplug.stores.memory import MemoryStore
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, TypeMismatch, refusal
+from hotplug.types.ids import Priority
 from hotplug.types.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
 
 PROTOCOLS: dict[str, Any] = {
@@ -97,16 +98,6 @@ class Python(Factory):
             raise TypeMismatch("The target gives an in-memory store, which cannot serve a fleet. Use a shared one.")
         if isinstance(instance, Spec) and (problems := [*instance.problems(), *instance.conflicts(lambda _: None)]):
             raise refusal(problems)
-        return self._labelled(instance) if build_context.kind in ("agent", "graph") else instance
-
-    def _labelled(self, instance: Any) -> Any:
-        """With the entry's description, for a model that is offered it, and its tags, for its runs."""
-        labels = self.model_dump(include={"description", "tags"}, exclude_defaults=True)
-        if labels and isinstance(instance, Spec):
-            return instance.replace(**labels)
-        if labels and (inspect.isroutine(instance) or isinstance(instance, partial)):
-            instance = partial(instance)
-            vars(instance).update(labels)
         return instance
 
     async def load(self, build_context: BuildContext, *, as_is: bool) -> Any:
@@ -127,6 +118,25 @@ class Python(Factory):
         return await build_context.closing.enter_async_context(
             build_context.host.import_code(build_context.code, self.target)
         )
+
+
+class PythonAgent(Python):
+    """An agent or a graph from code: an `Agent`, a `Graph`, or an async function of an input and a context."""
+
+    priority: Priority | None = None
+    """For invokes that state none: 1 (first) to 5."""
+
+    async def build(self, build_context: BuildContext) -> object:
+        """The instance carries the entry's description, for a model that is offered it, and what its runs need."""
+        instance: Any = await super().build(build_context)
+        labels = self.model_dump(include={"description", "tags", "priority"}, exclude_defaults=True)
+        if not labels:
+            return instance
+        if isinstance(instance, Spec):
+            return instance.replace(**labels)
+        labelled = partial(instance)
+        vars(labelled).update(labels)
+        return labelled
 
 
 class PythonTool(Python, ToolOptions):

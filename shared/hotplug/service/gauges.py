@@ -5,16 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
 from hotplug.events.inbox import DROPPED
 from hotplug.events.telemetry.instrument import SCOPE
-from hotplug.nats import jetstream, outbox
+from hotplug.nats import jetstream, outbox, queue
 from hotplug.nats.connection import NatsConnection
-from hotplug.nats.names import RUNTIMES
-from hotplug.types.base import utc_now
 from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Replica
 
@@ -37,8 +34,10 @@ _METRICS = {
     "hotplug.runs.active": _Metric("{run}", "Root runs that the replica is working on."),
     "hotplug.takeovers": _Metric("{run}", "Runs that the replica took over after a crash.", rises=True),
     "hotplug.listener.dropped": _Metric("{event}", "Events that a listener lost to a full queue.", rises=True),
-    "hotplug.queue.depth": _Metric("{run}", "Invokes that no runtime has taken."),
-    "hotplug.queue.age": _Metric("s", "How long the oldest of those has waited."),
+    "hotplug.queue.depth": _Metric("{run}", "Runs that wait for a slot, or for an earlier turn of their thread."),
+    "hotplug.queue.age": _Metric("s", "How long the oldest run that could start has waited for a slot."),
+    "hotplug.queue.demand": _Metric("{run}", "Runs that have a slot or could use one now, in the whole fleet."),
+    "hotplug.runs.waiting": _Metric("{run}", "Runs that are parked, and need no slot."),
     "hotplug.publisher.lag": _Metric("{notice}", "Notices of new events that a publisher has not finished with."),
 }
 
@@ -88,14 +87,14 @@ def _own(replica: Replica) -> Readings:
 
 
 async def _queue(nats: NatsConnection) -> Readings:
-    if info := await jetstream.consumer_info(nats, "invoke", RUNTIMES):
-        depth, first = info["num_pending"], info["delivered"]["stream_seq"] + 1
-    else:  # No runtime has ever started, and the queue's depth is what may start one.
-        state = await jetstream.stream_state(nats, "invoke")
-        depth, first = state["messages"], state["first_seq"]
-    oldest = await nats.stored("invoke", seq=first, next_by_subj=nats.names.subject("invoke.>")) if depth else None
-    age = (utc_now() - datetime.fromisoformat(oldest.time)).total_seconds() if oldest else 0
-    return {"hotplug.queue.depth": [Observation(depth)], "hotplug.queue.age": [Observation(max(0.0, age))]}
+    backlog = await queue.backlog(nats)
+    figures = {
+        "hotplug.queue.depth": backlog.queued,
+        "hotplug.queue.age": backlog.age,
+        "hotplug.queue.demand": backlog.ready + backlog.running,
+        "hotplug.runs.waiting": backlog.parked,
+    }
+    return {name: [Observation(figure)] for name, figure in figures.items()}
 
 
 async def _publishers(nats: NatsConnection) -> Readings:

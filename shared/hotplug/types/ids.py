@@ -4,7 +4,7 @@ import re
 from secrets import token_hex
 from typing import Annotated, NamedTuple
 
-from pydantic import StringConstraints
+from pydantic import Field, StringConstraints
 
 from hotplug.types.errors import InvalidName, InvalidRequest, suggest
 
@@ -13,8 +13,16 @@ RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 NO_RUN = "_"
 """The root of events that belong to no run."""
 
+ANY_KIND = "any"
+"""Stands for `agent` or `graph` in the subject of an invoke whose sender could not ask which its target is."""
+
 RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
 ThreadId = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+OwnerName = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+"""A tenant or a user."""
+Priority = Annotated[int, Field(ge=1, le=5, strict=True)]
+"""1 goes first."""
+DEFAULT_PRIORITY = 3
 
 POINTS = (
     "chat_providers",

@@ -6,10 +6,16 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from hotplug.types.base import Json, decode
-from hotplug.types.errors import InvalidRequest, suggest
+from hotplug.types.errors import InvalidRequest, LimitExceeded, suggest
+from hotplug.types.policy import MAX_VALUE_BYTES
 
 M = TypeVar("M", bound=BaseModel)
 KeyPath = tuple[str | int, ...]
+
+# About what each takes in memory.
+_LIST_BYTES = 100
+_OBJECT_BYTES = 200
+_ITEM_BYTES = 40
 
 
 def findings(model: type[BaseModel], error: ValidationError) -> list[tuple[KeyPath, str]]:
@@ -39,8 +45,29 @@ def _required(model: type[BaseModel], key: str) -> bool:
     return key in model.model_fields and model.model_fields[key].is_required()
 
 
-def read_object(data: bytes) -> dict[str, Json]:
+def check_decoded_size(data: bytes, limit: int) -> None:
+    """Refuses JSON that would take over `limit` bytes once decoded. `[[[]]],` takes seventy times its length."""
+    if len(data) * _LIST_BYTES <= limit:
+        return
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    size, in_text = 0, False
+    for start in range(0, len(unescaped), 2**20):
+        pieces = unescaped[start : start + 2**20].split(b'"')
+        structure = b"".join(pieces[in_text::2])
+        in_text ^= len(pieces) % 2 == 0
+        size += structure.count(b"[") * _LIST_BYTES
+        size += structure.count(b"{") * _OBJECT_BYTES
+        size += structure.count(b",") * _ITEM_BYTES
+        if size > limit:
+            raise LimitExceeded(
+                f"The body has so many lists, objects and values that reading it would take over {limit:,} bytes, "
+                "eight times max_value_bytes. Send it as text, or keep it elsewhere and pass its address."
+            )
+
+
+def read_object(data: bytes, max_value_bytes: int = MAX_VALUE_BYTES) -> dict[str, Json]:
     """Decodes a request's body, which must be one JSON object."""
+    check_decoded_size(data, 8 * max(max_value_bytes, MAX_VALUE_BYTES))
     if not data.strip():
         raise InvalidRequest("The body is empty. Send a JSON object.")
     try:

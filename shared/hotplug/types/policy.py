@@ -5,6 +5,8 @@ from pydantic import PositiveFloat, PositiveInt
 from hotplug.types.base import MAX_DEPTH, Json, StrictModel, depth, encode
 from hotplug.types.errors import LimitExceeded
 
+MAX_VALUE_BYTES = 32 * 2**20
+
 
 class Limits(StrictModel):
     """The limits that an agent may set for itself, and an invoke may tighten. See `RuntimePolicy`."""
@@ -35,7 +37,7 @@ class RuntimePolicy(StrictModel):
     provider_silence: PositiveFloat = 120
     run_timeout: PositiveFloat = 3600
     """Active time: waiting in the queue or for an answer does not count."""
-    max_value_bytes: PositiveInt = 32 * 2**20
+    max_value_bytes: PositiveInt = MAX_VALUE_BYTES
     """An input, a step's result or an output."""
     max_nesting: PositiveInt = MAX_DEPTH
     max_tool_result_bytes: PositiveInt = 50 * 2**10

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hotplug.types.base import Json, StrictModel
-from hotplug.types.ids import RunId, ThreadId
-from hotplug.types.runs import Status
+from hotplug.types.ids import OwnerName, RunId, ThreadId
+from hotplug.types.runs import Status, thread_key
 
 PageSize = Annotated[PositiveInt, Field(description="A page may hold fewer. Anything over 1,000 counts as 1,000.")]
 MAX_PAGE_SIZE = 1000
@@ -43,6 +43,12 @@ class RevisionRequest(StrictModel):
 
 class ThreadRequest(StrictModel):
     thread_id: ThreadId
+    tenant: OwnerName | None = None
+    user: OwnerName | None = None
+
+    @property
+    def thread_key(self) -> str:
+        return thread_key(self.thread_id, self.tenant, self.user)
 
 
 class ThreadRuns(ThreadRequest):

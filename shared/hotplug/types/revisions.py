@@ -173,7 +173,9 @@ class FleetStatus(Record):
     locked: bool
     replicas: tuple[Replica, ...]
     queued: int
-    """Invokes that no runtime has taken."""
+    """Runs that wait for a slot, or for an earlier turn of their thread."""
     in_flight: int
+    waiting: int = 0
+    """Runs that are parked, and need no slot."""
     dead_letters: int
     publishers: dict[str, dict[str, Json]] = {}

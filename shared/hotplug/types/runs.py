@@ -1,28 +1,35 @@
 """A run: what starts it, what is stored of it, and what its stores are given."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Annotated, Literal, NamedTuple, TypeAlias, TypedDict
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from hotplug.types.base import Json, Record, StrictModel, decode, encode
-from hotplug.types.errors import ErrorInfo, InvalidRequest, LimitExceeded
+from hotplug.types.durations import Duration
+from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.types.events import Event
-from hotplug.types.ids import RunId, ThreadId
+from hotplug.types.ids import ANY_KIND, DEFAULT_PRIORITY, OwnerName, Priority, RunId, ThreadId, kind_of, name_of
 from hotplug.types.messages import NO_USAGE, Message, Usage
 from hotplug.types.parsing import read_body
 from hotplug.types.policy import Limits, RuntimePolicy
 from hotplug.types.struct import Struct
 
 Status: TypeAlias = Literal["queued", "running", "interrupted", "completed", "failed", "cancelled"]
+IfBusy: TypeAlias = Literal["wait", "reject", "cancel"]
 FINISHED: tuple[Status, ...] = ("completed", "failed", "cancelled")
 ACTIVE: tuple[Status, ...] = ("queued", "running")
+RUNNABLE = "runnable"
+"""The label of the queued runs that wait for nothing but their turn."""
+_OWNED = "\x1fowned:"
+"""Starts the key of a thread that has an owner. An id that starts so is hashed too, and so cannot pass for one."""
 
 
 class RunConfig(Limits):
-    if_busy: Literal["wait", "reject", "cancel"] = "wait"
+    if_busy: IfBusy = "wait"
     """What to do when an earlier turn of the thread has not ended."""
     tools: tuple[str, ...] = ()
     """Run-time tools, each of which a registered resolver must accept."""
@@ -39,9 +46,28 @@ class Invoke(StrictModel):
     context: Json = Field(default_factory=dict)
     """For tools and children only: it reaches neither the model nor an event."""
     config: RunConfig | None = None
+    tenant: OwnerName | None = None
+    user: OwnerName | None = None
+    """With `tenant`, the run's owner. A thread's id counts within its owner."""
+    priority: Priority | None = None
+    """1 (first) to 5. By default the agent's or graph's own, or else 3."""
+    delay: Duration | None = None
+    """The run starts no sooner than this long after the invoke was stored, and joins its thread's order then."""
+    start_at: AwareDatetime | None = None
+    """Like `delay`, as a time with its zone."""
+
+    def start_time(self, stored: datetime) -> datetime | None:
+        return stored + timedelta(seconds=self.delay) if self.delay else self.start_at
 
 
-class InvokeOptions(TypedDict, total=False):
+class Owner(TypedDict, total=False):
+    """Whose a run or a thread is, as keyword arguments."""
+
+    tenant: str | None
+    user: str | None
+
+
+class InvokeOptions(Owner, total=False):
     """The fields of `Invoke`, as keyword arguments."""
 
     run_id: str | None
@@ -50,6 +76,9 @@ class InvokeOptions(TypedDict, total=False):
     metadata: Mapping[str, Json]
     context: Json
     config: RunConfig | Mapping[str, Json] | None
+    priority: int | None
+    delay: float | str | timedelta | None
+    start_at: datetime | str | None
 
 
 MAX_ENVELOPE_BYTES = 64 * 1024
@@ -66,11 +95,25 @@ def read_invoke(body: dict[str, Json], policy: RuntimePolicy) -> Invoke:
         policy.checked([invoke.tags, invoke.metadata], "The metadata")
     ) > MAX_ENVELOPE_BYTES:
         raise LimitExceeded(f"Tags and metadata may take {MAX_ENVELOPE_BYTES:,} bytes. Put large values in `context`.")
-    return invoke
+    if invoke.delay is not None and invoke.start_at is not None:
+        raise InvalidRequest("An invoke has either `delay` or `start_at`. Leave one out.")
+    return _with_owner_in_context(invoke)
+
+
+def _with_owner_in_context(invoke: Invoke) -> Invoke:
+    owner = {key: name for key, name in (("tenant", invoke.tenant), ("user", invoke.user)) if name is not None}
+    if not owner or not isinstance(invoke.context, dict):
+        return invoke
+    for key, name in owner.items():
+        if invoke.context.get(key, name) != name:
+            raise InvalidRequest(f"`context.{key}` differs from the invoke's `{key}`. Leave it out of the context.")
+    return invoke.replace(context=invoke.context | owner)
 
 
 def new_invoke(input: Json, options: InvokeOptions, policy: RuntimePolicy) -> Invoke:
     """An invoke from Python values, as it would be after a trip over the wire."""
+    if isinstance(delay := options.get("delay"), timedelta):
+        options = {**options, "delay": delay.total_seconds()}
     try:
         body = decode(encode({"input": input, **options}))
     except ValueError as error:
@@ -98,6 +141,14 @@ class Approval(StrictModel):
     reason: str | None = None
 
 
+class Waiting(Record):
+    """Why a queued run is not going on."""
+
+    reason: Literal["start", "sleep", "signal", "provider", "limit"]
+    until: datetime | None = None
+    """When it goes on at the latest, if that is known."""
+
+
 class RunInfo(Record):
     """What callers see of a run. Lists leave `output` out."""
 
@@ -107,7 +158,11 @@ class RunInfo(Record):
     component: str | None = None
     """The agent or graph that was invoked."""
     thread_id: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    priority: int = DEFAULT_PRIORITY
     status: Status = "queued"
+    waiting: Waiting | None = None
     attempt: int = 0
     revision: int | None = None
     replica: str | None = None
@@ -126,6 +181,17 @@ class RunInfo(Record):
     def finished(self) -> bool:
         return self.status in FINISHED
 
+    def check_same_run(self, component: str, invoke: Invoke) -> None:
+        """Raises `Conflict` unless an invoke with this run's id has its target, its thread and its owner too."""
+        same_name = name_of(self.component or "") == name_of(component)
+        same_target = self.component == component or (kind_of(component) == ANY_KIND and same_name)
+        same_owner = (self.tenant, self.user) == (invoke.tenant, invoke.user)
+        if not (same_target and same_owner and self.thread_id == invoke.thread_id):
+            raise Conflict(
+                f"The run id {self.run_id} is taken by a run with another target, thread or owner, "
+                "so nothing was started. Give each run an id of its own."
+            )
+
 
 class RunRecord(RunInfo):
     """A run as the run store keeps it."""
@@ -135,11 +201,17 @@ class RunRecord(RunInfo):
     invoke: Invoke | None = None
     """Absent from children, from lists, and from the marker that a cancel leaves for a run not yet seen."""
     ticket: str | None = None
-    """Names the queued message that owns the run."""
+    """Tells the invoke that made this record from any other with the same run id."""
     queue_seq: int | None = None
-    """Where that message is in the queue."""
+    """Set by version 0.1 alone, whose runs kept their message in the NATS queue until they ended."""
+    revision_digest: str | None = None
+    """Names the revision by its content, since a NATS that has lost its disk gives the numbers out again."""
+    unbuildable_since: datetime | None = None
+    """When a replica first failed to build the run's revision."""
     abort: ErrorInfo | None = None
     """Set when the run must end with this error and do no more work."""
+    if_busy: IfBusy = "wait"
+    """The invoke's, kept here too because lists leave the invoke out."""
     crashes: int = 0
     active_seconds: float = 0
     steps_stored: int = 0
@@ -150,11 +222,12 @@ class RunRecord(RunInfo):
 
     @property
     def is_marker(self) -> bool:
+        """Whether this is no run, but what a cancel has left for an invoke that may still come."""
         return self.component is None and self.ticket is None
 
-    @property
-    def if_busy(self) -> str:
-        return self.invoke.config.if_busy if self.invoke and self.invoke.config else "wait"
+    def came_with(self, new: "RunRecord") -> bool:
+        """Whether this stored record was made by the same invoke as `new`, and not by another with its id."""
+        return (self.ticket, self.created) == (new.ticket, new.created)
 
     @property
     def labels(self) -> list[str]:
@@ -163,7 +236,12 @@ class RunRecord(RunInfo):
             return [f"root:{self.root_run_id}"]
         if self.is_marker:
             return ["marker"]
-        return ["all", f"status:{self.status}", *([f"thread:{self.thread_id}"] if self.thread_id else [])]
+        labels = ["all", f"status:{self.status}"]
+        if self.thread_id:
+            labels.append(f"thread:{self.thread_key}")
+        if self.status == "queued" and self.waiting is None:
+            labels.append(RUNNABLE)
+        return labels
 
     @property
     def cursor(self) -> str:
@@ -173,7 +251,7 @@ class RunRecord(RunInfo):
     @property
     def thread_key(self) -> str | None:
         """The name under which the stores keep the run's thread."""
-        return self.thread_id
+        return thread_key(self.thread_id, self.tenant, self.user) if self.thread_id else None
 
     @property
     def thread_lease(self) -> "Lease":
@@ -183,7 +261,7 @@ class RunRecord(RunInfo):
     @property
     def data_key(self) -> str:
         """The name under which the run's session data and artifacts are kept: its thread's, or else its own."""
-        return thread_owner(self.thread_id) if self.thread_id else f"run:{self.root_run_id}"
+        return thread_data_key(thread) if (thread := self.thread_key) else f"run:{self.root_run_id}"
 
     def info(self) -> RunInfo:
         return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})
@@ -194,8 +272,15 @@ def _cursor(created: datetime, run_id: str) -> str:
     return f"{round(created.timestamp() * 1e6):017d}:{run_id}"
 
 
-def thread_owner(thread_id: str) -> str:
-    return f"thread:{thread_id}"
+def thread_key(thread_id: str, tenant: str | None, user: str | None) -> str:
+    """The name under which the stores keep a thread. That of a thread with no owner is its id."""
+    if tenant is None and user is None and not thread_id.startswith(_OWNED):
+        return thread_id
+    return _OWNED + blake2b(encode([tenant, user, thread_id]), digest_size=20).hexdigest()
+
+
+def thread_data_key(thread: str) -> str:
+    return f"thread:{thread}"
 
 
 class Lease(NamedTuple):

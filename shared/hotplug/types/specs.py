@@ -7,7 +7,7 @@ from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveF
 
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import DuplicateComponent, InvalidName, InvalidSchema, Problem
-from hotplug.types.ids import check_component, kind_of, name_of
+from hotplug.types.ids import Priority, check_component, kind_of, name_of
 from hotplug.types.parsing import KeyPath
 from hotplug.types.policy import Limits
 from hotplug.types.schemas import check_schema
@@ -130,6 +130,8 @@ class Agent(Spec):
     middleware: tuple[str, ...] = ()
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
     limits: Limits | None = None
+    priority: Priority | None = None
+    """For invokes that state none: 1 (first) to 5."""
 
     def needs(self) -> Iterator[Need]:
         yield Need(f"chat_provider:{self.model}", ("model",))

@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from hotplug.nats import api, outbox, refusals
+from hotplug.nats import api, outbox, queue, refusals
 from hotplug.nats.large_payloads import Reference
-from hotplug.nats.names import TICKET, Names
+from hotplug.nats.names import Names
 from hotplug.service.prepare_handler import ChangeOutcome, Prepare
 from hotplug.types.base import Json, Record
 from hotplug.types.events import Event
 from hotplug.types.requests import EmptyRequest, RunRequest
 from hotplug.types.revisions import PrepareResult, Replica
 from hotplug.types.runs import Invoke
+from hotplug.types.status import Backlog
 from hotplug.types.struct import Struct
-from hotplug_runtime.host import RECHECK
-from hotplug_runtime.keeper import HOLDS
+from hotplug_runtime.api import ADMITTED
+from hotplug_runtime.host import READY, RECHECK
 
 Body: TypeAlias = type[Record] | Literal["text", "bytes"]
 
@@ -40,7 +41,7 @@ class Channel:
 
 PARAMETERS = {
     "namespace": "HOTPLUG_NAMESPACE.",
-    "kind": "`agent` or `graph`.",
+    "kind": "`agent` or `graph`; or `any`, for whichever has that name.",
     "name": "The agent's or graph's name.",
     "thread": "A thread's id, with bytes outside A-Z, a-z, 0-9, `_` and `-` percent-encoded in upper case.",
     "root_run_id": "The root run's id, or `_` for events outside any run.",
@@ -57,8 +58,7 @@ PARAMETERS = {
 
 _N = Names("{namespace}")
 _INVOKE = _N.subject("invoke.{kind}.{name}")
-_INVOKES = (Invoke, Reference, RunRequest)
-_AGAIN = f" Only the fleet sends a bare run id, with the header {TICKET}, to carry a run on."
+_INVOKES = (Invoke, Reference)
 
 
 def _request(name: str, address: str, summary: str, request: type[Record], reply: Body | type[Struct]) -> Channel:
@@ -75,8 +75,8 @@ def _stored(name: str, rest: str, summary: str, *bodies: Body) -> Channel:
 
 
 PUBLIC = [
-    Channel("invoke", _INVOKE, f"Starts a run. A request confirms that it is stored.{_AGAIN}", _INVOKES, (StreamAck,)),
-    Channel("invoke.thread", _INVOKE + ".{thread}", f"Starts a turn of a thread.{_AGAIN}", _INVOKES, (StreamAck,)),
+    Channel("invoke", _INVOKE, "Starts a run. A request confirms that it is stored.", _INVOKES, (StreamAck,)),
+    Channel("invoke.thread", _INVOKE + ".{thread}", "Starts a turn of a thread.", _INVOKES, (StreamAck,)),
     Channel("events", _N.events("{root_run_id}", "{event_kind}"), "Live events.", (Event.model(),), action="send"),
     *(_request(each.name, _N.api(each.name), each.summary, each.request, each.reply) for each in api.ENDPOINTS),
     _request(api.PART, _N.api(api.PART), "One part of a reply that came by reference.", api.PartRequest, "bytes"),
@@ -106,14 +106,9 @@ INTERNAL = [
     _of_replica("settle", "The proposal was committed or dropped.", ChangeOutcome),
     _of_replica(RECHECK, "Asks a runtime to read a run's record again.", RunRequest),
     _of_replica(outbox.HAND_ON, "Gives a publisher replica the notices of its runs.", outbox.Notices),
-    Channel(
-        f"replica.{HOLDS}",
-        _N.of_replica("{replica}", HOLDS),
-        "Asks a runtime, with a run's id, whether it is working on that run. `yes` says that it is.",
-        ("text",),
-        ("text",),
-    ),
-    Channel("turn", _N.subject("internal.thread.{thread}"), "The place in the queue of a turn that ended.", ("text",)),
+    _request(queue.BACKLOG, _N.internal(queue.BACKLOG), "Asks a runtime for the scheduler.", EmptyRequest, Backlog),
+    Channel(READY, _N.internal(READY), "The scheduler has runs to claim. The body is the sender's id.", ("text",)),
+    Channel(ADMITTED, _N.internal(ADMITTED), "Asks which run a message of the queue became.", ("text",), ("text",)),
 ]
 
 BODIES = list(dict.fromkeys(body for each in PUBLIC + INTERNAL for body in (*each.bodies, *each.replies)))

@@ -3,14 +3,14 @@
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import Field, NonNegativeInt
 
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
-from hotplug.types.ids import RunId, ThreadId
+from hotplug.types.ids import OwnerName, RunId, ThreadId
 from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
-from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage, Status
+from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage, Status
 from hotplug_gateway.routing import TheGateway, body_of, needs
 
 router = APIRouter(tags=["runs"])
@@ -74,24 +74,32 @@ async def download_artifact(gateway: TheGateway, run_id: RunId, name: str) -> Re
     return Response(await gateway.client.artifact(run_id, name), 200, {"content-disposition": disposition}, DOWNLOAD)
 
 
+async def _owner(tenant: OwnerName | None = None, user: OwnerName | None = None) -> Owner:
+    return Owner(tenant=tenant, user=user)
+
+
+TheOwner = Annotated[Owner, Depends(_owner)]
+"""A thread's id counts within its owner."""
+
+
 @router.get("/threads/{thread_id:text}/runs", **needs("read"))
 async def thread_runs(
-    gateway: TheGateway, thread_id: ThreadId, after: str | None = None, limit: PageSize = 50
+    gateway: TheGateway, thread_id: ThreadId, owner: TheOwner, after: str | None = None, limit: PageSize = 50
 ) -> RunPage:
     """Newest first."""
-    return await gateway.client.thread_runs(thread_id, after=after, limit=limit)
+    return await gateway.client.thread_runs(thread_id, after=after, limit=limit, **owner)
 
 
 @router.get("/threads/{thread_id:text}/messages", **needs("read"))
 async def thread_messages(
-    gateway: TheGateway, thread_id: ThreadId, after: Turns = 0, limit: PageSize = 100
+    gateway: TheGateway, thread_id: ThreadId, owner: TheOwner, after: Turns = 0, limit: PageSize = 100
 ) -> MessagePage:
     """Oldest first. `after` and `limit` count turns."""
-    return await gateway.client.thread_messages(thread_id, after=after, limit=limit)
+    return await gateway.client.thread_messages(thread_id, after=after, limit=limit, **owner)
 
 
 @router.delete("/threads/{thread_id:text}", **needs("invoke"))
-async def delete_thread(gateway: TheGateway, request: Request, thread_id: ThreadId) -> api.Deleted:
+async def delete_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.Deleted:
     """Deletes its history, runs, events, session data and artifacts."""
     # Routes match the decoded path, in which `/threads/t/messages` looks like the thread `t/messages`.
     if request.scope["raw_path"].count(b"/") > 2:
@@ -99,4 +107,4 @@ async def delete_thread(gateway: TheGateway, request: Request, thread_id: Thread
         if thread_id.endswith(("/messages", "/runs")):
             raise HTTPException(405, reason, {"allow": "GET"})
         raise HTTPException(404, reason)
-    return api.Deleted(runs=await gateway.client.delete_thread(thread_id))
+    return api.Deleted(runs=await gateway.client.delete_thread(thread_id, **owner))

@@ -1,6 +1,7 @@
 """Every Redis key. The keys that one script touches share a hash tag, so all of this works on Redis Cluster."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import quote
 from zlib import crc32
 
@@ -34,6 +35,12 @@ class Keys:
     def run_list(self, shard: int, label: str) -> str:
         kind, _, value = label.partition(":")
         return self._key(f"runs:{{runs{shard}}}:{kind}:{_text(value)}")
+
+    @cached_property
+    def scheduler(self) -> tuple[str, ...]:
+        """In the order in which `scheduler/lua/common.lua` names them."""
+        parts = ("jobs", "ready", "ready_since", "flows", "due", "turns", "leases", "workers", "state")
+        return tuple(self._key(f"scheduler:{{scheduler}}:{part}") for part in parts)
 
     def steps(self, run_id: str) -> str:
         return self._key(f"steps:{{{run_id}}}")

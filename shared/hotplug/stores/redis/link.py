@@ -15,6 +15,7 @@ from redis import exceptions
 
 from hotplug.stores.redis.connect import address, connect
 from hotplug.stores.redis.pipeline import Command, exchange
+from hotplug.stores.redis.replication import Replication
 from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, Unavailable, describe
 
 log = logging.getLogger(__name__)
@@ -63,8 +64,10 @@ class Link:
     """
 
     def __init__(self, url: str, password: str | None) -> None:
+        self.url, self.password = url, password
         self.address = address(url)
         self._client = connect(url, password)
+        self.replication = Replication(self._client)
         self._loop = asyncio.get_running_loop()
         self._ready: list[_Call] = []
         self._sent: list[_Call] = []

@@ -1,11 +1,13 @@
 """Run records: a hash each, and a sorted set of cursors for each label."""
 
 import asyncio
+from collections.abc import Sequence
 from heapq import nlargest, nsmallest
 from itertools import chain
 
 from hotplug.stores.redis.base import RedisStore
-from hotplug.stores.redis.keys import SHARDS
+from hotplug.stores.redis.keys import SHARDS, Keys
+from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
 from hotplug.types.runs import RunRecord
 
@@ -14,6 +16,13 @@ _APART = {"invoke", "output"}
 
 
 class RedisRunStore(RedisStore):
+    """See `RunStore` and `ReplicatedRunStore`."""
+
+    @property
+    def place(self) -> tuple[Link, Keys]:
+        """Where the records are, and so where a fleet keeps the scheduler that orders them."""
+        return self._link, self._keys
+
     async def get(self, run_id: str) -> RunRecord | None:
         head, invoke, output = await self._link.call("HMGET", self._keys.run(run_id), "head", "invoke", "output")
         if head is None:
@@ -35,6 +44,11 @@ class RedisRunStore(RedisStore):
         keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins))
         cursors = (old.cursor if old else "", new.cursor)
         return bool(await self._link.run("swap_run", keys, old.version if old else 0, len(leaves), *cursors, *fields))
+
+    async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
+        keys = [self._keys.run(run_id) for run_id in run_ids]
+        missing = await self._link.replication.missing(keys)
+        return [key not in missing for key in keys]
 
     def _lists(self, record: RunRecord, labels: set[str]) -> list[str]:
         shard = self._keys.shard(record.run_id)

@@ -1,0 +1,82 @@
+"""A runtime's background loops. Each is safe on any number of replicas at once."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+from datetime import timedelta
+
+from hotplug.scheduler.interface import Repair
+from hotplug.scheduler.repair import repair
+from hotplug.scheduler.worker import Worker
+from hotplug.service import presence
+from hotplug.service.service import Service
+from hotplug.types.errors import Unavailable
+from hotplug_runtime.admission import Admission
+from hotplug_runtime.host import FleetHost
+
+log = logging.getLogger(__name__)
+
+SCHEDULES_RUNS = "schedules_runs"
+"""The detail in a runtime's heartbeat that version 0.1 lacks."""
+
+
+async def wait_for_old_runtimes(service: Service) -> None:
+    """Version 0.1 does not know the scheduler, so the two together could run a thread's turns at the same time."""
+    announced = False
+    while True:
+        await asyncio.sleep(service.nats.monitor.unsettled_for)
+        with suppress(Unavailable):
+            replicas = await presence.replicas(service.nats)
+            old = [each.id for each in replicas if each.service == "runtime" and SCHEDULES_RUNS not in each.details]
+            if not old:
+                return
+            if not announced:
+                log.warning("Taking no runs until the runtimes of version 0.1 have stopped: %s.", ", ".join(old))
+                announced = True
+        await asyncio.sleep(0.2)
+
+
+async def rebuild_if_closed(service: Service, worker: Worker) -> None:
+    """Opens the scheduler of a new fleet, or of one that version 0.1 has left, before the first invoke is pulled."""
+    kind = await worker.scheduler.begin_repair(worker.id, service.settings.sweep_interval)
+    if kind == Repair.REBUILD:
+        await repair(worker, kind)
+    elif kind:
+        await worker.scheduler.end_repair(worker.id, completed=False)
+
+
+async def poll_scheduler(service: Service, host: FleetHost) -> None:
+    """Other replicas say when there is work, but that message can be lost, and so can the reply to a claim."""
+    while True:
+        with suppress(Unavailable):
+            await host.worker.check_leases()
+        host.worker.look_for_work()
+        await asyncio.sleep(service.settings.ack_wait / 4)
+
+
+async def make_repairs(service: Service, host: FleetHost, admission: Admission) -> None:
+    """Makes each repair that falls to this replica."""
+    worker, settings = host.worker, service.settings
+    while True:
+        kind = await worker.scheduler.begin_repair(worker.id, settings.sweep_interval) if host.is_ready else None
+        if kind is None:
+            await asyncio.sleep(min(settings.sweep_interval, settings.ack_wait / 4))
+            continue
+        with suppress(Unavailable):  # NATS may be away, and the records are still worth comparing.
+            if kind != Repair.REBUILD:
+                await admission.clear_overdue()
+        try:
+            await repair(worker, kind)
+        except Unavailable:
+            await asyncio.sleep(settings.ack_wait / 4)
+
+
+async def enforce_retention(service: Service, host: FleetHost) -> None:
+    """Deletes expired runs. It works while Redis is full too, since this is what makes room."""
+    worker, settings = host.worker, service.settings
+    while True:
+        await asyncio.sleep(settings.sweep_interval * random.uniform(0.5, 1.5))
+        if worker.extensions.run_stores:
+            with suppress(Unavailable), worker.queries() as queries:
+                await queries.expire(worker.now() - timedelta(seconds=settings.retention))

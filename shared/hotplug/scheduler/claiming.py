@@ -1,0 +1,81 @@
+"""A worker's account of its slots, and the timing of its claims."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from math import inf
+
+from hotplug.support.tasks import Tasks
+
+
+class Slots:
+    """The runs that a worker has in hand. Urgent ones can take it over its number."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._run_ids: set[str] = set()
+        self._reserved = 0
+
+    @property
+    def free(self) -> int:
+        return max(0, self._count - len(self._run_ids) - self._reserved)
+
+    def __contains__(self, run_id: str) -> bool:
+        return run_id in self._run_ids
+
+    def run_ids(self) -> set[str]:
+        return set(self._run_ids)
+
+    def take(self, run_id: str) -> None:
+        self._run_ids.add(run_id)
+
+    def give_back(self, run_id: str) -> None:
+        self._run_ids.remove(run_id)
+
+    @contextmanager
+    def reserve(self, limit: int) -> Iterator[int]:
+        """Keeps up to `limit` free slots for a claim that is on its way, and says how many."""
+        count = min(self.free, limit)
+        self._reserved += count
+        try:
+            yield count
+        finally:
+            self._reserved -= count
+
+
+class Claimer:
+    """Calls `claim` when asked to, one call at a time, and again after the seconds that it returns.
+
+    It has no task while there is nothing to do.
+    """
+
+    def __init__(self, claim: Callable[[], Awaitable[float]], tasks: Tasks) -> None:
+        self._claim = claim
+        self._tasks = tasks
+        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._requested = False
+        self._stopped = False
+
+    def request(self) -> None:
+        self._requested = True
+        if not self._stopped and (self._task is None or self._task.done()):
+            self._task = self._tasks.spawn(self._claim_while_requested())
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._cancel_timer()
+
+    async def _claim_while_requested(self) -> None:
+        self._cancel_timer()
+        seconds = 0.0
+        while self._requested or seconds <= 0:
+            self._requested = False
+            seconds = await self._claim()
+            await asyncio.sleep(0)  # A scheduler in memory never waits, and the runs that were claimed must get on.
+        if seconds < inf:
+            self._timer = asyncio.get_running_loop().call_later(max(seconds, 0.002), self.request)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()

@@ -1,0 +1,136 @@
+"""What a scheduler does. It orders ids and nothing else: a run's record is the truth, and rebuilds the scheduler.
+
+A job is in one of four states:
+
+    parked ──due──▶ blocked ──first of its thread──▶ ready ──claim──▶ leased ──release──▶ gone
+       ▲               ▲                               ▲                 │
+       └───────────────┴───────────────────────────────┴─────────────────┘
+                       released with more to do, postponed, or its worker died
+
+Waking a run needlessly is harmless, since the worker that claims it reads the record first.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from hotplug.types.status import Backlog
+
+URGENT = 0
+"""The priority of a job that has only bookkeeping to do, such as ending a cancelled run. It needs no free slot, and
+does not wait for its thread."""
+
+MAX_URGENT_CLAIMS = 100
+"""How many urgent jobs one claim takes beyond its limit."""
+
+CLOSED = "The scheduler is being rebuilt from the runs' records. Try again in a moment."
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    """What the scheduler knows of a run."""
+
+    run_id: str
+    flow: str
+    """Jobs of one flow start in order. Flows of one priority take turns."""
+    priority: int
+    """1 goes first and 5 last, after `URGENT`."""
+    weight: float
+    """The flow's share of the turns."""
+    thread: str | None = None
+    """Jobs of one thread go one at a time, in the order in which they joined it. The text has no spaces."""
+    due: float | None = None
+    """The job is parked until this time, in seconds since 1970, and joins its thread only then. It may be infinite."""
+
+
+class Claim(NamedTuple):
+    """A job that is leased to a worker."""
+
+    run_id: str
+    abandoned: bool = False
+    """An earlier worker died with it, and so may not have told anyone what it last stored."""
+
+
+class Claims(NamedTuple):
+    """The jobs that a worker was given, and when it is worth asking again."""
+
+    claimed: Sequence[Claim]
+    now: float
+    """The scheduler's clock, which alone decides what is due."""
+    more_ready: bool = False
+    next_due: float | None = None
+
+
+class Repair(StrEnum):
+    """How much of the records must be compared with the scheduler."""
+
+    ROUTINE = "routine"
+    """The runs that are running or could run, in case a wake-up was lost."""
+    FULL = "full"
+    """Every unfinished run: the scheduler's server has restarted or failed over, and may have gone back in time."""
+    REBUILD = "rebuild"
+    """Every unfinished run: the scheduler is new or was flushed. It stays closed until this repair has ended."""
+
+
+class Scheduler(Protocol):
+    """Every call is safe to repeat. While it is closed, nothing can be started, added or claimed."""
+
+    async def start(self, job: Job, worker: str) -> bool:
+        """Leases a new job to the worker if nothing is ahead of it, and otherwise changes nothing.
+
+        An urgent job is also taken from wherever it waits.
+        """
+
+    async def wake(self, job: Job) -> None:
+        """Adds a job, or brings it forward if it is parked until later or has become urgent.
+
+        A job that is leased is claimed once more after its release. Raises `Unavailable` while the scheduler is closed.
+        """
+
+    async def claim(self, worker: str, limit: int) -> Claims:
+        """Leases the urgent jobs, and up to `limit` others: by priority, and then each flow in its turn."""
+
+    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
+        """Ends a lease, if the worker still has it. Returns whether any job is ready.
+
+        `again` is what remains to be done. Unless it is parked, it keeps its thread and goes first in its priority.
+        """
+
+    async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
+        """Ends a lease, and parks the job for a while. It keeps its thread."""
+
+    async def turns(self, thread: str, limit: int) -> list[str]:
+        """The first jobs that have joined a thread."""
+
+    async def backlog(self) -> Backlog: ...
+
+    # Leases
+
+    async def renew(self, worker: str) -> int:
+        """Keeps all of a worker's leases alive, and frees some jobs of workers that fell silent. Returns how many.
+
+        A worker that was itself silent a moment ago frees none, as the scheduler may have been away for everyone.
+        """
+
+    async def retire(self, worker: str) -> None:
+        """Frees all the jobs of a worker that is known to be gone."""
+
+    async def leases(self, worker: str) -> Claims:
+        """All that is leased to the worker."""
+
+    async def holds(self, run_id: str, worker: str) -> bool: ...
+
+    # Repair
+
+    async def begin_repair(self, worker: str, interval: float) -> Repair | None:
+        """The repair that this worker must now make. None if another is at it, or the last is under `interval` old."""
+
+    async def restore(self, job: Job, worker: str | None = None) -> bool:
+        """Like `wake`, also while closed, but it leaves a leased job alone. Returns whether anything was amiss.
+
+        With a `worker`, a job that is missing comes back as leased to that one.
+        """
+
+    async def end_repair(self, worker: str, *, completed: bool) -> None:
+        """Lets another worker make the next repair. One that was completed opens the scheduler."""

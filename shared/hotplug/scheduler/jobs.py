@@ -1,0 +1,70 @@
+"""From an invoke to a run's record, and from a record to what the scheduler knows of it."""
+
+from datetime import datetime
+from hashlib import blake2b
+from math import inf
+
+from hotplug.events.redaction import masked
+from hotplug.scheduler.interface import URGENT, Job
+from hotplug.types.base import Json
+from hotplug.types.ids import DEFAULT_PRIORITY
+from hotplug.types.runs import ACTIVE, Invoke, RunRecord, Waiting
+
+
+def new_record(
+    run_id: str, component: str, target: object, invoke: Invoke, stored: datetime, **fields: Json
+) -> RunRecord:
+    """The record of an invoke that was stored at that time. `target` is the agent or graph, if it is registered."""
+    start_time = invoke.start_time(stored)
+    if start_time and start_time > stored:
+        fields["waiting"] = Waiting(reason="start", until=start_time)
+    return RunRecord(
+        run_id=run_id,
+        root_run_id=run_id,
+        component=component,
+        invoke=invoke,
+        thread_id=invoke.thread_id,
+        tenant=invoke.tenant,
+        user=invoke.user,
+        priority=invoke.priority or getattr(target, "priority", None) or DEFAULT_PRIORITY,
+        if_busy=invoke.config.if_busy if invoke.config else "wait",
+        tags=masked(invoke.tags),
+        created=stored,
+        updated=stored,
+        **fields,
+    )
+
+
+def job_of(record: RunRecord) -> Job:
+    """What the scheduler must have for a run that is queued or running."""
+    flow = _digest(f"{record.component} {record.tenant or ''}")
+    thread = thread_of(record)
+    if record.abort:
+        return Job(record.run_id, flow, URGENT, 1, thread if record.status == "running" else None)
+    if record.waiting is None:
+        return Job(record.run_id, flow, record.priority, 1, thread)
+    due = record.waiting.until.timestamp() if record.waiting.until else inf
+    if must_make_room(record):  # A worker does that when the run is due, and only then does it join its thread.
+        return Job(record.run_id, flow, URGENT, 1, None, due)
+    return Job(record.run_id, flow, record.priority, 1, thread, due)
+
+
+def remaining_job(record: RunRecord | None) -> Job | None:
+    """None if the run has ended, has paused or is gone."""
+    if record is None or record.is_marker or record.status not in ACTIVE:
+        return None
+    return job_of(record)
+
+
+def thread_of(record: RunRecord) -> str | None:
+    return _digest(key) if (key := record.thread_key) else None
+
+
+def must_make_room(record: RunRecord) -> bool:
+    """Whether the run is a new turn that will not wait for the earlier turns of its thread."""
+    return record.if_busy != "wait" and record.thread_id is not None and record.revision is None and not record.abort
+
+
+def _digest(text: str) -> str:
+    """Users' text may be long and may hold anything, so the scheduler gets this in its place."""
+    return blake2b(text.encode(), digest_size=12).hexdigest()

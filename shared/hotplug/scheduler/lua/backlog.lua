@@ -1,0 +1,11 @@
+-- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age; the memory used and allowed.
+local _, ready_since = lowest(READY_SINCE)
+return {
+  redis.call('HLEN', JOBS),
+  redis.call('ZCARD', READY),
+  redis.call('ZCARD', LEASES),
+  redis.call('ZCARD', DUE),
+  as_text(ready_since and now() - ready_since or 0),
+  tonumber(server_info('memory', 'used_memory')) or 0,
+  tonumber(server_info('memory', 'maxmemory')) or 0,
+}

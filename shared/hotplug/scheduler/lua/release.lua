@@ -1,0 +1,20 @@
+-- ARGV: the run's id, the worker, and the job that remains, if any. Returns whether any job is ready.
+local job, again = load(ARGV[1]), ARGV[3] and cmsgpack.unpack(ARGV[3])
+
+if job and job.worker == ARGV[2] then
+  displace(job)
+  local keeps_thread = again and not again.due
+  if not keeps_thread then
+    leave_thread(job)
+  end
+  if job.woken and (not keeps_thread or job.woken.priority == URGENT) then
+    again = job.woken
+  end
+  if again then
+    again.turn = job.turn
+    place(again, keeps_thread)
+  else
+    redis.call('HDEL', JOBS, job.run_id)
+  end
+end
+return any_ready() and 1 or 0

@@ -1,0 +1,20 @@
+-- ARGV: the job, the worker, the seconds of a lease.
+local new, worker = cmsgpack.unpack(ARGV[1]), ARGV[2]
+if not is_open() then return 0 end
+
+local job = load(new.run_id)
+if job and job.state == 'leased' then
+  return job.worker == worker and 1 or 0
+end
+
+if new.priority ~= URGENT then
+  local _, first_ready = lowest(READY)
+  local others_first = first_ready and first_ready < (new.priority + 1) * PRIORITY_SPAN
+  if job or others_first or (new.thread and first_turn(new.thread)) then return 0 end
+elseif job then
+  displace(job)
+  replace(job, new)
+end
+join_thread(new)
+lease(new, worker, ARGV[3])
+return 1

@@ -1,0 +1,300 @@
+"""The scheduler of a single process. `lua/common.lua` has the same functions, under the same names."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+from time import monotonic, time
+from typing import Literal
+
+from msgspec.structs import replace
+from sortedcontainers import SortedList
+
+from hotplug.scheduler.interface import CLOSED, MAX_URGENT_CLAIMS, URGENT, Claim, Claims, Job, Repair
+from hotplug.types.errors import Unavailable
+from hotplug.types.status import Backlog
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A job, and where it is."""
+
+    job: Job
+    state: Literal["parked", "blocked", "ready", "leased"] = "blocked"
+    score: float = 0
+    """When a parked job is due, or a ready job's virtual time."""
+    joined: str | None = None
+    """The thread that it has joined."""
+    worker: str | None = None
+    woken: Job | None = None
+    """The job that it was woken with while it was leased."""
+    abandoned: bool = False
+
+
+class MemoryScheduler:
+    """See `Scheduler`. It starts open, unless there are records that it must first be rebuilt from."""
+
+    def __init__(self, now: Callable[[], float] = time, lease_seconds: float = inf, *, is_open: bool = True) -> None:
+        self._now = now
+        self._lease_seconds = lease_seconds
+        self._entries: dict[str, _Entry] = {}
+        self._ready: SortedList[tuple[int, float, str]] = SortedList()
+        self._ready_since: dict[str, float] = {}
+        self._clocks: defaultdict[int, float] = defaultdict(float)
+        self._flows: dict[tuple[int, str], float] = {}
+        self._due: SortedList[tuple[float, str]] = SortedList()
+        self._turns: dict[str, dict[str, None]] = {}
+        self._leases: defaultdict[str, set[str]] = defaultdict(set)
+        self._lease_ends: dict[str, float] = {}
+        self._steady_since: dict[str, float] = {}
+        self._repairer: str | None = None
+        self._next_repair = Repair.ROUTINE if is_open else Repair.REBUILD
+        self._repaired_at = -inf
+
+    @property
+    def _is_open(self) -> bool:
+        return self._next_repair != Repair.REBUILD
+
+    async def start(self, job: Job, worker: str) -> bool:
+        if not self._is_open:
+            return False
+        entry = self._entries.get(job.run_id)
+        if entry and entry.state == "leased":
+            return entry.worker == worker
+        if job.priority != URGENT:
+            others_first = bool(self._ready) and self._ready[0][0] <= job.priority
+            if entry or others_first or job.thread in self._turns:
+                return False
+        if entry:
+            self._displace(entry)
+            entry.job = job
+        else:
+            entry = self._add(job)
+        self._join_thread(entry)
+        self._lease(entry, worker)
+        return True
+
+    async def wake(self, job: Job) -> None:
+        if not self._is_open:
+            raise Unavailable(CLOSED)
+        entry = self._entries.get(job.run_id)
+        if entry is None:
+            self._place(self._add(job))
+        elif entry.state != "leased":
+            self._bring_forward(entry, job)
+        elif entry.woken is None or job.priority == URGENT:
+            entry.woken = replace(job, due=None)
+
+    async def claim(self, worker: str, limit: int) -> Claims:
+        now = self._now()
+        if not self._is_open:
+            return Claims([], now)
+        while self._due and self._due[0][0] <= now:
+            entry = self._entries[self._due[0][1]]
+            self._displace(entry)
+            self._place(entry)
+
+        urgent = islice(self._ready.irange(maximum=(URGENT, inf, "")), MAX_URGENT_CLAIMS)
+        others = islice(self._ready.irange(minimum=(URGENT, inf, "")), limit)
+        claimed = []
+        for priority, virtual_time, run_id in [*urgent, *others]:
+            entry = self._entries[run_id]
+            self._clocks[priority] = max(self._clocks[priority], virtual_time)
+            self._displace(entry)
+            self._lease(entry, worker)
+            claimed.append(Claim(run_id, entry.abandoned))
+        return Claims(claimed, now, bool(self._ready), self._due[0][0] if self._due else None)
+
+    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
+        entry = self._entries.get(run_id)
+        if entry and entry.worker == worker:
+            self._displace(entry)
+            keeps_thread = again is not None and again.due is None
+            if not keeps_thread:
+                self._leave_thread(entry)
+            if entry.woken and (not keeps_thread or entry.woken.priority == URGENT):
+                again = entry.woken
+            del self._entries[run_id]
+            if again:
+                self._place(self._add(again, entry.joined), at_front=keeps_thread)
+        return bool(self._ready)
+
+    async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
+        entry = self._entries.get(run_id)
+        if entry and entry.worker == worker:
+            self._displace(entry)
+            self._apply_wake(entry)
+            self._park(entry, self._now() + seconds)
+
+    async def turns(self, thread: str, limit: int) -> list[str]:
+        return list(islice(self._turns.get(thread, ()), limit))
+
+    async def backlog(self) -> Backlog:
+        running = sum(map(len, self._leases.values()))
+        oldest = next(iter(self._ready_since.values()), None)
+        return Backlog(
+            ready=len(self._ready),
+            blocked=len(self._entries) - len(self._ready) - running - len(self._due),
+            running=running,
+            parked=len(self._due),
+            age=0 if oldest is None else monotonic() - oldest,
+        )
+
+    # Leases
+
+    async def renew(self, worker: str) -> int:
+        now, half = self._now(), self._lease_seconds / 2
+        if worker not in self._steady_since or self._lease_ends[worker] < now + half:
+            self._steady_since[worker] = now
+        self._lease_ends[worker] = now + self._lease_seconds
+        if now - self._steady_since[worker] < half:
+            return 0
+        silent = [other for other, lease_ends in self._lease_ends.items() if lease_ends <= now]
+        return sum(map(self._free_jobs, silent))
+
+    async def retire(self, worker: str) -> None:
+        self._free_jobs(worker)
+
+    async def leases(self, worker: str) -> Claims:
+        return Claims([Claim(run_id) for run_id in sorted(self._leases[worker])], self._now())
+
+    async def holds(self, run_id: str, worker: str) -> bool:
+        return run_id in self._leases[worker]
+
+    # Repair
+
+    async def begin_repair(self, worker: str, interval: float) -> Repair | None:
+        now = self._now()
+        if self._repairer and self._repairer != worker and self._lease_ends.get(self._repairer, 0) > now:
+            return None
+        if self._next_repair == Repair.ROUTINE and now < self._repaired_at + interval:
+            return None
+        self._lease_ends.setdefault(worker, now + self._lease_seconds)
+        self._repairer = worker
+        return self._next_repair
+
+    async def restore(self, job: Job, worker: str | None = None) -> bool:
+        if entry := self._entries.get(job.run_id):
+            return worker is None and entry.state != "leased" and self._bring_forward(entry, job)
+        entry = self._add(job)
+        if worker:
+            self._join_thread(entry)
+            self._lease(entry, worker)
+        else:
+            self._place(entry)
+        return True
+
+    async def end_repair(self, worker: str, *, completed: bool) -> None:
+        if self._repairer != worker:
+            return
+        self._repairer = None
+        if completed:
+            self._next_repair = Repair.ROUTINE if self._is_open else Repair.FULL
+            self._repaired_at = self._now()
+
+    # Ready jobs
+
+    def _next_virtual_time(self, job: Job) -> float:
+        """A flow that has been idle starts at the clock, and so before every flow that has a backlog."""
+        flow = (job.priority, job.flow)
+        start = max(self._clocks[job.priority], self._flows.get(flow, 0))
+        self._flows[flow] = start + 1 / job.weight
+        return start
+
+    def _make_ready(self, entry: _Entry, *, at_front: bool = False) -> None:
+        job = entry.job
+        entry.state = "ready"
+        entry.score = 0 if at_front else self._next_virtual_time(job)
+        self._ready.add((job.priority, entry.score, job.run_id))
+        self._ready_since[job.run_id] = monotonic()
+
+    # Threads
+
+    def _join_thread(self, entry: _Entry) -> None:
+        if entry.job.thread and not entry.joined:
+            entry.joined = entry.job.thread
+            self._turns.setdefault(entry.joined, {})[entry.job.run_id] = None
+
+    def _first_turn(self, thread: str) -> _Entry:
+        return self._entries[next(iter(self._turns[thread]))]
+
+    def _leave_thread(self, entry: _Entry) -> None:
+        thread, entry.joined = entry.joined, None
+        if thread is None:
+            return
+        del self._turns[thread][entry.job.run_id]
+        if not self._turns[thread]:
+            del self._turns[thread]
+        elif (following := self._first_turn(thread)).state == "blocked":
+            self._make_ready(following)
+
+    # Moving between states
+
+    def _add(self, job: Job, joined: str | None = None) -> _Entry:
+        entry = self._entries[job.run_id] = _Entry(job, joined=joined)
+        return entry
+
+    def _park(self, entry: _Entry, due: float) -> None:
+        entry.state, entry.score = "parked", due
+        self._due.add((due, entry.job.run_id))
+
+    def _place(self, entry: _Entry, *, at_front: bool = False) -> None:
+        """Puts a job that is in no state yet into the one that it belongs in."""
+        if (due := entry.job.due) is not None:
+            entry.job = replace(entry.job, due=None)
+            if due > self._now():
+                self._park(entry, due)
+                return
+        self._join_thread(entry)
+        if entry.job.priority != URGENT and entry.joined and self._first_turn(entry.joined) is not entry:
+            entry.state = "blocked"
+        else:
+            self._make_ready(entry, at_front=at_front)
+
+    def _displace(self, entry: _Entry) -> None:
+        """Takes a job out of its state. It stays in its thread."""
+        run_id = entry.job.run_id
+        if entry.state == "parked":
+            self._due.remove((entry.score, run_id))
+        elif entry.state == "ready":
+            self._ready.remove((entry.job.priority, entry.score, run_id))
+            del self._ready_since[run_id]
+            if not self._ready:
+                self._flows.clear()  # With nobody waiting, no flow owes another a turn.
+        elif entry.worker:
+            self._leases[entry.worker].remove(run_id)
+            entry.worker = None
+
+    def _lease(self, entry: _Entry, worker: str) -> None:
+        if worker not in self._lease_ends:
+            self._lease_ends[worker] = self._now() + self._lease_seconds
+        self._leases[worker].add(entry.job.run_id)
+        entry.state, entry.worker = "leased", worker
+
+    def _bring_forward(self, entry: _Entry, job: Job) -> bool:
+        """For a job that is not leased. Returns whether `job` was any sooner."""
+        became_urgent = job.priority == URGENT and job.due is None and entry.job.priority != URGENT
+        due_sooner = entry.state == "parked" and (job.due or 0) < entry.score
+        if became_urgent or due_sooner:
+            self._displace(entry)
+            entry.job = job
+            self._place(entry)
+        return became_urgent or due_sooner
+
+    def _apply_wake(self, entry: _Entry) -> None:
+        if entry.woken:
+            entry.job, entry.woken = entry.woken, None
+
+    def _free_jobs(self, worker: str) -> int:
+        run_ids = sorted(self._leases[worker])
+        for run_id in run_ids:
+            entry = self._entries[run_id]
+            self._displace(entry)
+            self._apply_wake(entry)
+            entry.abandoned = True
+            self._place(entry, at_front=True)
+        del self._leases[worker]
+        self._lease_ends.pop(worker, None)
+        self._steady_since.pop(worker, None)
+        return len(run_ids)

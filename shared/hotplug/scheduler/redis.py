@@ -1,0 +1,121 @@
+"""The fleet's scheduler: each call is one script from `lua/`, over keys that share a hash tag."""
+
+import asyncio
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+from msgspec.msgpack import encode as pack
+
+from hotplug.scheduler.interface import CLOSED, MAX_URGENT_CLAIMS, Claim, Claims, Job, Repair
+from hotplug.stores.redis.keys import Keys
+from hotplug.stores.redis.link import Link, Script
+from hotplug.types.errors import Unavailable
+from hotplug.types.status import Backlog
+
+
+@cache
+def _script(name: str) -> Script:
+    folder = files(__package__) / "lua"
+    source = (folder / "common.lua").read_text() + (folder / f"{name}.lua").read_text()
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+class _MovedError(Exception):
+    """The scheduler is now on another server, and the call must be made again there."""
+
+
+class RedisScheduler:
+    """See `Scheduler`. Its calls wait out an outage of Redis, as the stores' do."""
+
+    def __init__(self, link: Link, keys: Keys, lease_seconds: float) -> None:
+        self.link = link
+        self.keys = keys
+        self._lease_seconds = str(lease_seconds)
+        self._replies: set[asyncio.Future[Any]] = set()
+
+    def move(self, link: Link, keys: Keys) -> None:
+        """Goes on at another place, as do the calls that are waiting: the old server may never answer."""
+        if (link, keys) == (self.link, self.keys):
+            return
+        self.link, self.keys = link, keys
+        for reply in self._replies:
+            if not reply.done():
+                reply.set_exception(_MovedError())
+
+    async def check(self) -> None:
+        """Raises `Unavailable` at once unless Redis takes a write now."""
+        await self.link.check(self.keys.identity("probe"))
+
+    async def _run(self, name: str, *args: str | bytes | int) -> Any:
+        script, keys = _script(name), self.keys.scheduler
+        reply = self.link.call("EVALSHA", script.sha, len(keys), *keys, *args, script=script)
+        self._replies.add(reply)
+        try:
+            return await reply
+        except _MovedError:
+            return await self._run(name, *args)
+        finally:
+            self._replies.remove(reply)
+
+    async def start(self, job: Job, worker: str) -> bool:
+        return bool(await self._run("start", pack(job), worker, self._lease_seconds))
+
+    async def wake(self, job: Job) -> None:
+        if not await self._run("wake", pack(job)):
+            raise Unavailable(CLOSED)
+
+    async def claim(self, worker: str, limit: int) -> Claims:
+        reply = await self._run("claim", worker, limit, MAX_URGENT_CLAIMS, self._lease_seconds)
+        now, more_ready, next_due, claimed = reply
+        claims = [Claim(run_id.decode(), bool(abandoned)) for run_id, abandoned in claimed]
+        return Claims(claims, float(now), bool(more_ready), float(next_due) if next_due else None)
+
+    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
+        if again is None:
+            return bool(await self._run("release", run_id, worker))
+        return bool(await self._run("release", run_id, worker, pack(again)))
+
+    async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
+        await self._run("postpone", run_id, worker, str(seconds))
+
+    async def turns(self, thread: str, limit: int) -> list[str]:
+        return [run_id.decode() for run_id in await self._run("turns", thread, limit)]
+
+    async def backlog(self) -> Backlog:
+        jobs, ready, leased, parked, age, used_memory, max_memory = await self._run("backlog")
+        return Backlog(
+            ready=ready,
+            blocked=jobs - ready - leased - parked,
+            running=leased,
+            parked=parked,
+            age=max(0, float(age)),
+            memory_used=used_memory / max_memory if max_memory else 0,
+        )
+
+    async def renew(self, worker: str) -> int:
+        return int(await self._run("renew", worker, self._lease_seconds))
+
+    async def retire(self, worker: str) -> None:
+        while await self._run("retire", worker):
+            pass
+
+    async def leases(self, worker: str) -> Claims:
+        now, members = await self._run("leases", worker)
+        return Claims([Claim(member.decode().rpartition(" ")[2]) for member in members], float(now))
+
+    async def holds(self, run_id: str, worker: str) -> bool:
+        return bool(await self._run("holds", run_id, worker))
+
+    async def begin_repair(self, worker: str, interval: float) -> Repair | None:
+        repair = await self._run("begin_repair", worker, str(interval), self._lease_seconds)
+        return Repair(repair.decode()) if repair else None
+
+    async def restore(self, job: Job, worker: str | None = None) -> bool:
+        if worker is None:
+            return bool(await self._run("restore", pack(job), self._lease_seconds))
+        return bool(await self._run("restore", pack(job), self._lease_seconds, worker))
+
+    async def end_repair(self, worker: str, *, completed: bool) -> None:
+        await self._run("end_repair", worker, int(completed))

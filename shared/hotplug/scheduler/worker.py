@@ -1,0 +1,394 @@
+"""Carries runs: admits them, claims them from the scheduler, makes an attempt at each, and releases it.
+
+Two rules keep the scheduler and the records in step. A record is written before its run is woken. And a claim is a
+compare-and-set on the record, so a lease alone lets nobody work on a run.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from datetime import datetime, timedelta
+from math import inf
+from typing import Any, Protocol
+
+from hotplug.engine.attempt import Attempt
+from hotplug.engine.commit import EventSink, steps_lost
+from hotplug.engine.queries import RunQueries
+from hotplug.engine.states import RunStateMachine, crashes_of
+from hotplug.extensions.facade import Extensions
+from hotplug.scheduler.claiming import Claimer, Slots
+from hotplug.scheduler.interface import Claim, Claims, Scheduler
+from hotplug.scheduler.jobs import job_of, must_make_room, remaining_job, thread_of
+from hotplug.stores.selection import Stores
+from hotplug.support.tasks import Tasks
+from hotplug.types.base import utc_now
+from hotplug.types.errors import Cancelled, ErrorInfo, Fenced, HotplugError, NotFound, ThreadBusy, Unavailable
+from hotplug.types.events import Event
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import ACTIVE, RunRecord
+
+log = logging.getLogger(__name__)
+
+CANCELLED = Cancelled("The run was cancelled.").info
+ALL = 2**31
+MAX_CLAIM = 64
+"""How many runs a worker claims at a time, so that the others get their share of a backlog."""
+RETRY_SECONDS = 1
+"""How long a run is put off after a store or a server has failed it."""
+ISOLATE_AFTER_CRASHES = 3
+"""A worker carries such runs one at a time, so that runs which only shared the guilty one's process survive."""
+BUILD_RETRY_SECONDS = 5
+MAX_UNBUILDABLE = timedelta(minutes=5)
+"""How long a run waits for its revision to build, for example while a secret is missing."""
+
+
+class Host(EventSink, Protocol):
+    """What differs between a worker in a fleet and one in a single process."""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the worker may take on runs."""
+
+    def catch_up(self) -> Awaitable[Unavailable | None]:
+        """Starts to bring the live revision up to date with every change made so far. The result says if it failed."""
+
+    def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
+        """The run's own revision; or the live one, if it has none yet or `live` is set."""
+
+    def announce_ready(self) -> None:
+        """Tells the other workers that runs are ready which this one has not taken."""
+
+    async def announce_abort(self, record: RunRecord) -> None:
+        """Tells the other worker that is running a run to read its record again."""
+
+    async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
+        """A store has broken an attempt off. Ends the run, or raises to have it tried again."""
+
+    async def before_release(self, run_id: str, record: RunRecord | None) -> None:
+        """The worker is about to let go of a run, whose record is None if the run was deleted or lost."""
+
+
+class Worker:
+    """Runs as many runs at once as it has slots. A run that waits is in the scheduler, and costs the worker nothing."""
+
+    def __init__(
+        self,
+        worker_id: str,
+        slots: int,
+        extensions: Extensions,
+        policy: RuntimePolicy,
+        scheduler: Scheduler,
+        host: Host,
+        now: Callable[[], datetime] = utc_now,
+    ) -> None:
+        self.id = worker_id
+        self.extensions = extensions
+        self.policy = policy
+        self.scheduler = scheduler
+        self.now = now
+        self.attempts: dict[str, Attempt] = {}
+        """Those in progress here, by run id."""
+        self.takeovers = 0
+        self.implicit_stores = Stores()
+        """In memory, for the kinds of which none is registered."""
+        self._host = host
+        self._slots = Slots(slots)
+        self._tasks = Tasks()
+        self._claimer = Claimer(self._claim, self._tasks)
+        self._isolation = asyncio.Lock()
+        self._stopping = False
+
+    @property
+    def free_slots(self) -> int:
+        return self._slots.free if self._host.is_ready and not self._stopping else 0
+
+    def queries_of(self, pinned: Extensions) -> RunQueries:
+        stores = self.implicit_stores.overlaid(pinned)
+        return RunQueries(stores, RunStateMachine(stores.run, self.policy, self.now))
+
+    @contextmanager
+    def queries(self) -> Iterator[RunQueries]:
+        """The live revision's stores, held for the block."""
+        with self.extensions.pin() as pinned:
+            yield self.queries_of(pinned)
+
+    # Admitting
+
+    async def admit(self, new: RunRecord) -> RunRecord:
+        """Stores a new run, and starts it or hands it to the scheduler. If its id is taken, returns that run."""
+        if self.free_slots and not (new.waiting or new.abort):
+            caught_up = self._host.catch_up()
+            if await self._lease_now(new):
+                stored: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
+                self._hold(new.run_id, self._start(new, caught_up, stored))
+                return await asyncio.shield(stored)
+        with self.queries() as queries:
+            record, _ = await queries.states.create(new)
+        if record.status == "queued" and record.came_with(new):
+            await self.enqueue(record)
+        return record
+
+    async def enqueue(self, record: RunRecord) -> None:
+        """Hands a queued run to the scheduler. Doing so twice is harmless."""
+        if must_make_room(record) and not record.waiting:
+            record = await self._make_room(record, record.created)
+        await self.scheduler.wake(job_of(record))
+        self.look_for_work()
+
+    async def _make_room(self, turn: RunRecord, arrived: datetime) -> RunRecord:
+        """Does what a new turn's `if_busy` says about the turns that came before it."""
+        thread = thread_of(turn) or ""
+        if turn.if_busy == "reject":
+            run_ids = await self.scheduler.turns(thread, 10)  # The first few may have just ended.
+        else:
+            run_ids = await self.scheduler.turns(thread, ALL)
+            run_ids.reverse()  # Cancelling the first turn first would let the second start.
+        with self.queries() as queries:
+            for run_id in run_ids:
+                earlier = await queries.stores.run.get(run_id)
+                if earlier is None or earlier.status not in ACTIVE or earlier.created > arrived:
+                    continue
+                if earlier.run_id == turn.run_id:
+                    continue
+                if turn.if_busy == "reject":
+                    return await queries.states.abort(turn, _thread_busy(run_id))
+                await self.abort(earlier, CANCELLED)
+        return turn
+
+    async def _lease_now(self, record: RunRecord) -> bool:
+        if record.run_id in self._slots:
+            return False
+        self._slots.take(record.run_id)
+        try:
+            return await self.scheduler.start(job_of(record), self.id)
+        finally:
+            self._slots.give_back(record.run_id)
+
+    async def _start(
+        self, new: RunRecord, caught_up: Awaitable[Unavailable | None], stored: asyncio.Future[RunRecord]
+    ) -> RunRecord | None:
+        """The short way for a run with nothing ahead of it: one write both creates its record and claims it."""
+        try:
+            if error := await caught_up:
+                raise error
+            async with self._host.pinned(new) as pinned:
+                states = self.queries_of(pinned).states
+                record, created = await states.create(states.claimed(new, self.id, pinned.revision, pinned.digest))
+                stored.set_result(record)
+                if created:
+                    return await self._attempt(record, pinned)
+        except Exception as error:
+            if not stored.done():
+                stored.set_exception(error)
+            raise
+        finally:
+            stored.cancel()
+        if not record.came_with(new) or record.status == "running":
+            return None  # The lease was for another run than the one that has this id, or another worker is at it.
+        return await self._carry(Claim(new.run_id), 0)
+
+    # Claiming
+
+    def look_for_work(self) -> None:
+        """Asks the scheduler for runs soon. Call it whenever one may have become ready."""
+        self._claimer.request()
+
+    async def _claim(self) -> float:
+        """Fills the free slots. Returns the seconds after which it is worth asking again."""
+        if self._stopping or not self._host.is_ready:
+            self._host.announce_ready()
+            return inf
+        with self._slots.reserve(MAX_CLAIM) as limit:
+            claims = await self.scheduler.claim(self.id, limit)
+        self._carry_all(claims)
+        if claims.more_ready:
+            self._host.announce_ready()
+            if claims.claimed or self.free_slots:
+                return 0
+        return inf if claims.next_due is None else claims.next_due - claims.now
+
+    def _carry_all(self, claims: Claims) -> None:
+        for claim in claims.claimed:
+            if claim.run_id not in self._slots:
+                self._hold(claim.run_id, self._carry(claim, claims.now))
+
+    async def check_leases(self) -> None:
+        """Takes up the runs whose claim's reply was lost, and checks those that it works on with no lease."""
+        held_before = self._slots.run_ids()
+        leases = await self.scheduler.leases(self.id)
+        self._carry_all(leases._replace(claimed=[each for each in leases.claimed if each.run_id not in held_before]))
+        unleased = (held_before & self.attempts.keys()) - {each.run_id for each in leases.claimed}
+        await asyncio.gather(*map(self.recheck, unleased))
+
+    # Carrying
+
+    def _hold(self, run_id: str, work: Coroutine[Any, Any, RunRecord | None]) -> asyncio.Task[None]:
+        """Gives a leased run a slot for as long as `work` takes."""
+        self._slots.take(run_id)
+        return self._tasks.spawn(self._work_and_release(run_id, work))
+
+    async def _work_and_release(self, run_id: str, work: Awaitable[RunRecord | None]) -> None:
+        any_ready = True
+        try:
+            try:
+                record = await work
+            except (Fenced, NotFound):  # Another worker has the run, or it was deleted.
+                record = None
+            await self._host.before_release(run_id, record)
+            any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record))
+            any_ready = any_ready or bool(record and record.waiting)
+        except Exception as error:
+            log.warning("Run %s is put off. %s", run_id, error, exc_info=not isinstance(error, HotplugError))
+            seconds = BUILD_RETRY_SECONDS if isinstance(error, _UnbuildableError) else RETRY_SECONDS
+            await self.scheduler.postpone(run_id, self.id, seconds)
+        finally:
+            self._slots.give_back(run_id)
+        if any_ready:
+            self.look_for_work()
+
+    async def _carry(self, claim: Claim, now: float) -> RunRecord | None:
+        """Does what the run's record calls for, which may be nothing. Returns the record as that left it."""
+        caught_up = self._host.catch_up()
+        while True:
+            with self.queries() as queries:
+                record = await queries.stores.run.get(claim.run_id)
+                job = remaining_job(record)
+                if record is None or job is None:
+                    if record and claim.abandoned:
+                        await self.repeat_ending(record)
+                    return record
+                if self._stopping or (job.due or 0) > now:
+                    return record
+                if record.waiting and must_make_room(record):
+                    record = await self._make_room(record, record.waiting.until or record.created)
+                    return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
+            if not record.abort and (error := await caught_up):
+                raise error
+            if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
+                raise Fenced(f"This worker was silent for too long, and lost run {record.run_id}.")
+            async with self._isolation if crashes_of(record) >= ISOLATE_AFTER_CRASHES else nullcontext():
+                if ended := await self._claim_and_attempt(record):
+                    return ended
+
+    async def _claim_and_attempt(self, record: RunRecord) -> RunRecord | None:
+        """None if the record has changed since it was read."""
+        if self._stopping:
+            return record
+        with self.queries() as queries:
+            only_to_end = queries.states.reason_to_abort(record) is not None
+        is_built = False
+        try:
+            async with self._host.pinned(record, live=only_to_end) as pinned:
+                is_built = True
+                states = self.queries_of(pinned).states
+                claimed = await states.swap(record, states.claimed(record, self.id, pinned.revision, pinned.digest))
+                if claimed is None:
+                    return None
+                self.takeovers += record.status == "running"
+                return await self._attempt(claimed, pinned)
+        except HotplugError as error:
+            if is_built or isinstance(error, Unavailable):
+                raise
+            await self._note_unbuildable(record, error)
+            return None
+
+    async def _note_unbuildable(self, record: RunRecord, error: HotplugError) -> None:
+        """Aborts a run whose revision is gone, or has failed to build for too long. Otherwise it raises."""
+        since = record.unbuildable_since or self.now()
+        with self.queries() as queries:
+            if isinstance(error, NotFound) or self.now() - since > MAX_UNBUILDABLE:
+                await queries.states.abort(record, error.info)
+                return
+            if record.unbuildable_since is None:
+                await queries.states.swap(record, record.replace(unbuildable_since=since))
+        raise _UnbuildableError(f"Revision {record.revision} cannot be built. {error.message}")
+
+    async def _attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:
+        """Works on a claimed run until it ends, pauses or is handed over."""
+        attempt = Attempt(claimed, pinned, self.implicit_stores.overlaid(pinned), self.policy, self._host, self.now)
+        self.attempts[claimed.run_id] = attempt
+        if self._stopping:
+            attempt.hand_over()
+        try:
+            record = await attempt.run()
+        except (Fenced, NotFound):
+            raise
+        except Exception as error:
+            return await self._host.attempt_failed(claimed, error)
+        finally:
+            del self.attempts[claimed.run_id]
+        if attempt.was_decided:
+            await self.repeat_ending(record)
+        return record
+
+    async def repeat_ending(self, record: RunRecord) -> None:
+        """Publishes a run's last event, for a worker that may have died between storing and publishing it."""
+        with self.queries() as queries:
+            line = await queries.last_event(record.run_id)
+        if line:
+            await self._host.publish([Event.decode(line)], [line])
+
+    # Stopping runs
+
+    async def abort(self, record: RunRecord, error: ErrorInfo) -> None:
+        """Has a root run end with `error`. One that nobody is working on is ended here and now."""
+        with self.queries() as queries:
+            record = await queries.states.abort(record, error)
+        if record.finished or record.is_marker:
+            return
+        if record.status == "running":
+            await self.interrupt_attempt(record)
+        elif not self._stopping and await self._lease_now(record):
+            await asyncio.shield(self._hold(record.run_id, self._carry(Claim(record.run_id), 0)))
+        else:
+            with suppress(Unavailable):  # The scheduler is being rebuilt, and the repair after that finds the abort.
+                await self.enqueue(record)
+
+    async def interrupt_attempt(self, record: RunRecord) -> None:
+        """Tells whoever is running a run that its record says to abort."""
+        if attempt := self.attempts.get(record.run_id):
+            _follow_record(attempt, record)
+        else:
+            await self._host.announce_abort(record)
+
+    async def recheck(self, run_id: str) -> None:
+        """Reads the record of a run that is in progress here, and stops the run if it is aborted or another's."""
+        with self.queries() as queries:
+            record = await queries.stores.run.get(run_id)
+        if attempt := self.attempts.get(run_id):
+            _follow_record(attempt, record)
+
+    async def drain(self, grace: float) -> None:
+        """Takes no more runs, and hands each on at the end of its present steps, or after `grace` seconds."""
+        self._stopping = True
+        for attempt in self.attempts.values():
+            attempt.hand_over()
+        await self._tasks.join(grace)
+        for attempt in self.attempts.values():
+            attempt.hand_over(now=True)
+        await self._tasks.join(3)
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stops the runs in progress where they are."""
+        self._stopping = True
+        self._claimer.stop()
+        await self._tasks.aclose()
+
+
+class _UnbuildableError(HotplugError):
+    """The run's revision cannot be built on this replica now."""
+
+
+def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
+    if record is None:
+        attempt.abort(steps_lost(attempt.record).info)
+    elif record.attempt > attempt.record.attempt:
+        attempt.lose()
+    elif record.abort:
+        attempt.abort(record.abort)
+
+
+def _thread_busy(run_id: str) -> ErrorInfo:
+    return ThreadBusy(f"Run {run_id} is in progress on this thread. Wait for it, or set if_busy to 'wait'.").info

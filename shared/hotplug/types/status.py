@@ -1,0 +1,23 @@
+"""How much work a fleet has."""
+
+from hotplug.types.base import Record
+
+
+class Backlog(Record):
+    """The scheduler's runs, by what they are doing."""
+
+    ready: int = 0
+    """Waiting for a slot."""
+    blocked: int = 0
+    """Waiting for an earlier turn of their thread."""
+    running: int = 0
+    parked: int = 0
+    """Waiting for a time."""
+    age: float = 0
+    """For how many seconds the oldest ready run has waited."""
+    memory_used: float = 0
+    """The share of its `maxmemory` that the scheduler's Redis uses; 0 if it has no limit."""
+
+    @property
+    def queued(self) -> int:
+        return self.ready + self.blocked
