@@ -96,6 +96,8 @@ async def test_a_message_that_came_back_undelivered_does_not_block_its_thread(sh
     await _submit_and_put_off(shop, run_id=run.run_id, thread_id="back")
 
     assert await (await shop.start("quick", thread_id="back")).result() == "v1"
+    assert shop.done(run) == ["quick"]
+    await shop.client.delete_thread("back")
     await shop.drained()
 
 
@@ -110,10 +112,10 @@ async def test_a_message_that_came_back_with_no_turn_behind_it_leaves_the_queue(
         await swept.drained()
 
 
-async def test_deleting_a_thread_takes_the_messages_of_its_cancelled_turns_so_that_none_runs_afterwards(shop):
+async def test_deleting_a_thread_takes_the_messages_of_its_finished_turns_so_that_none_runs_afterwards(shop):
     seq = await _submit_and_put_off(shop, run_id="put-off", thread_id="deleted")
     await shop.fleet.nats.request(f"{shop.fleet.namespace}.api.runs.admit", b'{"seq": %d}' % seq, 30)
-    assert (await shop.client.cancel("put-off")).status == "cancelled"
+    assert await shop.client.run("put-off").result() == "Hello"
 
     assert await shop.client.delete_thread("deleted") == 1
 

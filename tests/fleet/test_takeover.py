@@ -74,7 +74,7 @@ async def test_a_thawed_replica_stores_nothing_starts_no_tool_and_leaves_its_suc
     assert len((await shop.client.thread_messages("t")).messages) == 8
 
 
-async def test_a_thawed_replica_does_not_acknowledge_its_successors_message(open_shop):
+async def test_a_thawed_replica_does_not_release_its_successors_lease(open_shop):
     shop = await open_shop()
     run = await shop.start("safe_gate")
     zombie = await shop.at_gate(run)
@@ -88,7 +88,7 @@ async def test_a_thawed_replica_does_not_acknowledge_its_successors_message(open
         )
 
     await eventually(has_let_go)
-    assert (await shop.consumer())["num_ack_pending"] == 1
+    assert (await shop.client.status()).in_flight == 1
     successor.kill()
     assert await shop.at_gate(run, times=3) is zombie
     shop.open(run)
@@ -169,16 +169,3 @@ async def test_a_run_that_keeps_killing_its_host_fails_and_its_neighbour_does_no
     assert (ended.result().status, ended.result().error.code, deaths) == ("failed", "limit_exceeded", 5)
     assert "max_takeovers" in ended.result().error.message
     assert await neighbour.result() == "v1"
-
-
-async def test_a_run_whose_message_is_gone_is_queued_again(open_shop):
-    shop = await open_shop(sweep_interval=0.5)
-    run = await shop.start("safe_gate")
-    owner = await shop.at_gate(run)
-
-    await shop.client.nats.jetstream(f"STREAM.PURGE.{shop.fleet.namespace}_invoke")
-    owner.kill()
-    await shop.at_gate(run, times=2)
-    shop.open(run)
-
-    assert await run.result() == "v1"

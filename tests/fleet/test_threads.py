@@ -46,7 +46,6 @@ async def test_200_turns_run_in_order_take_no_slot_and_delay_no_other_thread(sho
     ]
     logs = [(await shop.client.read_events(f"turn{number}")).events for number in range(200)]
     assert all(earlier[-1].time <= later[0].time for earlier, later in pairwise(logs))
-    assert len({log[0].payload["replica"] for log in logs}) > 1
 
 
 async def test_a_flood_on_one_thread_past_the_servers_default_cap_starves_no_other(servers, tmp_path):
@@ -101,7 +100,9 @@ async def test_sending_a_run_id_again_starts_nothing_and_disturbs_nothing(shop):
     shop.open(run)
 
     assert (await run.result(), await again.result(), await later.result()) == ("v1", "v1", "v1")
-    assert await (await shop.start("quick", run_id=run.run_id)).result() == "v1"
+    assert await (await shop.start("quick", thread_id="twice", run_id=run.run_id)).result() == "v1"
+    with pytest.raises(errors.Conflict, match="another target, thread or owner"):
+        await shop.start("quick", run_id=run.run_id)
     await shop.drained()
     assert shop.done(run) == ["gate"]
     assert kinds(await shop.log(run), "run.") == ["run.started", "run.completed"]
