@@ -121,7 +121,8 @@ async def test_a_replica_starts_without_its_server_and_runs_are_unavailable_unti
         "tool:shop": {"type": "mcp", "url": f"http://127.0.0.1:{(port := free_port())}/mcp"},
         **Manifest(caller("shop", "add", {"a": 1, "b": 1})).entries,
     }
-    registry._assembly.commit(await registry._assembly.stage(entries))  # As a replica does, with no health checks.
+    # As a replica does, with no health checks.
+    registry._component_set.commit(await registry._component_set.build(entries), 1, None)
     with pytest.raises(errors.Unavailable, match=r"tool:shop has not listed .* Cannot connect"):
         await registry.agent("caller").invoke("Go.")
 
@@ -138,7 +139,7 @@ async def test_a_server_that_never_answers_is_refused_but_does_not_hold_up_a_rep
     async with Registry() as registry:
         with pytest.raises(errors.ChangeRefused, match="within prepare_timeout"):
             await registry.register("tool:shop", entry)
-        registry._assembly.commit(await registry._assembly.stage({"tool:shop": entry}))
+        registry._component_set.commit(await registry._component_set.build({"tool:shop": entry}), 1, None)
 
         assert "shop" in registry.extensions.tools
 
