@@ -18,6 +18,9 @@ test: $(VENV)/.dev ## Run the tests against real servers; ARGS goes to pytest
 	@sh scripts/install-servers --or-docker
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
+test-slow: $(VENV)/.dev servers ## Run the tests that are too slow for `make test`
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/slow $(ARGS)
+
 test-cluster: $(VENV)/.dev servers ## Run the slow checks: clusters, failovers and Kubernetes
 	deploy/tools.sh
 	$(BIN)/pytest tests/cluster $(ARGS)
@@ -67,4 +70,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[documents,mcp,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
-.PHONY: help demo dev test test-cluster test-install chaos bench peers lint format proto pin servers
+.PHONY: help demo dev test test-slow test-cluster test-install chaos bench peers lint format proto pin servers
