@@ -14,12 +14,12 @@ from hotplug.client import dev_lock
 from hotplug.client.commands import Commands
 from hotplug.client.documents import DocumentCommands
 from hotplug.client.feeds import Feeds
+from hotplug.code.bundles import Bundle
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.nats import api, documents, queue, requester
 from hotplug.nats.connection import NatsConnection, Silence
 from hotplug.nats.revision_log import RevisionLog
-from hotplug.registry.bundles import Bundle
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter

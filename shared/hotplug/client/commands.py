@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+from hotplug.code.bundles import Bundle
 from hotplug.manifest.manifest import Manifest
-from hotplug.registry.bundles import Bundle
 from hotplug.types.base import Json
 from hotplug.types.errors import NotFound
 from hotplug.types.ids import POINTS, SECTION_OF

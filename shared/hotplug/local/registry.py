@@ -10,6 +10,8 @@ from typing import Any, Self, Unpack
 
 from hotplug.client.commands import Commands
 from hotplug.client.documents import DocumentCommands
+from hotplug.code.bundles import Bundle
+from hotplug.code.importer import Importer
 from hotplug.events import system as system_events
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.run import Run
@@ -24,10 +26,8 @@ from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
 from hotplug.registry import discovery
 from hotplug.registry.builder import ComponentBuilder
-from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import propose, starting_point
 from hotplug.registry.component_set import ComponentSet
-from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.support.paging import page_of
 from hotplug.types.base import Json, utc_now

@@ -10,16 +10,16 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from hotplug.code.bundles import Bundle, Disk, is_file_target, pack, split_target
+from hotplug.code.importer import Importer
 from hotplug.events.listeners import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.manifest.source import Source
 from hotplug.registry.builder import ComponentBuilder
-from hotplug.registry.bundles import Bundle, Disk, is_file_target, pack, split_target
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
 from hotplug.registry.component_set import ComponentSet
 from hotplug.registry.entries import type_of
-from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, refusal, suggest

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from zstandard import compress, decompress
 
+from hotplug.code.bundles import Bundle
 from hotplug.nats import large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, retry
 from hotplug.nats.jetstream import WRONG_SEQUENCE, if_last_is, stream_state
-from hotplug.registry.bundles import Bundle
 from hotplug.registry.changes import FLEET_STORES
 from hotplug.registry.discovery import descriptor_of
 from hotplug.types.base import decode, encode

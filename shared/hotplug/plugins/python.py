@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
 
+from hotplug.code.bundles import is_file_target, split_target
 from hotplug.extensions import protocols, stores
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.functions import FunctionTool
 from hotplug.extensions.tools import Described, DescribedSet
-from hotplug.registry.bundles import is_file_target, split_target
 from hotplug.stores.memory import MemoryStore
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, TypeMismatch, refusal

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from hotplug.code.importer import PREFIX
 from hotplug.extensions.factories import BuildContext, Factory, Host
 from hotplug.extensions.lifecycle import Started
 from hotplug.extensions.protocols import Checkable
@@ -17,7 +18,6 @@ from hotplug.extensions.secrets import MASKER
 from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry import discovery
 from hotplug.registry.entries import type_of
-from hotplug.registry.importer import PREFIX
 from hotplug.registry.validation import Validator
 from hotplug.types.base import Json
 from hotplug.types.errors import ChangeRefused, HotplugError, Problem, describe, refusal

@@ -9,6 +9,7 @@ from itertools import islice
 from time import monotonic
 from typing import NamedTuple, Self
 
+from hotplug.code.importer import Importer
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.system import SystemEvents
 from hotplug.extensions.facade import Extensions
@@ -19,7 +20,6 @@ from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.component_set import BuiltRevision, ComponentSet
-from hotplug.registry.importer import Importer
 from hotplug.registry.validation import Validator
 from hotplug.service.service import Service
 from hotplug.types.base import Json

@@ -17,6 +17,10 @@ Entries: TypeAlias = dict[str, Entry]
 
 CODE = "$code"
 """The key under which an entry names its code bundle."""
+REQUIREMENTS = "$requirements"
+"""The key under which an entry lists the packages that its manifest asks for."""
+PINS = "$pins"
+"""The key for what the whole revision's requirements resolved to: `versions`, and the `bundle` with their hashes."""
 RELOADED = "$reloaded"
 """The key whose change rebuilds an entry that is otherwise the same."""
 

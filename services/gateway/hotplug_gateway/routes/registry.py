@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from hotplug.code.bundles import Disk
 from hotplug.manifest.manifest import Manifest
 from hotplug.nats import api
-from hotplug.registry.bundles import Disk
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.errors import InvalidManifest
 from hotplug.types.requests import MAX_PAGE_SIZE, PageSize

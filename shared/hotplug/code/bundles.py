@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from importlib.util import decode_source
@@ -47,6 +47,10 @@ class Bundle(Record):
     @cached_property
     def _words(self) -> set[str]:
         return set(re.findall(r"\w+", self.files[self.main]))
+
+
+FetchBundle = Callable[[str], Awaitable[Bundle]]
+"""Gives the bundle with a digest."""
 
 
 def split_target(target: str) -> tuple[str, str]:

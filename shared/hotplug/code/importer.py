@@ -6,7 +6,7 @@ import linecache
 import logging
 import sys
 import typing
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial, reduce
 from importlib import import_module, util
@@ -16,8 +16,8 @@ from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
 
+from hotplug.code.bundles import Bundle, FetchBundle, split_target
 from hotplug.extensions.lifecycle import Pool
-from hotplug.registry.bundles import Bundle, split_target
 from hotplug.types.errors import ChangeRefused, suggest
 
 PREFIX = "hotplug_code_"
@@ -114,7 +114,9 @@ def _installed(name: str) -> bool:
 class Importer:
     """A bundle stays imported while any component built from it is alive."""
 
-    def __init__(self, fetch: Callable[[str], Awaitable[Bundle]]) -> None:
+    def __init__(self, fetch: FetchBundle, *, plain: bool = False) -> None:
+        """`plain` is for a worker that will only ever load one `code_version`."""
+        self._plain = plain
         self._fetch = fetch
         self._modules = Pool()
 

@@ -1,0 +1,1 @@
+"""Users' code: how it is packed, pinned, installed and imported."""

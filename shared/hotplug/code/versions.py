@@ -1,0 +1,32 @@
+"""Which code a revision's entries run."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+from hotplug.types.revisions import CODE, PINS, RELOADED, Entries
+from hotplug.types.specs import Entry
+
+
+def code_version(entries: Entries) -> str:
+    """Equal for two revisions exactly when a worker of one can serve the other. Empty if they run no user code."""
+    parts = {part for component, entry in entries.items() for part in _parts(component, entry)}
+    if not parts:
+        return ""
+    return sha256("\n".join(sorted(parts)).encode()).hexdigest()[:16]
+
+
+def _parts(component: str, entry: Entry) -> Iterator[str]:
+    if CODE in entry:
+        yield f"bundle {entry[CODE]}"
+        if RELOADED in entry:  # A reload imports bundled code again, which takes a new process.
+            yield f"reload {entry[RELOADED]}"
+    elif runs_code(component, entry):
+        yield f"module {entry['target'].rpartition(':')[0]}"
+    if PINS in entry:
+        yield f"pins {entry[PINS]['bundle']}"
+
+
+def runs_code(component: str, entry: Entry) -> bool:
+    """Whether the entry has a target in Python, be it in a file or in an installed module."""
+    target = entry.get("target")
+    return isinstance(target, str) and ":" in target and not component.startswith("alias:")
