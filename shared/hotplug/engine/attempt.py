@@ -39,7 +39,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, name_of
 from hotplug.types.messages import Message, Turn, input_messages
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Interrupt, Lease, RunRecord, Status
+from hotplug.types.runs import Interrupt, Lease, RunRecord, Status, Waiting
 from hotplug.types.specs import Agent
 from hotplug.types.steps import Step, ThreadTurn
 
@@ -70,6 +70,19 @@ class Paused:
     """The run waits for people's answers."""
 
     interrupts: tuple[Interrupt, ...]
+    wake_at: datetime | None = None
+    """When it goes on even with no answer."""
+    signals: tuple[str, ...] = ()
+    """The names of the signals that other branches wait for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """The run waits for a time, a signal, a provider or a limit."""
+
+    waiting: Waiting
+    signals: tuple[str, ...] = ()
+    """The names of the signals that end the wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +90,11 @@ class HandedOver:
     """The host is stopping, and another attempt will go on."""
 
 
-Outcome: TypeAlias = Completed | Failed | Paused | HandedOver
+Outcome: TypeAlias = Completed | Failed | Paused | Parked | HandedOver
 
 
 class Attempt:
-    """Carries a claimed run until it ends, pauses or is handed over.
+    """Carries a claimed run until it ends, pauses, is parked or is handed over.
 
     It has two tasks. The work replays the recorded steps, and adds new ones to the journal. Meanwhile the task that
     called `run` commits the journal to the stores.
@@ -242,7 +255,7 @@ class Attempt:
         try:
             return await run_component(self._scope.enter("root", component), input)
         except Suspended:
-            await self._journal.until_idle()
+            await self._journal.waits.until_idle()
             raise
 
     def _time_out(self) -> None:
@@ -253,9 +266,13 @@ class Attempt:
         journal = self._journal
         if journal.abort_error:
             return Failed(journal.abort_error)
-        if journal.phase is Phase.RUNNING and journal.interrupts:
-            return Paused(tuple(journal.interrupts.values()))
-        return HandedOver()
+        if journal.phase is not Phase.RUNNING:
+            return HandedOver()
+        waiting = journal.waits.combined()
+        signals = journal.waits.awaited_signals()
+        if journal.interrupts:
+            return Paused(tuple(journal.interrupts.values()), waiting.until if waiting else None, signals)
+        return Parked(waiting, signals) if waiting else HandedOver()
 
     async def _let_readers_finish(self) -> None:
         """What transformers derive, and what listeners report, must be in the log before the last event."""
@@ -278,6 +295,8 @@ class Attempt:
                 self._journal.add_step(Step("end", "", value=trace, error=error))
             case Paused(interrupts):
                 scope.emit("run.interrupted", {"interrupts": [each.model_dump() for each in interrupts]})
+            case Parked(waiting):
+                scope.emit("run.waiting", waiting.model_dump(mode="json"))
 
     # Finishing
 
@@ -302,7 +321,9 @@ class Attempt:
         record = self.record
         if record.thread_key is None or not self._journal.messages or isinstance(outcome, HandedOver):
             return None
-        paused = isinstance(outcome, Paused)
+        if isinstance(outcome, Parked) and outcome.waiting.keeps_thread:
+            return None
+        paused = isinstance(outcome, Paused | Parked)
         messages = pair_tool_results(self._journal.messages, paused=paused)
         turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused)
         return ThreadTurn(record.thread_key, record.thread_lease, turn)
@@ -330,8 +351,10 @@ def _record_fields(outcome: Outcome) -> dict[str, Json]:
             return {"status": "completed", "output": output, "error": None, "interrupts": ()}
         case Failed(error, trace):
             return {"status": outcome.status, "error": error, "traceback": trace, "interrupts": ()}
-        case Paused(interrupts):
-            return {"status": "interrupted", "interrupts": interrupts}
+        case Paused(interrupts, wake_at, signals):
+            return {"status": "interrupted", "interrupts": interrupts, "wake_at": wake_at, "awaited_signals": signals}
+        case Parked(waiting, signals):
+            return {"status": "queued", "interrupts": (), "waiting": waiting, "awaited_signals": signals}
         case HandedOver():
             return {"status": "queued"}
 

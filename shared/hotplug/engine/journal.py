@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
+from hotplug.engine.waits import Waits
 from hotplug.events.pipeline import Pipeline
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import DELTAS, Event
@@ -17,7 +18,7 @@ from hotplug.types.steps import Step, StepKind, read_step
 class Suspended(BaseException):
     """This branch of the run cannot go on in this attempt: it waits for something, or the attempt is stopping.
 
-    Whoever raises it in order to wait first notes in the journal what for, as `Scope.ask` does.
+    Whoever raises it in order to wait first notes in the journal what for, as `Scope.ask` and `Scope.suspend` do.
     It is not an `Exception`, so that an agent's own `except Exception` lets it pass.
     """
 
@@ -73,6 +74,7 @@ class Journal:
         """What the run adds to its thread."""
         self.interrupts: dict[str, Interrupt] = {}
         """The open questions, by the key of the scope that asks."""
+        self.waits = Waits(now)
         self._entries: dict[tuple[StepKind, str, str], Step] = {}
         self._in_doubt: set[str] = set()
         self._usage: dict[str, Usage] = {}
@@ -81,8 +83,6 @@ class Journal:
         self.uncommitted = Uncommitted()
         self.changed = asyncio.Event()
         """Wakes the committer."""
-        self._steps_in_progress = 0
-        self._idle = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -112,7 +112,9 @@ class Journal:
         if phase.value <= self.phase.value:
             return False
         self.phase = phase
-        if self.work and phase is not Phase.DRAINING:
+        if phase is Phase.DRAINING:
+            self.waits.suspend_all()
+        elif self.work:
             self.work.cancel()
         return True
 
@@ -191,25 +193,10 @@ class Journal:
         return any(_within(each, key) for each in self._in_doubt)
 
     def withdraw(self, key: str) -> None:
-        """Takes back the questions at or below `key`, whose answers nothing waits for any more."""
-        for each in [each for each in self.interrupts if _within(each, key)]:
-            del self.interrupts[each]
-
-    # Steps in progress
-
-    def step_started(self) -> None:
-        self._steps_in_progress += 1
-
-    def step_ended(self) -> None:
-        self._steps_in_progress -= 1
-        if not self._steps_in_progress:
-            self._idle.set()
-
-    async def until_idle(self) -> None:
-        """Returns once no step is in progress, even in a task that its parent no longer waits for."""
-        while self._steps_in_progress:
-            self._idle.clear()
-            await self._idle.wait()
+        """Takes back the questions and the waits at or below `key`, whose branches have been given up."""
+        for by_key in (self.interrupts, self.waits.suspended):
+            for each in [each for each in by_key if _within(each, key)]:
+                del by_key[each]
 
 
 def _within(key: str, above: str) -> bool:

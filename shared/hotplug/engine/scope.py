@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from hashlib import blake2b
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from hotplug.engine.journal import Journal, Phase, Suspended
+from hotplug.engine.waits import Wait
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.facade import Extensions
@@ -28,7 +30,7 @@ from hotplug.types.events import Event, Level, RunRef
 from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Interrupt, RunConfig, RunRecord
+from hotplug.types.runs import Interrupt, RunConfig, RunRecord, Waiting, WaitReason
 from hotplug.types.specs import Agent
 from hotplug.types.steps import Child, Execution, Step, StepKind
 
@@ -152,7 +154,7 @@ class Scope:
                 raise recorded.error.exception()
             return read(recorded.value) if read else recorded.value
         self.suspend_if_stopping()
-        journal.step_started()
+        journal.waits.step_started(self.key)
         try:
             self._check_step_limit()
             value = await work()
@@ -169,7 +171,7 @@ class Scope:
                 raise
             raise failure from error
         finally:
-            journal.step_ended()
+            journal.waits.step_ended(self.key)
         return value
 
     def _check_step_limit(self) -> None:
@@ -241,6 +243,20 @@ class Scope:
         except (ConnectionError, TimeoutError) as error:
             self.tree.journal.fail(Unavailable(f"A store did not answer ({MASKER.mask(describe(error))})."))
         raise Suspended
+
+    def suspend(self, reason: WaitReason, until: datetime | None, signal: str | None = None) -> NoReturn:
+        """Stops this branch for this attempt. Once all the others are at rest too, the run is parked.
+
+        It is replayed at `until` at the latest. That may be sooner, for another branch, so the caller checks again.
+        """
+        self.tree.journal.waits.suspended[self.key] = Wait(Waiting(reason=reason, until=until), signal)
+        raise Suspended
+
+    async def wait(self, reason: WaitReason, until: datetime | None, signal: str | None = None) -> None:
+        """Like `suspend`, but waits in place while other branches work. It returns if the time or a signal comes."""
+        self.suspend_if_stopping()
+        if not await self.tree.journal.waits.in_place(self.key, Wait(Waiting(reason=reason, until=until), signal)):
+            self.suspend(reason, until, signal)
 
     def ask(self, payload: Json, schema: dict[str, Json] | None = None) -> Json:
         """A person's answer. Until there is one, it raises `Suspended`, and the run pauses with the question."""

@@ -4,6 +4,8 @@ queued ──claim──▶ running ──settle──▶ completed | failed | c
   ▲  ▲             │ │ ▲
   │  └──hand over──┘ │ └── claim, after a crash
   └──answer── interrupted ◀──settle──┘
+
+A parked run is `queued`, with `waiting`. Its time, a signal that it waits for or an abort ends that.
 """
 
 from collections.abc import Callable, Mapping
@@ -77,6 +79,8 @@ class RunStateMachine:
         return record.replace(
             status="running",
             waiting=None,
+            wake_at=None,
+            awaited_signals=(),
             attempt=record.attempt + 1,
             replica=replica,
             revision=revision if is_first_attempt else record.revision,
@@ -97,7 +101,7 @@ class RunStateMachine:
         ).info
 
     async def settle(self, claimed: RunRecord, **outcome: Json) -> RunRecord:
-        """Ends an attempt. A run that would pause goes back to the queue if an answer or a cancel came meanwhile."""
+        """Ends an attempt. A run neither pauses nor parks if an answer, its signal or an abort came meanwhile."""
 
         def edit(record: RunRecord) -> RunRecord | None:
             if record.attempt != claimed.attempt:
@@ -106,8 +110,8 @@ class RunStateMachine:
                 return None
             record = record.replace(**outcome)
             still_open = tuple(each for each in record.interrupts if each.id not in record.answers)
-            if record.status == "interrupted" and (record.abort or len(still_open) < len(record.interrupts)):
-                return record.replace(status="queued", interrupts=still_open)
+            if record.abort or len(still_open) < len(record.interrupts) or _has_awaited_signal(record):
+                return _woken(record.replace(interrupts=still_open))
             return record
 
         return await self.update(claimed, edit)
@@ -118,7 +122,7 @@ class RunStateMachine:
         def edit(record: RunRecord) -> RunRecord | None:
             if record.finished or record.abort:
                 return None
-            return _unpaused(record.replace(abort=error, waiting=None))
+            return _woken(record.replace(abort=error))
 
         return await self.update(record, edit)
 
@@ -129,13 +133,19 @@ class RunStateMachine:
             if not (fresh := _fresh_answers(record, answers)):
                 return None
             still_open = tuple(each for each in record.interrupts if each.id not in fresh)
-            return _unpaused(record.replace(answers=record.answers | fresh, interrupts=still_open))
+            return _woken(record.replace(answers=record.answers | fresh, interrupts=still_open))
 
         return await self.update(record, edit)
 
 
-def _unpaused(record: RunRecord) -> RunRecord:
-    return record.replace(status="queued") if record.status == "interrupted" else record
+def _woken(record: RunRecord) -> RunRecord:
+    """The record of a run that is no longer paused or parked."""
+    status = "queued" if record.status == "interrupted" else record.status
+    return record.replace(status=status, waiting=None, wake_at=None, awaited_signals=())
+
+
+def _has_awaited_signal(record: RunRecord) -> bool:
+    return any(signal.name in record.awaited_signals for signal in record.signals)
 
 
 def crashes_of(record: RunRecord) -> int:

@@ -16,7 +16,7 @@ _OUR_KINDS = re.compile(r"(run|agent|model|graph|interrupt|registry|listener)\.|
 _NO_CONTENT = frozenset({
     "call_id", "checkpoint_id", "code", "error", "event", "finish_reason", "id", "index", "interrupts", "keys", "kind",
     "model", "name", "node", "problems", "replica", "retry_in", "round", "route", "skipped", "target", "tool_calls",
-    "tries", "usage", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens",
+    "tries", "until", "usage", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens",
 })  # fmt: skip
 
 

@@ -12,7 +12,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import name_of
 
 SpanKind: TypeAlias = Literal["run", "node", "model", "tool"]
-SpanStatus: TypeAlias = Literal["running", "interrupted", "completed", "skipped", "failed", "cancelled"]
+SpanStatus: TypeAlias = Literal["running", "interrupted", "waiting", "completed", "skipped", "failed", "cancelled"]
 
 _PREFIXES: dict[str, SpanKind] = {
     "run.": "run",
@@ -27,6 +27,7 @@ _CHANGES: dict[str, tuple[SpanKind, SpanStatus]] = {
     **{start + end: (kind, status) for start, kind in _PREFIXES.items() for end, status in _SUFFIXES.items()},
     "run.resumed": ("run", "running"),
     "run.interrupted": ("run", "interrupted"),
+    "run.waiting": ("run", "waiting"),
     "run.cancelled": ("run", "cancelled"),
 }
 
@@ -126,7 +127,7 @@ def build_tree(events: Iterable[Event]) -> Span | None:
 
 
 def _set(span: Span, status: SpanStatus, time: datetime) -> None:
-    span.status, span.ended = status, None if status in ("running", "interrupted") else time
+    span.status, span.ended = status, None if status in ("running", "interrupted", "waiting") else time
 
 
 def _pass_down(root: Span, time: datetime) -> None:

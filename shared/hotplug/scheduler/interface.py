@@ -42,6 +42,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     """Jobs of one thread go one at a time, in the order in which they joined it. The text has no spaces."""
     due: float | None = None
     """The job is parked until this time, in seconds since 1970, and joins its thread only then. It may be infinite."""
+    keeps_thread: bool = False
+    """It is in its thread even while it is parked."""
 
 
 class Claim(NamedTuple):
@@ -94,7 +96,8 @@ class Scheduler(Protocol):
     async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
         """Ends a lease, if the worker still has it. Returns whether any job is ready.
 
-        `again` is what remains to be done. Unless it is parked, it keeps its thread and goes first in its priority.
+        `again` is what remains to be done. Unless it is parked, it goes first in its priority. It keeps its
+        thread unless it is parked without `keeps_thread`.
         """
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:

@@ -36,24 +36,25 @@ def new_record(
 
 
 def job_of(record: RunRecord) -> Job:
-    """What the scheduler must have for a run that is queued or running."""
+    """What the scheduler must have for a run that is queued or running, or is paused until a time."""
     flow = _digest(f"{record.component} {record.tenant or ''}")
     thread = thread_of(record)
     if record.abort:
         return Job(record.run_id, flow, URGENT, 1, thread if record.status == "running" else None)
     if record.waiting is None:
-        return Job(record.run_id, flow, record.priority, 1, thread)
+        wake_at = record.wake_at.timestamp() if record.wake_at else None
+        return Job(record.run_id, flow, record.priority, 1, thread, wake_at)
     due = record.waiting.until.timestamp() if record.waiting.until else inf
     if must_make_room(record):  # A worker does that when the run is due, and only then does it join its thread.
         return Job(record.run_id, flow, URGENT, 1, None, due)
-    return Job(record.run_id, flow, record.priority, 1, thread, due)
+    return Job(record.run_id, flow, record.priority, 1, thread, due, record.waiting.keeps_thread)
 
 
 def remaining_job(record: RunRecord | None) -> Job | None:
-    """None if the run has ended, has paused or is gone."""
-    if record is None or record.is_marker or record.status not in ACTIVE:
+    """None if the run has ended, is gone, or is paused for as long as it takes."""
+    if record is None or record.is_marker:
         return None
-    return job_of(record)
+    return job_of(record) if record.status in ACTIVE or record.wake_at else None
 
 
 def thread_of(record: RunRecord) -> str | None:

@@ -110,14 +110,14 @@ class MemoryScheduler:
         entry = self._entries.get(run_id)
         if entry and entry.worker == worker:
             self._displace(entry)
-            keeps_thread = again is not None and again.due is None
-            if not keeps_thread:
+            goes_on = again is not None and again.due is None
+            if not (goes_on or (again and again.keeps_thread)):
                 self._leave_thread(entry)
-            if entry.woken and (not keeps_thread or entry.woken.priority == URGENT):
+            if entry.woken and (not goes_on or entry.woken.priority == URGENT):
                 again = entry.woken
             del self._entries[run_id]
             if again:
-                self._place(self._add(again, entry.joined), at_front=keeps_thread)
+                self._place(self._add(again, entry.joined), at_front=goes_on)
         return bool(self._ready)
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
@@ -241,6 +241,8 @@ class MemoryScheduler:
 
     def _place(self, entry: _Entry, *, at_front: bool = False) -> None:
         """Puts a job that is in no state yet into the one that it belongs in."""
+        if entry.job.keeps_thread:
+            self._join_thread(entry)
         if (due := entry.job.due) is not None:
             entry.job = replace(entry.job, due=None)
             if due > self._now():

@@ -22,10 +22,13 @@ BUSY_SHARE = 0.05
 
 async def repair(worker: Worker, kind: Repair) -> None:
     """Makes a repair that the scheduler has given to this worker."""
-    queued = RUNNABLE if kind == Repair.ROUTINE else "status:queued"
+    # Running runs go first, so that each is again the first of its thread.
+    labels = ["status:running"]
+    labels += [RUNNABLE] if kind == Repair.ROUTINE else ["status:queued", "status:interrupted"]
+    completed = True
     try:
-        # Running runs go first, so that each is again the first of its thread.
-        completed = await _repair_label(worker, kind, "status:running") and await _repair_label(worker, kind, queued)
+        for label in labels:
+            completed = completed and await _repair_label(worker, kind, label)
     except Exception:
         await worker.scheduler.end_repair(worker.id, completed=False)
         raise
@@ -75,5 +78,5 @@ async def _restore(worker: Worker, record: RunRecord) -> bool:
     if latest and latest.version == record.version:
         return True
     # The run went on after its record was read, so the job is stale. Whoever claims it now sets that right.
-    await worker.scheduler.restore(job_of(record.replace(waiting=None)))
+    await worker.scheduler.restore(job_of(record.replace(waiting=None, wake_at=None)))
     return False

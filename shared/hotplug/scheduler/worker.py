@@ -237,7 +237,7 @@ class Worker:
                 record = None
             await self._host.before_release(run_id, record)
             any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record))
-            any_ready = any_ready or bool(record and record.waiting)
+            any_ready = any_ready or bool(record and (record.waiting or record.wake_at))
         except Exception as error:
             log.warning("Run %s is put off. %s", run_id, error, exc_info=not isinstance(error, HotplugError))
             seconds = BUILD_RETRY_SECONDS if isinstance(error, _UnbuildableError) else RETRY_SECONDS

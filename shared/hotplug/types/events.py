@@ -15,7 +15,8 @@ LEVELS: dict[Level, int] = {"debug": 0, "info": 1, "warning": 2, "error": 3}
 
 DELTAS = frozenset({"model.delta", "model.reasoning"})
 """The kinds that are published before they are stored."""
-ENDINGS = frozenset({"run.completed", "run.failed", "run.cancelled", "run.interrupted"})
+ENDINGS = frozenset({"run.completed", "run.failed", "run.cancelled", "run.interrupted", "run.waiting"})
+"""The kinds that close an attempt. After the last two, another attempt may follow."""
 
 
 class RunRef(Struct, frozen=True):

@@ -12,7 +12,7 @@ from hotplug.types.base import Json, Record
 from hotplug.types.errors import Problem
 from hotplug.types.events import Event
 from hotplug.types.messages import ToolCall, Usage
-from hotplug.types.runs import Interrupt
+from hotplug.types.runs import Interrupt, Waiting
 
 
 class Failure(Record):
@@ -193,6 +193,7 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     RunStarted: ("run.started", "run.resumed"),
     RunFailed: ("run.failed", "run.cancelled"),
     RunInterrupted: ("run.interrupted",),
+    Waiting: ("run.waiting",),
     InterruptAnswered: ("interrupt.answered",),
     Started: ("agent.started", "graph.started"),
     Completed: ("run.completed", "agent.completed", "graph.completed"),

@@ -20,6 +20,7 @@ from hotplug.types.struct import Struct
 
 Status: TypeAlias = Literal["queued", "running", "interrupted", "completed", "failed", "cancelled"]
 IfBusy: TypeAlias = Literal["wait", "reject", "cancel"]
+WaitReason: TypeAlias = Literal["start", "sleep", "signal", "provider", "limit"]
 FINISHED: tuple[Status, ...] = ("completed", "failed", "cancelled")
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 RUNNABLE = "runnable"
@@ -144,9 +145,24 @@ class Approval(StrictModel):
 class Waiting(Record):
     """Why a queued run is not going on."""
 
-    reason: Literal["start", "sleep", "signal", "provider", "limit"]
+    reason: WaitReason
     until: datetime | None = None
     """When it goes on at the latest, if that is known."""
+
+    @property
+    def keeps_thread(self) -> bool:
+        """Whether the later turns of the run's thread wait behind it."""
+        return self.reason in ("provider", "limit")
+
+
+class Signal(Record):
+    """A message for a run, which is kept in its record until the run has read it."""
+
+    number: int
+    """Counts the run's signals from 1."""
+    name: str
+    value: Json = None
+    sent: datetime
 
 
 class RunInfo(Record):
@@ -210,6 +226,15 @@ class RunRecord(RunInfo):
     """When a replica first failed to build the run's revision."""
     abort: ErrorInfo | None = None
     """Set when the run must end with this error and do no more work."""
+    wake_at: datetime | None = None
+    """When a paused run goes on even with no answer: a question expires, or another branch's wait is over."""
+    awaited_signals: tuple[str, ...] = ()
+    """The names of the signals that wake the run."""
+    signals: tuple[Signal, ...] = ()
+    """Those that the run had not read when an attempt last ended, and those sent since."""
+    signal_count: int = 0
+    signal_keys: tuple[str, ...] = ()
+    """Digests of the keys of the signals so far."""
     if_busy: IfBusy = "wait"
     """The invoke's, kept here too because lists leave the invoke out."""
     crashes: int = 0

@@ -131,6 +131,7 @@ end
 
 -- Puts a job that is in no state yet into the one that it belongs in.
 local function place(job, at_front)
+  if job.keeps_thread then join_thread(job) end
   local due = job.due
   job.due = nil
   if due and due > now() then
