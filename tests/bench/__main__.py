@@ -7,7 +7,18 @@ import uvloop
 
 from tests.bench.peers import QUIET
 
-BENCHMARKS = ["tool_run", "takeover", "apply", "graph_map", "providers", "events", "gateway", "growth", "interfaces"]
+BENCHMARKS = [
+    "tool_run",
+    "scheduler",
+    "takeover",
+    "apply",
+    "graph_map",
+    "providers",
+    "events",
+    "gateway",
+    "growth",
+    "interfaces",
+]
 MET = {True: "yes", False: "no", None: ""}
 
 if sys.argv[1:2] == ["--here"]:

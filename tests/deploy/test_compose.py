@@ -97,16 +97,13 @@ async def test_the_alerts_name_metrics_that_a_runtime_has(compose, caller):
     assert names - set(re.findall(r"hotplug_\w+", " ".join(page.text for page in pages))) == set()
 
 
-async def test_the_monitoring_port_shows_the_consumer_that_keda_asks_for(compose):
+async def test_a_registry_shows_the_metric_that_keda_asks_for(compose):
     trigger = yaml.safe_load((ROOT / "deploy/kubernetes/keda/scaler.yaml").read_text())["spec"]["triggers"][0]
-    wanted, url = trigger["metadata"], compose.containers["nats"][0].local("http://0.0.0.0:8222/jsz")
 
     async with httpx.AsyncClient(trust_env=False) as http:
-        page = await http.get(url, params={"acc": wanted["account"], "consumers": "true"})
+        page = await http.get(compose.containers["registry"][0].local("http://0.0.0.0:8080/metrics"))
 
-    (account,) = page.json()["account_details"]
-    stream = next(each for each in account["stream_detail"] if each["name"] == wanted["stream"])
-    assert [each["name"] for each in stream["consumer_detail"]] == [wanted["consumer"]]
+    assert re.search(rf"^{trigger['metadata']['valueLocation']}\b.* \d", page.text, re.MULTILINE)
 
 
 def test_ports_are_published_on_loopback_only():

@@ -1,8 +1,9 @@
-# Scales the runtimes on the depth of the queue, in place of the base's autoscaler. List it under `components`.
+# Scales the runtimes on the scheduler's backlog, in place of the base's autoscaler. List it under `components`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
 resources:
+  - metrics.yaml
   - scaler.yaml
 
 patches:

@@ -8,14 +8,13 @@ spec:
   minReplicaCount: 2 # Never 0: runtimes also answer `runs.*` and check each change.
   maxReplicaCount: 20
   triggers:
-    # The lag is the invokes that wait plus the runs in flight. The threshold is 70% of HOTPLUG_SLOTS.
-    - type: nats-jetstream
+    # The demand is the runs that have a slot or could use one now. The target is 70% of HOTPLUG_SLOTS.
+    - type: metrics-api
       metadata:
-        natsServerMonitoringEndpoint: nats.hotplug.svc:8222
-        account: hotplug
-        stream: hotplug_invoke
-        consumer: runtimes
-        lagThreshold: "350"
+        url: http://hotplug-metrics.hotplug.svc:8080/metrics
+        format: prometheus
+        valueLocation: hotplug_queue_demand
+        targetValue: "350"
     - type: cpu
       metricType: Utilization
       metadata: {value: "60"}

@@ -62,7 +62,7 @@ async def ensure_stream(nats: NatsConnection, config: dict[str, Json], *, update
         return
     found = info["config"]
     if update and any(found.get(key) != value for key, value in config.items()):
-        found = (await nats.jetstream(f"STREAM.UPDATE.{name}", found | {"duplicate_window": 0} | config))["config"]
+        found = await _update(nats, found, config)
     copies = _copies(nats, config)
     if found["num_replicas"] < copies[0]:
         await _replicate(nats, "UPDATE", found, [count for count in copies if count >= found["num_replicas"]])
@@ -75,9 +75,21 @@ async def _create(nats: NatsConnection, config: dict[str, Json]) -> None:
         if error.number != _MAX_BYTES_REQUIRED:
             raise
         # A stream that is full must refuse more, unless it is meant to drop its oldest messages.
-        discard = "old" if "max_msgs" in config else "new"
-        limited = {"max_bytes": await _stream_bytes(nats, _copies(nats, config)[0]), "discard": discard, **config}
+        discard = config.get("discard", "old") if config.get("max_msgs", 0) > 0 else "new"
+        limited = config | {"max_bytes": await _stream_bytes(nats, _copies(nats, config)[0]), "discard": discard}
         await _replicate(nats, "CREATE", limited, _copies(nats, config))
+
+
+async def _update(nats: NatsConnection, found: dict[str, Json], config: dict[str, Json]) -> Json:
+    operation = f"STREAM.UPDATE.{config['name']}"
+    wanted = found | {"duplicate_window": 0} | config
+    try:
+        return (await nats.jetstream(operation, wanted))["config"]
+    except JetStreamError as error:
+        if error.number != _MAX_BYTES_REQUIRED:
+            raise
+        size = {"max_bytes": found["max_bytes"], "discard": found["discard"]}
+        return (await nats.jetstream(operation, wanted | size))["config"]
 
 
 async def _stream_bytes(nats: NatsConnection, copies: int) -> int:

@@ -12,11 +12,18 @@ local STATE = KEYS[9]       -- hash: the virtual clocks, the last turn's number,
 local URGENT = 0
 local PRIORITY_SPAN = 2 ^ 40 -- Each priority has a range of virtual time to itself.
 
+-- The value of one field of an INFO section. Some hosted servers hide some.
+local function server_info(section, field)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and string.match(text, '\n' .. field .. ':(%w+)') or ''
+end
+
+-- An ACL that does not allow TIME still allows INFO, which is slower.
 local time
 local function now()
   if not time then
-    local parts = redis.call('TIME')
-    time = parts[1] + parts[2] / 1e6
+    local parts = redis.pcall('TIME')
+    time = parts.err and server_info('server', 'server_time_usec') / 1e6 or parts[1] + parts[2] / 1e6
   end
   return time
 end
@@ -197,11 +204,5 @@ local function free_jobs(worker, limit)
     redis.call('HDEL', STATE, 'steady ' .. worker)
   end
   return #leases
-end
-
--- The value of one field of an INFO section. Some hosted servers hide some.
-local function server_info(section, field)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and string.match(text, '\n' .. field .. ':(%w+)') or ''
 end
 

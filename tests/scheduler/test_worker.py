@@ -1,0 +1,216 @@
+"""A worker around the scheduler in memory: slots, order, owners, start times and repairs."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, Scripted, errors
+from hotplug.local.host import LocalHost
+from hotplug.scheduler import commands
+from hotplug.scheduler.interface import Repair
+from hotplug.scheduler.jobs import new_record
+from hotplug.scheduler.memory import MemoryScheduler
+from hotplug.scheduler.repair import repair
+from hotplug.scheduler.worker import Worker
+from hotplug.types.base import utc_now
+from hotplug.types.runs import Invoke
+from tests.harness import eventually
+
+
+class OneSlot:
+    """A worker with one slot. Each run notes its start, and the run `gate` waits until it is let go."""
+
+    def __init__(self):
+        self.started, self.gate = [], asyncio.Event()
+        self.extensions = Extensions()
+        for name in ("batch", "chat"):
+            self.extensions.agents.register(name, self._agent)
+        self.host = LocalHost(self.extensions, RuntimePolicy(), utc_now)
+        self.worker = Worker("w", 1, self.extensions, RuntimePolicy(), MemoryScheduler(), self.host)
+        self.host.worker = self.worker
+
+    async def _agent(self, input, ctx):
+        self.started.append(ctx.run.run_id)
+        if ctx.run.run_id == "gate":
+            await self.gate.wait()
+
+    def record(self, run_id, agent="batch", **options):
+        return new_record(run_id, f"agent:{agent}", None, Invoke(input="", **options), utc_now(), ticket=run_id)
+
+    async def admit(self, run_id, agent="batch", **options):
+        await self.worker.admit(self.record(run_id, agent, **options))
+
+    async def order(self, count):
+        self.gate.set()
+        await eventually(lambda: len(self.started) == count)
+        return self.started
+
+
+@pytest.fixture
+async def one():
+    yield (one := OneSlot())
+    await one.worker.aclose()
+
+
+async def test_the_next_slot_goes_by_priority_and_then_to_each_tenant_and_target_in_turn(one):
+    await one.admit("gate")
+    for number in (1, 2, 3):
+        await one.admit(f"batch{number}")
+    await one.admit("last", priority=5)
+    await one.admit("chat", "chat")
+    await one.admit("other-tenant", tenant="other")
+    await one.admit("first", priority=1)
+
+    assert await one.order(8) == ["gate", "first", "batch1", "chat", "other-tenant", "batch2", "batch3", "last"]
+
+
+async def test_a_queued_run_is_cancelled_at_once_while_no_slot_is_free(one):
+    await one.admit("gate")
+    await one.admit("queued")
+
+    assert (await commands.cancel(one.worker, "queued")).status == "cancelled"
+    assert (await one.worker.scheduler.backlog()).queued == 0
+
+
+async def test_a_routine_repair_finds_a_run_whose_wake_up_was_lost(one):
+    with one.worker.queries() as queries:
+        await queries.states.create(one.record("lost"))
+
+    await repair(one.worker, await one.worker.scheduler.begin_repair("w", 0))
+
+    assert await one.order(1) == ["lost"]
+
+
+async def test_a_rebuild_keeps_a_threads_order_and_what_is_parked(one):
+    await one.admit("gate", thread_id="t")
+    for run_id in ("z", "y", "x"):
+        await one.admit(run_id, thread_id="t", priority=1)
+    await one.admit("tomorrow", delay="1d")
+    scheduler = one.worker.scheduler = MemoryScheduler(is_open=False)
+
+    assert await scheduler.begin_repair("w", 0) == Repair.REBUILD
+    await repair(one.worker, Repair.REBUILD)
+
+    backlog = await scheduler.backlog()
+    assert (backlog.running, backlog.blocked, backlog.ready, backlog.parked) == (1, 3, 0, 1)
+    assert await one.order(4) == ["gate", "z", "y", "x"]
+
+
+async def test_a_run_whose_claim_was_never_heard_of_is_taken_up(one):
+    await one.admit("gate")
+    await one.admit("unheard")
+    await one.worker.scheduler.claim("w", 1)
+
+    await one.worker.check_leases()
+
+    assert await one.order(2) == ["gate", "unheard"]
+
+
+@pytest.fixture
+async def runtime():
+    async def whoami(ctx: Context):
+        await ctx.session.set("visits", visits := await ctx.session.get("visits", 0) + 1)
+        return [ctx.tenant, ctx.user, ctx.context, visits]
+
+    async def parent(input, ctx):
+        return await ctx.agent("child", "")
+
+    async def child(input, ctx):
+        return [ctx.run.run_id, await ctx.tool("whoami")]
+
+    extensions = Extensions()
+    extensions.chat_providers.register("default", Scripted(replies=["Hello"]))
+    extensions.tools.register("whoami", whoami)
+    extensions.agents.register("chat", Agent(priority=2))
+    extensions.agents.register("parent", parent)
+    extensions.agents.register("child", child)
+    async with AgentRuntime(extensions) as runtime:
+        yield runtime
+
+
+async def test_a_run_has_the_invokes_priority_or_else_its_agents(runtime):
+    runs = [await runtime.invoke("chat", "", priority=5), await runtime.invoke("chat", "")]
+    runs.append(await runtime.invoke("parent", ""))
+
+    assert [(await run.wait()).priority for run in runs] == [5, 2, 3]
+
+
+async def test_children_and_tools_see_the_owner(runtime):
+    run = await runtime.invoke("parent", "", tenant="acme", user="ü/1", context={"cart": 7})
+
+    child_id, seen = await run.result()
+
+    assert seen == ["acme", "ü/1", {"cart": 7, "tenant": "acme", "user": "ü/1"}, 1]
+    child = await runtime.get_run(child_id)
+    assert (child.tenant, child.user) == ("acme", "ü/1")
+
+
+async def test_a_threads_id_counts_within_its_owner(runtime):
+    owners = [{}, {"user": "a"}, {"tenant": "a"}, {"tenant": "a", "user": "a"}]
+    for owner in owners:
+        _, (*_, visits) = await (await runtime.invoke("parent", str(owner), thread_id="t1", **owner)).result()
+        assert visits == 1
+
+    assert await runtime.delete_thread("t1", user="a") == 1
+
+    firsts = [(await runtime.thread_messages("t1", **owner)).messages[:1] for owner in owners]
+    assert [[each.text for each in first] for first in firsts] == [["{}"], [], [str(owners[2])], [str(owners[3])]]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"user": "a", "context": {"user": "b"}}, "context.user"),
+        ({"tenant": "t" * 257}, "256"),
+        ({"priority": 0}, "priority"),
+        ({"delay": -1}, "from 0 to 100 years"),
+        ({"delay": "soon"}, "90s, 5m"),
+        ({"start_at": "2027-03-01T09:00"}, "timezone"),
+        ({"delay": 1, "start_at": "2027-03-01T09:00Z"}, "either"),
+    ],
+)
+async def test_a_bad_owner_priority_or_start_is_refused_with_its_cause(runtime, options, cause):
+    with pytest.raises(errors.InvalidRequest, match=cause):
+        await runtime.invoke("chat", "", **options)
+
+
+@pytest.mark.parametrize("other", [{"name": "parent"}, {"thread_id": "u"}, {"user": "b"}, {"tenant": "x"}])
+async def test_a_run_id_that_comes_again_for_another_run_is_a_conflict(runtime, other):
+    invoke = {"name": "chat", "input": "", "run_id": "r1", "thread_id": "t", "user": "a"}
+    await (await runtime.invoke(**invoke)).result()
+
+    assert await (await runtime.invoke(**invoke)).result() == "Hello"
+    with pytest.raises(errors.Conflict):
+        await runtime.invoke(**invoke | other)
+
+
+async def test_a_delayed_turn_starts_no_sooner_and_joins_its_thread_then(runtime):
+    later = await runtime.invoke("chat", "later", thread_id="t", delay=timedelta(milliseconds=300))
+    waiting = (await later.info()).waiting
+    await (await runtime.invoke("chat", "now", thread_id="t")).result()
+
+    started = next(event for event in [each async for each in later.events()] if event.kind == "run.started")
+
+    assert (waiting.reason, (await later.info()).waiting) == ("start", None)
+    assert started.time >= waiting.until
+    assert [each.text for each in (await runtime.thread_messages("t")).messages[::2]] == ["now", "later"]
+
+
+async def test_a_delayed_turn_applies_if_busy_when_it_is_due(one):
+    await one.admit("rejected", thread_id="t", delay=0.2, config={"if_busy": "reject"})
+    await one.admit("gate", thread_id="t")
+
+    async def error():
+        with one.worker.queries() as queries:
+            return (await queries.get("rejected")).error
+
+    assert (await eventually(error)).code == "thread_busy"
+
+
+async def test_a_cancelled_id_that_never_existed_is_no_run(runtime):
+    assert (await runtime.cancel("never")).status == "cancelled"
+
+    with pytest.raises(errors.NotFound, match="cancelled"):
+        await runtime.get_run("never")
+    assert (await runtime.runs()).runs == []
