@@ -6,6 +6,7 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
+from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
 from hotplug.nats import api, queue
 from hotplug.scheduler import commands
@@ -46,7 +47,7 @@ class Api:
         await self._answer(api.RESUME, self._resume)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
-        await self._answer(api.LIST_RUNS, lambda a, q: a.runs(q.status, q.after, q.limit))
+        await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
         await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_key, q.after, q.limit))
         await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_key, q.after, q.limit))
         await self._answer(api.EXECUTIONS, self._executions)

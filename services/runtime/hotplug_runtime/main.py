@@ -109,6 +109,7 @@ class Runtime:
         self._supervise("hold invokes", self._intake.keep_alive)
         self._supervise("watch the backlog", self._intake.watch_backlog)
         self._supervise("poll the scheduler", partial(chores.poll_scheduler, service, host))
+        self._supervise("index old runs", partial(chores.index_old_runs, service, host))
         self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))
 
     async def _check_stores(self) -> None:

@@ -26,6 +26,7 @@ from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
+from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     EventPage,
     Invoke,
@@ -178,8 +179,16 @@ class Client(Commands, DocumentCommands):
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return await self._call(api.RESUME, run_id=run_id, answers=answers)
 
-    async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
-        return await self._call(api.LIST_RUNS, status=status, after=after, limit=limit)
+    async def runs(
+        self,
+        status: Status | None = None,
+        *,
+        after: str | None = None,
+        limit: int = 50,
+        **filters: Unpack[RunFilterOptions],
+    ) -> RunPage:
+        """The root runs that match every filter, newest first. There are more for as long as a page has a `next`."""
+        return await self._call(api.LIST_RUNS, TIMEOUT, status=status, after=after, limit=limit, **filters)
 
     async def executions(self, run_id: str) -> list[Execution]:
         return (await self._call(api.EXECUTIONS, run_id=run_id)).executions

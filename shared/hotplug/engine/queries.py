@@ -70,16 +70,10 @@ class RunQueries:
                     return Event.decode(line)
         return None
 
-    async def runs(self, status: Status | None, after: str | None, limit: int) -> RunPage:
-        return await self._page(f"status:{status}" if status else "all", after, limit)
-
     async def thread_runs(self, thread: str, after: str | None, limit: int) -> RunPage:
-        return await self._page(f"thread:{thread}", after, limit)
-
-    async def _page(self, label: str, after: str | None, limit: int) -> RunPage:
         """Newest first."""
         limit = min(limit, MAX_PAGE_SIZE)
-        records = await self.stores.run.page(label, after, limit + 1)
+        records = await self.stores.run.page(f"thread:{thread}", after, limit + 1)
         following = records[limit - 1].cursor if len(records) > limit else None
         return RunPage(runs=[record.info() for record in records[:limit]], next=following)
 

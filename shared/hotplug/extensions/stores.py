@@ -14,6 +14,7 @@ from hotplug.types.base import Json, Record
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
+from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Commit, Execution
 
@@ -39,6 +40,17 @@ class RunStore(Store, Protocol):
         """Records with the label, beyond the cursor `after`, without their `invoke` and `output`."""
 
     async def delete(self, record: RunRecord) -> None: ...
+
+
+@runtime_checkable
+class SearchableRunStore(Protocol):
+    """Optional, for a run store with indexes. Without it, a filter reads through one of the lists of `page`."""
+
+    async def search(self, search: Search) -> Found:
+        """Up to `search.limit` root runs. The store may stop early, and need not apply every field of the filter.
+
+        It can go by the filter's fields, or match its `label_groups` with records' `labels` and `search_labels`.
+        """
 
 
 @runtime_checkable

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import count
 from typing import Self, Unpack
 
+from hotplug.engine.listing import list_runs
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
@@ -18,7 +19,8 @@ from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.requests import ThreadRequest
+from hotplug.types.requests import ListRuns, ThreadRequest
+from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     ACTIVE,
     EventPage,
@@ -118,9 +120,18 @@ class AgentRuntime:
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return (await commands.resume(self._worker, run_id, answers)).info()
 
-    async def runs(self, status: Status | None = None, *, after: str | None = None, limit: int = 50) -> RunPage:
+    async def runs(
+        self,
+        status: Status | None = None,
+        *,
+        after: str | None = None,
+        limit: int = 50,
+        **filters: Unpack[RunFilterOptions],
+    ) -> RunPage:
+        """The root runs that match every filter, newest first. There are more for as long as a page has a `next`."""
+        request = read(ListRuns, {"status": status, "after": after, "limit": limit, **filters})
         with self._worker.queries() as queries:
-            return await queries.runs(status, after, limit)
+            return await list_runs(queries.stores.run, request, self._worker.now())
 
     async def thread_runs(
         self, thread_id: str, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]

@@ -6,7 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import OwnerName, RunId, ThreadId
-from hotplug.types.runs import Status, thread_key
+from hotplug.types.run_filter import RunFilter
+from hotplug.types.runs import thread_key
 
 PageSize = Annotated[PositiveInt, Field(description="A page may hold fewer. Anything over 1,000 counts as 1,000.")]
 MAX_PAGE_SIZE = 1000
@@ -31,8 +32,7 @@ class Resume(RunRequest):
     """By interrupt id."""
 
 
-class ListRuns(StrictModel):
-    status: Status | None = None
+class ListRuns(RunFilter):
     after: str | None = None
     limit: PageSize = 50
 

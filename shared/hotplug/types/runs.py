@@ -269,6 +269,28 @@ class RunRecord(RunInfo):
         return labels
 
     @property
+    def search_labels(self) -> list[str]:
+        """What a store with indexes files the run under, besides its `labels`. See `RunFilter.label_groups`."""
+        if self.parent_run_id or self.is_marker:
+            return []
+        is_owned = self.tenant is not None or self.user is not None
+        values = {
+            "component": self.component_name,
+            "revision": self.revision,
+            "tenant": self.tenant,
+            "user": self.user,
+            "owned_thread": self.thread_id if is_owned else None,
+            "error": self.error and self.error.code,
+            "waiting": self.waiting and self.waiting.reason,
+        }
+        labels = [f"{kind}:{value}" for kind, value in values.items() if value is not None]
+        return labels + [f"tag:{tag}" for tag in dict.fromkeys(self.tags)]
+
+    @property
+    def component_name(self) -> str | None:
+        return self.component and name_of(self.component)
+
+    @property
     def cursor(self) -> str:
         """Sorts by age within a list."""
         return _cursor(self.created, self.run_id)
@@ -294,7 +316,13 @@ class RunRecord(RunInfo):
 
 @lru_cache(maxsize=8192)
 def _cursor(created: datetime, run_id: str) -> str:
-    return f"{round(created.timestamp() * 1e6):017d}:{run_id}"
+    return cursor_at(created) + run_id
+
+
+def cursor_at(time: datetime) -> str:
+    """Sorts after the cursors of runs that were created before that time, and before all others."""
+    microseconds = round(time.timestamp() * 1e6)
+    return f"{min(max(microseconds, 0), 10**17 - 1):017d}:"
 
 
 def thread_key(thread_id: str, tenant: str | None, user: str | None) -> str:

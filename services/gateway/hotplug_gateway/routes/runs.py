@@ -3,14 +3,14 @@
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import Field, NonNegativeInt
 
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import OwnerName, RunId, ThreadId
-from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
-from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage, Status
+from hotplug.types.requests import MAX_PAGE_SIZE, ListRuns, PageSize
+from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage
 from hotplug_gateway.routing import TheGateway, body_of, needs
 
 router = APIRouter(tags=["runs"])
@@ -25,11 +25,9 @@ class Answers(StrictModel):
 
 
 @router.get("/runs", **needs("read"))
-async def list_runs(
-    gateway: TheGateway, status: Status | None = None, after: str | None = None, limit: PageSize = 50
-) -> RunPage:
-    """Root runs, newest first."""
-    return await gateway.client.runs(status, after=after, limit=limit)
+async def list_runs(gateway: TheGateway, query: Annotated[ListRuns, Query()]) -> RunPage:
+    """The root runs that match every filter, newest first."""
+    return await gateway.client.runs(**dict(query))
 
 
 @router.get("/runs/{run_id}", **needs("read"))

@@ -36,6 +36,10 @@ class Keys:
         kind, _, value = label.partition(":")
         return self._key(f"runs:{{runs{shard}}}:{kind}:{_text(value)}")
 
+    def run_index_progress(self) -> str:
+        """How far the records of version 0.1 have been added to the lists that it did not keep."""
+        return self._key("runs_indexed:{runs0}")
+
     @cached_property
     def scheduler(self) -> tuple[str, ...]:
         """In the order in which `scheduler/lua/common.lua` names them."""

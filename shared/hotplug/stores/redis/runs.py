@@ -1,7 +1,8 @@
 """Run records: a hash each, and a sorted set of cursors for each label."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from heapq import nlargest, nsmallest
 from itertools import chain
 
@@ -9,14 +10,22 @@ from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import SHARDS, Keys
 from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
+from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
+INDEX_PAGE = 500
+INDEX_SECONDS = 0.5
+_ALL_INDEXED = b"all"
+
+
+def _labels(record: RunRecord | None) -> set[str]:
+    return {*record.labels, *record.search_labels} if record else set()
 
 
 class RedisRunStore(RedisStore):
-    """See `RunStore` and `ReplicatedRunStore`."""
+    """See `RunStore`, `SearchableRunStore` and `ReplicatedRunStore`."""
 
     @property
     def place(self) -> tuple[Link, Keys]:
@@ -39,7 +48,7 @@ class RedisRunStore(RedisStore):
         if new.output is not None:
             fields += ["output", encode(new.output)]
         moved = old is not None and old.created != new.created
-        before, after = set(old.labels if old else ()), set(new.labels)
+        before, after = _labels(old), _labels(new)
         leaves, joins = (before, after) if moved else (before - after, after - before)
         keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins))
         cursors = (old.cursor if old else "", new.cursor)
@@ -65,14 +74,56 @@ class RedisRunStore(RedisStore):
                 for shard in range(SHARDS)
             )
         )
-        cursors = (nsmallest if oldest_first else nlargest)(limit, chain(*shards))
+        return await self._heads((nsmallest if oldest_first else nlargest)(limit, chain(*shards)))
+
+    async def _heads(self, cursors: Iterable[bytes]) -> list[RunRecord]:
         run_ids = (cursor.decode().partition(":")[2] for cursor in cursors)
         heads = await asyncio.gather(*(self._link.call("HGET", self._keys.run(run_id), "head") for run_id in run_ids))
         return [RunRecord.model_validate_json(head) for head in heads if head]
 
+    async def search(self, search: Search) -> Found:
+        groups = [[search.filter.narrowest_label]]
+        with suppress(TimeoutError):  # Indexing waits while Redis is full, and runs must still be listed then.
+            if await asyncio.wait_for(self.index_old_runs(), INDEX_SECONDS):
+                groups = search.filter.label_groups
+        shards = await asyncio.gather(*(self._search_shard(shard, groups, search) for shard in range(SHARDS)))
+        # Only down to where every shard has looked is nothing missing.
+        reached = max(reply[0] for reply in shards)
+        cursors = nlargest(search.limit, (cursor for reply in shards for cursor in reply[1:] if cursor >= reached))
+        if len(cursors) == search.limit:
+            reached = cursors[-1]
+        return Found(await self._heads(cursors), reached.decode() or None)
+
+    async def _search_shard(self, shard: int, groups: list[list[str]], search: Search) -> list[bytes]:
+        lists = tuple(self._keys.run_list(shard, label) for group in groups for label in group)
+        upper = f"({search.older_than}" if search.older_than else "+"
+        lower = f"({search.newer_than}" if search.newer_than else "-"
+        share = 2 * search.limit // SHARDS + 8  # Enough to fill the page, unless the runs are spread very unevenly.
+        reply: list[bytes] = await self._link.run("search_runs", lists, upper, lower, share, *map(len, groups))
+        return reply
+
+    async def index_old_runs(self) -> bool:
+        """Files one more page of records under their `search_labels`, as version 0.1 did not. True once all are."""
+        key = self._keys.run_index_progress()
+        progress = await self._link.call("GET", key)
+        if progress == _ALL_INDEXED:
+            return True
+        records = await self.page("all", progress and progress.decode(), INDEX_PAGE, oldest_first=True)
+        await asyncio.gather(*map(self._index, records))
+        is_done = not records or not await self.page("all", records[-1].cursor, 1, oldest_first=True)
+        await self._link.call("SET", key, _ALL_INDEXED if is_done else records[-1].cursor)
+        return is_done
+
+    async def _index(self, record: RunRecord) -> None:
+        current: RunRecord | None = record
+        while current:
+            keys = (self._keys.run(current.run_id), *self._lists(current, set(current.search_labels)))
+            indexed = await self._link.run("index_run", keys, current.version, current.cursor)
+            current = None if indexed else await self.get(record.run_id)
+
     async def delete(self, record: RunRecord) -> None:
         current: RunRecord | None = record
         while current:
-            keys = (self._keys.run(current.run_id), *self._lists(current, set(current.labels)))
+            keys = (self._keys.run(current.run_id), *self._lists(current, _labels(current)))
             deleted = await self._link.run("delete_run", keys, current.version, current.cursor)
             current = None if deleted else await self.get(record.run_id)

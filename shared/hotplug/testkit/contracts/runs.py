@@ -3,20 +3,36 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+from hotplug.engine.listing import list_runs
 from hotplug.extensions.stores import RunStore
 from hotplug.testkit.contracts.base import ODD_TEXT, StoreContract
 from hotplug.types.base import Json
-from hotplug.types.runs import Invoke, RunRecord
+from hotplug.types.errors import ErrorInfo
+from hotplug.types.requests import ListRuns
+from hotplug.types.runs import Invoke, RunRecord, Waiting
+
+_START = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def _record(number: int = 0, **fields: Json) -> RunRecord:
-    time = datetime(2027, 1, 1, tzinfo=UTC) + timedelta(seconds=number)
+    time = _START + timedelta(seconds=number)
     run_id = f"r{number}"
     return RunRecord(run_id=run_id, root_run_id=run_id, component="agent:a", created=time, updated=time, **fields)
 
 
 async def _ids(store: RunStore, label: str) -> list[str]:
     return [record.run_id for record in await store.page(label, None, 100)]
+
+
+async def _found(store: RunStore, **filters: Json) -> list[int]:
+    """The numbers of the matching runs, read in small pages, a minute after the first was created."""
+    numbers: list[int] = []
+    after = None
+    while True:
+        page = await list_runs(store, ListRuns(after=after, limit=4, **filters), _START + timedelta(minutes=1))
+        numbers += [int(run.run_id[1:]) for run in page.runs]
+        if (after := page.next) is None:
+            return numbers
 
 
 class RunStoreContract(StoreContract):
@@ -62,3 +78,27 @@ class RunStoreContract(StoreContract):
         assert await store.get("r0") is None
         assert await _ids(store, "all") == await _ids(store, "status:running") == []
         assert not await store.swap(new, new.replace(version=3))
+
+    async def test_filters_combine(self, store: RunStore) -> None:
+        for number in range(60):
+            tags = ("third", "other") if number % 3 == 0 else ()
+            record = _record(number, tenant=ODD_TEXT if number % 2 else None, tags=tags, revision=number // 30)
+            await store.swap(None, record.replace(thread_id=f"t{number % 5}", user="ada" if number % 4 == 1 else None))
+        assert await _found(store, tenant=ODD_TEXT, tag="third") == [57, 51, 45, 39, 33, 27, 21, 15, 9, 3]
+        assert await _found(store, tag="third", revision=0, thread_id="t0") == [15, 0]
+        assert await _found(store, thread_id="t0", tenant=ODD_TEXT, user="ada") == [45, 25, 5]
+        assert await _found(store, component="a", since="20s", until=_START + timedelta(seconds=43)) == [42, 41, 40]
+        assert await _found(store, component="agent:a", status="queued", until="58s") == [1, 0]
+        assert await _found(store, component="graph:a") == await _found(store, user="ada", tenant="other") == []
+
+    async def test_filters_follow_a_record_until_it_is_deleted(self, store: RunStore) -> None:
+        await store.swap(None, old := _record(waiting=Waiting(reason="signal")))
+        await store.swap(None, _record(1, parent_run_id="r0", waiting=old.waiting))
+        assert await _found(store, waiting="signal") == await _found(store, waiting=True) == [0]
+        assert await _found(store, waiting="sleep") == await _found(store, waiting=False) == []
+        error = ErrorInfo(code="timeout", message="Too slow.")
+        await store.swap(old, new := old.replace(version=2, status="failed", error=error, waiting=None))
+        assert await _found(store, waiting=True) == []
+        assert await _found(store, error="timeout", waiting=False) == [0]
+        await store.delete(new)
+        assert await _found(store, error="timeout") == []
