@@ -67,7 +67,7 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(UV) --editable '.[documents,mcp,pydantic-ai]' --group dev
+	$(UV) --editable '.[documents,mcp,postgres,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
 .PHONY: help demo dev test test-slow test-cluster test-install chaos bench peers lint format proto pin servers

@@ -11,6 +11,7 @@ from pathlib import Path
 from hotplug import errors
 from hotplug.nats.connection import retry
 from tests.harness import Fleet, Servers
+from tests.harness.servers import ON_POSTGRES
 from tests.harness.workshop import Workshop
 
 PLANS = [
@@ -21,7 +22,9 @@ PLANS = [
     ["child", "slow"],
     ["quick", "refund", "slow"],
 ]
-TARGETS = {"runtime": 6, "registry": 1, "publisher": 1, "nats": 1, "redis": 1}
+TARGETS = {"runtime": 6, "registry": 1, "publisher": 1, "nats": 1, "redis": 1} | (
+    {"postgres": 1} if ON_POSTGRES else {}
+)
 AUDIT = {"type": "jetstream", "stream": "AUDIT", "subject": "audit", "filter": {"kinds": ["run.*", "tool.*"]}}
 
 

@@ -45,6 +45,8 @@ class Fleet:
             "redis_url": servers.redis_url,
             "namespace": self.namespace,
         } | settings
+        if getattr(servers, "postgres", None):
+            settings = {"postgres_url": servers.postgres.url} | settings
         self.env = {f"HOTPLUG_{name.upper()}": str(value) for name, value in settings.items()} | (env or {})
         self.services = []
         self._counts = {"registry": registries, "runtime": runtimes, "publisher": publishers}

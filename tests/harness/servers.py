@@ -2,23 +2,37 @@
 
 `HOTPLUG_TEST_NATS` names another nats-server binary. Where the binaries are absent and a Docker engine answers, the
 servers come from testcontainers.
+
+With `HOTPLUG_TEST_POSTGRES=1` they include a PostgreSQL, and every fleet on them keeps its data there.
 """
 
 import os
+import signal
+import subprocess
 from contextlib import suppress
 
+import psutil
+import pytest
+
 from hotplug.types.errors import Unsupported
+from hotplug_cli import postgres as postgres_server
 from hotplug_cli import servers
 from tests.harness.processes import Process, eventually, free_port, listening
 
+ON_POSTGRES = bool(os.environ.get("HOTPLUG_TEST_POSTGRES"))
+HAS_POSTGRES = postgres_server.programs() is not None
+needs_postgres = pytest.mark.skipif(not HAS_POSTGRES, reason="PostgreSQL is not installed: scripts/install-postgres")
+redis_only = pytest.mark.skipif(ON_POSTGRES, reason="It is about the stores in Redis.")
+
 
 class Servers:
-    """`nats` and `redis` can be killed, frozen and started again, with their data kept."""
+    """`nats`, `redis` and `postgres` can be killed, frozen and started again, with their data kept."""
 
-    def __init__(self, folder, *, nats_options=(), redis_options=()):
+    def __init__(self, folder, *, nats_options=(), redis_options=(), postgres=ON_POSTGRES):
         self.folder, self.nats_port, self.redis_port = folder, free_port(), free_port()
         self.nats_url, self.redis_url = f"nats://127.0.0.1:{self.nats_port}", f"redis://127.0.0.1:{self.redis_port}"
         self._options = list(nats_options), list(redis_options)
+        self.postgres = Postgres(folder) if postgres else None
 
     async def __aenter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -39,10 +53,59 @@ class Servers:
 
     async def up(self):
         await eventually(lambda: listening(self.nats_port) and listening(self.redis_port))
+        if self.postgres:
+            await self.postgres.up()
 
     async def __aexit__(self, *exc_info):
         for server in (self.nats, self.redis):
             server.remove() if isinstance(server, Container) else server.kill()
+        if self.postgres:
+            self.postgres.remove()
+
+
+class Postgres(Process):
+    """A PostgreSQL. Each connection is a process of its own, so a signal goes to all of them."""
+
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = postgres_server.url(self.port)
+        super().__init__(postgres_server.server_command(self.port, folder / "postgres"), folder / "postgres.log")
+
+    async def __aenter__(self):
+        await self.up()
+        return self
+
+    async def __aexit__(self, *exc_info):
+        self.remove()
+
+    async def up(self):
+        ready = [postgres_server.programs() / "pg_isready", "--quiet", "--dbname", self.url]
+        await eventually(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL to start")
+
+    def _signal_all(self, number):
+        """The parent goes first, so that it starts no more."""
+        if not self.alive:
+            return
+        self.popen.send_signal(signal.SIGCONT if number == signal.SIGCONT else signal.SIGSTOP)
+        for child in psutil.Process(self.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+
+    def kill(self):
+        self._signal_all(signal.SIGKILL)
+        super().kill()
+
+    def freeze(self):
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_all(signal.SIGCONT)
+
+    def remove(self):
+        """Unlike a kill, this frees the server's shared memory."""
+        self.thaw()
+        self.popen.send_signal(signal.SIGQUIT)
+        self.popen.wait()
 
 
 def _docker_answers():

@@ -17,7 +17,7 @@ from hotplug import Client, HotplugError, Manifest
 from hotplug.client import dev_lock
 from hotplug.types.errors import InvalidManifest, Unavailable
 from hotplug.types.settings import Settings
-from hotplug_cli import servers
+from hotplug_cli import postgres, servers
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 from hotplug_cli.supervisor import Child, supervised
@@ -26,7 +26,7 @@ GATEWAY_PORT = 8700
 GRACE = 5
 
 
-async def dev(output: Output, file: Path | None, runtimes: int, port: int | None) -> None:
+async def dev(output: Output, file: Path | None, runtimes: int, port: int | None, on_postgres: bool = False) -> None:
     if file is None and Path("hotplug.yaml").exists():
         file = Path("hotplug.yaml")
     if file and not file.is_file():
@@ -36,12 +36,17 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
         raise Unavailable(f"Port {port} is taken. Choose another with --port.")
     settings, task = servers.with_free_ports(Settings.load()), asyncio.current_task()
     assert task
+    postgres_port = None
+    if on_postgres or (dev_lock.FOLDER / "postgres").exists():  # A fleet whose data is there needs it from then on.
+        postgres_port = servers.free_port()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
-        async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway) as client:
+        async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway, postgres_port) as client:
             follower = _Follower(output, client, file, dev_lock.FOLDER) if file else None
             applied = follower is not None and await follower.apply()
+            if on_postgres and any(each.type == "redis" for each in await client.components("run_store")):
+                output.remark("This fleet's data is still in Redis. See `hotplug migrate`.", "yellow")
             console = f"http://127.0.0.1:{gateway}"
             said = f"Ready. NATS is at {settings.nats_url} and the console at {console}. Ctrl-C stops everything."
             if follower is None:
@@ -54,17 +59,17 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
 
 @asynccontextmanager
 async def local_fleet(
-    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int
+    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int, postgres_port: int | None = None
 ) -> AsyncIterator[Client]:
     """Starts the servers and every service, and gives a client once all are ready."""
     with dev_lock.occupied(data, settings.nats_url) as lock:
-        async with _started(output, settings, data, runtimes, gateway, lock) as client:
+        async with _started(output, settings, data, runtimes, gateway, postgres_port, lock) as client:
             yield client
 
 
 @asynccontextmanager
 async def _started(
-    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int, lock: int
+    output: Output, settings: Settings, data: Path, runtimes: int, gateway: int, postgres_port: int | None, lock: int
 ) -> AsyncIterator[Client]:
     nats_port = servers.port_of(settings.nats_url, "HOTPLUG_NATS_URL", 4222)
     redis_port = servers.port_of(settings.redis_url, "HOTPLUG_REDIS_URL", 6379)
@@ -84,6 +89,9 @@ async def _started(
         "HOTPLUG_GATEWAY_OPEN": "true",
         "HOTPLUG_GATEWAY_ADMIN_TOKENS": _admin_token(data / "admin-token"),
     }
+    if postgres_port:
+        commands["postgres"] = postgres.server_command(postgres_port, data / "postgres")
+        env["HOTPLUG_POSTGRES_URL"] = postgres.url(postgres_port)
 
     def hear(line: str) -> None:
         if started and " INFO " not in line:

@@ -72,10 +72,11 @@ def dev(
     file: Annotated[Path | None, Argument(help="By default hotplug.yaml, if it is there.")] = None,
     runtimes: Annotated[int, Option(min=1)] = 1,
     port: Annotated[int | None, Option(help="The gateway's. By default 8700, or any that is free.")] = None,
+    postgres: Annotated[bool, Option("--postgres", help="Start a PostgreSQL too, and keep the data there.")] = False,
     json: AsJson = False,
 ) -> None:
     """Start a whole fleet on this machine, and apply FILE whenever it or its code is saved."""
-    _run("dev:dev", json, file, runtimes, port)
+    _run("dev:dev", json, file, runtimes, port, postgres)
 
 
 @app.command()

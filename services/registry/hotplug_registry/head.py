@@ -1,7 +1,7 @@
 """The latest revision, read again only when the log has moved."""
 
 from hotplug.nats.connection import NatsConnection
-from hotplug.nats.revision_log import NEW_FLEET, RevisionLog
+from hotplug.nats.revision_log import RevisionLog
 from hotplug.types.revisions import Revision
 
 
@@ -10,7 +10,7 @@ class Head:
 
     def __init__(self, nats: NatsConnection) -> None:
         self.log = RevisionLog(nats)
-        self.known = NEW_FLEET
+        self.known = self.log.new_fleet
 
     async def read(self) -> Revision:
         known = self.known

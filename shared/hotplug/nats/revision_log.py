@@ -9,19 +9,23 @@ from hotplug.code.bundles import Bundle
 from hotplug.nats import large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, retry
 from hotplug.nats.jetstream import WRONG_SEQUENCE, if_last_is, stream_state
-from hotplug.registry.changes import FLEET_STORES
+from hotplug.registry.changes import FLEET_STORES, POSTGRES_STORES
 from hotplug.registry.discovery import descriptor_of
 from hotplug.types.base import decode, encode
 from hotplug.types.errors import NotFound, Unsupported
-from hotplug.types.revisions import Revision, RevisionInfo, digest_of
+from hotplug.types.revisions import Entries, Revision, RevisionInfo, digest_after, digest_of
 from hotplug.types.specs import Spec
 
 FORMAT = 1
-NEW_FLEET = Revision(
-    digest=digest_of(FLEET_STORES),
-    entries=FLEET_STORES,
-    descriptors={store: descriptor_of(store, entry["type"], Spec()) for store, entry in FLEET_STORES.items()},
-)
+
+
+def _revision_zero(stores: Entries) -> Revision:
+    descriptors = {store: descriptor_of(store, entry["type"], Spec()) for store, entry in stores.items()}
+    return Revision(digest=digest_of(stores), entries=stores, descriptors=descriptors)
+
+
+NEW_FLEET = _revision_zero(FLEET_STORES)
+NEW_POSTGRES_FLEET = _revision_zero(POSTGRES_STORES)
 
 
 class RevisionLog:
@@ -31,14 +35,16 @@ class RevisionLog:
     """
 
     def __init__(self, nats: NatsConnection) -> None:
+        self.new_fleet = NEW_POSTGRES_FLEET if nats.settings.postgres_url else NEW_FLEET
+        """The head while the log is empty."""
         self._nats = nats
         self._subject = nats.names.subject("revision.log")
         self._last_message: tuple[int, str] | None = None
         """The sequence number and time of the stream's last message, when `_last_revision` was read."""
-        self._last_revision: RevisionInfo = NEW_FLEET
+        self._last_revision: RevisionInfo = self.new_fleet
         self._numbers: dict[str | None, int] = {}
         """The revisions up to `_indexed`, by digest. Only a search for a revision that has moved fills it."""
-        self._indexed: RevisionInfo = NEW_FLEET
+        self._indexed: RevisionInfo = self.new_fleet
         self._indexing = asyncio.Lock()
 
     async def after(self, number: int) -> RevisionInfo | None:
@@ -52,21 +58,29 @@ class RevisionLog:
         last_message = state["last_seq"], state["last_ts"]
         if last_message != self._last_message:
             found = await self._nats.stored("revision", last_by_subj=self._subject)
-            self._last_revision = await self._info(found) if found else NEW_FLEET
+            self._last_revision = await self._info(found) if found else self.new_fleet
             self._last_message = last_message
         # During an election the stream's state may be stale. `after` is answered by a leader or not at all.
         return known.is_same_commit(self._last_revision) and await self.after(known.number) is None
 
     async def head(self) -> Revision:
         found = await self._nats.stored("revision", last_by_subj=self._subject)
-        return await self._whole(found) if found else NEW_FLEET
+        return await self._whole(found) if found else self.new_fleet
 
     async def get(self, number: int) -> Revision:
         if not number:
-            return NEW_FLEET
+            return await self._origin()
         if found := await self._nats.stored("revision", seq=number):
             return await self._whole(found)
         raise NotFound(f"There is no revision {number}.")
+
+    async def _origin(self) -> Revision:
+        """Revision 0 as the fleet had it at its first change, whatever the environment says today."""
+        first = await self.after(0)
+        if first is None:
+            return self.new_fleet
+        on_postgres = first.digest == digest_after(digest_of(POSTGRES_STORES), first.differences)
+        return NEW_POSTGRES_FLEET if on_postgres else NEW_FLEET
 
     async def find(self, number: int, digest: str | None) -> Revision:
         """The revision with that content, even if it now has another number. Without a `digest`, the number decides."""
@@ -88,7 +102,7 @@ class RevisionLog:
         async with self._indexing:
             last = await self.after(self._indexed.number - 1) if self._indexed.number else None
             if last is None or not last.is_same_commit(self._indexed):
-                self._numbers, self._indexed = {NEW_FLEET.digest: 0}, NEW_FLEET
+                self._numbers, self._indexed = {self.new_fleet.digest: 0}, self.new_fleet
             while following := await self.after(self._indexed.number):
                 self._numbers[following.digest or (await self.get(following.number)).digest] = following.number
                 self._indexed = following

@@ -9,7 +9,8 @@ def _in(module: str, **specs: str) -> dict[str, str]:
 
 
 _MEMORY = _in("stores.memory_spec", memory="MemorySpec")
-_STORE = _MEMORY | _in("stores.redis.spec", redis="RedisSpec")
+_POSTGRES = _in("stores.postgres.spec", postgres="PostgresSpec")
+_STORE = _MEMORY | _POSTGRES | _in("stores.redis.spec", redis="RedisSpec")
 
 _TYPES = {
     "chat_providers": _in("plugins.providers.scripted", scripted="Scripted")
@@ -25,7 +26,7 @@ _TYPES = {
     "session_stores": _STORE,
     "execution_stores": _STORE,
     "embedding_stores": _STORE,
-    "artifact_stores": _MEMORY | _in("stores.jetstream", jetstream="JetStreamArtifactsSpec"),
+    "artifact_stores": _MEMORY | _POSTGRES | _in("stores.jetstream", jetstream="JetStreamArtifactsSpec"),
     "run_stores": _STORE,
     "session_data_stores": _STORE,
     "runtime_event_stores": _STORE,

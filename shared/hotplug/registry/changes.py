@@ -24,6 +24,8 @@ from hotplug.types.specs import Entry
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
     "artifact_store:default": {"type": "jetstream"}
 }
+POSTGRES_STORES: Entries = {store: {"type": "postgres"} for store in FLEET_STORES}
+"""What a new fleet has in their place where `HOTPLUG_POSTGRES_URL` is set."""
 REMEMBERED_CHANGES = 100
 
 
@@ -90,6 +92,7 @@ class Proposal:
             descriptors=descriptors,
         )
         problems = list(unmet(self.entries, descriptors, removed))
+        problems += safety.started_apart(revision)
         problems += self.validator.conflicts(self.entries, descriptors, self.changed)
         if not self.change.abandon_data:
             problems += self._losses(revision, described)
@@ -148,7 +151,8 @@ def _wanted(validator: Validator, change: Change, start: Entries) -> Entries:
     for component in change.remove:
         entries.pop(component, None)
     built_in = f"{kind_of(str(change.put.get('alias:default', {}).get('target')))}:default"
-    if built_in in FLEET_STORES and built_in not in change.put and entries.get(built_in) == FLEET_STORES[built_in]:
+    is_unwritten = built_in in FLEET_STORES and built_in not in change.put
+    if is_unwritten and entries.get(built_in) in (FLEET_STORES[built_in], POSTGRES_STORES[built_in]):
         del entries[built_in]  # A default store that nobody wrote gives way to an alias of that name.
     if not validator.fleet:  # A manifest may count on a fleet's default stores. In process they are in memory.
         needed = {need.component for each, entry in change.put.items() for need in validator.needs(each, entry)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from hotplug.registry.validation import resolve, store_in_use
-from hotplug.types.errors import DataLoss, Problem
+from hotplug.types.errors import ChangeRefused, DataLoss, Problem
 from hotplug.types.ids import STORE_KINDS, kind_of
 from hotplug.types.revisions import Revision
 
@@ -33,6 +33,21 @@ def displaced(before: Revision, after: Revision, implicit_kinds: Iterable[str]) 
             yield DataLoss.problem(
                 "Runs have already used the implicit store in memory, and this one would leave their data behind. "
                 "Register stores before the first run, or add it with `apply(…, abandon_data=True)`.",
+                store,
+            )
+
+
+def started_apart(first: Revision) -> Iterator[Problem]:
+    """Until a fleet's first change, each service takes the default stores from its own environment."""
+    if first.number != 1:
+        return
+    for store, entry in first.entries.items():
+        if kind_of(store) not in STORE_KINDS or store not in first.descriptors:
+            continue
+        if {entry.get("type"), first.descriptors[store].get("type")} == {"redis", "postgres"}:
+            yield ChangeRefused.problem(
+                "HOTPLUG_POSTGRES_URL is set for some services and not for others. "
+                "Set it for the registry, the runtimes and the publishers alike.",
                 store,
             )
 

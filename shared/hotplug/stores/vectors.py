@@ -25,10 +25,19 @@ class Document:
     def of(cls, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]) -> "Document":
         if len(passages) != len(vectors):
             raise TypeMismatch(f"There are {len(passages)} passages and {len(vectors)} vectors.")
-        return cls(digest, passages, _unit(vectors).tobytes() if passages else b"")
+        return cls(digest, passages, unit(vectors).tobytes() if passages else b"")
+
+    def rows(self) -> list[list[float]]:
+        """The vector of each passage."""
+        import numpy as np
+
+        if not self.passages:
+            return []
+        rows: list[list[float]] = np.frombuffer(self.vectors, dtype="<f4").reshape(len(self.passages), -1).tolist()
+        return rows
 
 
-def _unit(vectors: Sequence[Sequence[float]]) -> Any:
+def unit(vectors: Sequence[Sequence[float]]) -> Any:
     import numpy as np  # Imported late: every fleet has this store, and few use it.
 
     rows = np.asarray(vectors, dtype="<f4")
@@ -58,7 +67,7 @@ class Index:
         if len(values) != len(passages) * len(vector):
             raise TypeMismatch(f"The query has {len(vector)} dimensions, and the stored vectors do not. Ingest again.")
         # Unlike `@`, this keeps to one core, and leaves the others to the runs.
-        scores = np.einsum("ij,j->i", values.reshape(len(passages), -1), _unit([vector])[0])
+        scores = np.einsum("ij,j->i", values.reshape(len(passages), -1), unit([vector])[0])
         found: list[Passage] = []
         for row in (-scores).argsort(kind="stable"):
             if len(found) == limit:

@@ -45,6 +45,8 @@ class Settings(RuntimePolicy, Environment):
     nats_tls_key: FilePath | None = None
     redis_url: Annotated[str, Field(repr=False)] = "redis://127.0.0.1:6379"
     """`redis://`, `redis+sentinel://` or `redis+cluster://`; with `rediss` for TLS."""
+    postgres_url: Annotated[str | None, Field(repr=False)] = None
+    """`postgresql://`. Where it is set, a new fleet keeps all its data there."""
     namespace: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")] = "hotplug"
     """The first token of every subject, and the prefix of every stream and key."""
     queue: bool = True

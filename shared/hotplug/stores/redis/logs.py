@@ -9,24 +9,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hotplug.extensions.stores import JointWriter
-from hotplug.stores.redis.base import RedisStore, pack, pack_batch, unpack, unpack_batch
+from hotplug.stores.packing import pack, pack_batch, position_of, score_of, unpack, unpack_batch
+from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.link import Link
 from hotplug.stores.redis.sessions import RedisSessionStore
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.runs import Lease
 from hotplug.types.steps import Commit, Execution
-
-_SEQS = 2**32
-"""A position is one number, `attempt * _SEQS + seq`, which a double holds exactly."""
-
-
-def _score(position: Position) -> int:
-    return position.attempt * _SEQS + position.seq
-
-
-def _position(score: bytes | int | None) -> Position:
-    return Position(*divmod(int(score or 0), _SEQS))
 
 
 class Part(NamedTuple):
@@ -97,7 +87,7 @@ class RedisEventStore(RedisStore):
     """A list for each run, with each batch behind its last position. A stream would take far more memory."""
 
     async def open(self, lease: Lease) -> Position:
-        return _position(await _write(self._link, self.part(lease, None)))
+        return position_of(await _write(self._link, self.part(lease, None)))
 
     async def append(self, lease: Lease, batch: Batch) -> None:
         await _write(self._link, self.part(lease, batch))
@@ -107,18 +97,18 @@ class RedisEventStore(RedisStore):
         keys = self._keys.events(lease.run_id)
         if batch is None or not batch.lines:
             return Part("events", keys, [lease.attempt])
-        follows = _score(Position(batch.attempt, batch.first_seq - 1)) if batch.first_seq > 1 else ""
-        return Part("events", keys, [lease.attempt, follows, _score(batch.end), pack_batch(batch)])
+        follows = score_of(Position(batch.attempt, batch.first_seq - 1)) if batch.first_seq > 1 else ""
+        return Part("events", keys, [lease.attempt, follows, score_of(batch.end), pack_batch(batch)])
 
     async def read(self, run_id: str, after: Position, limit: int) -> list[Batch]:
-        found = await self._link.run("read_events", self._keys.events(run_id)[:1], _score(after), limit)
+        found = await self._link.run("read_events", self._keys.events(run_id)[:1], score_of(after), limit)
         return Batch.window(map(unpack_batch, found), after, limit)
 
     async def cursor(self, run_id: str, reader: str) -> Position:
-        return _position(await self._link.call("HGET", self._keys.events(run_id)[1], f"cursor:{reader}"))
+        return position_of(await self._link.call("HGET", self._keys.events(run_id)[1], f"cursor:{reader}"))
 
     async def advance(self, run_id: str, reader: str, position: Position) -> None:
-        await self._link.run("advance", self._keys.events(run_id)[1:], f"cursor:{reader}", _score(position))
+        await self._link.run("advance", self._keys.events(run_id)[1:], f"cursor:{reader}", score_of(position))
 
     async def delete(self, run_id: str) -> None:
         await self._link.call("UNLINK", *self._keys.events(run_id))

@@ -1,5 +1,7 @@
 """The embedding store's contract."""
 
+from random import Random
+
 import pytest
 
 from hotplug.extensions.stores import EmbeddingStore, Passage
@@ -29,6 +31,12 @@ class EmbeddingStoreContract(StoreContract):
         await _put(store, "a", three=[1, 0])
         assert [passage.text for passage in await store.search("m", [1, 0], 5)] == ["three"]
         assert await store.digests("m") == {"a": "three"}
+
+    async def test_a_source_and_its_digest_may_be_of_any_length(self, store: EmbeddingStore) -> None:
+        text = Random(1).randbytes(20_000).hex() + "\0"
+        for source in (text + "a", text + "b"):
+            await store.put("m", source, text, [Passage(text="one", source=source)], [[1, 0]])
+        assert await store.digests("m") == {text + "a": text, text + "b": text}
 
     async def test_each_model_has_a_space_of_its_own_while_it_has_vectors(self, store: EmbeddingStore) -> None:
         await _put(store, "a", "m", one=[1, 0])

@@ -1,0 +1,75 @@
+"""What outlives a run: a thread's turns, its session data and its artifacts."""
+
+from collections.abc import AsyncIterator
+
+from hotplug.stores.postgres.base import PostgresStore
+from hotplug.types.messages import Turn
+from hotplug.types.runs import Lease
+
+LARGE_FILE_BYTES = 64 * 1024
+
+_TURNS = "FROM {schema}.turns WHERE thread = $1 AND place IS NOT NULL ORDER BY place"
+
+
+class PostgresSessionStore(PostgresStore):
+    """A row for each turn. See `SessionStore` and `MovableSessionStore`."""
+
+    async def open(self, thread_id: str, lease: Lease) -> None:
+        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, None)
+
+    async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
+        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, turn.encode())
+
+    async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
+        rows = await self._database.fetch(f"SELECT turn {_TURNS} OFFSET $2 LIMIT $3", thread_id.encode(), start, limit)
+        return [Turn.model_validate_json(row["turn"]) for row in rows]
+
+    async def delete(self, thread_id: str) -> None:
+        await self._database.write("delete_thread", thread_id.encode())
+
+    def thread_keys(self) -> AsyncIterator[str]:
+        return self._distinct("thread", "turns", "place IS NOT NULL")
+
+    async def leases(self, thread_id: str) -> list[Lease]:
+        rows = await self._database.fetch(f"SELECT run, fence {_TURNS}", thread_id.encode())
+        return [Lease(run.decode(), fence) for run, fence in rows]
+
+
+class PostgresFileStore(PostgresStore):
+    """Serves as a session data store and as an artifact store. See `FencedDataStore` and `MovableDataStore` too."""
+
+    async def get(self, owner: str, name: str) -> bytes | None:
+        rows = await self._database.fetch(
+            "SELECT data FROM {schema}.files WHERE kind = $1 AND owner = $2 AND name_digest = sha256($3)",
+            self._kind,
+            owner.encode(),
+            name.encode(),
+        )
+        return rows[0]["data"] if rows else None
+
+    async def put(self, owner: str, name: str, data: bytes | None) -> None:
+        await self._put(owner, None, None, name.encode(), data)
+
+    async def fence(self, owner: str, lease: Lease) -> None:
+        await self._put(owner, lease.run_id.encode(), lease.attempt, None, None)
+
+    async def put_fenced(self, owner: str, lease: Lease, name: str, data: bytes | None) -> None:
+        await self._put(owner, lease.run_id.encode(), lease.attempt, name.encode(), data)
+
+    async def _put(
+        self, owner: str, run: bytes | None, attempt: int | None, name: bytes | None, data: bytes | None
+    ) -> None:
+        write = self._database.write_alone if data and len(data) > LARGE_FILE_BYTES else self._database.write
+        await write("put_file", owner.encode(), self._kind, run, attempt, name, data)
+
+    async def names(self, owner: str) -> list[str]:
+        rows = await self._database.fetch(
+            "SELECT name FROM {schema}.files WHERE kind = $1 AND owner = $2", self._kind, owner.encode()
+        )
+        return sorted(row["name"].decode() for row in rows)
+
+    async def delete(self, owner: str) -> None:
+        await self._database.write("delete_files", owner.encode(), self._kind)
+
+    def owners(self) -> AsyncIterator[str]:
+        return self._distinct("owner", "files", "kind = $2", self._kind)
