@@ -64,6 +64,7 @@ async def test_a_caller_who_applies_is_told_that_it_may_not(caller):
         "hotplug.code.abc",
         "hotplug.outbox.event",
         "hotplug.api.threads.delete",
+        "hotplug.api.runs.delete",
         "hotplug.api.documents.put",
         "hotplug.idempotency.key",
         "$JS.API.CONSUMER.INFO.hotplug_invoke.runtimes",

@@ -122,6 +122,7 @@ async def ask_everything(client, run_id):
     await client.change(Change(remove=["graph:hangs"], reload=["tool:fail"]))
     with suppress(HotplugError):
         await client.change(Change(remove=["tool:report"]))
+    await client.delete_run((await client.thread_runs("a thread")).runs[0].run_id)
     await client.delete_thread("a thread")
 
 

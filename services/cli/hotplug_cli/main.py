@@ -228,6 +228,12 @@ def events(
 
 
 @app.command()
+def delete(run: RunId, json: AsJson = False) -> None:
+    """Delete a run that is not active, with all that it stored."""
+    _run("runs:delete", json, run)
+
+
+@app.command()
 def cancel(
     run: Annotated[str | None, Argument(metavar="[RUN]")] = None,
     revision: Annotated[int | None, Option(help="Cancel every unfinished run of this revision.")] = None,

@@ -87,6 +87,12 @@ async def cancel(output: Output, run_id: str | None, revision: int | None) -> No
     output.result(info, lambda: said)
 
 
+async def delete(output: Output, run_id: str) -> None:
+    async with Client() as client:
+        count = await client.delete_run(run_id)
+    output.result({"runs": count}, lambda: f"Run {run_id} is deleted.")
+
+
 async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
         page = await client.thread_runs(thread_id, after=after, limit=limit, **owner)

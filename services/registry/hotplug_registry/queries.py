@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from hotplug.nats import api, large_payloads, outbox, queue, refusals
+from hotplug.nats import api, dead_letters, outbox, queue, refusals
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.jetstream import backlog, stream_state
 from hotplug.registry import discovery
@@ -71,12 +71,7 @@ class Queries:
         }
 
     async def dead_letters(self, request: requests.History) -> api.DeadLetters:
-        letters = []
-        for seq in _newest((await stream_state(self._nats, "dead"))["last_seq"], request):
-            if (found := await self._nats.stored("dead", seq=seq)) is None:
-                break
-            letter = api.DeadLetter.model_validate_json(await large_payloads.unpack(self._nats, "input", found.data))
-            letters.append(letter.replace(seq=seq, body=letter.body[:2000]))
+        letters = await dead_letters.newest(self._nats, request.before, min(request.limit, requests.MAX_PAGE_SIZE))
         return api.DeadLetters(dead_letters=letters)
 
 

@@ -14,15 +14,14 @@ from weakref import WeakValueDictionary
 
 from hotplug.engine.scope import as_failure
 from hotplug.events.observers import OBSERVERS
-from hotplug.extensions.secrets import MASKER
-from hotplug.nats import api, jetstream, large_payloads
+from hotplug.nats import api, dead_letters, jetstream, large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection
 from hotplug.nats.names import RUNTIMES
 from hotplug.scheduler.jobs import new_record
 from hotplug.types.base import Json
 from hotplug.types.errors import ComponentNotFound, InvalidRequest, LimitExceeded, NotFound
 from hotplug.types.ids import ANY_KIND, kind_of, name_of
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunRecord, thread_key
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import InvokeMessage
 
@@ -86,7 +85,7 @@ class Admission:
             return None
         with self._worker.queries() as queries:
             record = await queries.stores.run.get(message.run_id)
-        if record is None or record.is_marker:
+        if record is None or record.is_marker or record.tombstone:
             return None
         if record.status == "queued" and (message.is_wake_up or record.ticket == message.ticket):
             await self._worker.enqueue(record)
@@ -125,23 +124,29 @@ class Admission:
             time=record.created,
             subject=message.subject,
             error=record.abort,
-            body=MASKER.mask(message.data.decode(errors="backslashreplace")),
+            body=dead_letters.masked_body(message.data),
             size=len(message.data),
         )
-        body = await large_payloads.pack(self._nats, "input", letter.encode())
-        await self._nats.store(self._nats.names.subject("dead.letter"), body, {"Nats-Msg-Id": message.ticket})
+        await dead_letters.keep(self._nats, letter, self._thread_key(message, record), message.ticket)
+        with self._worker.queries() as queries:
+            latest = await queries.stores.run.get(record.run_id)
+        if latest and latest.tombstone:  # The run was deleted before its letter was there to find.
+            await dead_letters.delete_of_run(self._nats, record.run_id)
+
+    def _thread_key(self, message: InvokeMessage, record: RunRecord) -> str | None:
+        """The record of an invoke that could not be read names no thread, but its subject may."""
+        if record.thread_id or not (thread_id := message.thread_id(self._nats)):
+            return record.thread_key
+        body = message.body if isinstance(message.body, dict) else {}
+        return thread_key(thread_id, body.get("tenant"), body.get("user"))
 
     async def _stored(self, subject: str, after: int = 0, before: float = inf) -> AsyncIterator[InvokeMessage]:
         """The queue's messages on a subject, between two sequence numbers."""
-        while after + 1 < before:
-            found = await self._nats.stored("invoke", seq=after + 1, next_by_subj=subject)
-            if found is None or found.seq >= before:
-                return
-            after = found.seq
+        async for found in jetstream.messages(self._nats, "invoke", subject, after, before):
             yield InvokeMessage.stored(found)
 
     async def clear_thread(self, thread_id: str) -> None:
-        """For a thread about to be deleted: a message that outlived its run's record would start the run afresh."""
+        """For a thread about to be deleted: its invokes become runs, which the delete then finds."""
         async for message in self._stored(self._nats.names.turns(thread_id)):
             await self._admit_and_remove(message)
 
@@ -164,14 +169,15 @@ class Admission:
                 await self._admit_and_remove(message)
 
     async def _admit_and_remove(self, message: InvokeMessage) -> None:
-        await self.admit(message)
+        record = await self.admit(message)
         if all(await self._host.replicated([message.run_id])) or message.is_wake_up:
             await self._remove(message)
+            if not (record and is_dead_letter(message, record)):
+                await large_payloads.discard(self._nats, "input", message.data)
 
     async def _remove(self, message: InvokeMessage) -> None:
-        stream = self._nats.names.stream("invoke")
         with suppress(JetStreamError):  # Its acknowledgement came first.
-            await self._nats.jetstream(f"STREAM.MSG.DELETE.{stream}", {"seq": message.seq, "no_erase": True})
+            await jetstream.delete_message(self._nats, "invoke", message.seq)
 
 
 def is_dead_letter(message: InvokeMessage, record: RunRecord) -> bool:

@@ -8,8 +8,8 @@ from nats.aio.msg import Msg
 
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
-from hotplug.nats import api, queue
-from hotplug.scheduler import commands
+from hotplug.nats import api, dead_letters, queue
+from hotplug.scheduler import commands, deleting
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types import requests as r
@@ -53,6 +53,7 @@ class Api:
         await self._answer(api.EXECUTIONS, self._executions)
         await self._answer(api.ARTIFACTS, self._artifacts)
         await self._answer(api.ARTIFACT, self._artifact, 25)
+        await self._answer(api.DELETE_RUN, self._delete_run, 110)
         await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
         await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
         await serve_documents(self._service, self._watcher)
@@ -126,9 +127,19 @@ class Api:
     async def _artifact(self, queries: RunQueries, request: r.ArtifactRequest) -> Record:
         return api.Data(data=await queries.artifact(request.run_id, request.name))
 
+    async def _delete_run(self, queries: RunQueries, request: r.RunRequest) -> Record:
+        nats = self._service.nats
+        deleted = await deleting.delete_run(self._worker, request.run_id, await queue.last_stored(nats))
+        await dead_letters.delete_of_run(nats, request.run_id)
+        return api.Deleted(runs=len(deleted))
+
     async def _delete_thread(self, queries: RunQueries, request: r.ThreadRequest) -> Record:
+        nats = self._service.nats
+        queued_until = await queue.last_stored(nats)
         await self._admission.clear_thread(request.thread_id)
-        return api.Deleted(runs=len(await queries.delete_thread(request.thread_key)))
+        deleted = await deleting.delete_thread(self._worker, request.thread_key, queued_until)
+        await dead_letters.delete_of_thread(nats, request.thread_key)
+        return api.Deleted(runs=len(deleted))
 
     async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:
         return api.RunIds(run_ids=await commands.cancel_revision(self._worker, request.revision))

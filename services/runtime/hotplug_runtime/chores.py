@@ -6,6 +6,7 @@ import random
 from contextlib import suppress
 from datetime import timedelta
 
+from hotplug.engine.deletion import Deleter
 from hotplug.scheduler.interface import Repair
 from hotplug.scheduler.repair import repair
 from hotplug.scheduler.worker import Worker
@@ -90,4 +91,6 @@ async def enforce_retention(service: Service, host: FleetHost) -> None:
         await asyncio.sleep(settings.sweep_interval * random.uniform(0.5, 1.5))
         if worker.extensions.run_stores:
             with suppress(Unavailable), worker.queries() as queries:
-                await queries.expire(worker.now() - timedelta(seconds=settings.retention))
+                deleter = Deleter(queries)
+                await deleter.finish_abandoned(worker.now())
+                await deleter.expire(worker.now() - timedelta(seconds=settings.retention))

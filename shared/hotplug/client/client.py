@@ -126,7 +126,8 @@ class Client(Commands, DocumentCommands):
         try:
             request = api.GET_RUN.request(run_id=run.run_id)
             run.note(await requester.call(self.nats, api.GET_RUN, request, timeout=2, patience=0))
-        except NotFound:
+        except NotFound as error:
+            run.had_unused_id = not error.was_deleted
             return True
         except Unavailable:  # The handle checks once there is a record to read.
             pass
@@ -189,6 +190,10 @@ class Client(Commands, DocumentCommands):
     ) -> RunPage:
         """The root runs that match every filter, newest first. There are more for as long as a page has a `next`."""
         return await self._call(api.LIST_RUNS, TIMEOUT, status=status, after=after, limit=limit, **filters)
+
+    async def delete_run(self, run_id: str) -> int:
+        """Deletes a run that is not active. Returns 1, or 0 if it was deleted before."""
+        return (await self._call(api.DELETE_RUN, 120, run_id=run_id)).runs
 
     async def executions(self, run_id: str) -> list[Execution]:
         return (await self._call(api.EXECUTIONS, run_id=run_id)).executions

@@ -336,6 +336,8 @@ class Attempt:
         if stored is None:
             claimed = claimed.replace(invoke=None)
             still_owned = True
+        elif stored.tombstone:
+            raise NotFound.deleted(stored.run_id) from loss
         else:
             claimed = claimed.replace(version=stored.version + 1)
             still_owned = (stored.created, stored.attempt) == (self.record.created, self.record.attempt)

@@ -1,6 +1,5 @@
-"""Reads and deletes what runs have stored."""
+"""Reads what runs have stored."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -11,11 +10,11 @@ from hotplug.engine.states import RunStateMachine
 from hotplug.events.redaction import mapping_in
 from hotplug.stores.selection import Stores
 from hotplug.types.base import decode
-from hotplug.types.errors import Cancelled, ErrorInfo, NotFound, ThreadBusy
+from hotplug.types.errors import Cancelled, ErrorInfo, NotFound
 from hotplug.types.events import ENDINGS, Event
 from hotplug.types.ids import Position, kind_of
 from hotplug.types.requests import MAX_PAGE_SIZE
-from hotplug.types.runs import ACTIVE, FINISHED, MessagePage, RunPage, RunRecord, Status, thread_data_key
+from hotplug.types.runs import ACTIVE, MessagePage, RunPage, RunRecord, Status
 from hotplug.types.steps import Execution
 
 PAGE_BYTES = 512 * 1024
@@ -153,47 +152,6 @@ class RunQueries:
         if (data := await self.stores.artifact.get((await self.states.get_run(run_id)).data_key, name)) is None:
             raise NotFound(f"Run {run_id} has no artifact {name[:256]!r}.")
         return data
-
-    async def delete_thread(self, thread: str) -> list[str]:
-        """Deletes its history, runs, events, session data and artifacts. Returns the ids of the runs."""
-        records = [record async for record in self.each(f"thread:{thread}")]
-        if busy := next((record for record in records if record.status in ACTIVE), None):
-            raise ThreadBusy(f"Run {busy.run_id} is {busy.status} on this thread. Cancel it, or wait for it to end.")
-        await self.stores.session.delete(thread)
-        await self._delete_owned(thread_data_key(thread))
-        await self._delete_all(records)
-        return [record.run_id for record in records]
-
-    async def expire(self, before: datetime) -> None:
-        """Deletes the runs that finished before that time."""
-        for label in ("marker", *(f"status:{status}" for status in FINISHED)):
-            due: list[RunRecord] = []
-            async for record in self.each(label, before):
-                if record.updated < before:
-                    due.append(record)
-                if len(due) == 200:
-                    await self._delete_all(due)
-                    due = []
-            await self._delete_all(due)
-
-    async def _delete_all(self, records: list[RunRecord]) -> None:
-        for start in range(0, len(records), 50):
-            await asyncio.gather(*map(self.delete, records[start : start + 50]))
-
-    async def delete(self, record: RunRecord) -> None:
-        """The record goes last, so that a delete which is cut short is found and finished."""
-        stores = self.stores
-        for store in (stores.snapshot, stores.execution, stores.runtime_event):
-            await store.delete(record.run_id)
-        if record.thread_id is None:
-            await self._delete_owned(record.data_key)
-        async for child in self.each(f"root:{record.run_id}"):
-            await stores.run.delete(child)
-        await stores.run.delete(record)
-
-    async def _delete_owned(self, owner: str) -> None:
-        await self.stores.session_data.delete(owner)
-        await self.stores.artifact.delete(owner)
 
 
 def _as_root(child: RunRecord, root: RunRecord) -> RunRecord:

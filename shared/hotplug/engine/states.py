@@ -13,7 +13,16 @@ from datetime import datetime
 
 from hotplug.extensions.stores import RunStore
 from hotplug.types.base import Json
-from hotplug.types.errors import Conflict, ErrorInfo, Fenced, InvalidRequest, LimitExceeded, NotFound, suggest
+from hotplug.types.errors import (
+    Conflict,
+    ErrorInfo,
+    Fenced,
+    InvalidRequest,
+    LimitExceeded,
+    NotFound,
+    Unavailable,
+    suggest,
+)
 from hotplug.types.policy import RuntimePolicy
 from hotplug.types.runs import RunRecord
 from hotplug.types.schemas import violation
@@ -35,6 +44,8 @@ class RunStateMachine:
             raise NotFound(
                 f"There is no run {run_id}. No runtime has taken it yet, or it ended over {days:g} days ago."
             )
+        if record.tombstone:
+            raise NotFound.deleted(run_id)
         return record
 
     async def get_run(self, run_id: str) -> RunRecord:
@@ -61,17 +72,23 @@ class RunStateMachine:
         return record
 
     async def create(self, record: RunRecord) -> tuple[RunRecord, bool]:
-        """The stored record, and whether it is this one. Where a cancel came first, it is stored queued, to abort."""
-        if await self._store.swap(None, record):
-            return record, True
+        """The stored record, and whether it is this one.
 
-        def adopt(found: RunRecord) -> RunRecord | None:
-            if record.is_marker or not found.is_marker:
-                return None
-            unclaimed = record.replace(status="queued", attempt=0, revision=None, revision_digest=None, replica=None)
-            return unclaimed.replace(abort=found.abort, waiting=None)
-
-        return await self.update(await self.get(record.run_id), adopt), False
+        In place of a cancel's marker or of an earlier run's tombstone, it is stored queued.
+        """
+        while not await self._store.swap(None, record):
+            found = await self._store.get(record.run_id)
+            if found is None:
+                continue
+            if not _gives_way(found, record):
+                return found, False
+            unclaimed = record.replace(status="queued", revision=None, revision_digest=None, replica=None)
+            unclaimed = unclaimed.replace(attempt=found.attempt)  # A deleted run's fences may still stand.
+            if found.abort:
+                unclaimed = unclaimed.replace(abort=found.abort, waiting=None)
+            if stored := await self.swap(found, unclaimed):
+                return stored, False
+        return record, True
 
     def claimed(self, record: RunRecord, replica: str, revision: int, digest: str | None = None) -> RunRecord:
         """The record as its next attempt would store it. One found running was left by a crash."""
@@ -146,6 +163,20 @@ def _woken(record: RunRecord) -> RunRecord:
 
 def _has_awaited_signal(record: RunRecord) -> bool:
     return any(signal.name in record.awaited_signals for signal in record.signals)
+
+
+def _gives_way(found: RunRecord, new: RunRecord) -> bool:
+    """Whether a new run may take its id from the record that has it."""
+    if new.is_marker:
+        return False
+    if found.tombstone is None:
+        return found.is_marker
+    queued_until = found.tombstone.queued_until
+    if found.came_with(new) or (queued_until and new.created <= queued_until):
+        return False
+    if not found.tombstone.erased:
+        raise Unavailable(f"An earlier run with the id {new.run_id} is being deleted. Try again in a moment.")
+    return True
 
 
 def crashes_of(record: RunRecord) -> int:

@@ -48,6 +48,8 @@ class Run:
         self.run_id = run_id
         self.status: Status = "queued"
         """As last seen."""
+        self.had_unused_id = check is None
+        """Whether no earlier run had the id, so that a run which was deleted under it must be this one."""
         self._source = source
         self._feed = feed
         self._queued = queued
@@ -124,7 +126,9 @@ class Run:
         return self._check is None
 
     def _wait_through(self, error: NotFound | Unavailable) -> None:
-        if isinstance(error, NotFound) and not self._queued:
+        if not isinstance(error, NotFound):
+            return
+        if not self._queued or (error.was_deleted and self.had_unused_id):
             raise error
 
     def _ends(self, event: Event) -> bool:

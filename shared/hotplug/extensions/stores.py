@@ -4,7 +4,7 @@ Every write may be repeated, so that a caller who is unsure can send it again. A
 `Fenced` once the store has seen a later attempt of that run. A store that is away either waits for its server, or
 raises `Unavailable`; the run is then taken up again.
 
-`FencedDataStore` and `JointStore` are optional additions.
+`FencedDataStore`, `FencedDeleteStore` and `JointStore` are optional additions.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -34,7 +34,10 @@ class RunStore(Store, Protocol):
     async def get(self, run_id: str) -> RunRecord | None: ...
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
-        """Stores `new` if the stored record has the version of `old`, or is absent where `old` is None."""
+        """Stores `new` if the stored record has the version of `old`, or is absent where `old` is None.
+
+        A record with a `tombstone` replaces the stored one whole: its `invoke` and `output` go too.
+        """
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         """Records with the label, beyond the cursor `after`, without their `invoke` and `output`."""
@@ -158,6 +161,17 @@ class FencedDataStore(Protocol):
 
     async def put_fenced(self, owner: str, lease: Lease, key: str, value: bytes | None, /) -> None:
         """As `put`, or raises `Fenced`. An artifact is never None."""
+
+
+@runtime_checkable
+class FencedDeleteStore(Protocol):
+    """A store with fences that can delete data and keep them, in one step.
+
+    Without this method, a delete is followed by a new fence. A replica that thaws in between can write once more.
+    """
+
+    async def delete_fenced(self, key: str, leases: Sequence[Lease], /) -> None:
+        """As `delete`, but each lease's earlier attempts stay refused, until a plain `delete` of that key."""
 
 
 JointWriter: TypeAlias = Callable[[Commit], Awaitable[None]]

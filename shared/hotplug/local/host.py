@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 
+from hotplug.engine.deletion import Deleter
 from hotplug.engine.scope import as_failure
 from hotplug.events.feed import Feed
 from hotplug.events.listeners import flush
@@ -95,6 +96,12 @@ class LocalHost:
             pin[0].close()
         return pin is not None
 
+    def note_deleted(self, tombstones: Sequence[RunRecord]) -> None:
+        """Paused runs that were deleted let go of their revisions, and their tombstones expire as finished runs do."""
+        for record in tombstones:
+            if self.unpin(record.run_id):
+                self._finished.append(record)
+
     async def _delete_old_runs(self) -> None:
         policy, finished = self.worker.policy, self._finished
         expiry = finished[-1].updated - timedelta(seconds=policy.retention)
@@ -105,7 +112,7 @@ class LocalHost:
                 old = finished.popleft()
                 kept = await queries.stores.run.get(old.run_id)
                 if kept and kept.created == old.created:
-                    await queries.delete(kept)
+                    await Deleter(queries).remove(kept)
 
     async def aclose(self) -> None:
         await flush(self.worker.extensions)

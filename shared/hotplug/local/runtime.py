@@ -11,7 +11,7 @@ from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
-from hotplug.scheduler import commands
+from hotplug.scheduler import commands, deleting
 from hotplug.scheduler.jobs import new_record
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
@@ -146,11 +146,14 @@ class AgentRuntime:
             return await queries.messages(_thread_key(thread_id, owner), after, limit)
 
     async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
-        with self._worker.queries() as queries:
-            run_ids = await queries.delete_thread(_thread_key(thread_id, owner))
-        for run_id in run_ids:
-            self._host.unpin(run_id)
-        return len(run_ids)
+        deleted = await deleting.delete_thread(self._worker, _thread_key(thread_id, owner))
+        self._host.note_deleted(deleted)
+        return len(deleted)
+
+    async def delete_run(self, run_id: str) -> int:
+        deleted = await deleting.delete_run(self._worker, run_id)
+        self._host.note_deleted(deleted)
+        return len(deleted)
 
     async def recover(self, run_id: str) -> Run:
         """Carries on a run that an earlier process left unfinished in these stores."""

@@ -89,7 +89,7 @@ class DeadLetter(Record):
     subject: str
     error: ErrorInfo
     body: str
-    """As it was sent, with bytes that are not UTF-8 escaped. Lists show its first 2,000 characters."""
+    """With its `context` and any secrets masked, and bytes that are not UTF-8 escaped. Lists show 2,000 characters."""
     size: int
 
 
@@ -101,6 +101,7 @@ GET_RUN = Endpoint("runs.get", r.RunRequest, RunInfo, "A run's status, output an
 READ_EVENTS = Endpoint("runs.events", r.ReadEvents, EventPage, "A page of a run's stored events.")
 CANCEL = Endpoint("runs.cancel", r.RunRequest, RunInfo, "Cancels a queued, running or paused run, with its children.")
 RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a paused run's interrupts.")
+DELETE_RUN = Endpoint("runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.")
 LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.")
 ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
 TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")

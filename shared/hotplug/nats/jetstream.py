@@ -1,6 +1,9 @@
 """Requests to JetStream's API that several modules make. Unless it says otherwise, `stream` lacks the namespace."""
 
-from hotplug.nats.connection import JetStreamError, NatsConnection
+from collections.abc import AsyncIterator
+from math import inf
+
+from hotplug.nats.connection import JetStreamError, NatsConnection, Stored
 from hotplug.types.base import Json
 
 WRONG_SEQUENCE = (10071, 10164)
@@ -25,6 +28,22 @@ async def store_once(nats: NatsConnection, stream: str, subject: str, data: byte
 
 async def purge(nats: NatsConnection, stream: str, subject: str) -> None:
     await nats.jetstream(f"STREAM.PURGE.{nats.names.stream(stream)}", {"filter": subject})
+
+
+async def delete_message(nats: NatsConnection, stream: str, seq: int) -> None:
+    await nats.jetstream(f"STREAM.MSG.DELETE.{nats.names.stream(stream)}", {"seq": seq, "no_erase": True})
+
+
+async def messages(
+    nats: NatsConnection, stream: str, subject: str, after: int = 0, before: float = inf
+) -> AsyncIterator[Stored]:
+    """A stream's messages on a subject, between two sequence numbers."""
+    while after + 1 < before:
+        found = await nats.stored(stream, seq=after + 1, next_by_subj=subject)
+        if found is None or found.seq >= before:
+            return
+        after = found.seq
+        yield found
 
 
 async def stream_info(nats: NatsConnection, whole_name: str, query: Json = None) -> Json:

@@ -45,6 +45,11 @@ async def _store(nats: NatsConnection, subject: str, body: bytes, headers: dict[
         raise
 
 
+async def last_stored(nats: NatsConnection) -> datetime:
+    """When the queue stored its latest invoke, by the clock that gives every invoke its time."""
+    return datetime.fromisoformat((await jetstream.stream_state(nats, "invoke"))["last_ts"])
+
+
 async def backlog(nats: NatsConnection) -> Backlog:
     """The scheduler's backlog, with the invokes that are still in NATS counted as ready.
 

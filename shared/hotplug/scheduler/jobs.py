@@ -61,6 +61,11 @@ def thread_of(record: RunRecord) -> str | None:
     return _digest(key) if (key := record.thread_key) else None
 
 
+def thread_holder(name: str, thread: str) -> Job:
+    """A job that only keeps the later turns of a thread from starting. `thread` is the thread's key."""
+    return Job(name, name, URGENT, 1, _digest(thread))
+
+
 def must_make_room(record: RunRecord) -> bool:
     """Whether the run is a new turn that will not wait for the earlier turns of its thread."""
     return record.if_busy != "wait" and record.thread_id is not None and record.revision is None and not record.abort

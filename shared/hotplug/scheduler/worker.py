@@ -6,8 +6,8 @@ compare-and-set on the record, so a lease alone lets nobody work on a run.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from math import inf
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from hotplug.engine.queries import RunQueries
 from hotplug.engine.states import RunStateMachine, crashes_of
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.claiming import Claimer, Slots
-from hotplug.scheduler.interface import Claim, Claims, Scheduler
+from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler
 from hotplug.scheduler.jobs import job_of, must_make_room, remaining_job, thread_of
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
@@ -164,6 +164,18 @@ class Worker:
             return await self.scheduler.start(job_of(record), self.id)
         finally:
             self._slots.give_back(record.run_id)
+
+    @asynccontextmanager
+    async def leased(self, job: Job) -> AsyncIterator[None]:
+        """Holds an urgent job that is no run, and with it a place in its thread, for the block."""
+        self._slots.take(job.run_id)
+        try:
+            if not await self.scheduler.start(job, self.id):
+                raise Unavailable(CLOSED)
+            yield
+        finally:
+            self._slots.give_back(job.run_id)
+            self._hold(job.run_id, asyncio.sleep(0))
 
     async def _start(
         self, new: RunRecord, caught_up: Awaitable[Unavailable | None], stored: asyncio.Future[RunRecord]
@@ -384,7 +396,7 @@ class _UnbuildableError(HotplugError):
 def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
     if record is None:
         attempt.abort(steps_lost(attempt.record).info)
-    elif record.attempt > attempt.record.attempt:
+    elif record.tombstone or record.attempt > attempt.record.attempt:
         attempt.lose()
     elif record.abort:
         attempt.abort(record.abort)

@@ -1,7 +1,8 @@
 """Artifacts in the JetStream object store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from base64 import urlsafe_b64encode
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -16,7 +17,7 @@ from pydantic import Field
 
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, connection_for, retry
-from hotplug.nats.jetstream import if_last_is, purge, store_once
+from hotplug.nats.jetstream import if_last_is, messages, purge, store_once
 from hotplug.nats.streams import ensure_own_stream, ensure_stream
 from hotplug.types.errors import Fenced, Unavailable, describe
 from hotplug.types.runs import Lease
@@ -150,21 +151,33 @@ class JetStreamArtifacts:
         return fence.seq if fence else 0
 
     async def _entries(self, pattern: str) -> list[Stored]:
-        entries, seq = [], 1
-        while entry := await self._nats.stored(self._index, seq=seq, next_by_subj=self._subject(pattern)):
-            entries.append(entry)
-            seq = entry.seq + 1
-        return entries
+        return [entry async for entry in messages(self._nats, self._index, self._subject(pattern))]
 
     async def names(self, owner: str) -> list[str]:
         entries = await self._try(partial(self._entries, f"{_token(owner)}.*"))
         return sorted(entry.data.decode() for entry in entries)
 
     async def delete(self, owner: str) -> None:
-        async def delete(entry: Stored) -> None:
-            with suppress(errors.ObjectNotFoundError):  # A fence has no object.
-                await self._objects.delete(f"{_token(owner)}/{entry.subject.rpartition('.')[2]}")
-            await purge(self._nats, self._index, entry.subject)
+        await self._delete(f"{_token(owner)}.>")
 
-        for entry in await self._try(partial(self._entries, f"{_token(owner)}.>")):
-            await self._try(partial(delete, entry))
+    async def delete_fenced(self, owner: str, leases: Sequence[Lease]) -> None:
+        for lease in leases:
+            with suppress(Fenced):  # A higher fence refuses those attempts too.
+                await self.fence(owner, lease)
+        await self._delete(f"{_token(owner)}.*")
+
+    async def _delete(self, pattern: str) -> None:
+        for entry in await self._try(partial(self._entries, pattern)):
+            await self._try(partial(self._delete_entry, entry))
+
+    async def _delete_entry(self, entry: Stored) -> None:
+        """It only purges. The object store's own delete first writes a message, which a full JetStream refuses."""
+        *_, owner, name = entry.subject.split(".")
+        if owner != "fence":
+            object_name = f"{owner}/{name}"
+            purge_objects = partial(self._nats.jetstream, f"STREAM.PURGE.OBJ_{self._bucket}")
+            with suppress(errors.ObjectNotFoundError):
+                info = await self._objects.get_info(object_name)
+                await purge_objects({"filter": f"$O.{self._bucket}.C.{info.nuid}"})
+            await purge_objects({"filter": f"$O.{self._bucket}.M.{urlsafe_b64encode(object_name.encode()).decode()}"})
+        await purge(self._nats, self._index, entry.subject)

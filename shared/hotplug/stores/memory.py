@@ -41,6 +41,10 @@ class MemoryStore(Generic[T]):
         self._data.pop(key, None)
         self._fences.pop(key, None)
 
+    async def delete_fenced(self, key: str, leases: Sequence[Lease]) -> None:
+        self._data.pop(key, None)
+        self._fences[key] = dict(leases)
+
 
 class MemoryRunStore:
     def __init__(self) -> None:

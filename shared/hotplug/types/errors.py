@@ -135,6 +135,15 @@ class InvalidRequest(HotplugError, code="invalid_request"):
 class NotFound(HotplugError, code="not_found"):
     """No such run, revision or artifact is kept."""
 
+    @classmethod
+    def deleted(cls, run_id: str) -> "NotFound":
+        message = f"Run {run_id} was deleted."
+        return cls(message, problems=[Problem(code="deleted", message=message)])
+
+    @property
+    def was_deleted(self) -> bool:
+        return any(problem.code == "deleted" for problem in self.problems)
+
 
 class Conflict(HotplugError, code="conflict"):
     """The request contradicts what has happened already."""

@@ -25,6 +25,8 @@ FINISHED: tuple[Status, ...] = ("completed", "failed", "cancelled")
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 RUNNABLE = "runnable"
 """The label of the queued runs that wait for nothing but their turn."""
+DELETING, DELETED = "deleting", "deleted"
+"""The labels of tombstones: while the run's data may still be there, and once it is erased."""
 _OWNED = "\x1fowned:"
 """Starts the key of a thread that has an owner. An id that starts so is hashed too, and so cannot pass for one."""
 
@@ -209,6 +211,24 @@ class RunInfo(Record):
             )
 
 
+class Tombstone(Record):
+    """Says that a run was deleted. Its record then has nothing of the run but the id, the times and the counters."""
+
+    thread: str | None = None
+    """The `thread_digest` of the run's thread, if it had one."""
+    queued_until: datetime | None = None
+    """An invoke with the run's id that the queue had stored by then is a copy, and starts nothing."""
+    erased: bool = False
+    """Whether the run's data has left the other stores."""
+
+    @property
+    def labels(self) -> list[str]:
+        labels = [DELETED if self.erased else DELETING]
+        if self.thread:
+            labels.append(f"{DELETED}:{self.thread}")
+        return labels
+
+
 class RunRecord(RunInfo):
     """A run as the run store keeps it."""
 
@@ -244,11 +264,13 @@ class RunRecord(RunInfo):
     traceparent: str | None = None
     enqueued: datetime | None = None
     """When the invoke was stored in the queue. Kept only where telemetry is on."""
+    tombstone: Tombstone | None = None
+    """Set once the run is deleted. `attempt` is then the one before which its writers stay fenced."""
 
     @property
     def is_marker(self) -> bool:
         """Whether this is no run, but what a cancel has left for an invoke that may still come."""
-        return self.component is None and self.ticket is None
+        return self.component is None and self.ticket is None and self.tombstone is None
 
     def came_with(self, new: "RunRecord") -> bool:
         """Whether this stored record was made by the same invoke as `new`, and not by another with its id."""
@@ -257,6 +279,8 @@ class RunRecord(RunInfo):
     @property
     def labels(self) -> list[str]:
         """The lists that the run appears in."""
+        if self.tombstone:
+            return self.tombstone.labels
         if self.parent_run_id:
             return [f"root:{self.root_run_id}"]
         if self.is_marker:
@@ -330,6 +354,11 @@ def thread_key(thread_id: str, tenant: str | None, user: str | None) -> str:
     if tenant is None and user is None and not thread_id.startswith(_OWNED):
         return thread_id
     return _OWNED + blake2b(encode([tenant, user, thread_id]), digest_size=20).hexdigest()
+
+
+def thread_digest(thread: str) -> str:
+    """Stands for a thread's key in what outlives the thread."""
+    return blake2b(thread.encode(), digest_size=16).hexdigest()
 
 
 def thread_data_key(thread: str) -> str:

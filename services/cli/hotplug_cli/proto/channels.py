@@ -51,6 +51,8 @@ PARAMETERS = {
     "replica": "A replica's id.",
     "parcel": "The `$ref` of a body that travels by reference.",
     "part": "Counts from 0.",
+    "thread_digest": "A digest of a thread's id and owner, or `-` for an invoke with no thread.",
+    "run_id": "A run's id.",
     "digest": "A code bundle's digest.",
     "bucket": "An artifact store's bucket.",
     "artifact": "Stands for an artifact's owner and name. It spans several tokens.",
@@ -98,7 +100,9 @@ PUBLIC = [
 INTERNAL = [
     _stored("revision", "revision.log", "A committed revision, compressed with Zstandard.", "bytes", Reference),
     _stored("heartbeat", "replica.{replica}", "What a replica says of itself.", Replica),
-    _stored("dead", "dead.letter", "An invoke that could not start.", api.DeadLetter, Reference),
+    _stored(
+        "dead", "dead.letter.{thread_digest}.{run_id}", "An invoke that could not start.", api.DeadLetter, Reference
+    ),
     _stored("outbox.log", outbox.LOG_GREW, "The id of a run whose log has grown.", "text"),
     _stored("outbox.event", outbox.OUTSIDE, "An event outside any run, for the publishers.", Event.model()),
     _stored("artifacts", "index_{bucket}.{artifact}", "Notes that an artifact exists.", "bytes"),

@@ -35,6 +35,12 @@ async def get_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
     return await gateway.client.get_run(run_id)
 
 
+@router.delete("/runs/{run_id}", **needs("invoke"))
+async def delete_run(gateway: TheGateway, run_id: RunId) -> api.Deleted:
+    """Deletes a run that is not active, with its children, steps and events."""
+    return api.Deleted(runs=await gateway.client.delete_run(run_id))
+
+
 @router.get("/runs/{run_id}/events", response_model=EventPage.model(), **needs("read"))
 async def read_events(
     gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = MAX_PAGE_SIZE

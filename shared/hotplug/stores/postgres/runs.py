@@ -36,6 +36,9 @@ class PostgresRunStore(PostgresStore):
         invoke = None
         if new.invoke and not (old and old.invoke):
             invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
+        output = None if new.output is None else encode(new.output)
+        if new.tombstone:
+            invoke = output = b"null"
         swapped = await self._database.write(
             "swap_run",
             new.run_id.encode(),
@@ -45,7 +48,7 @@ class PostgresRunStore(PostgresStore):
             [digest(label) for label in dict.fromkeys(new.labels)],
             new.__pydantic_serializer__.to_json(new, exclude=_APART, exclude_defaults=True),
             invoke,
-            None if new.output is None else encode(new.output),
+            output,
         )
         return bool(swapped)
 

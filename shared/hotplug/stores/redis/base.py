@@ -1,5 +1,6 @@
 """What the stores on Redis share."""
 
+from collections.abc import Mapping
 from uuid import uuid4
 
 from hotplug.stores.redis.keys import Keys
@@ -16,6 +17,13 @@ class RedisStore:
     async def identity(self) -> str:
         found: bytes = await self._link.run("identity", (self._keys.identity(self._kind),), str(uuid4()))
         return found.decode()
+
+    async def _delete_fenced(self, keys: tuple[str, ...], fences: Mapping[str, int]) -> None:
+        """The first key is the hash with the fences, which are attempts by field."""
+        arguments: list[str | int] = []
+        for field, attempt in fences.items():
+            arguments += [field, attempt]
+        await self._link.run("delete_fenced", keys, *arguments)
 
     async def check(self) -> None:
         await self._link.check(self._keys.identity("probe"))

@@ -82,6 +82,9 @@ class RedisSnapshotStore(RedisStore):
     async def delete(self, run_id: str) -> None:
         await self._link.call("UNLINK", self._keys.steps(run_id))
 
+    async def delete_fenced(self, run_id: str, leases: Sequence[Lease]) -> None:
+        await self._delete_fenced((self._keys.steps(run_id),), {"fence": leases[0].attempt})
+
 
 class RedisEventStore(RedisStore):
     """A list for each run, with each batch behind its last position. A stream would take far more memory."""
@@ -113,6 +116,9 @@ class RedisEventStore(RedisStore):
     async def delete(self, run_id: str) -> None:
         await self._link.call("UNLINK", *self._keys.events(run_id))
 
+    async def delete_fenced(self, run_id: str, leases: Sequence[Lease]) -> None:
+        await self._delete_fenced(self._keys.events(run_id)[::-1], {"fence": leases[0].attempt})
+
 
 class RedisExecutionStore(RedisStore):
     """A hash for each run, with a field for each tool call."""
@@ -133,3 +139,6 @@ class RedisExecutionStore(RedisStore):
 
     async def delete(self, run_id: str) -> None:
         await self._link.call("UNLINK", self._keys.executions(run_id))
+
+    async def delete_fenced(self, run_id: str, leases: Sequence[Lease]) -> None:
+        await self._delete_fenced((self._keys.executions(run_id),), {"fence": leases[0].attempt})

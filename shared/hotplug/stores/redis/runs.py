@@ -47,6 +47,8 @@ class RedisRunStore(RedisStore):
             fields += ["invoke", new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)]
         if new.output is not None:
             fields += ["output", encode(new.output)]
+        if new.tombstone:
+            fields += ["invoke", "null", "output", "null"]
         moved = old is not None and old.created != new.created
         before, after = _labels(old), _labels(new)
         leaves, joins = (before, after) if moved else (before - after, after - before)

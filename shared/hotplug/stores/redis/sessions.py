@@ -1,6 +1,7 @@
 """What outlives a run: a thread's turns, and its session data."""
 
 import asyncio
+from collections.abc import Sequence
 
 from hotplug.stores.redis.base import RedisStore
 from hotplug.types.messages import Turn
@@ -26,6 +27,10 @@ class RedisSessionStore(RedisStore):
     async def delete(self, thread_id: str) -> None:
         await self._link.call("UNLINK", *self._keys.thread(thread_id))
 
+    async def delete_fenced(self, thread_id: str, leases: Sequence[Lease]) -> None:
+        fences = {f"fence:{lease.run_id}": lease.attempt for lease in leases}
+        await self._delete_fenced(self._keys.thread(thread_id)[::-1], fences)
+
 
 class RedisSessionDataStore(RedisStore):
     async def get(self, owner: str, key: str) -> bytes | None:
@@ -45,6 +50,9 @@ class RedisSessionDataStore(RedisStore):
 
     async def delete(self, owner: str) -> None:
         await self._link.call("UNLINK", *self._keys_of(owner))
+
+    async def delete_fenced(self, owner: str, leases: Sequence[Lease]) -> None:
+        await self._delete_fenced(self._keys_of(owner)[::-1], dict(leases))
 
     def _keys_of(self, owner: str) -> tuple[str, str]:
         return self._keys.session_data(owner), self._keys.session_data_fences(owner)

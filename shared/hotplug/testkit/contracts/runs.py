@@ -9,7 +9,7 @@ from hotplug.testkit.contracts.base import ODD_TEXT, StoreContract
 from hotplug.types.base import Json
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.requests import ListRuns
-from hotplug.types.runs import Invoke, RunRecord, Waiting
+from hotplug.types.runs import Invoke, RunRecord, Tombstone, Waiting
 
 _START = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -102,3 +102,12 @@ class RunStoreContract(StoreContract):
         assert await _found(store, error="timeout", waiting=False) == [0]
         await store.delete(new)
         assert await _found(store, error="timeout") == []
+
+    async def test_a_tombstone_replaces_all_of_a_record(self, store: RunStore) -> None:
+        await store.swap(None, old := _record(invoke=Invoke(input="secret"), output="secret", thread_id="t"))
+        marked = _record(version=2, status="cancelled", tombstone=Tombstone(thread="digest"))
+        assert await store.swap((await store.page("all", None, 1))[0], marked)
+        assert await store.get("r0") == marked
+        assert await _ids(store, "all") == await _ids(store, "thread:t") == await _ids(store, "status:cancelled") == []
+        assert await _ids(store, "deleting") == await _ids(store, "deleted:digest") == ["r0"]
+        assert not await store.swap(None, old)

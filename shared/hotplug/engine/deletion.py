@@ -1,0 +1,119 @@
+"""Removes what runs have stored: on request, which leaves a tombstone, or at the end of their retention.
+
+A delete has three steps. The record is replaced by a tombstone, in one compare-and-set, and from then on the run can
+be neither read, resumed, claimed nor admitted again. Then its data is erased. Last, the tombstone says so.
+
+Only a run that was taken over can have a writer left, frozen in an earlier attempt. Its data is erased with the
+fences kept, so that the stores still refuse that writer when it thaws.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from hotplug.engine.queries import RunQueries
+from hotplug.extensions.stores import FencedDataStore, FencedDeleteStore, offers
+from hotplug.types.runs import DELETED, DELETING, FINISHED, Lease, RunRecord, Tombstone, thread_data_key, thread_digest
+
+BATCH = 50
+"""How many runs are erased at once."""
+ABANDONED_AFTER = timedelta(minutes=2)
+"""By then a delete's request has timed out, so a tombstone whose data is still there has nobody working on it."""
+
+
+@dataclass(frozen=True)
+class Deleter:
+    """Deletes runs and threads from one set of stores. A `thread` here is a thread's key."""
+
+    queries: RunQueries
+
+    async def mark(self, record: RunRecord, queued_until: datetime | None) -> RunRecord | None:
+        """Replaces a root run's record by its tombstone. None if the record has changed since it was read."""
+        thread = record.thread_key
+        marked = RunRecord(
+            run_id=record.run_id,
+            root_run_id=record.run_id,
+            status="cancelled",
+            attempt=record.attempt if record.crashes else 0,
+            ticket=record.ticket,
+            created=record.created,
+            updated=record.updated,
+            tombstone=Tombstone(thread=thread_digest(thread) if thread else None, queued_until=queued_until),
+        )
+        return await self.queries.states.swap(record, marked)
+
+    async def erase(self, marked: RunRecord) -> None:
+        """Erases the data of a run that has its tombstone. Doing so twice is harmless."""
+        assert marked.tombstone
+        if not marked.tombstone.erased:
+            await self._erase_data(marked, keep_fences=marked.attempt > 0)
+            await self.queries.states.swap(marked, marked.replace(tombstone=marked.tombstone.replace(erased=True)))
+
+    async def erase_thread(self, thread: str) -> None:
+        """Erases a thread's history, session data and artifacts, and the data of its runs that have tombstones."""
+        stores, owner = self.queries.stores, thread_data_key(thread)
+        marked = [record async for record in self.queries.each(f"{DELETED}:{thread_digest(thread)}")]
+        leases = [record.thread_lease for record in marked if record.attempt]
+        await _delete(stores.session, thread, leases, partial(stores.session.open, thread))
+        await self._erase_owned(owner, leases)
+        await _in_batches(self.erase, marked)
+
+    async def finish_abandoned(self, now: datetime) -> None:
+        """Erases the runs whose delete was cut short."""
+        async for marked in self.queries.each(DELETING):
+            if now - marked.updated > ABANDONED_AFTER:
+                await self.erase(marked)
+
+    async def expire(self, before: datetime) -> None:
+        """Removes the runs that finished before that time, and the markers and tombstones that were left before it."""
+        for label in ("marker", DELETED, *(f"status:{status}" for status in FINISHED)):
+            due: list[RunRecord] = []
+            async for record in self.queries.each(label, before):
+                if record.updated < before:
+                    due.append(record)
+                if len(due) == BATCH:
+                    await _in_batches(self.remove, due)
+                    due = []
+            await _in_batches(self.remove, due)
+
+    async def remove(self, record: RunRecord) -> None:
+        """Leaves nothing of a run. The record goes last, so that a removal which is cut short is found and finished."""
+        await self._erase_data(record, keep_fences=False)
+        await self.queries.stores.run.delete(record)
+
+    async def _erase_data(self, record: RunRecord, *, keep_fences: bool) -> None:
+        stores, run_id = self.queries.stores, record.run_id
+        leases = [Lease(run_id, record.attempt)] if keep_fences else []
+        await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)
+        await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
+        await _delete(stores.runtime_event, run_id, leases, stores.runtime_event.open)
+        thread = record.tombstone.thread if record.tombstone else record.thread_id
+        if thread is None:
+            await self._erase_owned(record.data_key, [record.thread_lease] if keep_fences else [])
+        async for child in self.queries.each(f"root:{run_id}"):
+            await stores.run.delete(child)
+
+    async def _erase_owned(self, owner: str, leases: Sequence[Lease]) -> None:
+        for store in (self.queries.stores.session_data, self.queries.stores.artifact):
+            if offers(store, FencedDataStore):
+                await _delete(store, owner, leases, partial(store.fence, owner))
+            else:
+                await store.delete(owner)
+
+
+async def _delete(store: Any, key: str, leases: Sequence[Lease], fence: Callable[[Lease], Awaitable[object]]) -> None:
+    """Deletes what a store has under a key, and leaves the attempts before `leases` fenced."""
+    if leases and offers(store, FencedDeleteStore):
+        await store.delete_fenced(key, leases)
+        return
+    await store.delete(key)
+    for lease in leases:
+        await fence(lease)
+
+
+async def _in_batches(work: Callable[[RunRecord], Awaitable[None]], records: Sequence[RunRecord]) -> None:
+    for start in range(0, len(records), BATCH):
+        await asyncio.gather(*map(work, records[start : start + BATCH]))

@@ -1,0 +1,107 @@
+"""The requests that delete: what they refuse, and how they keep runs from starting meanwhile.
+
+`queued_until` is when the queue stored its latest invoke, by the queue's own clock. See `Tombstone`.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from secrets import token_hex
+
+from hotplug.engine.deletion import Deleter
+from hotplug.engine.queries import RunQueries
+from hotplug.scheduler.jobs import thread_holder
+from hotplug.scheduler.worker import CANCELLED, Worker
+from hotplug.types.errors import Conflict, InvalidRequest, ThreadBusy
+from hotplug.types.runs import ACTIVE, RunRecord
+
+POLL_SECONDS = 0.02
+
+
+async def delete_run(worker: Worker, run_id: str, queued_until: datetime | None = None) -> list[RunRecord]:
+    """Deletes a root run that is not active. Returns its tombstone, or nothing if it was deleted before."""
+    with worker.queries() as queries:
+        deleter = Deleter(queries)
+        stored = await queries.stores.run.get(run_id)
+        if stored and stored.tombstone:
+            await deleter.erase(stored)
+            return []
+        marked = None
+        while marked is None:
+            record = await queries.states.get_run(run_id)
+            _check_deletable(record)
+            if record.status == "interrupted" and record.thread_id:
+                await _close_paused_turn(worker, queries, record)
+            else:
+                marked = await deleter.mark(record, queued_until)
+        await deleter.erase(marked)
+    return [marked]
+
+
+def _check_deletable(record: RunRecord) -> None:
+    if record.parent_run_id:
+        raise InvalidRequest(f"Run {record.run_id} is part of run {record.root_run_id}. Delete that one.")
+    if record.status in ACTIVE:
+        raise Conflict(f"Run {record.run_id} is {record.status}. Cancel it, or wait for it to end.")
+
+
+async def _close_paused_turn(worker: Worker, queries: RunQueries, record: RunRecord) -> None:
+    """Cancels the run, unless an answer came first. Its thread would otherwise show a pending call for ever."""
+    if aborted := await queries.states.swap(record, record.replace(status="queued", abort=CANCELLED)):
+        await worker.abort(aborted, CANCELLED)
+        while not (await queries.states.get(record.run_id)).finished:
+            await asyncio.sleep(POLL_SECONDS)
+
+
+async def delete_thread(worker: Worker, thread: str, queued_until: datetime | None = None) -> list[RunRecord]:
+    """Deletes a thread that has no active run, and all that its runs stored. Returns their tombstones."""
+    with worker.queries() as queries:
+        deleter = Deleter(queries)
+        async with _idle_thread(worker, queries, thread) as records:
+            # Only a paused run can become active. So these go first, while the request can still be refused whole.
+            records.sort(key=lambda record: record.finished)
+            marked: list[RunRecord] = []
+            for record in records:
+                if tombstone := await _mark_turn(deleter, record, queued_until, may_refuse=not marked):
+                    marked.append(tombstone)
+            await deleter.erase_thread(thread)
+    return marked
+
+
+@asynccontextmanager
+async def _idle_thread(worker: Worker, queries: RunQueries, thread: str) -> AsyncIterator[list[RunRecord]]:
+    """Takes the thread's place as a turn would, so that none starts during the block. Yields the thread's runs."""
+    job = thread_holder(f"delete-{token_hex(8)}", thread)
+    async with worker.leased(job):
+        while True:
+            is_first = await worker.scheduler.turns(job.thread or "", 1) == [job.run_id]
+            records = [record async for record in queries.each(f"thread:{thread}")]
+            for record in records:
+                _check_idle(record)
+            if is_first:
+                break
+            await asyncio.sleep(POLL_SECONDS)  # The turn ahead has just ended, or is about to get its record.
+        yield records
+
+
+def _check_idle(record: RunRecord) -> None:
+    if record.status in ACTIVE:
+        raise ThreadBusy(f"Run {record.run_id} is {record.status} on this thread. Cancel it, or wait for it to end.")
+
+
+async def _mark_turn(
+    deleter: Deleter, record: RunRecord, queued_until: datetime | None, *, may_refuse: bool
+) -> RunRecord | None:
+    """The tombstone of a run whose thread is held. None if someone else has removed the run."""
+    while True:
+        if record.status == "running":  # It was cancelled, which needs no place in the thread, and is ending.
+            await asyncio.sleep(POLL_SECONDS)
+        elif marked := await deleter.mark(record, queued_until):
+            return marked
+        latest = await deleter.queries.stores.run.get(record.run_id)
+        if latest is None or latest.tombstone or not latest.came_with(record):
+            return None
+        if may_refuse:
+            _check_idle(latest)
+        record = latest

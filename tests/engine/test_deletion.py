@@ -1,0 +1,162 @@
+"""Deleted is gone: in memory, and on Redis and JetStream."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from secrets import token_hex
+
+import pytest
+
+from hotplug import Agent, Context, Manifest, Registry, Scripted, errors
+from hotplug.engine.deletion import Deleter
+from hotplug.types.base import utc_now
+from hotplug.types.events import Batch
+from hotplug.types.messages import Turn
+from hotplug.types.runs import Lease
+
+ON_REDIS = ("run", "snapshot", "runtime_event", "execution", "session", "session_data")
+
+
+class Shop:
+    def __init__(self, registry):
+        self.runtime, self.worker, self.refunds = registry.runtime, registry.runtime._worker, []
+
+    async def paused(self, **options):
+        run = await self.runtime.invoke("support", "Refund it", **options)
+        (waiting,) = (await run.wait()).interrupts
+        return run, {waiting.id: True}
+
+    async def finished(self, **options):
+        run, answers = await self.paused(**options)
+        await run.resume(answers)
+        await run.result()
+        with self.worker.queries() as queries:
+            return await queries.states.get(run.run_id)
+
+
+@pytest.fixture(params=["memory", "shared"])
+async def shop(request, servers, monkeypatch):
+    monkeypatch.setenv("HOTPLUG_NATS_URL", servers.nats_url)
+    monkeypatch.setenv("HOTPLUG_REDIS_URL", servers.redis_url)
+    monkeypatch.setenv("HOTPLUG_NAMESPACE", f"t{token_hex(4)}")
+    async with Registry() as registry:
+        shop = Shop(registry)
+
+        async def refund(ctx: Context) -> str:
+            shop.refunds.append(ctx.run.root_run_id)
+            await ctx.session.set("refunded", True)
+            await ctx.artifacts.put("receipt", "paid")
+            return "Refunded"
+
+        if request.param == "shared":
+            sections = {f"{kind}_stores": {"it": {"type": "redis"}} for kind in ON_REDIS}
+            await registry.apply(Manifest(sections | {"artifact_stores": {"it": {"type": "jetstream"}}}))
+        await registry.register_model("default", Scripted(replies=[{"tool_calls": [{"name": "refund"}]}, "{{result}}"]))
+        await registry.register_tool(refund, approval=True)
+        await registry.register_agent("support", Agent(tools=["refund"]))
+        yield shop
+
+
+async def test_a_deleted_run_says_so_and_leaves_no_data(shop):
+    record = await shop.finished()
+
+    assert [await shop.runtime.delete_run(record.run_id) for _ in range(2)] == [1, 0]
+
+    for ask in (shop.runtime.get_run, shop.runtime.read_events, shop.runtime.cancel):
+        with pytest.raises(errors.NotFound, match="was deleted"):
+            await ask(record.run_id)
+    assert (await shop.runtime.runs()).runs == []
+    with shop.worker.queries() as queries:
+        stores = queries.stores
+        assert "Refund" not in (await stores.run.get(record.run_id)).model_dump_json()
+        assert await queries.last_event(record.run_id) is None
+        assert await stores.execution.executions(record.run_id) == []
+        assert await stores.session_data.get(record.data_key, "refunded") is None
+        assert await stores.artifact.get(record.data_key, "receipt") is None
+
+
+async def test_an_active_or_unknown_run_is_not_deleted(shop):
+    run = await shop.runtime.invoke("support", "Later", delay="1h")
+    with pytest.raises(errors.Conflict, match="Cancel it"):
+        await shop.runtime.delete_run(run.run_id)
+    with pytest.raises(errors.NotFound):
+        await shop.runtime.delete_run("unknown")
+
+
+async def test_deleting_a_paused_turn_leaves_no_pending_call_in_its_thread(shop):
+    run, _ = await shop.paused(thread_id="t")
+    await shop.runtime.delete_run(run.run_id)
+    with shop.worker.queries() as queries:
+        assert [turn.paused for turn in await queries.stores.session.turns("t")] == [False]
+    assert shop.refunds == []
+
+
+async def test_a_delete_beside_a_resume_is_refused_or_final(shop):
+    async def resume(run, answers, turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        with suppress(errors.NotFound):
+            await run.resume(answers)
+            await run.result()
+
+    for turns in range(0, 120, 8):
+        thread = f"t{turns}"
+        run, answers = await shop.paused(thread_id=thread)
+        resuming = asyncio.create_task(resume(run, answers, turns))
+        await asyncio.sleep(0)
+        try:
+            await shop.runtime.delete_thread(thread)
+        except errors.ThreadBusy:
+            await resuming
+            assert await run.result() == "Refunded"
+        else:
+            await resuming
+            assert run.run_id not in shop.refunds
+            assert (await shop.runtime.thread_messages(thread)).messages == []
+
+
+async def test_a_copy_of_the_invoke_starts_nothing_but_a_new_one_may_have_the_id(shop):
+    record = await shop.finished(run_id="daily")
+    await shop.runtime.delete_run("daily")
+
+    copy = record.replace(status="queued", attempt=0, version=1, output=None)
+    assert (await shop.worker.admit(copy)).tombstone
+
+    assert (await shop.finished(run_id="daily")).output == "Refunded"
+    assert shop.refunds == ["daily", "daily"]
+
+
+async def test_a_writer_that_thaws_after_the_delete_is_refused_by_every_store(shop):
+    record = await shop.finished(thread_id="t", run_id="taken-over")
+    stale, stale_in_thread = Lease(record.run_id, 1), record.replace(attempt=1).thread_lease
+    with shop.worker.queries() as queries:
+        await queries.states.swap(record, record.replace(crashes=1))
+        for _ in range(2):
+            await shop.runtime.delete_thread("t")
+
+        stores, batch = queries.stores, Batch(1, 1, [b"{}"])
+        for write in (
+            stores.snapshot.append(stale, 0, [b"{}"], batch),
+            stores.runtime_event.append(stale, batch),
+            stores.execution.put(stale, []),
+            stores.session.put("t", stale_in_thread, Turn(run_id=record.run_id, messages=[])),
+            stores.session_data.put_fenced(record.data_key, stale_in_thread, "a", b"1"),
+            stores.artifact.put_fenced(record.data_key, stale_in_thread, "a", b"1"),
+        ):
+            with pytest.raises(errors.Fenced):
+                await write
+        assert await stores.artifact.names(record.data_key) == []
+    assert (await shop.finished(thread_id="t", run_id="taken-over")).output == "Refunded"
+
+
+async def test_a_delete_that_was_cut_short_is_finished_and_its_tombstone_expires(shop):
+    record, later = await shop.finished(), utc_now() + timedelta(hours=1)
+    with shop.worker.queries() as queries:
+        deleter = Deleter(queries)
+        await deleter.mark(record, None)
+
+        await deleter.finish_abandoned(later)
+        assert await queries.last_event(record.run_id) is None
+
+        await deleter.expire(later)
+        assert await queries.stores.run.get(record.run_id) is None
