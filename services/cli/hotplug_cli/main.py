@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 from hotplug_cli.loading import load
 
@@ -31,6 +31,17 @@ After = Annotated[str | None, Option(help="The cursor that the last page gave.")
 Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
 Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
 File = Annotated[Path, Argument()]
+RunIds = Annotated[list[str] | None, Argument(metavar="[RUN...]", help="Or choose the runs with filters.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say how many runs match, and stop there.")]
+Status = Annotated[str | None, Option(help="Such as interrupted.")]
+Component = Annotated[str | None, Option(help="The agent or graph that was invoked.")]
+Thread = Annotated[str | None, Option("--thread", "--thread-id", help="The thread's id.")]
+Tag = Annotated[str | None, Option(help="One of the run's tags.")]
+ErrorCode = Annotated[str | None, Option(help="The error's code, such as provider_unavailable.")]
+Waiting = Annotated[str | None, Option(metavar="start|sleep|signal|provider|limit|true|false")]
+Revision = Annotated[int | None, Option(help="The revision that it is pinned to.")]
+Since = Annotated[str | None, Option(help="Created since then, such as 1h, 2027-03-01 or 2027-03-01T09:00Z.")]
+Until = Annotated[str | None, Option(help="Created before then.")]
 RunId = Annotated[str, Argument(metavar="RUN")]
 
 
@@ -205,14 +216,25 @@ def invoke(
 
 @app.command()
 def runs(
+    context: Context,
     run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this run's record.")] = None,
-    status: Annotated[str | None, Option(help="Such as interrupted.")] = None,
+    status: Status = None,
+    tenant: Tenant = None,
+    user: User = None,
+    component: Component = None,
+    thread_id: Thread = None,
+    tag: Tag = None,
+    error: ErrorCode = None,
+    waiting: Waiting = None,
+    revision: Revision = None,
+    since: Since = None,
+    until: Until = None,
     after: After = None,
     limit: Limit = 50,
     json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
-    _run("runs:runs", json, run, status, after, limit)
+    """List the runs that match every filter, newest first."""
+    _run("runs:runs", json, run, context.params, after, limit)
 
 
 @app.command()
@@ -235,12 +257,47 @@ def delete(run: RunId, json: AsJson = False) -> None:
 
 @app.command()
 def cancel(
-    run: Annotated[str | None, Argument(metavar="[RUN]")] = None,
-    revision: Annotated[int | None, Option(help="Cancel every unfinished run of this revision.")] = None,
+    context: Context,
+    runs: RunIds = None,
+    status: Status = None,
+    tenant: Tenant = None,
+    user: User = None,
+    component: Component = None,
+    thread_id: Thread = None,
+    tag: Tag = None,
+    error: ErrorCode = None,
+    waiting: Waiting = None,
+    revision: Revision = None,
+    since: Since = None,
+    until: Until = None,
+    dry_run: DryRun = False,
     json: AsJson = False,
 ) -> None:
-    """Cancel a run and its children."""
-    _run("runs:cancel", json, run, revision)
+    """Cancel runs and their children: those named, or the unfinished ones that match every filter."""
+    _run("batches:cancel", json, runs or [], context.params, dry_run=dry_run)
+
+
+@app.command()
+def retry(
+    context: Context,
+    runs: RunIds = None,
+    latest: Annotated[bool, Option("--latest", help="Go on with the live revision.")] = False,
+    status: Status = None,
+    tenant: Tenant = None,
+    user: User = None,
+    component: Component = None,
+    thread_id: Thread = None,
+    tag: Tag = None,
+    error: ErrorCode = None,
+    waiting: Waiting = None,
+    revision: Revision = None,
+    since: Since = None,
+    until: Until = None,
+    dry_run: DryRun = False,
+    json: AsJson = False,
+) -> None:
+    """Carry runs on as new ones: those named, or the failed ones that match every filter."""
+    _run("batches:retry", json, runs or [], context.params, latest=latest, dry_run=dry_run)
 
 
 @app.command()

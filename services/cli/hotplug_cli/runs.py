@@ -1,8 +1,8 @@
-"""The commands that read, cancel and delete runs and threads."""
+"""The commands that read and delete runs and threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from rich.console import RenderableType
 from rich.json import JSON
@@ -10,20 +10,31 @@ from rich.text import Text
 
 from hotplug import Client, Event, EventFilter
 from hotplug.types.base import as_text
-from hotplug.types.errors import InvalidRequest
-from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage, Status
+from hotplug.types.requests import MAX_PAGE_SIZE
+from hotplug.types.run_filter import RunFilter
+from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 
 
-async def runs(output: Output, run_id: str | None, status: Status | None, after: str | None, limit: int) -> None:
+def filters_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The filters among a command's options."""
+    return {name: options[name] for name in RunFilter.model_fields if options[name] is not None}
+
+
+async def runs(output: Output, run_id: str | None, options: Mapping[str, Any], after: str | None, limit: int) -> None:
     async with Client() as client:
         if run_id:
             info = await client.get_run(run_id)
             output.result(info, lambda: JSON(info.model_dump_json(exclude_none=True)))
-        else:
-            page = await client.runs(status, after=after, limit=limit)
-            output.result(page, partial(_page, page))
+            return
+        page = RunPage(runs=[], next=after)
+        while True:  # A long search comes in short pages.
+            more = await client.runs(after=page.next, limit=limit - len(page.runs), **filters_in(options))
+            page = more.replace(runs=page.runs + more.runs)
+            if page.next is None or len(page.runs) >= min(limit, MAX_PAGE_SIZE):
+                break
+    output.result(page, partial(_page, page))
 
 
 def _page(page: RunPage) -> Iterator[RenderableType]:
@@ -44,6 +55,8 @@ def _page(page: RunPage) -> Iterator[RenderableType]:
 
 
 def _note(run: RunInfo) -> str:
+    if run.retried_as:
+        return f"Retried as {run.retried_as}."
     waiting = "\n".join(f"{each.id} {as_text(each.payload)[:200]}" for each in run.interrupts)
     return run.error.message[:200] if run.error else waiting
 
@@ -69,22 +82,6 @@ async def _stored(client: Client, run_id: str) -> list[Event]:
         found += page.events
         if not page.more:
             return found
-
-
-async def cancel(output: Output, run_id: str | None, revision: int | None) -> None:
-    if (run_id is None) == (revision is None):
-        raise InvalidRequest("Name one run, or pass --revision N.")
-    async with Client() as client:
-        if run_id is None:
-            cancelled = await client.cancel_revision(revision or 0)
-            output.result({"run_ids": cancelled}, lambda: f"Cancelled {len(cancelled)} runs.")
-            return
-        info = await client.cancel(run_id)
-    if info.component is None and not info.finished:
-        said = f"No runtime has seen a run {run_id}. If it is in the queue, it will be cancelled when its turn comes."
-    else:
-        said = f"Run {run_id} is {info.status if info.finished else 'being cancelled'}."
-    output.result(info, lambda: said)
 
 
 async def delete(output: Output, run_id: str) -> None:

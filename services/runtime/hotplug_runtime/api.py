@@ -10,6 +10,7 @@ from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting
+from hotplug.scheduler.retry import retry
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types import requests as r
@@ -45,6 +46,7 @@ class Api:
         await self._answer(api.READ_EVENTS, self._events)
         await self._answer(api.CANCEL, self._cancel)
         await self._answer(api.RESUME, self._resume)
+        await self._answer(api.RETRY, self._retry, 25)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
@@ -88,6 +90,9 @@ class Api:
 
     async def _resume(self, queries: RunQueries, request: r.Resume) -> Record:
         return (await commands.resume(self._worker, request.run_id, request.answers)).info()
+
+    async def _retry(self, queries: RunQueries, request: r.Retry) -> Record:
+        return (await retry(self._worker, request.run_id, latest=request.latest)).info()
 
     async def _admit(self, queries: RunQueries, request: api.MessageRequest) -> Record:
         nats = self._service.nats

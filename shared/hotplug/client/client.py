@@ -180,6 +180,10 @@ class Client(Commands, DocumentCommands):
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return await self._call(api.RESUME, run_id=run_id, answers=answers)
 
+    async def retry(self, run_id: str, *, latest: bool = False) -> RunInfo:
+        """Carries on a failed or cancelled run as a new one, and gives the record of that."""
+        return await self._call(api.RETRY, 30, run_id=run_id, latest=latest)
+
     async def runs(
         self,
         status: Status | None = None,

@@ -16,6 +16,7 @@ from hotplug.engine.commit import Committer, EventSink, steps_lost
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
+from hotplug.engine.retry.structure import check_structure
 from hotplug.engine.scope import Scope, Tree, as_failure, root_scope, run_component
 from hotplug.engine.states import RunStateMachine
 from hotplug.events.pipeline import Pipeline, Readers
@@ -152,7 +153,8 @@ class Attempt:
 
     async def _run(self) -> RunRecord:
         try:
-            resumed = self.record.attempt > 1 and await self._recover()
+            has_past = self.record.attempt > 1 or self.record.steps_stored > 0
+            resumed = has_past and await self._recover()
             outcome = self._recorded_outcome()
             self.was_decided = outcome is not None
             if outcome is None:
@@ -323,6 +325,8 @@ class Attempt:
             return None
         if isinstance(outcome, Parked) and outcome.waiting.keeps_thread:
             return None
+        if record.origin and record.origin.replaces_turn is None:  # A retry that ends before it has started.
+            return None
         paused = isinstance(outcome, Paused | Parked)
         messages = pair_tool_results(self._journal.messages, paused=paused)
         turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused)
@@ -367,6 +371,8 @@ async def perform(scope: Scope, input: Json) -> Json:
     if not scope.depth and kind_of(invoked) == "chat_provider":
         return await run_agent(scope, Agent(model=name_of(invoked)), input)
     target = scope.lookup(scope.component or "")
+    if scope.tree.record.origin:
+        await check_structure(scope, target)
     if isinstance(target, Agent):
         return await run_agent(scope, target, input)
     if isinstance(target, Graph):

@@ -66,7 +66,8 @@ class RunContext:
 
     @property
     def idempotency_key(self) -> str:
-        return f"{self.run.root_run_id}-{span_id(self.scope.tree.record, _TRY.sub('', self.scope.key))}"
+        record = self.scope.tree.record
+        return f"{record.first_run_id}-{span_id(record, _TRY.sub('', self.scope.key))}"
 
     @property
     def resources(self) -> "_Resources":

@@ -39,6 +39,8 @@ class Deleter:
             status="cancelled",
             attempt=record.attempt if record.crashes else 0,
             ticket=record.ticket,
+            origin=record.origin,
+            retried_as=record.retried_as,
             created=record.created,
             updated=record.updated,
             tombstone=Tombstone(thread=thread_digest(thread) if thread else None, queued_until=queued_until),
@@ -72,12 +74,17 @@ class Deleter:
         for label in ("marker", DELETED, *(f"status:{status}" for status in FINISHED)):
             due: list[RunRecord] = []
             async for record in self.queries.each(label, before):
-                if record.updated < before:
+                if record.updated < before and not await self._has_retry(record):
                     due.append(record)
                 if len(due) == BATCH:
                     await _in_batches(self.remove, due)
                     due = []
             await _in_batches(self.remove, due)
+
+    async def _has_retry(self, record: RunRecord) -> bool:
+        """A retry's data goes by the first run's id, so no other run may get that id while the retry is kept."""
+        retry = await self.queries.stores.run.get(record.retried_as) if record.retried_as else None
+        return retry is not None and retry.tombstone is None
 
     async def remove(self, record: RunRecord) -> None:
         """Leaves nothing of a run. The record goes last, so that a removal which is cut short is found and finished."""
@@ -91,7 +98,7 @@ class Deleter:
         await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
         await _delete(stores.runtime_event, run_id, leases, stores.runtime_event.open)
         thread = record.tombstone.thread if record.tombstone else record.thread_id
-        if thread is None:
+        if thread is None and record.retried_as is None:  # Otherwise the thread or the retry has this data now.
             await self._erase_owned(record.data_key, [record.thread_lease] if keep_fences else [])
         async for child in self.queries.each(f"root:{run_id}"):
             await stores.run.delete(child)

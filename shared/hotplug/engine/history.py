@@ -59,10 +59,14 @@ async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:
     return await scope.use_store(_read_history(scope.tree.stores, scope.tree.record))
 
 
+async def read_summary(stores: Stores, record: RunRecord) -> Summary:
+    stored = await stores.session_data.get(record.data_key, SUMMARY_KEY)
+    return Summary.model_validate_json(stored) if stored else NO_SUMMARY
+
+
 async def _read_history(stores: Stores, record: RunRecord) -> tuple[Summary, dict[int, Turn]]:
     thread = record.thread_key or ""
-    stored = await stores.session_data.get(record.data_key, SUMMARY_KEY)
-    summary = Summary.model_validate_json(stored) if stored else NO_SUMMARY
+    summary = await read_summary(stores, record)
     found = [
         (place, turn)
         for place in summary.paused
@@ -70,5 +74,7 @@ async def _read_history(stores: Stores, record: RunRecord) -> tuple[Summary, dic
         if not is_paused(turn)
     ]
     found += enumerate(await stores.session.turns(thread, summary.turns), summary.turns)
-    own = (record.run_id, record.created)
-    return summary, dict(takewhile(lambda placed: (placed[1].run_id, placed[1].began) != own, found))
+    own = [(record.run_id, record.created)]
+    if replaced := record.replaced_turn:
+        own.append((replaced.run_id, replaced.began))
+    return summary, dict(takewhile(lambda placed: (placed[1].run_id, placed[1].began) not in own, found))

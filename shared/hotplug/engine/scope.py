@@ -326,7 +326,8 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
     """Makes a fresh scope, whose component is an agent or a graph, into a child run, and runs it."""
     if scope.depth >= (most := scope.policy.max_depth):
         raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
-    scope.run = scope.run.replace(run_id=f"c{scope.run.span_id}", parent_run_id=scope.run.run_id)
+    run_id = f"c{_digest(scope.tree.record.cursor, scope.key)}"
+    scope.run = scope.run.replace(run_id=run_id, parent_run_id=scope.run.run_id)
     target = scope.tree.extensions.get(scope.component or "")
     scope.tags = tuple(dict.fromkeys((*scope.tags, *getattr(target, "tags", ()), *tags)))
     scope.depth += 1
@@ -337,8 +338,12 @@ async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json
 
 
 def span_id(record: RunRecord, key: str) -> str:
-    """Unique even among runs that used one id at different times."""
-    return blake2b(f"{record.cursor} {key}".encode(), digest_size=8).hexdigest()
+    """Unique even among runs that used one id at different times. A retry keeps those of the first run."""
+    return _digest(record.first_cursor, key)
+
+
+def _digest(cursor: str, key: str) -> str:
+    return blake2b(f"{cursor} {key}".encode(), digest_size=8).hexdigest()
 
 
 def as_failure(error: BaseException, kind: type[HotplugError] = HotplugError) -> HotplugError:

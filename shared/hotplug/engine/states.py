@@ -172,7 +172,7 @@ def _gives_way(found: RunRecord, new: RunRecord) -> bool:
     if found.tombstone is None:
         return found.is_marker
     queued_until = found.tombstone.queued_until
-    if found.came_with(new) or (queued_until and new.created <= queued_until):
+    if found.came_with(new) or found.retried_as or (queued_until and new.created <= queued_until):
         return False
     if not found.tombstone.erased:
         raise Unavailable(f"An earlier run with the id {new.run_id} is being deleted. Try again in a moment.")

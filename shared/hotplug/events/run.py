@@ -23,6 +23,7 @@ class RunSource(Protocol):
     async def get_run(self, run_id: str) -> RunInfo: ...
     async def read_events(self, run_id: str, after: str | None = None) -> EventPage: ...
     async def cancel(self, run_id: str) -> RunInfo: ...
+    async def retry(self, run_id: str, *, latest: bool = False) -> RunInfo: ...
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo: ...
 
 
@@ -198,6 +199,11 @@ class Run:
     async def cancel(self) -> RunInfo:
         await self._is_checked()
         return await self._source.cancel(self.run_id)
+
+    async def retry(self, *, latest: bool = False) -> "Run":
+        """Carries on a failed or cancelled run as a new one. With `latest`, that goes on with the live revision."""
+        await self._is_checked()
+        return Run(self._source, (await self._source.retry(self.run_id, latest=latest)).run_id)
 
     async def resume(self, answers: Mapping[str, Json]) -> RunInfo:
         """Answers interrupts by id. An approval's answer is a bool, or `{"approved", "by", "reason"}`."""

@@ -13,6 +13,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands, deleting
 from hotplug.scheduler.jobs import new_record
+from hotplug.scheduler.retry import retry
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
@@ -119,6 +120,11 @@ class AgentRuntime:
 
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return (await commands.resume(self._worker, run_id, answers)).info()
+
+    async def retry(self, run_id: str, *, latest: bool = False) -> RunInfo:
+        """A process keeps no revision for a run that has ended, so after any change this is as with `latest`."""
+        has_changed = (await self.get_run(run_id)).revision != self.extensions().revision
+        return (await retry(self._worker, run_id, latest=latest or has_changed)).info()
 
     async def runs(
         self,

@@ -102,6 +102,7 @@ READ_EVENTS = Endpoint("runs.events", r.ReadEvents, EventPage, "A page of a run'
 CANCEL = Endpoint("runs.cancel", r.RunRequest, RunInfo, "Cancels a queued, running or paused run, with its children.")
 RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a paused run's interrupts.")
 DELETE_RUN = Endpoint("runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.")
+RETRY = Endpoint("runs.retry", r.Retry, RunInfo, "Carries on a failed or cancelled run as a new one.")
 LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.")
 ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
 TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from hotplug.engine.attempt import Attempt
 from hotplug.engine.commit import EventSink, steps_lost
 from hotplug.engine.queries import RunQueries
+from hotplug.engine.retry.turn import with_turn_placed
 from hotplug.engine.states import RunStateMachine, crashes_of
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.claiming import Claimer, Slots
@@ -293,8 +294,10 @@ class Worker:
         try:
             async with self._host.pinned(record, live=only_to_end) as pinned:
                 is_built = True
-                states = self.queries_of(pinned).states
-                claimed = await states.swap(record, states.claimed(record, self.id, pinned.revision, pinned.digest))
+                queries = self.queries_of(pinned)
+                states = queries.states
+                placed = record if only_to_end else await with_turn_placed(queries.stores, record)
+                claimed = await states.swap(record, states.claimed(placed, self.id, pinned.revision, pinned.digest))
                 if claimed is None:
                     return None
                 self.takeovers += record.status == "running"

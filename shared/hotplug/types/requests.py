@@ -32,6 +32,11 @@ class Resume(RunRequest):
     """By interrupt id."""
 
 
+class Retry(RunRequest):
+    latest: bool = False
+    """Go on with the live revision, in place of the run's own."""
+
+
 class ListRuns(RunFilter):
     after: str | None = None
     limit: PageSize = 50

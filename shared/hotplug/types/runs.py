@@ -167,6 +167,31 @@ class Signal(Record):
     sent: datetime
 
 
+class Lease(NamedTuple):
+    """The right to write for a root run. A store refuses it once it has seen a later attempt."""
+
+    run_id: str
+    attempt: int
+
+
+class OldTurn(Record):
+    """The turn that a run left in its thread, and the lease under which it was stored."""
+
+    run_id: str
+    began: datetime
+    lease: Lease
+
+
+class Origin(Record):
+    """What a retry knows of the runs before it. The id and the time are those of the very first."""
+
+    run_id: str
+    created: datetime
+    turn: OldTurn | None = None
+    replaces_turn: bool | None = None
+    """Whether the retry's turn takes the place of `turn`. None until the retry starts."""
+
+
 class RunInfo(Record):
     """What callers see of a run. Lists leave `output` out."""
 
@@ -185,6 +210,10 @@ class RunInfo(Record):
     revision: int | None = None
     replica: str | None = None
     tags: tuple[str, ...] = ()
+    retry_of: str | None = None
+    """The run that this one carries on."""
+    retried_as: str | None = None
+    """The run that carries this one on."""
     created: datetime
     updated: datetime
     output: Json = None
@@ -257,6 +286,10 @@ class RunRecord(RunInfo):
     """Digests of the keys of the signals so far."""
     if_busy: IfBusy = "wait"
     """The invoke's, kept here too because lists leave the invoke out."""
+    origin: Origin | None = None
+    """Set for a retry."""
+    retry_is_latest: bool | None = None
+    """Whether this run's retry takes the live revision. Set just before that is made."""
     crashes: int = 0
     active_seconds: float = 0
     steps_stored: int = 0
@@ -320,19 +353,38 @@ class RunRecord(RunInfo):
         return _cursor(self.created, self.run_id)
 
     @property
+    def first_run_id(self) -> str:
+        """The root's id; or for a retry, that of the run which it all began with."""
+        return self.origin.run_id if self.origin else self.root_run_id
+
+    @property
+    def first_cursor(self) -> str:
+        return _cursor(self.origin.created, self.origin.run_id) if self.origin else self.cursor
+
+    @property
+    def replaced_turn(self) -> OldTurn | None:
+        """The turn whose place this retry takes."""
+        return self.origin.turn if self.origin and self.origin.replaces_turn else None
+
+    @property
     def thread_key(self) -> str | None:
         """The name under which the stores keep the run's thread."""
         return thread_key(self.thread_id, self.tenant, self.user) if self.thread_id else None
 
     @property
-    def thread_lease(self) -> "Lease":
+    def thread_lease(self) -> Lease:
         """For what a thread keeps. That outlives the run, whose id may be used again, so the cursor names the run."""
+        if turn := self.replaced_turn:
+            return Lease(turn.lease.run_id, turn.lease.attempt + self.attempt)
         return Lease(self.cursor, self.attempt)
 
     @property
     def data_key(self) -> str:
-        """The name under which the run's session data and artifacts are kept: its thread's, or else its own."""
-        return thread_data_key(thread) if (thread := self.thread_key) else f"run:{self.root_run_id}"
+        """The name under which the run's session data and artifacts are kept: its thread's, or else its own.
+
+        A retry takes over what the run before it kept.
+        """
+        return thread_data_key(thread) if (thread := self.thread_key) else f"run:{self.first_run_id}"
 
     def info(self) -> RunInfo:
         return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})
@@ -363,13 +415,6 @@ def thread_digest(thread: str) -> str:
 
 def thread_data_key(thread: str) -> str:
     return f"thread:{thread}"
-
-
-class Lease(NamedTuple):
-    """The right to write for a root run. A store refuses it once it has seen a later attempt."""
-
-    run_id: str
-    attempt: int
 
 
 class RunPage(Record):

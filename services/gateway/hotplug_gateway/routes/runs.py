@@ -24,6 +24,11 @@ class Answers(StrictModel):
     """By interrupt id. An approval's answer is `true`, `false` or `{"approved", "by", "reason"}`."""
 
 
+class RetryOptions(StrictModel):
+    latest: bool = False
+    """Go on with the live revision, in place of the run's own."""
+
+
 @router.get("/runs", **needs("read"))
 async def list_runs(gateway: TheGateway, query: Annotated[ListRuns, Query()]) -> RunPage:
     """The root runs that match every filter, newest first."""
@@ -58,6 +63,12 @@ async def cancel_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
 async def resume_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
     """Answers some or all of a paused run's interrupts."""
     return await gateway.client.resume(run_id, (await body_of(request, Answers)).answers)
+
+
+@router.post("/runs/{run_id}/retry", **needs("invoke", RetryOptions))
+async def retry_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
+    """Carries on a failed or cancelled run as a new one. Asking twice gives the same run."""
+    return await gateway.client.retry(run_id, latest=(await body_of(request, RetryOptions)).latest)
 
 
 @router.get("/runs/{run_id}/artifacts", **needs("read"))

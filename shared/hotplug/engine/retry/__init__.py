@@ -1,0 +1,1 @@
+"""Runs that start with the steps of an earlier run."""

@@ -1,0 +1,97 @@
+"""Carries on a failed or cancelled run as a new one.
+
+The new run's id follows from the old run, and each write can be repeated. So asking twice gives the same run, and
+asking again finishes what a crash cut short.
+"""
+
+from datetime import datetime
+from hashlib import blake2b
+
+from hotplug.engine.queries import RunQueries
+from hotplug.engine.retry.inheritance import inheritance
+from hotplug.engine.retry.seeding import recorded_steps, with_steps
+from hotplug.engine.retry.turn import old_turn
+from hotplug.scheduler.worker import Worker
+from hotplug.types.base import Json
+from hotplug.types.errors import Conflict
+from hotplug.types.runs import Origin, RunRecord, Waiting
+
+_SAME_AS_OLD = (
+    "component",
+    "thread_id",
+    "tenant",
+    "user",
+    "priority",
+    "tags",
+    "signals",
+    "signal_count",
+    "signal_keys",
+)
+
+
+async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunRecord:
+    """The record of the retry of a run's whole tree. With `latest` it goes on with the live revision."""
+    with worker.queries() as queries:
+        old = await queries.states.root(await queries.states.get_run(run_id))
+        _check_retriable(old)
+        new = await _made_before(queries, old) if old.retried_as else await _make(queries, old, latest, worker.now())
+    if new.status == "queued" and not new.attempt:
+        await worker.enqueue(new)
+    return new
+
+
+def _check_retriable(old: RunRecord) -> None:
+    if old.status not in ("failed", "cancelled"):
+        raise Conflict(f"Run {old.run_id} is {old.status}. Only a run that has failed or was cancelled can be retried.")
+    if old.invoke is None:
+        raise Conflict(f"Run {old.run_id} has no usable invoke to go on from. Send the invoke again, with a new id.")
+
+
+async def _made_before(queries: RunQueries, old: RunRecord) -> RunRecord:
+    new = await queries.stores.run.get(old.retried_as or "")
+    if new is None or new.tombstone:
+        raise Conflict(
+            f"Run {old.run_id} was retried as {old.retried_as}, which is no longer kept. "
+            "Another retry would repeat its tools."
+        )
+    return new
+
+
+async def _make(queries: RunQueries, old: RunRecord, latest: bool, now: datetime) -> RunRecord:
+    steps = await recorded_steps(queries.stores, old)
+    # The new run's steps and its record both depend on `latest`, so the first to ask settles that for all.
+    old = await _note_once(queries, old, "retry_is_latest", latest)
+    latest = bool(old.retry_is_latest)
+    inherited = inheritance(old, steps, latest=latest)
+    new = _new_record(old, now).replace(answers=inherited.answers)
+    if not latest:
+        new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
+    new, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
+    await _note_once(queries, old, "retried_as", new.run_id)
+    return new
+
+
+async def _note_once(queries: RunQueries, old: RunRecord, field: str, value: Json) -> RunRecord:
+    """Sets a field of the old record unless it is set. Its `updated` goes on saying when it ended."""
+    while getattr(old, field) is None:
+        noted = old.replace(version=old.version + 1, **{field: value})
+        old = noted if await queries.stores.run.swap(old, noted) else await queries.states.get(old.run_id)
+    return old
+
+
+def _new_record(old: RunRecord, now: datetime) -> RunRecord:
+    assert old.invoke
+    run_id = "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
+    first = old.origin or Origin(run_id=old.run_id, created=old.created)
+    start_time = old.invoke.start_time(first.created)
+    return RunRecord(
+        **{field: getattr(old, field) for field in _SAME_AS_OLD},
+        run_id=run_id,
+        root_run_id=run_id,
+        invoke=old.invoke,
+        retry_of=old.run_id,
+        origin=Origin(run_id=first.run_id, created=first.created, turn=old_turn(old)),
+        waiting=Waiting(reason="start", until=start_time) if start_time and start_time > now else None,
+        created=now,
+        updated=now,
+    )
