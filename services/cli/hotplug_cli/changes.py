@@ -9,7 +9,7 @@ from rich.text import Text
 from hotplug import Client, Manifest
 from hotplug.types.base import encode
 from hotplug.types.errors import InvalidManifest
-from hotplug.types.revisions import CODE, RELOADED, Applied, Difference
+from hotplug.types.revisions import CODE, PINS, RELOADED, Applied, Difference
 from hotplug.types.specs import Entry
 from hotplug_cli.output import Output, plain
 
@@ -31,7 +31,7 @@ async def apply(output: Output, file: Path, **options: bool) -> None:
         if options.get("prune"):
             raise InvalidManifest(f"{file} is empty, so --prune would remove everything. For that: hotplug rollback 0.")
     async with Client() as client:
-        show(output, await client.apply(manifest, **options))
+        show(output, await client.apply(manifest, on_progress=output.remark, **options))
 
 
 async def change(output: Output, method: str, *args: Any, **options: bool) -> None:
@@ -90,6 +90,8 @@ def _edits(before: Entry, after: Entry, keys: list[str]) -> Iterator[str]:
     for key in keys:
         if key == CODE:
             yield "its code changed"
+        elif key == PINS:
+            yield from _package_edits(before, after)
         elif key != RELOADED:
             old, new = (encode(entry[key]).decode() if key in entry else "(unset)" for entry in (before, after))
             alike = next((at for at, char in enumerate(old) if new[at : at + 1] != char), 0)
@@ -97,6 +99,14 @@ def _edits(before: Entry, after: Entry, keys: list[str]) -> Iterator[str]:
             yield f"{key}: {_excerpt(old, start)} → {_excerpt(new, start)}"
         elif key in after:
             yield "built again"
+
+
+def _package_edits(before: Entry, after: Entry) -> Iterator[str]:
+    old, new = (set(entry.get(PINS, {}).get("versions", ())) for entry in (before, after))
+    yield from (f"- {version}" for version in sorted(old - new))
+    yield from (f"+ {version}" for version in sorted(new - old))
+    if old == new:
+        yield "its packages were pinned again"
 
 
 def _excerpt(text: str, start: int) -> str:

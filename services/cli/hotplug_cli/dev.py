@@ -183,9 +183,10 @@ class _Follower:
             if self._applied.ids and not manifest.entries:  # Some editors empty a file before they write it.
                 manifest.check_read()
                 raise InvalidManifest(f"{self._file} is empty. To remove everything: hotplug rollback 0.")
-            show(self._output, await self._client.apply(manifest))
-            self._applied.save(self._applied.ids | manifest.entries.keys())
-            await self._remove(self._applied.ids - manifest.entries.keys())
+            deleted = await self._deleted(manifest)
+            async with self._client.progress_inbox(self._output.remark) as inbox:
+                applied = await manifest.send(self._client.change, remove=deleted, progress_to=inbox)
+            show(self._output, applied)
             self._applied.save(manifest.entries)
         except HotplugError as error:
             self._output.failure(error)
@@ -193,11 +194,11 @@ class _Follower:
             return False
         return True
 
-    async def _remove(self, deleted: set[str]) -> None:
-        """If this is refused, the next save tries again."""
+    async def _deleted(self, manifest: Manifest) -> tuple[str, ...]:
+        """They go in the same change as the edit. Left behind, they would load the old code beside the new."""
+        deleted = self._applied.ids - manifest.entries.keys()
         live = await self._client.components() if deleted else []
-        if gone := [each.id for each in live if each.id in deleted and not each.id.endswith("_store:default")]:
-            show(self._output, await self._client.remove(*gone))
+        return tuple(each.id for each in live if each.id in deleted and not each.id.endswith("_store:default"))
 
     async def follow(self) -> None:
         """Folders are watched, not files, since editors save by replacing the file."""

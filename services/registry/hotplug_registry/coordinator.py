@@ -3,9 +3,12 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from secrets import token_hex
 from time import monotonic
 
+from hotplug.code.pins import Pins, Say, new_pins
+from hotplug.code.requirements import requirements_of
 from hotplug.events.system import SystemEvents
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.nats import outbox
@@ -82,12 +85,16 @@ class ChangeCoordinator:
             return done
         start = await starting_point(base, change, self._head.log.get)
         proposal = propose(self._validator, base, change, start)
+        say = partial(self._say, change)
+        pins = await self._pin(proposal, say)
+        if pins:
+            proposal = propose(self._validator, base, change, start, pins.as_entry_value())
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
         prepare = Prepare(
             proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
-        results = await prepare_all(self._nats, prepare) if proposal.differences else []
+        results = await prepare_all(self._nats, prepare, say if pins else None) if proposal.differences else []
         try:
             if await self._head.log.after(base.number):
                 return None
@@ -102,6 +109,20 @@ class ChangeCoordinator:
             differences=revision.differences,
             verdicts=tuple(result.replace(descriptors={}) for result in results),
         )
+
+    async def _pin(self, proposal: Proposal, say: Say) -> Pins | None:
+        """Only a change that brings requirements can get new pins, so a rollback or a removal never needs the index."""
+        if proposal.change.validate_only or not requirements_of(proposal.change.put):
+            return None
+        bundles = self._head.log.bundles
+        pins = await new_pins(proposal.entries, self._service.settings, bundles.get, say)
+        if pins:
+            await bundles.put(pins.as_bundle())
+        return pins
+
+    async def _say(self, change: Change, line: str) -> None:
+        if change.progress_to:
+            await self._nats.publish(change.progress_to, line.encode())
 
     async def _committed_already(self, change: Change, base: Revision) -> Applied | None:
         """Whoever committed it may have died before its events were out, so they are sent again."""

@@ -8,6 +8,7 @@ from hotplug.service.service import Service
 from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries
+from hotplug_registry.unused_bundles import keep_removing_unused_bundles
 
 
 @asynccontextmanager
@@ -16,6 +17,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     coordinator, queries = ChangeCoordinator(service, head), Queries(service.nats, head)
     service.checks.append(coordinator.tidy)
     service.reports.append(lambda: {"revision": head.known.number})
+    service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
     await service.answer(api.CHANGE, coordinator.change)
     await service.answer(api.COMPONENTS, queries.components)
     await service.answer(api.COMPONENT, queries.component)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hotplug.code.pins import Say
 from hotplug.nats.connection import NatsConnection, Silence, retry
 from hotplug.nats.requester import ask
 from hotplug.service import presence
@@ -16,13 +17,20 @@ from hotplug.types.revisions import PrepareResult, Replica
 _SPLIT = "It does not reach the same data or model as on the other replicas. Give them all the same settings."
 
 
-async def prepare_all(nats: NatsConnection, prepare: Prepare) -> list[PrepareResult]:
+async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = None) -> list[PrepareResult]:
     """Replicas that start meanwhile are asked too. One whose heartbeat stops no longer counts."""
+
+    async def prepare_one(replica: Replica) -> PrepareResult | None:
+        result = await _prepare_one(nats, replica, prepare)
+        if say and result and not result.problems:
+            await say(f"{replica.id} is ready")
+        return result
+
     asked: set[str] = set()
     results: list[PrepareResult] = []
     while waiting := [replica for replica in await _building_replicas(nats) if replica.id not in asked]:
         asked.update(replica.id for replica in waiting)
-        answers = await asyncio.gather(*(_prepare_one(nats, replica, prepare) for replica in waiting))
+        answers = await asyncio.gather(*map(prepare_one, waiting))
         results += [answer for answer in answers if answer]
     return results
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
 from secrets import token_hex
 from time import monotonic
 from typing import Any, Self, Unpack
 
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
 from pydantic_core import PydanticSerializationError
 
 from hotplug.client import dev_lock
@@ -18,8 +20,8 @@ from hotplug.code.bundles import Bundle
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.nats import api, documents, queue, requester
+from hotplug.nats.bundle_store import BundleStore
 from hotplug.nats.connection import NatsConnection, Silence
-from hotplug.nats.revision_log import RevisionLog
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter
@@ -237,21 +239,31 @@ class Client(Commands, DocumentCommands):
         if problems := list(_not_json(change)):
             raise refusal(problems)
         try:
-            await asyncio.gather(
-                *(RevisionLog(self.nats).put_bundle(*item, self._patience) for item in bundles.items())
-            )
+            await asyncio.gather(*(BundleStore(self.nats).put(bundle, self._patience) for bundle in bundles.values()))
         except Unavailable:
             await self.status()  # If no fleet is running, this says so.
             raise
         self._targets.clear()
         change = change.replace(id=change.id or token_hex(8))
-        deadline = asyncio.get_running_loop().time() + 3 * self.settings.prepare_timeout
+        deadline = asyncio.get_running_loop().time() + 4 * self.settings.prepare_timeout
         while True:
             try:
                 return await requester.call(self.nats, api.CHANGE, change, timeout=5, patience=self._patience)
             except Silence:  # The registry is still at work, or has died. The id makes asking again safe.
                 if asyncio.get_running_loop().time() > deadline:
                     raise
+
+    @asynccontextmanager
+    async def progress_inbox(self, on_progress: Callable[[str], object]) -> AsyncIterator[str | None]:
+        async def receive(message: Msg) -> None:
+            on_progress(message.data.decode())
+
+        subscription = await self.nats.driver.subscribe(self.nats.driver.new_inbox(), cb=receive)
+        try:
+            yield subscription.subject
+        finally:
+            with suppress(NatsError):
+                await subscription.unsubscribe()
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
         page = await self._call(api.COMPONENTS, kind=kind)

@@ -1,7 +1,8 @@
 """The ways to change a registry: the same in process and through a `Client`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from os import PathLike
 from typing import Any
 
@@ -32,6 +33,10 @@ class Commands(ABC):
     def _entry(self, component: str, given: Any) -> Any:
         return given
 
+    def progress_inbox(self, on_progress: Callable[[str], object]) -> AbstractAsyncContextManager[str | None]:
+        """A `Change.progress_to` whose lines go to `on_progress`. In process nothing is installed, so there is none."""
+        return nullcontext()
+
     async def apply(
         self,
         manifest: Manifest | Mapping[str, Any] | str | PathLike[str],
@@ -40,11 +45,16 @@ class Commands(ABC):
         dry_run: bool = False,
         abandon_data: bool = False,
         force: bool = False,
+        on_progress: Callable[[str], object] | None = None,
     ) -> Applied:
-        """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`."""
-        return await Manifest.of(manifest).send(
-            self.change, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force
-        )
+        """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`.
+
+        `on_progress` is given a line of text as the manifest's requirements are resolved and installed.
+        """
+        async with self.progress_inbox(on_progress) if on_progress else nullcontext() as inbox:
+            return await Manifest.of(manifest).send(
+                self.change, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force, progress_to=inbox
+            )
 
     async def register(self, component: str, entry: Any, **options: Json) -> Applied:
         """Adds a component, such as `tool:search`. A duplicate is an error."""

@@ -1,52 +1,73 @@
-"""Packs a Python file, and the local modules that it imports, into a bundle named by its content."""
+"""The form in which code travels to the replicas, and the targets that point into it."""
 
-import ast
-import os
-import re
-from collections.abc import Awaitable, Callable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Awaitable, Callable
+from functools import cached_property
 from hashlib import sha256
-from importlib.util import decode_source
-from itertools import takewhile
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import PurePosixPath
+from typing import Annotated
 
-from hotplug.types.base import Record
-from hotplug.types.errors import InvalidManifest, suggest
+from pydantic import AfterValidator, ConfigDict, model_validator
 
-_MAKES_NAMES = re.compile(r"import \*|\b(__getattr__|globals|locals|vars|setattr|exec)\(")
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import InvalidManifest, Unsupported
+
+FORMAT = 2
 
 
-class _Import(NamedTuple):
-    name: str
-    level: int
-    """How many dots lead it."""
+def _inside(path: str) -> str:
+    if path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError("A bundle's paths must stay below its top folder.")
+    return path
+
+
+BundlePath = Annotated[str, AfterValidator(_inside)]
+"""A path below the bundle's top folder, with forward slashes. The top folder itself is `.`."""
+
+
+class TargetFile(Record):
+    """A file that entries name as their target, and how imports are looked up from it."""
+
+    path: BundlePath
+    roots: tuple[BundlePath, ...]
+    """The folders that absolute imports search: that of the file or of its package, then the manifest's."""
+    reaches: tuple[BundlePath, ...]
+    """The modules whose imports search those folders: the ones that it imports, and no earlier target does."""
 
 
 class Bundle(Record):
-    """A Python file with the local files that it imports. This is how code travels to the replicas."""
+    """A tree of files, named by its content: the Python that targets reach, and what `code.include` adds."""
 
-    main: str
-    """The file that targets name."""
-    roots: tuple[str, ...]
-    """The folders that absolute imports search: that of the main file or of its package, then the manifest's."""
-    files: dict[str, str]
-    """Source text, by path below a common folder."""
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    format: int = FORMAT
+    targets: dict[str, TargetFile] = {}
+    """By the file's path as the manifest writes it."""
+    files: dict[BundlePath, str] = {}
+    """The source of each module."""
+    data: dict[BundlePath, bytes] = {}
+    """The other files."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Json) -> Json:
+        """Format 1 has no number. It has one target, `main`, and does not say how the manifest wrote it."""
+        if stored.get("format", FORMAT) > FORMAT:
+            raise Unsupported("This code was packed by a newer Hotplug. Upgrade this replica.")
+        if "main" not in stored:
+            return stored
+        target = TargetFile(path=stored["main"], roots=stored["roots"], reaches=tuple(stored["files"]))
+        return {"targets": {"": target}, "files": stored["files"]}
 
     @cached_property
     def digest(self) -> str:
         return sha256(self.encode()).hexdigest()[:32]
 
-    def check_has(self, target: str) -> None:
-        """Raises if the main file cannot define the target's name, as far as that shows without running it."""
-        (place, name), source = split_target(target), self.files[self.main]
-        if name.partition(".")[0] not in self._words and not _MAKES_NAMES.search(source):
-            defined = re.findall(r"^(?:(?:async def|def|class) |(?=\w+ = ))(\w+)", source, re.MULTILINE)
-            raise InvalidManifest(f"{place} defines no {name!r}. {suggest(name, defined)}")
-
-    @cached_property
-    def _words(self) -> set[str]:
-        return set(re.findall(r"\w+", self.files[self.main]))
+    def path_of(self, place: str) -> str:
+        """The file that a target such as `shop/tools.py:refund` means by `shop/tools.py`."""
+        target = self.targets.get(place) or self.targets.get("")
+        if target is None:
+            raise InvalidManifest(f"The entry's code does not hold {place}. Use `hotplug apply`.")
+        return target.path
 
 
 FetchBundle = Callable[[str], Awaitable[Bundle]]
@@ -63,81 +84,3 @@ def split_target(target: str) -> tuple[str, str]:
 
 def is_file_target(target: object) -> bool:
     return isinstance(target, str) and target.rpartition(":")[0].endswith(".py")
-
-
-class Disk:
-    """Where code is read from."""
-
-    def has(self, file: Path) -> bool:
-        return file.is_file()
-
-    def size(self, file: Path) -> int:
-        return file.stat().st_size
-
-    def source(self, file: Path) -> str:
-        return decode_source(file.read_bytes())
-
-
-def pack(main: Path, folder: Path, limit: int, read: set[Path], disk: Disk) -> Bundle:
-    """The bundle for a file that a manifest in `folder` names. Each file that it tries is added to `read`."""
-    main = Path(os.path.normpath(main))
-    packages = list(takewhile(disk.has, (above / "__init__.py" for above in main.parents)))
-    roots = list(dict.fromkeys([packages[-1].parent.parent if packages else main.parent, folder]))
-    sources: dict[Path, str] = {}
-    pending, size = [*packages, main], 0
-    while pending:
-        if (file := pending.pop()) not in sources:
-            read.add(file)
-            sources[file], imports = _read(disk, file, limit - size)
-            size += len(sources[file])
-            pending += filter(disk.has, _candidates(imports, file, [*roots, main.parent]))
-    top = Path(os.path.commonpath([*roots, *(file.parent for file in sources)]))
-    return Bundle(
-        main=main.relative_to(top).as_posix(),
-        roots=tuple(root.relative_to(top).as_posix() for root in roots),
-        files={file.relative_to(top).as_posix(): sources[file] for file in sorted(sources)},
-    )
-
-
-def _read(disk: Disk, file: Path, room: int) -> tuple[str, frozenset[_Import]]:
-    try:
-        if disk.size(file) > room:
-            raise InvalidManifest(f"With {file.name}, the code is over max_bundle_bytes. Install it as a package.")
-        source = disk.source(file)
-        return source, _imports_in(source)
-    except OSError as error:
-        raise InvalidManifest(f"Cannot read {file}: {error.strerror}. Paths are relative to the manifest.") from None
-    except SyntaxError as error:
-        remedy = " Save it as UTF-8." if "encoding" in error.msg else ""
-        raise InvalidManifest(f"{file.name}, line {error.lineno or 1}: {error.msg}.{remedy}") from None
-    except (RecursionError, MemoryError):
-        raise InvalidManifest(f"{file.name} nests too deeply for Python to parse.") from None
-    except ValueError as error:
-        raise InvalidManifest(f"{file.name} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-
-
-@lru_cache(maxsize=256)
-def _imports_in(source: str) -> frozenset[_Import]:
-    """At any depth. From one apply to the next most files are the same, and are not parsed again."""
-    found: set[_Import] = set()
-    nodes: list[ast.AST] = [ast.parse(source)]
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            found.update(_Import(alias.name, 0) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            found.update(_Import(f"{node.module or ''}.{alias.name}", node.level) for alias in node.names)
-        else:
-            nodes += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr | ast.arguments))
-    return frozenset(found)
-
-
-def _candidates(imports: frozenset[_Import], file: Path, roots: list[Path]) -> Iterator[Path]:
-    """Every file that the imports could mean."""
-    for name, level in imports:
-        for folder in file.parents[level - 1 : level] if level else set(roots):
-            if level:
-                yield folder / "__init__.py"
-            for part in filter(None, name.split(".")):
-                yield folder / f"{part}.py"
-                folder = folder / part
-                yield folder / "__init__.py"

@@ -1,135 +1,118 @@
-"""Imports each bundle under a package name of its own, so that old and new code run side by side."""
+"""Gives the objects that targets name, from bundles and from installed modules."""
 
 import asyncio
-import builtins
-import linecache
 import logging
-import sys
-import typing
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+import traceback
+from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial, reduce
-from importlib import import_module, util
-from importlib.machinery import ModuleSpec
-from itertools import count
-from pathlib import PurePosixPath
-from types import ModuleType
+from importlib import import_module
 from typing import Any
 
+from hotplug.code import cache
 from hotplug.code.bundles import Bundle, FetchBundle, split_target
+from hotplug.code.trees import Tree
 from hotplug.extensions.lifecycle import Pool
-from hotplug.types.errors import ChangeRefused, suggest
+from hotplug.types.errors import ChangeRefused, describe, path_in_code, suggest
+from hotplug.types.revisions import CODE, Entries
+from hotplug.types.settings import Settings
 
-PREFIX = "hotplug_code_"
-_SERIAL = count(1)
+log = logging.getLogger(__name__)
 
-
-class _Finder:
-    """One for all bundles: taking a finder out of `sys.meta_path` would make an import in another thread skip one."""
-
-    packages: "dict[str, _Package]" = {}
-
-    @classmethod
-    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        package = cls.packages.get(name.partition(".")[0])
-        return package.spec(name) if package else None
-
-
-class _Package:
-    """The loader of one bundle's modules, which can be imported inside `with`."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        self.name = f"{PREFIX}{next(_SERIAL)}"
-        self.main = self._module(bundle.main)
-        self._bundle = bundle
-        self._files = {self._module(path): path for path in bundle.files}
-        self._folders = {self._module(str(folder)) for path in bundle.files for folder in PurePosixPath(path).parents}
-
-    def _module(self, path: str) -> str:
-        parts = PurePosixPath(path.removesuffix(".py")).parts
-        return ".".join([self.name, *(part.replace(".", "_") for part in parts if part != "__init__")])
-
-    def spec(self, name: str) -> ModuleSpec | None:
-        if name not in self._files and name not in self._folders:
-            return None
-        return ModuleSpec(name, self, is_package=name in self._folders)  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        if path := self._files.get(module.__name__):
-            source, module.__file__ = self._bundle.files[path], f"{self.name}/{path}"
-            linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
-            module.__dict__["__builtins__"] = vars(builtins) | {"__import__": partial(self._import, module.__name__)}
-            exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
-
-    def _import(
-        self,
-        importer: str,
-        name: str,
-        globals: Mapping[str, object] | None = None,
-        locals: Any = None,
-        fromlist: Any = (),
-        level: int = 0,
-    ) -> ModuleType:
-        """`import helpers` means this bundle's `helpers`, where it has one."""
-        top = name.partition(".")[0]
-        if level or (root := self._root_of(top, importer)) is None:
-            return builtins.__import__(name, globals, locals, fromlist, level)
-        module = builtins.__import__(f"{root}.{name}", fromlist=fromlist)
-        return module if fromlist else sys.modules[f"{root}.{top}"]
-
-    def _root_of(self, top: str, importer: str) -> str | None:
-        """An installed package wins over a plain folder, a neighbour in a package, and the importing file itself."""
-        for folder in (*self._bundle.roots, str(PurePosixPath(self._bundle.main).parent)):
-            local = f"{self._module(folder)}.{top}"
-            if local in self._files or local in self._folders:
-                is_self = local == importer and local not in self._folders
-                if (local in self._files and folder in self._bundle.roots and not is_self) or not _installed(top):
-                    return self._module(folder)
-        return None
-
-    def __enter__(self) -> "_Package":
-        if _Finder not in sys.meta_path:
-            sys.meta_path.append(_Finder)
-        _Finder.packages[self.name] = self
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        del _Finder.packages[self.name]
-        for module in (*self._files, *self._folders):
-            sys.modules.pop(module, None)
-            logging.root.manager.loggerDict.pop(module, None)
-        for path in self._bundle.files:
-            linecache.cache.pop(f"{self.name}/{path}", None)
-        for clear in getattr(typing, "_cleanups", ()):  # A cached `Optional[Order]` would keep all of Order's module.
-            clear()
-
-
-def _installed(name: str) -> bool:
-    return bool(getattr(util.find_spec(name), "origin", None))
+_LOADED_TWICE = re.compile(r"already (defined|registered|exists|been)|duplicate|more than once|once per process", re.I)
+"""How libraries say that a table, a metric or an extension module may exist only once in a process."""
 
 
 class Importer:
-    """A bundle stays imported while any component built from it is alive."""
+    """Loads the code of one process.
 
-    def __init__(self, fetch: FetchBundle, *, plain: bool = False) -> None:
-        """`plain` is for a worker that will only ever load one `code_version`."""
-        self._plain = plain
+    By default each bundle has private names, so that old and new code run side by side, and stays imported while any
+    component built from it is alive. With `plain`, the bundles of the first revision have their ordinary names, and
+    stay for good. That is for a worker, which only ever loads one `code_version`.
+    """
+
+    def __init__(self, fetch: FetchBundle, settings: Settings | None = None, *, plain: bool = False) -> None:
         self._fetch = fetch
-        self._modules = Pool()
+        self._settings = settings or Settings.load()
+        self._plain = plain
+        self._private_trees = Pool()
+        self._imports = Pool()
+        self._waiting_for_names: list[str] = []
+        """The digests of the bundles that may have ordinary names. Of two that clash, the earlier gets them."""
+        self._naming = asyncio.Lock()
+        self._plain_trees: dict[str, Tree] = {}
+        self._clashes: dict[str, str] = {}
+        """By digest, why a bundle could not have ordinary names."""
+
+    def expect(self, entries: Entries) -> None:
+        """The first revision decides which bundles get ordinary names, whatever order its entries are built in."""
+        if self._plain and not (self._waiting_for_names or self._plain_trees or self._clashes):
+            uses = Counter(entry[CODE] for entry in entries.values() if CODE in entry)
+            self._waiting_for_names = [digest for digest, _ in uses.most_common()]
 
     @asynccontextmanager
     async def __call__(self, code: str | None, target: str) -> AsyncIterator[Any]:
         place, name = split_target(target)
-        async with self._modules.using(place, (code or place).encode(), partial(self._load, code, place)) as module:
+        async with self._imports.using(place, f"{code} {place}".encode(), partial(self._import, code, place)) as module:
             yield _attribute(module, place, name)
 
-    async def _load(self, code: str | None, place: str, closing: AsyncExitStack) -> ModuleType:
-        if code is not None:
-            place = closing.enter_context(_Package(await self._fetch(code.partition(".")[0]))).main
-        return await asyncio.to_thread(import_module, place)
+    async def _import(self, code: str | None, place: str, closing: AsyncExitStack) -> object:
+        if code is None:
+            return await asyncio.to_thread(import_module, place)
+        digest = code.partition(".")[0]
+        await self._open_plain_trees()
+        tree = self._plain_trees.get(digest)
+        if tree is None:
+            private = self._private_trees.using(place, code.encode(), partial(self._open_private_tree, digest))
+            tree = await closing.enter_async_context(private)
+        try:
+            return await tree.load(place)
+        except Exception as error:
+            if tree.private and _LOADED_TWICE.search(str(error)):
+                raise ChangeRefused(f"{explain(error)} {self._why_loaded_twice(digest)}") from None
+            raise
+
+    async def _open_plain_trees(self) -> None:
+        async with self._naming:
+            while self._waiting_for_names:
+                digest = self._waiting_for_names[0]
+                tree = self._tree(await self._fetch(digest), private=False)
+                if clash := tree.clash(list(self._plain_trees.values())):
+                    log.warning("The code of %s has private module names: %s", min(tree.bundle.files), clash)
+                    self._clashes[digest] = clash
+                else:
+                    await _open(tree)
+                    self._plain_trees[digest] = tree
+                self._waiting_for_names.pop(0)
+
+    async def _open_private_tree(self, digest: str, closing: AsyncExitStack) -> Tree:
+        tree = self._tree(await self._fetch(digest), private=True)
+        closing.callback(tree.close)
+        await _open(tree)
+        return tree
+
+    def _tree(self, bundle: Bundle, *, private: bool) -> Tree:
+        return Tree(bundle, cache.process_folder(self._settings), private=private)
+
+    def _why_loaded_twice(self, digest: str) -> str:
+        if digest in self._clashes:
+            return (
+                f"A module may have been loaded twice, since {self._clashes[digest]}. Apply all entries that use it "
+                "in one manifest, with --prune if you have deleted some, or rename it."
+            )
+        return (
+            "A module that registers something for the whole process, such as a table or a metric, cannot be loaded "
+            "twice, and in process each version of the code is loaded beside the last. Restart the process, or use a "
+            "fleet (`hotplug dev`), where new code gets a new process."
+        )
+
+
+async def _open(tree: Tree) -> None:
+    with cache.explaining_disk_errors():
+        await asyncio.to_thread(tree.write)
+    tree.open()
 
 
 def _attribute(module: object, place: str, name: str) -> Any:
@@ -138,3 +121,15 @@ def _attribute(module: object, place: str, name: str) -> Any:
     except AttributeError:
         public = (found for found in vars(module) if not found.startswith("_"))
         raise ChangeRefused(f"{place} defines no {name!r}. {suggest(name, public)}") from None
+
+
+def explain(error: Exception) -> str:
+    """An error of users' code as it was loaded or built, with the last of their own lines that it passed."""
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if path := path_in_code(frame.filename):
+            place = f" (at {path}:{frame.lineno})"
+    remedy = ""
+    if isinstance(error, ModuleNotFoundError):
+        remedy = " Install it on every replica, or list its package in the manifest's `code.requirements`."
+    return f"{describe(error).removesuffix('.')}{place}.{remedy}"

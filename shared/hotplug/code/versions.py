@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from hashlib import sha256
 
+from hotplug.code.bundles import is_file_target
 from hotplug.types.revisions import CODE, PINS, RELOADED, Entries
 from hotplug.types.specs import Entry
 
@@ -16,17 +17,26 @@ def code_version(entries: Entries) -> str:
 
 
 def _parts(component: str, entry: Entry) -> Iterator[str]:
-    if CODE in entry:
-        yield f"bundle {entry[CODE]}"
-        if RELOADED in entry:  # A reload imports bundled code again, which takes a new process.
-            yield f"reload {entry[RELOADED]}"
-    elif runs_code(component, entry):
+    yield from (f"bundle {digest}" for digest in bundles_of(entry))
+    if CODE in entry and RELOADED in entry:  # A reload imports bundled code again, which takes a new process.
+        yield f"reload {entry[RELOADED]}"
+    if CODE not in entry and runs_code(component, entry):
         yield f"module {entry['target'].rpartition(':')[0]}"
-    if PINS in entry:
-        yield f"pins {entry[PINS]['bundle']}"
 
 
 def runs_code(component: str, entry: Entry) -> bool:
     """Whether the entry has a target in Python, be it in a file or in an installed module."""
     target = entry.get("target")
     return isinstance(target, str) and ":" in target and not component.startswith("alias:")
+
+
+def has_file_target(component: str, entry: Entry) -> bool:
+    return runs_code(component, entry) and is_file_target(entry["target"])
+
+
+def bundles_of(entry: Entry) -> Iterator[str]:
+    """The digests of the bundles that an entry names."""
+    if CODE in entry:
+        yield entry[CODE]
+    if PINS in entry:
+        yield entry[PINS]["bundle"]

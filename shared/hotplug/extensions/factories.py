@@ -3,17 +3,18 @@
 import logging
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from hotplug.extensions.lifecycle import Pool
 from hotplug.types.errors import DuplicateComponent, InvalidManifest, Unsupported, describe, suggest
 from hotplug.types.ids import KIND_OF, kind_of, name_of
+from hotplug.types.revisions import Entries
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Spec
 
@@ -25,13 +26,22 @@ Types: TypeAlias = Mapping[str, Mapping[str, type[Spec] | str]]
 """By section and type: a spec class, or its `module:name` to import when first needed."""
 
 
+class CodeImporter(Protocol):
+    """Loads the objects that targets name."""
+
+    def expect(self, entries: Entries) -> None:
+        """Is told each revision before it is built."""
+
+    def __call__(self, code: str | None, target: str) -> AbstractAsyncContextManager[Any]:
+        """The target's object, loaded until exit. `code` is a `BuildContext.code`, or None for installed code."""
+
+
 @dataclass(frozen=True)
 class Host:
     """What the process offers to the components that it builds."""
 
     settings: Settings
-    import_code: Callable[[str | None, str], AbstractAsyncContextManager[Any]]
-    """Given a `BuildContext.code` (None for installed code) and a target: that object, loaded until exit."""
+    import_code: CodeImporter
     nats: Any = None
     """The service's `NatsConnection`. In process there is none: plug-ins get one from `connection_for`."""
     pool: Pool = field(default_factory=Pool)

@@ -79,8 +79,10 @@ class Registry(Commands, DocumentCommands):
         self.runtime = AgentRuntime(self.extensions, policy, now=now, new_id=new_id)
         self._system_events = system_events.SystemEvents(now)
         self._bundles: dict[str, Bundle] = {}
+        self._proposed_bundles: Mapping[str, Bundle] = {}
         self._validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
-        builder = ComponentBuilder(self._validator, Host(settings, Importer(self._bundle)), notify=self._instantiating)
+        host = Host(settings, Importer(self._bundle, settings))
+        builder = ComponentBuilder(self._validator, host, notify=self._instantiating)
         self._component_set = ComponentSet(builder, self.extensions)
         self._head = Revision()
         self._history: list[RevisionInfo] = []
@@ -114,9 +116,9 @@ class Registry(Commands, DocumentCommands):
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
         """Listeners are told once the change is over, so they may make changes of their own."""
-        self._bundles |= bundles
         try:
             async with self._changing:
+                self._proposed_bundles = bundles
                 applied = await self._change(change)
         except HotplugError as error:
             if error.problems:
@@ -137,6 +139,7 @@ class Registry(Commands, DocumentCommands):
         revision = await self._component_set.adopt(proposal)
         if not change.dry_run:
             self._head = revision
+            self._bundles |= self._proposed_bundles
             self._history.append(revision.info())
         return Applied(revision=self._head.number, committed=not change.dry_run, differences=revision.differences)
 
@@ -148,7 +151,7 @@ class Registry(Commands, DocumentCommands):
         )
 
     async def _bundle(self, digest: str) -> Bundle:
-        return self._bundles[digest]
+        return self._proposed_bundles.get(digest) or self._bundles[digest]
 
     async def _instantiating(self, kind: str, component: str) -> None:
         with self.extensions.pin() as pinned:

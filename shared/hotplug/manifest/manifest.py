@@ -10,11 +10,15 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from hotplug.code.bundles import Bundle, Disk, is_file_target, pack, split_target
+from hotplug.code.bundles import Bundle
 from hotplug.code.importer import Importer
+from hotplug.code.packing import Disk
+from hotplug.code.versions import has_file_target
 from hotplug.events.listeners import flush
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
+from hotplug.manifest import code_section
+from hotplug.manifest.code_section import ManifestCode
 from hotplug.manifest.source import Source
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
@@ -25,7 +29,7 @@ from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
 from hotplug.types.ids import KIND_OF, SECTION_OF, kind_of, name_of
 from hotplug.types.parsing import KeyPath
-from hotplug.types.revisions import CODE, Applied, Change, Entries, Revision
+from hotplug.types.revisions import Applied, Change, Entries, Revision
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Spec
 
@@ -47,9 +51,7 @@ class Manifest:
         """All that it was read from."""
         self.problems: list[Problem] = []
         """Those found in reading it. `validate` finds the rest."""
-        self._folder = Path(folder).resolve()
-        self._disk = disk or Disk()
-        self._digests: dict[str, str] = {}
+        self._code = ManifestCode(Path(folder).resolve(), disk or Disk(), self.files, self.problems)
         self._file: Path | None = None
         self._source: Source | None = None
         self._add_sections(sections)
@@ -80,21 +82,31 @@ class Manifest:
         if not isinstance(sections or {}, Mapping):
             self.problems.append(InvalidManifest.problem("A manifest is a mapping of sections, such as `agents:`."))
             return
+        if code := (sections or {}).get(code_section.SECTION):
+            self._code.read_section(code)
         for section, entries in (sections or {}).items():
+            if section == code_section.SECTION:
+                continue
             if str(section).startswith(("x-", "$")):  # A place for anchors, and `$schema`.
                 continue
             if section not in KIND_OF:
-                message = f"Unknown section. {suggest(str(section), KIND_OF)}"
+                message = f"Unknown section. {suggest(str(section), [*KIND_OF, code_section.SECTION])}"
                 self.problems.append(InvalidManifest.problem(message, path=[section]))
             elif not isinstance(entries or {}, Mapping):
                 message = "A section is a mapping from names to entries, not a list or a value."
                 self.problems.append(InvalidManifest.problem(message, path=[section]))
             else:
                 for name, entry in (entries or {}).items():
-                    self.add(f"{KIND_OF[section]}:{name}", entry)
+                    self._add(f"{KIND_OF[section]}:{name}", entry, {})
+        self.bundles = self._code.attach(self.entries)
 
     def add(self, component: str, entry: Json, **options: Json) -> None:
         """Adds or replaces an entry: a mapping, a spec such as `Agent(…)`, or for an alias its target."""
+        self._add(component, entry, options)
+        if has_file_target(component, self.entries.get(component, {})):
+            self.bundles = self._code.attach(self.entries)
+
+    def _add(self, component: str, entry: Json, options: Mapping[str, Json]) -> None:
         if isinstance(entry, Spec):
             entry = entry_of(component, entry, FactoryRegistry.installed())
         elif isinstance(entry, str) and kind_of(component) == "alias":
@@ -104,24 +116,11 @@ class Manifest:
             self.problems.append(InvalidManifest.problem(message, component))
             return
         self.entries[component] = entry = _copied({**(entry or {}), **options})
-        if entry.get("type") == "python" and is_file_target(entry.get("target")):
-            try:
-                entry[CODE] = self._pack(split_target(entry["target"])[0])
-                self.bundles[entry[CODE]].check_has(entry["target"])
-            except HotplugError as error:
-                self.problems.append(error.problem(error.message, component, ["target"]))
+        self._code.add(component, entry)
 
     @cached_property
     def _settings(self) -> Settings:
         return Settings.load()
-
-    def _pack(self, file: str) -> str:
-        if file not in self._digests:
-            main = self._folder / file.replace("\\", "/")
-            bundle = pack(main, self._folder, self._settings.max_bundle_bytes, self.files, self._disk)
-            self._digests[file] = bundle.digest
-            self.bundles[bundle.digest] = bundle
-        return self._digests[file]
 
     def _respell(self, source: Source, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""
@@ -192,7 +191,7 @@ class Manifest:
         validator = Validator(factories or FactoryRegistry.installed(), settings, fleet=False)
         proposal = self._propose(validator, beside={})
         component_set = ComponentSet(
-            ComponentBuilder(validator, Host(settings, Importer(self.bundle))), Extensions(queue=queue)
+            ComponentBuilder(validator, Host(settings, Importer(self.bundle, settings))), Extensions(queue=queue)
         )
         with self._located():
             await component_set.adopt(proposal)

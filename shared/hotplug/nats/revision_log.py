@@ -7,7 +7,8 @@ from zstandard import compress, decompress
 
 from hotplug.code.bundles import Bundle
 from hotplug.nats import large_payloads
-from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, retry
+from hotplug.nats.bundle_store import BundleStore
+from hotplug.nats.connection import JetStreamError, NatsConnection, Stored
 from hotplug.nats.jetstream import WRONG_SEQUENCE, if_last_is, stream_state
 from hotplug.registry.changes import FLEET_STORES, POSTGRES_STORES
 from hotplug.registry.discovery import descriptor_of
@@ -37,6 +38,7 @@ class RevisionLog:
     def __init__(self, nats: NatsConnection) -> None:
         self.new_fleet = NEW_POSTGRES_FLEET if nats.settings.postgres_url else NEW_FLEET
         """The head while the log is empty."""
+        self.bundles = BundleStore(nats)
         self._nats = nats
         self._subject = nats.names.subject("revision.log")
         self._last_message: tuple[int, str] | None = None
@@ -137,18 +139,5 @@ class RevisionLog:
             raise
         return True
 
-    async def put_bundle(self, digest: str, bundle: Bundle, patience: float = 5) -> None:
-        async def put() -> None:
-            subject = self._nats.names.subject(f"code.{digest}")
-            if not await self._nats.stored("code", last_by_subj=subject):
-                await self._nats.store(
-                    subject, await large_payloads.pack(self._nats, "code", compress(bundle.encode()))
-                )
-
-        await retry(put, patience)
-
     async def bundle(self, digest: str) -> Bundle:
-        found = await self._nats.stored("code", last_by_subj=self._nats.names.subject(f"code.{digest}"))
-        if found is None:
-            raise NotFound(f"The code bundle {digest} is not stored. Apply the manifest again.")
-        return Bundle.model_validate_json(decompress(await large_payloads.unpack(self._nats, "code", found.data)))
+        return await self.bundles.get(digest)

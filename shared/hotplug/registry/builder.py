@@ -1,7 +1,6 @@
 """Builds, starts and health-checks the instance of one entry, and says what went wrong."""
 
 import asyncio
-import traceback
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from hotplug.code.importer import PREFIX
+from hotplug.code.importer import explain
 from hotplug.extensions.factories import BuildContext, Factory, Host
 from hotplug.extensions.lifecycle import Started
 from hotplug.extensions.protocols import Checkable
@@ -20,7 +19,7 @@ from hotplug.registry import discovery
 from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
 from hotplug.types.base import Json
-from hotplug.types.errors import ChangeRefused, HotplugError, Problem, describe, refusal
+from hotplug.types.errors import ChangeRefused, HotplugError, Problem, refusal
 from hotplug.types.ids import SECTION_OF
 from hotplug.types.revisions import CODE, RELOADED
 from hotplug.types.specs import Entry
@@ -103,7 +102,4 @@ def _problem(component: str, error: Exception) -> Problem:
         code = error.code if error.code in _OWN_CODES else ChangeRefused.code
         message = error.message.removeprefix(f"{component}.").removeprefix(f"{component}: ")
         return Problem(code=code, message=MASKER.mask(message), component=component)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(PREFIX)]
-    place = f" (at {frames[-1].filename.partition('/')[2]}:{frames[-1].lineno})" if frames else ""
-    remedy = " Install it on every replica." if isinstance(error, ModuleNotFoundError) else ""
-    return ChangeRefused.problem(MASKER.mask(f"{describe(error).removesuffix('.')}{place}.{remedy}"), component)
+    return ChangeRefused.problem(MASKER.mask(explain(error)), component)

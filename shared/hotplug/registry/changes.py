@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from secrets import token_hex
 
+from hotplug.code.pins import pins_in, with_pins
+from hotplug.code.requirements import problems_in_process
 from hotplug.registry import safety
 from hotplug.registry.validation import Validator, unmet
 from hotplug.types.base import Json, utc_now
@@ -123,12 +125,14 @@ async def starting_point(base: Revision, change: Change, read: Callable[[int], A
     raise NotFound("There is nothing to roll back: no change has been applied yet.")
 
 
-def propose(validator: Validator, base: Revision, change: Change, start: Entries) -> Proposal:
-    """Applies `change` on top of its `starting_point`.
+def propose(validator: Validator, base: Revision, change: Change, start: Entries, pins: Json = None) -> Proposal:
+    """Applies `change` on top of its `starting_point`. Without new `pins`, requirements keep those that they had.
 
     Raises with every problem that can be found without building anything.
     """
     wanted = _wanted(validator, change, start)
+    if pins := pins or pins_in(start) or pins_in(base.entries):
+        wanted = with_pins(wanted, pins)
     entries = {each: _unless_same(base.entries.get(each), entry) for each, entry in wanted.items()}
     mark = {RELOADED: token_hex(4)}  # The same for all, so that those from one file go on sharing its module.
     for component in entries.keys() & change.reload:
@@ -139,6 +143,7 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     if problems := [
         *_unexpected(base.entries, change),
         *validator.unknown_references(change.put),
+        *([] if validator.fleet else problems_in_process(change.put)),
         *validator.problems(entries, proposal.removed),
         *validator.conflicts(entries, {}, proposal.changed),
     ]:

@@ -63,6 +63,7 @@ class ComponentSet:
         """
         builder, live = self._builder, self.live
         own_entries = {each: entry for each, entry in entries.items() if kind_of(each) in builder.kinds}
+        builder.host.import_code.expect(own_entries)
         instances: dict[str, Started] = {}
         needs: dict[str, list[Need]] = {}
         descriptors: dict[str, Json] = {}

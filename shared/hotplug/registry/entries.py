@@ -10,10 +10,11 @@ from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, InvalidManifest, InvalidName, Problem, refusal
 from hotplug.types.ids import check_component, kind_of
 from hotplug.types.parsing import KeyPath, findings
-from hotplug.types.revisions import CODE, RELOADED
+from hotplug.types.revisions import CODE, PINS, RELOADED, REQUIREMENTS
 from hotplug.types.specs import PUBLIC, VERBATIM, Entry, Need, Spec
 
 IMPLIED_TYPES = {"agent": "agent", "graph": "graph", "alias": "alias"}
+_NOT_IN_SPECS = ("type", CODE, REQUIREMENTS, PINS, RELOADED)
 _LITERAL = "A secret must not be written here, even as a default. Use a reference: ${NAME} or ${file:/path}."
 _UNKNOWN_FORM = (
     "This `${` starts no known reference. Write ${NAME}, ${NAME:-default} or ${file:/path}, "
@@ -156,7 +157,7 @@ def _settings(model: type[Spec], config: Entry) -> Iterator[tuple[KeyPath, Json]
 
 def _config(entry: Entry) -> Entry:
     """The keys that the spec reads. One with no value, as YAML gives for `tools:`, counts as left out."""
-    return {key: value for key, value in entry.items() if value is not None and key not in ("type", CODE, RELOADED)}
+    return {key: value for key, value in entry.items() if value is not None and key not in _NOT_IN_SPECS}
 
 
 def _marks(model: type[Spec], key: str) -> list[object]:

@@ -66,7 +66,7 @@ class RevisionWatcher:
         """The revision that `extensions` holds."""
         self.on_commit: list[Callable[[], object]] = []
         validator = Validator(FactoryRegistry.installed(), settings, fleet=True)
-        host = Host(settings, Importer(self.log.bundle), service.nats)
+        host = Host(settings, Importer(self.log.bundle, settings), service.nats)
         self.builder = ComponentBuilder(validator, host, kinds, self._announce_instantiation)
         self.component_set = ComponentSet(self.builder, self.extensions)
         self._service = service

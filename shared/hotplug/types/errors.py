@@ -251,11 +251,22 @@ class Fenced(HotplugError, code="fenced"):
     """A later attempt owns the run."""
 
 
+CODE_PREFIX = "hotplug_code_"
+"""Starts the name of each folder that a bundle is unpacked in."""
+
+
+def path_in_code(filename: str) -> str:
+    """The path of a file within its unpacked bundle. Empty for any other file."""
+    return filename.partition(f"/{CODE_PREFIX}")[2].partition("/")[2]
+
+
 def describe(error: BaseException) -> str:
     """What an exception says, with its type unless it is one of ours."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(inner) for inner in error.exceptions)
     text = str(error).encode(errors="replace").decode()
+    if isinstance(error, FileNotFoundError) and (path := path_in_code(str(error.filename))):
+        text = f"{path!r} did not travel with the code. Add it to `code.include` in the manifest."
     return text if isinstance(error, HotplugError) else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 

@@ -47,6 +47,8 @@ class Change(StrictModel):
     """Pass replicas that refuse, as long as one runtime agrees."""
     id: str | None = None
     """Makes a retry harmless."""
+    progress_to: Annotated[str, Field(pattern=r"^_INBOX\.\S+$", max_length=256)] | None = None
+    """An inbox that is sent a line of text as requirements are resolved and installed."""
 
 
 class Difference(Record):

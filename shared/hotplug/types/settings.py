@@ -1,5 +1,6 @@
 """Every `HOTPLUG_*` environment variable."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FilePath, NonNegativeFloat, PositiveInt, ValidationError
@@ -66,6 +67,8 @@ class Settings(RuntimePolicy, Environment):
     """Invokes past this many are refused."""
     max_components: PositiveInt = 10_000
     max_bundle_bytes: PositiveInt = 32 * 2**20
+    cache_dir: Path | None = None
+    """Where code is unpacked and its packages are installed. Unset, a folder of this user's in the temporary folder."""
     stream_replicas: Annotated[int, Field(ge=1, le=5)] | None = None
     """The fewest copies of each JetStream stream. Unset, three where the cluster allows."""
     log_level: Annotated[str, Field(pattern=r"(?i)^(debug|info|warning|error)$")] = "info"

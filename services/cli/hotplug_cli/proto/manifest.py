@@ -3,6 +3,7 @@
 from typing import Any
 
 from hotplug.extensions.factories import FactoryRegistry
+from hotplug.manifest.code_section import SECTION, CodeSection
 from hotplug.registry.entries import IMPLIED_TYPES
 from hotplug.types.base import Json
 from hotplug.types.ids import KIND_OF, NAME
@@ -29,7 +30,8 @@ def _or_reference(schema: dict[str, Json]) -> dict[str, Json]:
 def manifest_schema(factories: FactoryRegistry) -> dict[str, Json]:
     specs = {kind: {name: factories.spec(kind, name) for name in factories.types(kind)} for kind in KIND_OF.values()}
     models = dict.fromkeys(spec for types in specs.values() for spec in types.values())
-    references, defs = definitions(models, _WithReferences)
+    references, defs = definitions([*models, CodeSection], _WithReferences)
+    code = {"anyOf": [references.pop(CodeSection), {"type": "null"}]}
     for reference in references.values():
         defs[reference["$ref"].rpartition("/")[2]]["properties"]["type"] = {"type": "string"}
     sections = {
@@ -43,7 +45,7 @@ def manifest_schema(factories: FactoryRegistry) -> dict[str, Json]:
     return DIALECT | {
         "title": "Hotplug manifest",
         "type": "object",
-        "properties": sections,
+        "properties": {SECTION: code, **sections},
         "patternProperties": {r"^(x-|\$)": {}},
         "additionalProperties": False,
         "$defs": defs,

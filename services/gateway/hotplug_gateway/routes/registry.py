@@ -1,13 +1,14 @@
 """Reading and changing the registry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from hotplug.code.bundles import Disk
+from hotplug.code.packing import Disk
 from hotplug.manifest.manifest import Manifest
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
@@ -20,7 +21,8 @@ from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
 
 router = APIRouter(tags=["registry"], prefix="/registry")
 
-SourcePath = Annotated[str, Field(pattern=r"^([A-Za-z0-9_-]+/)*[A-Za-z0-9_-]+\.py$", max_length=256)]
+_NAME = r"\.?[\w-][\w. -]*"
+SourcePath = Annotated[str, Field(pattern=rf"^({_NAME}/)*{_NAME}$", max_length=256)]
 
 
 class _Overrides(StrictModel):
@@ -35,7 +37,7 @@ class Apply(_Overrides):
     manifest: dict[str, Json]
     """Entries by section."""
     files: dict[SourcePath, str] = {}
-    """The source of each file that a `target` names or imports, by its path."""
+    """By path, the text of each file that a `target` names or imports, or that the `code` section names."""
     prune: bool = False
     """Remove whatever is not in the manifest."""
 
@@ -61,6 +63,14 @@ class SentFiles(Disk):
         if not self.has(file):
             raise InvalidManifest(f"The request has no file {str(file)[1:257]!r}. Send its source in `files`.")
         return self._files[file]
+
+    def read(self, file: Path) -> bytes:
+        return self.source(file).encode()
+
+    def matching(self, folder: Path, pattern: str) -> Iterable[Path]:
+        """Here `*` matches across folders too. The caller chose every file, so none can be matched by surprise."""
+        whole = str(folder / pattern).replace("**/", "*")
+        return [file for file in self._files if fnmatchcase(str(file), whole)]
 
 
 @router.get("/components", **needs("read"))

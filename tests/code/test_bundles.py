@@ -8,6 +8,7 @@ import pytest
 
 from hotplug import Manifest
 from hotplug.types.errors import ChangeRefused
+from tests.code.layouts import LAYOUTS
 from tests.harness import eventually
 
 
@@ -25,51 +26,6 @@ def load(registry, write, tmp_path):
         return registry.extensions.resources.get("it")
 
     return load
-
-
-LAYOUTS = {
-    "a neighbour": {"tools.py": "import helpers; value = helpers.X", "helpers.py": "X = 7"},
-    "inside a function": {"tools.py": "def value():\n    from helpers import X\n    return X", "helpers.py": "X = 7"},
-    "a package": {
-        "t.py": "import a.b as c; value = c.X",
-        "a/__init__.py": "",
-        "a/b.py": "from .c import X",
-        "a/c.py": "X = 7",
-    },
-    "a plain folder": {"tools.py": "from shop import prices; value = prices.X", "shop/prices.py": "X = 7"},
-    "beside the manifest": {"deep/tools.py": "from helpers import X as value", "helpers.py": "X = 7"},
-    "above the target": {"a/b/tools.py": "from ..c import X as value", "a/c.py": "X = 7"},
-    "a src layout": {
-        "src/app/tools.py": "from app.b import X as value",
-        "src/app/__init__.py": "",
-        "src/app/b.py": "X = 7",
-    },
-    "a neighbour in a package": {
-        "app/tools.py": "from b import X as value",
-        "app/__init__.py": "",
-        "app/b.py": "X = 7",
-    },
-    "a cycle": {"a.py": "X = 7\nimport b\nvalue = b.Y", "b.py": "import a\nY = a.X"},
-    "a folder named like an installed package": {"yaml/tools.py": "import yaml; value = yaml.safe_load('7')"},
-    "a file named like what it wraps": {"apis/yaml.py": "import yaml; value = yaml.safe_load('7')"},
-    "a package's module named like an installed one": {
-        "app/tools.py": "import json; value = json.loads('7')",
-        "app/__init__.py": "",
-        "app/json.py": "",
-    },
-    "dataclasses and models with postponed annotations": {
-        "tools.py": """
-            from __future__ import annotations
-            import dataclasses, pydantic
-            @dataclasses.dataclass
-            class Item:
-                n: int
-            class Order(pydantic.BaseModel):
-                item: Item
-            value = Order(item={"n": "7"}).item.n
-        """
-    },
-}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -1,0 +1,1 @@
+from tests.registry.conftest import registry, write  # noqa: F401
