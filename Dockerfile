@@ -13,6 +13,8 @@ FROM python:${PYTHON}-slim
 COPY --from=build /opt/hotplug /opt/hotplug
 # An image that adds a tool's dependencies then cannot move Hotplug's own.
 ENV PATH=/opt/hotplug/bin:$PATH PIP_CONSTRAINT=/opt/hotplug/constraints.txt PYTHONUNBUFFERED=1 HOME=/tmp
+# A new volume that is mounted here takes this owner. Name it in HOTPLUG_CACHE_DIR, and the root can be read-only.
+RUN install -d -o 10001 -g 10001 /var/cache/hotplug
 USER 10001:10001
 WORKDIR /tmp
 ENTRYPOINT ["hotplug"]

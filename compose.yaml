@@ -31,8 +31,11 @@ x-service: &service
   init: true
   restart: unless-stopped
   stop_grace_period: 45s # HOTPLUG_GRACE, and then the handover of what is still running.
-  environment: *settings
-  volumes: ["service-secrets:/run/secrets/hotplug:ro"]
+  environment:
+    <<: *settings
+    HOTPLUG_CACHE_DIR: /var/cache/hotplug # For code and its packages. Docker's /tmp allows no execution.
+    UV_DEFAULT_INDEX: ${UV_DEFAULT_INDEX:-}
+  volumes: ["service-secrets:/run/secrets/hotplug:ro", "code-cache:/var/cache/hotplug"]
   depends_on:
     nats: {condition: service_healthy}
     redis: {condition: service_healthy}
@@ -146,6 +149,7 @@ volumes:
   nats-data:
   redis-data:
   prometheus-data:
+  code-cache:
   original-secrets:
   nats-secrets:
   redis-secrets:

@@ -27,5 +27,6 @@ configMapGenerator:
       - HOTPLUG_REDIS_URL=rediss://hotplug@redis:6379?password_file=/run/secrets/hotplug/redis-password&ssl_ca_certs=/run/secrets/hotplug/ca.crt
       - HOTPLUG_HEALTH_HOST=0.0.0.0
       - HOTPLUG_HEALTH_PORT=8080
+      - HOTPLUG_CACHE_DIR=/var/cache/hotplug
       - HOTPLUG_GRACE=25
       - HOTPLUG_SLOTS=500

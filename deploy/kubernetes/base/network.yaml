@@ -39,6 +39,17 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
+  name: hotplug-registry
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: hotplug-registry}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 443}] # The package index
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
   name: hotplug-gateway
 spec:
   podSelector:

@@ -27,8 +27,6 @@ spec:
       containers:
         - name: hotplug
           image: hotplug:local
-          envFrom:
-            - configMapRef: {name: hotplug}
           ports:
             - {name: health, containerPort: 8080}
           # Fails while NATS or a store is away, the revision cannot be built, or the replica drains.
@@ -49,6 +47,9 @@ spec:
           volumeMounts:
             - {name: secrets, mountPath: /run/secrets/hotplug, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: cache, mountPath: /var/cache/hotplug}
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
+        - name: cache # For code and its packages.
+          emptyDir: {sizeLimit: 10Gi}

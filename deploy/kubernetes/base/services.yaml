@@ -14,6 +14,9 @@ spec:
       containers:
         - name: hotplug
           args: [serve, registry]
+          envFrom:
+            - configMapRef: {name: hotplug}
+            - secretRef: {name: hotplug-index, optional: true}
           resources:
             requests: {cpu: 100m, memory: 192Mi}
             limits: {memory: 1Gi}
@@ -36,6 +39,9 @@ spec:
       containers:
         - name: hotplug
           args: [serve, runtime]
+          envFrom:
+            - configMapRef: {name: hotplug}
+            - secretRef: {name: hotplug-index, optional: true}
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 2Gi}
@@ -62,6 +68,9 @@ spec:
       containers:
         - name: hotplug
           args: [serve, publisher]
+          envFrom:
+            - configMapRef: {name: hotplug}
+            - secretRef: {name: hotplug-index, optional: true}
           resources:
             requests: {cpu: 250m, memory: 192Mi}
             limits: {memory: 1Gi}
@@ -88,6 +97,8 @@ spec:
       containers:
         - name: hotplug
           args: [serve, gateway, --host, 0.0.0.0, --port, "8700"]
+          envFrom:
+            - configMapRef: {name: hotplug}
           resources:
             requests: {cpu: 250m, memory: 256Mi}
             limits: {memory: 1Gi}

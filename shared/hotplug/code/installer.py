@@ -67,7 +67,7 @@ async def run_uv(
 
 
 def _environment() -> dict[str, str]:
-    environment = dict(os.environ)
+    environment = {name: value for name, value in os.environ.items() if value}
     for pip_name, uv_names in _FROM_PIP.items():
         value = environment.get(pip_name)
         if value and not any(environment.get(name) for name in uv_names):
