@@ -17,6 +17,7 @@ BENCHMARKS = [
     "events",
     "gateway",
     "growth",
+    "retry",
     "interfaces",
 ]
 MET = {True: "yes", False: "no", None: ""}

@@ -34,7 +34,8 @@ async def check(storm):
             seen["outcome unknown"] += "outcome_unknown" in json.dumps(log)
         history = (await ask(f"{fleet.namespace}.api.threads.messages", thread_id=thread_id))["messages"]
         broken += [f"{thread_id}: {fault}" for fault in _thread_faults(logs, history)]
-    return broken, seen
+    broken_by_retries, retries = await storm.retries.check()
+    return broken + broken_by_retries, seen + retries
 
 
 def _kinds(log):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hotplug import errors
 from hotplug.nats.connection import retry
+from tests.chaos.retries import Retries
 from tests.harness import Fleet, Servers
 from tests.harness.servers import ON_POSTGRES
 from tests.harness.workshop import Workshop
@@ -49,14 +50,17 @@ class Storm:
     def __init__(self, shop, seed, targets, actions):
         self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
         self.sent, self.blows, self.revision = [], Counter(), 0
+        self.retries = Retries(shop.fleet, seed)
         self._seed, self._targets, self._actions = seed, targets, actions
 
     async def run(self, runs, at_once):
+        await self.retries.install()
         self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
         threads, calm = iter(range(runs // 4)), asyncio.Event()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._strike(calm))
             group.create_task(self._swap(calm))
+            group.create_task(self.retries.run(calm))
             await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
             calm.set()
 

@@ -186,6 +186,22 @@ async def test_code_keeps_what_it_caught_and_repeats_all_that_failed_together(ru
     assert await (await old.retry()).result() == ["caught", "ship", "ship", "ship"]
 
 
+async def test_code_that_undid_its_work_as_it_failed_is_not_carried_on(runtime, shop):
+    async def flow(input, ctx):
+        await ctx.tool("charge")
+        try:
+            await ctx.tool("ship")
+        except errors.ToolError:
+            await ctx.tool("mail")
+            raise
+
+    runtime.extensions().agents.register("flow", flow)
+    shop.broken = {"ship"}
+    new = await (await failed(runtime, "flow")).retry()
+    assert (await new.wait()).error.code == "replay_diverged"
+    assert shop.calls == {"charge": 1, "ship": 1, "mail": 1}
+
+
 async def test_mended_code_may_replace_the_call_that_failed_but_not_one_that_finished(runtime, shop):
     def flow(*names):
         async def run(input, ctx):
