@@ -7,6 +7,10 @@ A job is in one of four states:
        └───────────────┴───────────────────────────────┴─────────────────┘
                        released with more to do, postponed, or its worker died
 
+A job is blocked by its thread, and then by the gate that it names. A leased job's calls pass gates too. If one is
+refused, the job parks in that gate's line, and is invited back when its turn is near. The turn itself is taken only
+as the call is about to be made, so however late the invited jobs come, they cannot exceed the gate's rate.
+
 Waking a run needlessly is harmless, since the worker that claims it reads the record first.
 """
 
@@ -16,6 +20,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from hotplug.types.gates import CallReport, Gate, GateWait, Passage
 from hotplug.types.status import Backlog
 
 URGENT = 0
@@ -24,6 +29,9 @@ does not wait for its thread."""
 
 MAX_URGENT_CLAIMS = 100
 """How many urgent jobs one claim takes beyond its limit."""
+
+MAX_INVITATIONS = 200
+"""How many jobs one claim wakes from the line of one gate."""
 
 CLOSED = "The scheduler is being rebuilt from the runs' records. Try again in a moment."
 
@@ -42,8 +50,12 @@ class Job(Struct, frozen=True, omit_defaults=True):
     """Jobs of one thread go one at a time, in the order in which they joined it. The text has no spaces."""
     due: float | None = None
     """The job is parked until this time, in seconds since 1970, and joins its thread only then. It may be infinite."""
-    keeps_thread: bool = False
-    """It is in its thread even while it is parked."""
+    gate: Gate | None = None
+    """The job holds one of this gate's places, which the whole fleet shares, while it is ready or leased."""
+    waits: tuple[GateWait, ...] = ()
+    """The job is parked until one of these gates invites it. It keeps its thread, and has no `due`."""
+    deadline: float | None = None
+    """When a job with `waits` goes on, invited or not."""
 
 
 class Claim(NamedTuple):
@@ -62,6 +74,8 @@ class Claims(NamedTuple):
     """The scheduler's clock, which alone decides what is due."""
     more_ready: bool = False
     next_due: float | None = None
+    watched_gates: Sequence[str] = ()
+    """Those that have a line or are not simply open. A call with no limits can pass any other without asking."""
 
 
 class Repair(StrEnum):
@@ -96,8 +110,7 @@ class Scheduler(Protocol):
     async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
         """Ends a lease, if the worker still has it. Returns whether any job is ready.
 
-        `again` is what remains to be done. Unless it is parked, it goes first in its priority. It keeps its
-        thread unless it is parked without `keeps_thread`.
+        `again` is what remains to be done. Unless it has a `due`, it keeps its thread and goes first in its priority.
         """
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
@@ -107,6 +120,20 @@ class Scheduler(Protocol):
         """The first jobs that have joined a thread."""
 
     async def backlog(self) -> Backlog: ...
+
+    # Calls through gates
+
+    async def enter(self, run_id: str, worker: str, call_id: str, gate: Gate, *, insist: bool = False) -> Passage:
+        """Gives a leased job's call a turn and a place, if nobody is ahead of it and the wait is short.
+
+        A call that insists gets the next turn, however far off, unless the gate is shut. A repeat costs another turn.
+        """
+
+    async def leave(self, run_id: str, call_id: str, gate: str, report: CallReport) -> bool:
+        """Frees the call's place, and notes how it went. Returns whether anyone is in the gate's line.
+
+        The end of a lease frees places too. A repeat counts the extra cost again.
+        """
 
     # Leases
 

@@ -45,9 +45,11 @@ def job_of(record: RunRecord) -> Job:
         wake_at = record.wake_at.timestamp() if record.wake_at else None
         return Job(record.run_id, flow, record.priority, 1, thread, wake_at)
     due = record.waiting.until.timestamp() if record.waiting.until else inf
+    if record.gate_waits:
+        return Job(record.run_id, flow, record.priority, 1, thread, waits=record.gate_waits, deadline=due)
     if must_make_room(record):  # A worker does that when the run is due, and only then does it join its thread.
         return Job(record.run_id, flow, URGENT, 1, None, due)
-    return Job(record.run_id, flow, record.priority, 1, thread, due, record.waiting.keeps_thread)
+    return Job(record.run_id, flow, record.priority, 1, thread, due)
 
 
 def remaining_job(record: RunRecord | None) -> Job | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
 from time import monotonic, time
@@ -11,8 +11,11 @@ from typing import Literal
 from msgspec.structs import replace
 from sortedcontainers import SortedList
 
-from hotplug.scheduler.interface import CLOSED, MAX_URGENT_CLAIMS, URGENT, Claim, Claims, Job, Repair
+from hotplug.scheduler.interface import CLOSED, MAX_INVITATIONS, MAX_URGENT_CLAIMS, URGENT, Claim, Claims, Job, Repair
+from hotplug.scheduler.lines import FLEET, Lines, Place, Places, Position, lines_of
+from hotplug.scheduler.pace import TICK, Pace
 from hotplug.types.errors import Unavailable
+from hotplug.types.gates import CallReport, Gate, GateStatus, Passage
 from hotplug.types.status import Backlog
 
 
@@ -30,6 +33,11 @@ class _Entry:
     woken: Job | None = None
     """The job that it was woken with while it was leased."""
     abandoned: bool = False
+    positions: list[Position] = field(default_factory=list)
+    places: dict[tuple[str, str], Place] = field(default_factory=dict)
+    """By gate and holder."""
+    invited: str | None = None
+    """The gate that woke it, until it has passed that."""
 
 
 class MemoryScheduler:
@@ -45,6 +53,9 @@ class MemoryScheduler:
         self._flows: dict[tuple[int, str], float] = {}
         self._due: SortedList[tuple[float, str]] = SortedList()
         self._turns: dict[str, dict[str, None]] = {}
+        self._lines = Lines()
+        self._places = Places()
+        self._paces: dict[str, Pace] = {}
         self._leases: defaultdict[str, set[str]] = defaultdict(set)
         self._lease_ends: dict[str, float] = {}
         self._steady_since: dict[str, float] = {}
@@ -64,7 +75,7 @@ class MemoryScheduler:
             return entry.worker == worker
         if job.priority != URGENT:
             others_first = bool(self._ready) and self._ready[0][0] <= job.priority
-            if entry or others_first or job.thread in self._turns:
+            if entry or others_first or not self._has_place_for(job) or job.thread in self._turns:
                 return False
         if entry:
             self._displace(entry)
@@ -72,6 +83,7 @@ class MemoryScheduler:
         else:
             entry = self._add(job)
         self._join_thread(entry)
+        self._take_job_place(entry)
         self._lease(entry, worker)
         return True
 
@@ -84,16 +96,15 @@ class MemoryScheduler:
         elif entry.state != "leased":
             self._bring_forward(entry, job)
         elif entry.woken is None or job.priority == URGENT:
-            entry.woken = replace(job, due=None)
+            entry.woken = replace(job, due=None, waits=())
 
     async def claim(self, worker: str, limit: int) -> Claims:
         now = self._now()
         if not self._is_open:
             return Claims([], now)
         while self._due and self._due[0][0] <= now:
-            entry = self._entries[self._due[0][1]]
-            self._displace(entry)
-            self._place(entry)
+            self._unpark(self._entries[self._due[0][1]])
+        due_times = [again for name in self._paces if (again := self._call_from_line(name, worker, now))]
 
         urgent = islice(self._ready.irange(maximum=(URGENT, inf, "")), MAX_URGENT_CLAIMS)
         others = islice(self._ready.irange(minimum=(URGENT, inf, "")), limit)
@@ -104,20 +115,26 @@ class MemoryScheduler:
             self._displace(entry)
             self._lease(entry, worker)
             claimed.append(Claim(run_id, entry.abandoned))
-        return Claims(claimed, now, bool(self._ready), self._due[0][0] if self._due else None)
+        if self._due:
+            due_times.append(self._due[0][0])
+        return Claims(claimed, now, bool(self._ready), min(due_times, default=None), self._sweep_gates(now))
 
     async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
         entry = self._entries.get(run_id)
         if entry and entry.worker == worker:
             self._displace(entry)
-            goes_on = again is not None and again.due is None
-            if not (goes_on or (again and again.keeps_thread)):
+            self._vacate(entry)
+            keeps_thread = again is not None and again.due is None
+            goes_on = keeps_thread and not (again and again.waits)
+            if not keeps_thread:
                 self._leave_thread(entry)
             if entry.woken and (not goes_on or entry.woken.priority == URGENT):
                 again = entry.woken
             del self._entries[run_id]
             if again:
-                self._place(self._add(again, entry.joined), at_front=goes_on)
+                remaining = self._add(again, entry.joined)
+                remaining.invited = entry.invited
+                self._place(remaining, at_front=keeps_thread)
         return bool(self._ready)
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
@@ -139,7 +156,84 @@ class MemoryScheduler:
             running=running,
             parked=len(self._due),
             age=0 if oldest is None else monotonic() - oldest,
+            gates={
+                name: GateStatus(state=pace.state(self._now()), waiting=self._waiting_at(name))
+                for name, pace in self._paces.items()
+            },
         )
+
+    # Calls through gates
+
+    async def enter(self, run_id: str, worker: str, call_id: str, gate: Gate, *, insist: bool = False) -> Passage:
+        now = self._now()
+        pace = self._paces.setdefault(gate.name, Pace())
+        wait = max(0, pace.next_turn() - now)
+        entry = self._entries[run_id] if run_id in self._leases[worker] else None
+        if entry:
+            self._give_back_place(entry, gate.name, run_id)
+            self._give_back_place(entry, gate.name, call_id)
+        granted = (insist and not pace.is_shut) or self._may_pass(entry, worker, gate, wait, now)
+        if granted:
+            pace.take_turn(gate.cost, now)
+            if entry and entry.invited == gate.name:
+                entry.invited = None
+            if entry and gate.places:
+                self._take_place(entry, Place(gate.name, worker, call_id))
+        return Passage(granted, wait, pace.state(now))
+
+    async def leave(self, run_id: str, call_id: str, gate: str, report: CallReport) -> bool:
+        if entry := self._entries.get(run_id):
+            self._give_back_place(entry, gate, call_id)
+        self._paces.setdefault(gate, Pace()).note(run_id, report, self._now())
+        return self._lines.first(gate) is not None
+
+    def _may_pass(self, entry: _Entry | None, worker: str, gate: Gate, wait: float, now: float) -> bool:
+        pace = self._paces[gate.name]
+        invited = entry is not None and entry.invited == gate.name
+        if wait > pace.longest_wait(now, invited=invited) or not self._places.has_room(gate.name, worker, gate.places):
+            return False
+        if invited:
+            return True
+        if pace.is_shut or entry is None:
+            return self._lines.first(gate.name) is None
+        return self._lines.overtake(gate.name, entry.job)
+
+    def _call_from_line(self, name: str, worker: str, now: float) -> float | None:
+        """Wakes the jobs whose turn is near. Returns when to do so again, unless that takes a free place or a job."""
+        pace = self._paces[name]
+        for _ in range(MAX_INVITATIONS):
+            surprised = self._lines.first(f"{name}/limit") if pace.is_shut else None
+            first = surprised or self._lines.first(name)
+            if first is None:
+                return None
+            entry = self._entries[first.run_id]
+            gate = next(wait.gate for wait in entry.job.waits if wait.gate.name == name)
+            if not surprised:
+                if pace.next_invitation() > now:
+                    return pace.next_invitation() + TICK
+                if not self._places.has_room(name, worker, gate.places):
+                    return None
+            self._unpark(entry)
+            if not surprised and entry.state == "ready":
+                pace.invite(gate.cost, now)
+                entry.invited = name
+                if gate.places:
+                    self._take_place(entry, Place(name, worker, first.run_id))
+        return now
+
+    def _sweep_gates(self, now: float) -> list[str]:
+        """Forgets the idle gates, and returns the names of the watched ones."""
+        watched = []
+        for name, pace in list(self._paces.items()):
+            anyone_waits = self._waiting_at(name) > 0
+            if not anyone_waits and pace.is_idle(now):
+                del self._paces[name]
+            elif anyone_waits or pace.state(now) != "open":
+                watched.append(name)
+        return watched
+
+    def _waiting_at(self, name: str) -> int:
+        return self._lines.length(name) + self._lines.length(f"{name}/backoff")
 
     # Leases
 
@@ -180,6 +274,7 @@ class MemoryScheduler:
         entry = self._add(job)
         if worker:
             self._join_thread(entry)
+            self._take_job_place(entry)
             self._lease(entry, worker)
         else:
             self._place(entry)
@@ -209,6 +304,55 @@ class MemoryScheduler:
         self._ready.add((job.priority, entry.score, job.run_id))
         self._ready_since[job.run_id] = monotonic()
 
+    # Places
+
+    def _take_place(self, entry: _Entry, place: Place) -> None:
+        self._places.take(place)
+        entry.places[place.gate, place.holder] = place
+
+    def _give_back_place(self, entry: _Entry, gate: str, holder: str) -> None:
+        if place := entry.places.pop((gate, holder), None):
+            self._places.give_back(place)
+
+    def _has_place_for(self, job: Job) -> bool:
+        if job.gate is None or job.priority == URGENT:
+            return True
+        return self._places.has_room(job.gate.name, FLEET, job.gate.places)
+
+    def _take_job_place(self, entry: _Entry) -> None:
+        job = entry.job
+        if job.gate and job.priority != URGENT:
+            self._take_place(entry, Place(job.gate.name, FLEET, job.run_id))
+
+    def _fill_places(self, name: str) -> None:
+        while (first := self._lines.first(name)) and self._has_place_for(self._entries[first.run_id].job):
+            entry = self._entries[first.run_id]
+            self._leave_lines(entry)
+            self._take_job_place(entry)
+            self._make_ready(entry)
+
+    def _vacate(self, entry: _Entry) -> None:
+        """Gives back all that a job holds behind any gate."""
+        while entry.places:
+            _, place = entry.places.popitem()
+            self._places.give_back(place)
+            if place.worker == FLEET:
+                self._fill_places(place.gate)
+
+    def _admit(self, entry: _Entry, *, at_front: bool = False) -> None:
+        """For a job that its thread does not hold back."""
+        job = entry.job
+        if job.gate and not self._has_place_for(job):
+            entry.state = "blocked"
+            entry.positions.append(self._lines.join(job.gate.name, job, at_front=at_front))
+        else:
+            self._take_job_place(entry)
+            self._make_ready(entry, at_front=at_front)
+
+    def _leave_lines(self, entry: _Entry) -> None:
+        while entry.positions:
+            self._lines.leave(entry.positions.pop())
+
     # Threads
 
     def _join_thread(self, entry: _Entry) -> None:
@@ -226,8 +370,8 @@ class MemoryScheduler:
         del self._turns[thread][entry.job.run_id]
         if not self._turns[thread]:
             del self._turns[thread]
-        elif (following := self._first_turn(thread)).state == "blocked":
-            self._make_ready(following)
+        elif (following := self._first_turn(thread)).state == "blocked" and not following.positions:
+            self._admit(following)
 
     # Moving between states
 
@@ -236,13 +380,34 @@ class MemoryScheduler:
         return entry
 
     def _park(self, entry: _Entry, due: float) -> None:
+        self._vacate(entry)
         entry.state, entry.score = "parked", due
         self._due.add((due, entry.job.run_id))
 
+    def _line_up(self, entry: _Entry, invited: str | None) -> None:
+        """One that was invited, and then refused, is again at the front of that line."""
+        job = entry.job
+        for wait in job.waits:
+            name = wait.gate.name
+            if name not in self._paces:
+                self._paces[name] = Pace()
+                if wait.kind == "outage":
+                    self._paces[name].shut(self._now())
+            for line in lines_of(wait):
+                entry.positions.append(self._lines.join(line, job, at_front=name == invited))
+        self._park(entry, job.deadline or inf)
+
+    def _unpark(self, entry: _Entry) -> None:
+        """One that was at a gate has started already, and so goes before those that have not."""
+        was_at_gate = bool(entry.job.waits)
+        self._displace(entry)
+        entry.job = replace(entry.job, waits=())
+        self._place(entry, at_front=was_at_gate)
+
     def _place(self, entry: _Entry, *, at_front: bool = False) -> None:
         """Puts a job that is in no state yet into the one that it belongs in."""
-        if entry.job.keeps_thread:
-            self._join_thread(entry)
+        self._vacate(entry)
+        invited, entry.invited = entry.invited, None
         if (due := entry.job.due) is not None:
             entry.job = replace(entry.job, due=None)
             if due > self._now():
@@ -251,11 +416,15 @@ class MemoryScheduler:
         self._join_thread(entry)
         if entry.job.priority != URGENT and entry.joined and self._first_turn(entry.joined) is not entry:
             entry.state = "blocked"
+            entry.job = replace(entry.job, waits=())
+        elif entry.job.waits:
+            self._line_up(entry, invited)
         else:
-            self._make_ready(entry, at_front=at_front)
+            self._admit(entry, at_front=at_front)
 
     def _displace(self, entry: _Entry) -> None:
-        """Takes a job out of its state. It stays in its thread."""
+        """Takes a job out of its state. It stays in its thread, and keeps its places."""
+        self._leave_lines(entry)
         run_id = entry.job.run_id
         if entry.state == "parked":
             self._due.remove((entry.score, run_id))
@@ -277,7 +446,7 @@ class MemoryScheduler:
     def _bring_forward(self, entry: _Entry, job: Job) -> bool:
         """For a job that is not leased. Returns whether `job` was any sooner."""
         became_urgent = job.priority == URGENT and job.due is None and entry.job.priority != URGENT
-        due_sooner = entry.state == "parked" and (job.due or 0) < entry.score
+        due_sooner = entry.state == "parked" and not job.waits and (job.due or 0) < entry.score
         if became_urgent or due_sooner:
             self._displace(entry)
             entry.job = job

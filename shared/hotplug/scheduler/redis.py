@@ -8,17 +8,21 @@ from typing import Any
 
 from msgspec.msgpack import encode as pack
 
-from hotplug.scheduler.interface import CLOSED, MAX_URGENT_CLAIMS, Claim, Claims, Job, Repair
+from hotplug.scheduler import pace
+from hotplug.scheduler.interface import CLOSED, MAX_INVITATIONS, MAX_URGENT_CLAIMS, Claim, Claims, Job, Repair
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link, Script
 from hotplug.types.errors import Unavailable
+from hotplug.types.gates import CallReport, Gate, GateStatus, Passage
 from hotplug.types.status import Backlog
 
 
 @cache
 def _script(name: str) -> Script:
     folder = files(__package__) / "lua"
-    source = (folder / "common.lua").read_text() + (folder / f"{name}.lua").read_text()
+    constants = "".join(f"local {key} = {value}\n" for key, value in vars(pace).items() if key.isupper())
+    parts = ("keys", "lines", "pace", "common", name)
+    source = constants + "".join((folder / f"{part}.lua").read_text() for part in parts)
     return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 
@@ -67,10 +71,11 @@ class RedisScheduler:
             raise Unavailable(CLOSED)
 
     async def claim(self, worker: str, limit: int) -> Claims:
-        reply = await self._run("claim", worker, limit, MAX_URGENT_CLAIMS, self._lease_seconds)
-        now, more_ready, next_due, claimed = reply
+        reply = await self._run("claim", worker, limit, MAX_URGENT_CLAIMS, self._lease_seconds, MAX_INVITATIONS)
+        now, more_ready, next_due, claimed, watched = reply
         claims = [Claim(run_id.decode(), bool(abandoned)) for run_id, abandoned in claimed]
-        return Claims(claims, float(now), bool(more_ready), float(next_due) if next_due else None)
+        gates = [name.decode() for name in watched]
+        return Claims(claims, float(now), bool(more_ready), float(next_due) if next_due else None, gates)
 
     async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
         if again is None:
@@ -84,7 +89,7 @@ class RedisScheduler:
         return [run_id.decode() for run_id in await self._run("turns", thread, limit)]
 
     async def backlog(self) -> Backlog:
-        jobs, ready, leased, parked, age, used_memory, max_memory = await self._run("backlog")
+        jobs, ready, leased, parked, age, used_memory, max_memory, gates = await self._run("backlog")
         return Backlog(
             ready=ready,
             blocked=jobs - ready - leased - parked,
@@ -92,7 +97,15 @@ class RedisScheduler:
             parked=parked,
             age=max(0, float(age)),
             memory_used=used_memory / max_memory if max_memory else 0,
+            gates={name.decode(): GateStatus(state=state.decode(), waiting=count) for name, state, count in gates},
         )
+
+    async def enter(self, run_id: str, worker: str, call_id: str, gate: Gate, *, insist: bool = False) -> Passage:
+        granted, wait, state = await self._run("enter", run_id, worker, call_id, pack(gate), int(insist))
+        return Passage(bool(granted), float(wait), state.decode())
+
+    async def leave(self, run_id: str, call_id: str, gate: str, report: CallReport) -> bool:
+        return bool(await self._run("leave", run_id, call_id, gate, pack(report)))
 
     async def renew(self, worker: str) -> int:
         return int(await self._run("renew", worker, self._lease_seconds))

@@ -12,6 +12,7 @@ from hotplug.types.base import Json, Record, StrictModel, decode, encode
 from hotplug.types.durations import Duration
 from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.types.events import Event
+from hotplug.types.gates import GateWait
 from hotplug.types.ids import ANY_KIND, DEFAULT_PRIORITY, OwnerName, Priority, RunId, ThreadId, kind_of, name_of
 from hotplug.types.messages import NO_USAGE, Message, Usage
 from hotplug.types.parsing import read_body
@@ -279,6 +280,8 @@ class RunRecord(RunInfo):
     """When a paused run goes on even with no answer: a question expires, or another branch's wait is over."""
     awaited_signals: tuple[str, ...] = ()
     """The names of the signals that wake the run."""
+    gate_waits: tuple[GateWait, ...] = ()
+    """The gates that a waiting run is in line for."""
     signals: tuple[Signal, ...] = ()
     """Those that the run had not read when an attempt last ended, and those sent since."""
     signal_count: int = 0

@@ -1,6 +1,7 @@
 """How much work a fleet has."""
 
 from hotplug.types.base import Record
+from hotplug.types.gates import GateStatus
 
 
 class Backlog(Record):
@@ -9,14 +10,16 @@ class Backlog(Record):
     ready: int = 0
     """Waiting for a slot."""
     blocked: int = 0
-    """Waiting for an earlier turn of their thread."""
+    """Waiting for an earlier turn of their thread, or for a place at the gate that their job names."""
     running: int = 0
     parked: int = 0
-    """Waiting for a time."""
+    """Waiting for a time, a signal or a provider."""
     age: float = 0
     """For how many seconds the oldest ready run has waited."""
     memory_used: float = 0
     """The share of its `maxmemory` that the scheduler's Redis uses; 0 if it has no limit."""
+    gates: dict[str, GateStatus] = {}
+    """The gates that calls pass, by name. One that is open and idle may be absent."""
 
     @property
     def queued(self) -> int:

@@ -1,4 +1,10 @@
--- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age; the memory used and allowed.
+-- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age; the memory used and allowed;
+-- and each gate's name, state and count of waiting jobs.
+local gates = {}
+for i, name in ipairs(redis.call('HKEYS', PACES)) do
+  gates[i] = {name, state_of(load_pace(name)), waiting_at(name)}
+end
+
 local _, ready_since = lowest(READY_SINCE)
 return {
   redis.call('HLEN', JOBS),
@@ -8,4 +14,5 @@ return {
   as_text(ready_since and now() - ready_since or 0),
   tonumber(server_info('memory', 'used_memory')) or 0,
   tonumber(server_info('memory', 'maxmemory')) or 0,
+  gates,
 }

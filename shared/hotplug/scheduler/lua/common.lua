@@ -1,60 +1,4 @@
--- Goes before each of the scheduler's scripts. `memory.py` has the same functions, under the same names.
-local JOBS = KEYS[1]        -- hash: each job by its run's id, in MessagePack
-local READY = KEYS[2]       -- sorted set: run ids, by priority and then by virtual time
-local READY_SINCE = KEYS[3] -- sorted set: the same ids, by when they became ready
-local FLOWS = KEYS[4]       -- sorted set: '<priority> <flow>', by the virtual time of the flow's next job
-local DUE = KEYS[5]         -- sorted set: the ids of parked runs, by when they are due
-local TURNS = KEYS[6]       -- sorted set in the order of its text: '<thread> <number> <run id>'
-local LEASES = KEYS[7]      -- sorted set in the order of its text: '<worker> <run id>'
-local WORKERS = KEYS[8]     -- sorted set: workers, by when their leases end
-local STATE = KEYS[9]       -- hash: the virtual clocks, the last turn's number, and the state of repairs
-
-local URGENT = 0
-local PRIORITY_SPAN = 2 ^ 40 -- Each priority has a range of virtual time to itself.
-
--- The value of one field of an INFO section. Some hosted servers hide some.
-local function server_info(section, field)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and string.match(text, '\n' .. field .. ':(%w+)') or ''
-end
-
--- An ACL that does not allow TIME still allows INFO, which is slower.
-local time
-local function now()
-  if not time then
-    local parts = redis.pcall('TIME')
-    time = parts.err and server_info('server', 'server_time_usec') / 1e6 or parts[1] + parts[2] / 1e6
-  end
-  return time
-end
-
--- Redis would cut a number in a reply down to an integer.
-local function as_text(number)
-  return string.format('%.6f', number)
-end
-
-local function is_open()
-  return redis.call('HEXISTS', STATE, 'open') == 1
-end
-
-local function any_ready()
-  return redis.call('ZCARD', READY) > 0
-end
-
--- The lowest member of a sorted set, and its score.
-local function lowest(key)
-  local found = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')
-  return found[1], tonumber(found[2])
-end
-
--- The members of TURNS or LEASES whose first word is `word`.
-local function starting_with(key, word, limit)
-  return redis.call('ZRANGEBYLEX', key, '[' .. word .. ' ', '(' .. word .. '!', 'LIMIT', 0, limit)
-end
-
-local function last_word(member)
-  return string.match(member, '%S+$')
-end
+-- Jobs and their states. `memory.py` has the same functions, under the same names.
 
 -- A stored job has the fields of `Job`, and these:
 --   state      'parked', 'blocked', 'ready' or 'leased'
@@ -62,6 +6,9 @@ end
 --   worker     who has the lease
 --   woken      the job that it was woken with while it was leased
 --   abandoned  a worker died with it
+--   positions  its members of LINES, by line
+--   places     its members of PLACES, by '<gate> <holder>'
+--   invited    the gate that woke it, until it has passed that
 local function load(run_id)
   local packed = redis.call('HGET', JOBS, run_id)
   return packed and cmsgpack.unpack(packed)
@@ -75,6 +22,7 @@ end
 local function replace(job, new)
   new.turn = job.turn
   new.abandoned = job.abandoned
+  new.places = job.places
   return new
 end
 
@@ -97,6 +45,53 @@ local function make_ready(job, at_front)
   redis.call('ZADD', READY, virtual_time, job.run_id)
   redis.call('ZADD', READY_SINCE, now(), job.run_id)
   job.state = 'ready'
+end
+
+-- The gate that a job names
+
+local function has_place_for(job)
+  return not job.gate or job.priority == URGENT or has_room(job.gate.name, FLEET, job.gate.places)
+end
+
+local function take_job_place(job)
+  if job.gate and job.priority ~= URGENT then
+    take_place(job, job.gate.name, FLEET, job.run_id)
+  end
+end
+
+local function fill_places(name)
+  while true do
+    local run_id = first_in(name)
+    local job = run_id and load(run_id)
+    if not job or not has_place_for(job) then return end
+    leave_lines(job)
+    take_job_place(job)
+    make_ready(job)
+    save(job)
+  end
+end
+
+-- Gives back all that a job holds behind any gate.
+local function vacate(job)
+  local places = job.places or {}
+  job.places = nil
+  for _, member in pairs(places) do
+    redis.call('ZREM', PLACES, member)
+    local name, worker = string.match(member, '^(%S+) (%S+)')
+    if worker == FLEET then fill_places(name) end
+  end
+end
+
+-- For a job that its thread does not hold back.
+local function admit(job, at_front)
+  if has_place_for(job) then
+    take_job_place(job)
+    make_ready(job, at_front)
+  else
+    job.state = 'blocked'
+    join_line(job.gate.name, job, at_front)
+  end
+  save(job)
 end
 
 -- Threads
@@ -122,39 +117,59 @@ local function leave_thread(job)
   local turn = first_turn(thread_of(job.turn))
   job.turn = nil
   local following = turn and load(last_word(turn))
-  if following and following.state == 'blocked' then
-    make_ready(following)
-    save(following)
+  if following and following.state == 'blocked' and not following.positions then
+    admit(following)
   end
 end
 
 -- Moving between states
 
 local function park(job, due)
+  vacate(job)
   redis.call('ZADD', DUE, due, job.run_id)
   job.state = 'parked'
   save(job)
 end
 
+-- One that was invited, and then refused, is again at the front of that line.
+local function line_up(job, invited)
+  for _, wait in ipairs(job.waits) do
+    local name = wait.gate.name
+    if redis.call('HEXISTS', PACES, name) == 0 then
+      local pace = load_pace(name)
+      if wait.kind == 'outage' then shut(pace) end
+      save_pace(name, pace)
+    end
+    for _, line in ipairs(lines_of(wait)) do
+      join_line(line, job, name == invited)
+    end
+  end
+  park(job, job.deadline or math.huge)
+end
+
 -- Puts a job that is in no state yet into the one that it belongs in.
 local function place(job, at_front)
-  if job.keeps_thread then join_thread(job) end
-  local due = job.due
-  job.due = nil
+  vacate(job)
+  local due, invited = job.due, job.invited
+  job.due, job.invited = nil, nil
   if due and due > now() then
     return park(job, due)
   end
   join_thread(job)
   if job.priority ~= URGENT and job.turn and first_turn(thread_of(job.turn)) ~= job.turn then
     job.state = 'blocked'
+    job.waits = nil
+    save(job)
+  elseif job.waits then
+    line_up(job, invited)
   else
-    make_ready(job, at_front)
+    admit(job, at_front)
   end
-  save(job)
 end
 
--- Takes a job out of its state. It stays in its thread.
+-- Takes a job out of its state. It stays in its thread, and keeps its places.
 local function displace(job)
+  leave_lines(job)
   if job.state == 'parked' then
     redis.call('ZREM', DUE, job.run_id)
   elseif job.state == 'ready' then
@@ -169,6 +184,14 @@ local function displace(job)
   end
 end
 
+-- Ends the wait of a parked job. One that was at a gate has started already, and so goes before those that have not.
+local function unpark(job)
+  local was_at_gate = job.waits ~= nil
+  displace(job)
+  job.waits = nil
+  place(job, was_at_gate)
+end
+
 local function lease(job, worker, lease_seconds)
   redis.call('ZADD', WORKERS, 'NX', now() + lease_seconds, worker)
   redis.call('ZADD', LEASES, 0, worker .. ' ' .. job.run_id)
@@ -180,7 +203,7 @@ end
 -- For a stored job that is not leased. Returns whether `new` was any sooner.
 local function bring_forward(job, new)
   local sooner = new.priority == URGENT and not new.due and job.priority ~= URGENT
-  if job.state == 'parked' then
+  if job.state == 'parked' and not new.waits then
     sooner = sooner or (new.due or 0) < tonumber(redis.call('ZSCORE', DUE, job.run_id))
   end
   if sooner then

@@ -3,16 +3,18 @@ local job, again = load(ARGV[1]), ARGV[3] and cmsgpack.unpack(ARGV[3])
 
 if job and job.worker == ARGV[2] then
   displace(job)
-  local goes_on = again and not again.due
-  if not (goes_on or (again and again.keeps_thread)) then
+  vacate(job)
+  local keeps_thread = again and not again.due
+  if not keeps_thread then
     leave_thread(job)
   end
-  if job.woken and (not goes_on or job.woken.priority == URGENT) then
+  if job.woken and (not keeps_thread or again.waits or job.woken.priority == URGENT) then
     again = job.woken
   end
   if again then
     again.turn = job.turn
-    place(again, goes_on)
+    again.invited = job.invited
+    place(again, keeps_thread)
   else
     redis.call('HDEL', JOBS, job.run_id)
   end

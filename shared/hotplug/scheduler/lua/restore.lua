@@ -7,6 +7,7 @@ if job then
 end
 if worker then
   join_thread(new)
+  take_job_place(new)
   lease(new, worker, ARGV[2])
 else
   place(new)

@@ -10,11 +10,12 @@ end
 if new.priority ~= URGENT then
   local _, first_ready = lowest(READY)
   local others_first = first_ready and first_ready < (new.priority + 1) * PRIORITY_SPAN
-  if job or others_first or (new.thread and first_turn(new.thread)) then return 0 end
+  if job or others_first or not has_place_for(new) or (new.thread and first_turn(new.thread)) then return 0 end
 elseif job then
   displace(job)
   replace(job, new)
 end
 join_thread(new)
+take_job_place(new)
 lease(new, worker, ARGV[3])
 return 1

@@ -8,7 +8,7 @@ if not job then
 elseif job.state ~= 'leased' then
   bring_forward(job, new)
 elseif not job.woken or new.priority == URGENT then
-  new.due = nil
+  new.due, new.waits = nil, nil
   job.woken = new
   save(job)
 end

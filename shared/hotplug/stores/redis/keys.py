@@ -42,9 +42,10 @@ class Keys:
 
     @cached_property
     def scheduler(self) -> tuple[str, ...]:
-        """In the order in which `scheduler/lua/common.lua` names them."""
+        """In the order in which `scheduler/lua/keys.lua` names them."""
         parts = ("jobs", "ready", "ready_since", "flows", "due", "turns", "leases", "workers", "state")
-        return tuple(self._key(f"scheduler:{{scheduler}}:{part}") for part in parts)
+        gates = ("lines", "line_flows", "places", "paces")
+        return tuple(self._key(f"scheduler:{{scheduler}}:{part}") for part in (*parts, *gates))
 
     def steps(self, run_id: str) -> str:
         return self._key(f"steps:{{{run_id}}}")
