@@ -34,6 +34,12 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
         for each in fleet.replicas
     )
     yield table(("replica", "revision", "health", "runs", "draining"), rows)
+    if fleet.providers:
+        yield ""
+        yield table(
+            ("provider", "state", "waiting"),
+            ((name, each.state, each.waiting) for name, each in fleet.providers.items()),
+        )
     if fleet.publishers:
         columns = list(dict.fromkeys(key for facts in fleet.publishers.values() for key in facts))
         yield ""

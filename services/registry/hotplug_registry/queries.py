@@ -11,6 +11,8 @@ from hotplug.service import presence
 from hotplug.support.paging import page_of
 from hotplug.types import requests
 from hotplug.types.base import Json
+from hotplug.types.gates import GateStatus
+from hotplug.types.ids import kind_of, name_of
 from hotplug.types.revisions import FleetStatus, Replica, Revision
 from hotplug.types.specs import Descriptor
 from hotplug_registry.head import Head
@@ -47,6 +49,7 @@ class Queries:
         replicas = await presence.replicas(self._nats)
         runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
+        providers = {name_of(each): GateStatus() for each in head.entries if kind_of(each) == "chat_provider"}
         return FleetStatus(
             revision=head.number,
             locked=head.locked,
@@ -56,6 +59,7 @@ class Queries:
             waiting=runs.parked,
             dead_letters=dead["messages"],
             publishers=dict(zip(names, publishers, strict=True)),
+            providers=providers | runs.providers,
         )
 
     async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:

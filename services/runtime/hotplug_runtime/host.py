@@ -20,6 +20,7 @@ from hotplug.types.base import Record
 from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
+from hotplug.types.policy import FLEET_OUTAGE_WAIT
 from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
 
@@ -35,6 +36,8 @@ REPEATED_NOTICES = 256
 
 class FleetHost:
     """See `Host`."""
+
+    default_outage_wait: float = FLEET_OUTAGE_WAIT
 
     def __init__(self, service: Service, watcher: RevisionWatcher, scheduler: Scheduler) -> None:
         settings = service.settings

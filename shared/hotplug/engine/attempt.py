@@ -13,6 +13,7 @@ from typing import TypeAlias
 from hotplug.engine.agent.loop import run_agent
 from hotplug.engine.code.agent import run_code
 from hotplug.engine.commit import Committer, EventSink, steps_lost
+from hotplug.engine.gates import NO_GATES, Gates
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
@@ -37,6 +38,7 @@ from hotplug.types.errors import (
     TypeMismatch,
 )
 from hotplug.types.events import Event
+from hotplug.types.gates import GateWait
 from hotplug.types.ids import Position, kind_of, name_of
 from hotplug.types.messages import Message, Turn, input_messages
 from hotplug.types.policy import RuntimePolicy
@@ -84,6 +86,7 @@ class Parked:
     waiting: Waiting
     signals: tuple[str, ...] = ()
     """The names of the signals that end the wait."""
+    gates: tuple[GateWait, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +112,7 @@ class Attempt:
         policy: RuntimePolicy,
         sink: EventSink,
         now: Callable[[], datetime],
+        gates: Gates = NO_GATES,
     ) -> None:
         self.record = record
         self.was_decided = False
@@ -117,11 +121,12 @@ class Attempt:
         self._states = RunStateMachine(stores.run, policy, now)
         self._pipeline = Pipeline(pinned, record)
         self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
-        self._tree = Tree(record, pinned, stores, policy, self._journal, perform)
+        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates)
         self._scope = root_scope(self._tree)
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)
         self._began = monotonic()
+        self._timer: asyncio.TimerHandle | None = None
         if record.abort:
             self.abort(record.abort)
 
@@ -233,8 +238,7 @@ class Attempt:
         journal = self._journal
         if journal.phase is not Phase.RUNNING or self.record.invoke is None:
             return self._outcome_of_suspension()
-        seconds_left = self._scope.policy.run_timeout - self.record.active_seconds
-        timer = asyncio.get_running_loop().call_later(seconds_left, self._time_out)
+        self._watch_time()
         journal.work = asyncio.current_task()
         try:
             return Completed(await self._root_output(self.record.invoke.input))
@@ -249,7 +253,8 @@ class Attempt:
             return Failed(as_failure(error).info, trace[-MAX_TRACEBACK_LENGTH:])
         finally:
             journal.work = None
-            timer.cancel()
+            if self._timer:
+                self._timer.cancel()
 
     async def _root_output(self, input: Json) -> Json:
         invoked = self.record.component or ""
@@ -260,7 +265,17 @@ class Attempt:
             await self._journal.waits.until_idle()
             raise
 
-    def _time_out(self) -> None:
+    def _active_seconds(self) -> float:
+        return self.record.active_seconds + monotonic() - self._began - self._tree.gate_time.seconds
+
+    def _watch_time(self) -> None:
+        seconds_left = self._scope.policy.run_timeout - self._active_seconds()
+        self._timer = asyncio.get_running_loop().call_later(max(seconds_left, 0.01), self._check_time)
+
+    def _check_time(self) -> None:
+        if self._active_seconds() < self._scope.policy.run_timeout:
+            self._watch_time()
+            return
         self.abort(TimedOut(f"The run was active for over run_timeout ({self._scope.policy.run_timeout:g} s).").info)
 
     def _outcome_of_suspension(self) -> Outcome:
@@ -272,9 +287,10 @@ class Attempt:
             return HandedOver()
         waiting = journal.waits.combined()
         signals = journal.waits.awaited_signals()
-        if journal.interrupts:
+        gates = journal.waits.gate_waits()
+        if journal.interrupts and not gates:  # A call at a gate is work in progress, which ends before a pause.
             return Paused(tuple(journal.interrupts.values()), waiting.until if waiting else None, signals)
-        return Parked(waiting, signals) if waiting else HandedOver()
+        return Parked(waiting, signals, gates) if waiting else HandedOver()
 
     async def _let_readers_finish(self) -> None:
         """What transformers derive, and what listeners report, must be in the log before the last event."""
@@ -312,7 +328,7 @@ class Attempt:
                 **_record_fields(outcome),
                 usage=self._scope.usage,
                 steps_stored=self._committer.steps_stored,
-                active_seconds=self.record.active_seconds + monotonic() - self._began,
+                active_seconds=self._active_seconds(),
             )
         except NotFound:
             raise steps_lost(self.record) from None
@@ -359,8 +375,14 @@ def _record_fields(outcome: Outcome) -> dict[str, Json]:
             return {"status": outcome.status, "error": error, "traceback": trace, "interrupts": ()}
         case Paused(interrupts, wake_at, signals):
             return {"status": "interrupted", "interrupts": interrupts, "wake_at": wake_at, "awaited_signals": signals}
-        case Parked(waiting, signals):
-            return {"status": "queued", "interrupts": (), "waiting": waiting, "awaited_signals": signals}
+        case Parked(waiting, signals, gates):
+            return {
+                "status": "queued",
+                "interrupts": (),
+                "waiting": waiting,
+                "awaited_signals": signals,
+                "gate_waits": gates,
+            }
         case HandedOver():
             return {"status": "queued"}
 

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NoReturn, Protocol, TypeVar
 
+from hotplug.engine.gates import NO_GATES, Gates, GateTime
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.waits import Wait
 from hotplug.events.pipeline import wants_debug
@@ -27,6 +28,7 @@ from hotplug.types.errors import (
     describe,
 )
 from hotplug.types.events import Event, Level, RunRef
+from hotplug.types.gates import GateWait
 from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
 from hotplug.types.policy import RuntimePolicy
@@ -57,6 +59,8 @@ class Tree:
     journal: Journal
     perform: "Callable[[Scope, Json], Awaitable[Json]]"
     """Runs the agent or graph that a scope is for."""
+    gates: Gates = NO_GATES
+    gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
 
@@ -82,6 +86,8 @@ class Scope:
     policy: RuntimePolicy
     depth: int = 0
     """How many runs are above this one."""
+    fails_fast: bool = False
+    """Whether something above handles a provider's failure, so that calls wait out no outage unless told to."""
     spent: Usage | None = None
     """Set by a step's work, to be recorded with it."""
     execution: Execution | None = None
@@ -96,7 +102,9 @@ class Scope:
         key = f"{self.key}/{name}"
         below = self.run.replace(span_id=span_id(self.tree.record, key), parent_span_id=self.run.span_id)
         component = component or self.component
-        return Scope(self.tree, key, component, below, self.tags, self.metadata, self.policy, self.depth)
+        return Scope(
+            self.tree, key, component, below, self.tags, self.metadata, self.policy, self.depth, self.fails_fast
+        )
 
     @property
     def usage(self) -> Usage:
@@ -244,12 +252,14 @@ class Scope:
             self.tree.journal.fail(Unavailable(f"A store did not answer ({MASKER.mask(describe(error))})."))
         raise Suspended
 
-    def suspend(self, reason: WaitReason, until: datetime | None, signal: str | None = None) -> NoReturn:
+    def suspend(
+        self, reason: WaitReason, until: datetime | None, signal: str | None = None, gates: tuple[GateWait, ...] = ()
+    ) -> NoReturn:
         """Stops this branch for this attempt. Once all the others are at rest too, the run is parked.
 
         It is replayed at `until` at the latest. That may be sooner, for another branch, so the caller checks again.
         """
-        self.tree.journal.waits.suspended[self.key] = Wait(Waiting(reason=reason, until=until), signal)
+        self.tree.journal.waits.suspended[self.key] = Wait(Waiting(reason=reason, until=until), signal, gates)
         raise Suspended
 
     async def wait(self, reason: WaitReason, until: datetime | None, signal: str | None = None) -> None:

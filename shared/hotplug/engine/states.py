@@ -98,6 +98,7 @@ class RunStateMachine:
             waiting=None,
             wake_at=None,
             awaited_signals=(),
+            gate_waits=(),
             attempt=record.attempt + 1,
             replica=replica,
             revision=revision if is_first_attempt else record.revision,

@@ -12,6 +12,7 @@ from datetime import datetime
 from math import inf
 from time import monotonic
 
+from hotplug.types.gates import GateWait
 from hotplug.types.runs import Waiting
 
 QUIET_SECONDS = 0.005
@@ -27,6 +28,8 @@ class Wait:
     waiting: Waiting
     signal: str | None = None
     """The name of the signal that ends it."""
+    gates: tuple[GateWait, ...] = ()
+    """The gates whose invitation ends it."""
 
 
 class Waits:
@@ -143,6 +146,12 @@ class Waits:
         first = min(all_waiting, key=lambda each: each.until.timestamp() if each.until else inf)
         leading = next((each for each in all_waiting if each.keeps_thread), first)
         return leading.replace(until=first.until)
+
+    def gate_waits(self) -> tuple[GateWait, ...]:
+        """One for each gate. A wait for a turn goes before one that takes none."""
+        waits = [each for wait in self.suspended.values() for each in wait.gates]
+        waits.sort(key=lambda each: each.kind != "backoff")
+        return tuple({each.gate.name: each for each in waits}.values())
 
     def awaited_signals(self) -> tuple[str, ...]:
         return tuple(sorted({wait.signal for wait in self.suspended.values() if wait.signal}))

@@ -50,6 +50,8 @@ class ChatProviderOptions(Protocol):
     """How many tokens fit a request. Without it, the history is not shortened to fit."""
     max_concurrency: int | None
     """How many calls one process makes at a time. Without it, there is no limit."""
+    rate_limit: Mapping[str, int] | None
+    """The `requests` and `tokens` that the whole fleet may send it in a minute."""
     retries: int
     """How often a call that raised `ProviderUnavailable` is tried again."""
     counts_tokens: bool

@@ -25,6 +25,7 @@ class LocalHost:
     """See `Host`. Its worker is the only one, and has as many slots as it needs."""
 
     is_ready = True
+    default_outage_wait = 0.0
 
     def __init__(self, extensions: Extensions, policy: RuntimePolicy, now: Callable[[], datetime]) -> None:
         scheduler = MemoryScheduler(lambda: now().timestamp())

@@ -1,7 +1,7 @@
 """The lines in front of gates, and the places behind them, in memory. `lua/lines.lua` is the twin."""
 
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sortedcontainers import SortedList
 
@@ -28,8 +28,8 @@ class Lines:
 
     def first(self, line: str, priority: int = 0) -> Position | None:
         """The first in a line, leaving out those who go before `priority`."""
-        found: Position | None = next(self._positions.irange((line, priority, 0, ""), (line, inf, 0, "")), None)
-        return found
+        found = next(self._positions.irange((line, priority, 0, ""), (line, inf, 0, "")), None)
+        return cast("Position | None", found)
 
     def length(self, line: str) -> int:
         return int(self._positions.bisect((line, inf, 0, "")) - self._positions.bisect((line, -inf, 0, "")))

@@ -19,6 +19,7 @@ from hotplug.engine.retry.turn import with_turn_placed
 from hotplug.engine.states import RunStateMachine, crashes_of
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.claiming import Claimer, Slots
+from hotplug.scheduler.gatekeeper import Gatekeeper
 from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler
 from hotplug.scheduler.jobs import job_of, must_make_room, remaining_job, thread_of
 from hotplug.stores.selection import Stores
@@ -46,6 +47,8 @@ MAX_UNBUILDABLE = timedelta(minutes=5)
 
 class Host(EventSink, Protocol):
     """What differs between a worker in a fleet and one in a single process."""
+
+    default_outage_wait: float
 
     @property
     def is_ready(self) -> bool:
@@ -97,6 +100,7 @@ class Worker:
         self._slots = Slots(slots)
         self._tasks = Tasks()
         self._claimer = Claimer(self._claim, self._tasks)
+        self._gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
         self._isolation = asyncio.Lock()
         self._stopping = False
 
@@ -207,6 +211,10 @@ class Worker:
         """Asks the scheduler for runs soon. Call it whenever one may have become ready."""
         self._claimer.request()
 
+    def _wake_all(self) -> None:
+        self.look_for_work()
+        self._host.announce_ready()
+
     async def _claim(self) -> float:
         """Fills the free slots. Returns the seconds after which it is worth asking again."""
         if self._stopping or not self._host.is_ready:
@@ -214,6 +222,10 @@ class Worker:
             return inf
         with self._slots.reserve(MAX_CLAIM) as limit:
             claims = await self.scheduler.claim(self.id, limit)
+        watched = set(claims.watched_gates)
+        if watched - self._gates.watched:
+            self._host.announce_ready()
+        self._gates.watched = watched
         self._carry_all(claims)
         if claims.more_ready:
             self._host.announce_ready()
@@ -257,7 +269,7 @@ class Worker:
             await self.scheduler.postpone(run_id, self.id, seconds)
         finally:
             self._slots.give_back(run_id)
-        if any_ready:
+        if any_ready or self._gates.watched:
             self.look_for_work()
 
     async def _carry(self, claim: Claim, now: float) -> RunRecord | None:
@@ -321,7 +333,9 @@ class Worker:
 
     async def _attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:
         """Works on a claimed run until it ends, pauses or is handed over."""
-        attempt = Attempt(claimed, pinned, self.implicit_stores.overlaid(pinned), self.policy, self._host, self.now)
+        attempt = Attempt(
+            claimed, pinned, self.implicit_stores.overlaid(pinned), self.policy, self._host, self.now, self._gates
+        )
         self.attempts[claimed.run_id] = attempt
         if self._stopping:
             attempt.hand_over()
@@ -333,6 +347,7 @@ class Worker:
             return await self._host.attempt_failed(claimed, error)
         finally:
             del self.attempts[claimed.run_id]
+            self._gates.forget(claimed.run_id)
         if attempt.was_decided:
             await self.repeat_ending(record)
         return record

@@ -13,6 +13,7 @@ from hotplug.events.telemetry.instrument import SCOPE
 from hotplug.nats import jetstream, outbox, queue
 from hotplug.nats.connection import NatsConnection
 from hotplug.types.errors import Unavailable
+from hotplug.types.gates import GATE_STATES, GateStatus
 from hotplug.types.revisions import Replica
 
 MAX_PAUSE = 5
@@ -38,6 +39,8 @@ _METRICS = {
     "hotplug.queue.age": _Metric("s", "How long the oldest run that could start has waited for a slot."),
     "hotplug.queue.demand": _Metric("{run}", "Runs that have a slot or could use one now, in the whole fleet."),
     "hotplug.runs.waiting": _Metric("{run}", "Runs that are parked, and need no slot."),
+    "hotplug.provider.state": _Metric("", "A chat provider's state: 0 open, 1 failing, 2 opening, 3 paused, 4 shut."),
+    "hotplug.provider.waiting": _Metric("{run}", "Runs that are parked for a chat provider's outage or limit."),
     "hotplug.publisher.lag": _Metric("{notice}", "Notices of new events that a publisher has not finished with."),
 }
 
@@ -50,6 +53,8 @@ class Gauges:
     ) -> None:
         self._state, self._nats = state, nats
         self._readings: Readings = {}
+        self._providers: set[str] = set()
+        """Those that have had a gate. Their figures go back to 0 rather than vanish."""
         meter = meters.get_meter(SCOPE)
         for name, metric in _METRICS.items():
             if metric.rises:
@@ -73,7 +78,7 @@ class Gauges:
         if nats := self._nats():
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(2):
-                    fleet = await _queue(nats) | await _publishers(nats)
+                    fleet = await _queue(nats, self._providers) | await _publishers(nats)
         self._readings = fleet | _own(self._state())
 
 
@@ -86,7 +91,7 @@ def _own(replica: Replica) -> Readings:
     return readings | {"hotplug.listener.dropped": _by("hotplug.component", DROPPED)}
 
 
-async def _queue(nats: NatsConnection) -> Readings:
+async def _queue(nats: NatsConnection, known_providers: set[str]) -> Readings:
     backlog = await queue.backlog(nats)
     figures = {
         "hotplug.queue.depth": backlog.queued,
@@ -94,7 +99,14 @@ async def _queue(nats: NatsConnection) -> Readings:
         "hotplug.queue.demand": backlog.ready + backlog.running,
         "hotplug.runs.waiting": backlog.parked,
     }
-    return {name: [Observation(figure)] for name, figure in figures.items()}
+    readings = {name: [Observation(figure)] for name, figure in figures.items()}
+    providers = dict.fromkeys(known_providers, GateStatus()) | backlog.providers
+    known_providers.update(providers)
+    states = {name: GATE_STATES.index(status.state) for name, status in providers.items()}
+    waiting = {name: status.waiting for name, status in providers.items()}
+    readings["hotplug.provider.state"] = _by("hotplug.provider", states)
+    readings["hotplug.provider.waiting"] = _by("hotplug.provider", waiting)
+    return readings
 
 
 async def _publishers(nats: NatsConnection) -> Readings:

@@ -4,7 +4,7 @@ A gate has places, a rate, or both, and a line in the order of ready runs: by pr
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from hotplug.types.base import Record
 
@@ -14,6 +14,7 @@ GateState: TypeAlias = Literal["open", "failing", "opening", "paused", "shut"]
 `failing`: the last call failed, which holds nobody back yet. `opening`: the rate is rising after a bad spell.
 `paused`: the provider asked for patience. `shut`: several runs failed in a row, and only probes pass.
 """
+GATE_STATES: tuple[GateState, ...] = get_args(GateState)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,10 @@ class Gate:
     """How many may be inside at once: jobs in the whole fleet, or calls on each worker."""
     cost: float = 0
     """How many seconds' worth of the gate's rate a call uses."""
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.places or self.cost)
 
 
 @dataclass(frozen=True, slots=True)

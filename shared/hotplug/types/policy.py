@@ -3,9 +3,11 @@
 from pydantic import PositiveFloat, PositiveInt
 
 from hotplug.types.base import MAX_DEPTH, Json, StrictModel, depth, encode
+from hotplug.types.durations import Duration
 from hotplug.types.errors import LimitExceeded
 
 MAX_VALUE_BYTES = 32 * 2**20
+FLEET_OUTAGE_WAIT = 30 * 60
 
 
 class Limits(StrictModel):
@@ -18,6 +20,7 @@ class Limits(StrictModel):
     tool_timeout: PositiveFloat | None = None
     provider_silence: PositiveFloat | None = None
     run_timeout: PositiveFloat | None = None
+    outage_wait: Duration | None = None
 
     def given(self) -> dict[str, float]:
         return {name: value for name in Limits.model_fields if (value := getattr(self, name)) is not None}
@@ -37,6 +40,9 @@ class RuntimePolicy(StrictModel):
     provider_silence: PositiveFloat = 120
     run_timeout: PositiveFloat = 3600
     """Active time: waiting in the queue or for an answer does not count."""
+    outage_wait: Duration | None = None
+    """How long a model call waits for a provider that is down. Unset, it is 30 minutes in a fleet; but 0 in process,
+    behind `/v1` and `/mcp`, for `ctx.model` and below a node with `on_error`."""
     max_value_bytes: PositiveInt = MAX_VALUE_BYTES
     """An input, a step's result or an output."""
     max_nesting: PositiveInt = MAX_DEPTH
@@ -56,7 +62,10 @@ class RuntimePolicy(StrictModel):
     def tightened(self, limits: Limits | None) -> "RuntimePolicy":
         if limits is None:
             return self
-        lower = {name: min(value, getattr(self, name) or value) for name, value in limits.given().items()}
+        lower = {}
+        for name, value in limits.given().items():
+            own = getattr(self, name)
+            lower[name] = value if own is None else min(value, own)
         return self.replace(**lower)
 
     def check_size(self, size: int, what: str) -> None:

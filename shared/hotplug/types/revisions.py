@@ -10,6 +10,7 @@ from pydantic import Field
 
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import Problem
+from hotplug.types.gates import GateStatus
 from hotplug.types.specs import Entry
 
 Entries: TypeAlias = dict[str, Entry]
@@ -185,3 +186,5 @@ class FleetStatus(Record):
     """Runs that are parked, and need no slot."""
     dead_letters: int
     publishers: dict[str, dict[str, Json]] = {}
+    providers: dict[str, GateStatus] = {}
+    """Each chat provider's state, and how many runs wait for it."""

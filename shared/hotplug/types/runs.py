@@ -37,6 +37,8 @@ class RunConfig(Limits):
     """What to do when an earlier turn of the thread has not ended."""
     tools: tuple[str, ...] = ()
     """Run-time tools, each of which a registered resolver must accept."""
+    fail_fast: bool = False
+    """Makes the default of `outage_wait` 0, for a caller that holds a connection open."""
 
 
 class Invoke(StrictModel):

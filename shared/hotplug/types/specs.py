@@ -103,11 +103,20 @@ class Prices(StrictModel):
     """For input that was written to the provider's cache, where that is dearer."""
 
 
+class RateLimit(Spec):
+    """What a chat provider may be sent in a minute, by the whole fleet."""
+
+    requests: PositiveInt | None = None
+    tokens: PositiveInt | None = None
+    """Input and output together."""
+
+
 class ProviderOptions(Spec):
     """What every type of chat provider accepts. One written in Python may have attributes of the same names."""
 
     max_concurrency: PositiveInt | None = None
     """How many calls each replica makes at once. The rest wait their turn."""
+    rate_limit: RateLimit | None = None
     retries: NonNegativeInt = RETRIES
     """How often a call is tried again after a failure that may pass."""
     context_window: PositiveInt | None = None

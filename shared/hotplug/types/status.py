@@ -1,7 +1,7 @@
 """How much work a fleet has."""
 
 from hotplug.types.base import Record
-from hotplug.types.gates import GateStatus
+from hotplug.types.gates import GATE_STATES, GateStatus
 
 
 class Backlog(Record):
@@ -20,6 +20,17 @@ class Backlog(Record):
     """The share of its `maxmemory` that the scheduler's Redis uses; 0 if it has no limit."""
     gates: dict[str, GateStatus] = {}
     """The gates that calls pass, by name. One that is open and idle may be absent."""
+
+    @property
+    def providers(self) -> dict[str, GateStatus]:
+        """By the provider's name. One that was swapped can have two gates for a while, and the worse state counts."""
+        providers: dict[str, GateStatus] = {}
+        for gate, status in self.gates.items():
+            name = gate.rpartition("@")[0]
+            other = providers.get(name, GateStatus())
+            state = max(status.state, other.state, key=GATE_STATES.index)
+            providers[name] = GateStatus(state=state, waiting=status.waiting + other.waiting)
+        return providers
 
     @property
     def queued(self) -> int:

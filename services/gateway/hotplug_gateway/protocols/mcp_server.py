@@ -94,7 +94,8 @@ def _nested(schema: Json) -> Json:
 async def _call(gateway: Gateway, context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
     try:
         arguments = read(Arguments, params.arguments or {})
-        run = await gateway.invoke(await _target(gateway, params.name), arguments.input, thread_id=arguments.thread_id)
+        target = await _target(gateway, params.name)
+        run = await gateway.invoke(target, arguments.input, thread_id=arguments.thread_id, config={"fail_fast": True})
         output = output_of(await run.wait())
     except HotplugError as error:
         return types.CallToolResult(content=[types.TextContent(text=f"{error.code}: {error.message}")], is_error=True)

@@ -79,6 +79,7 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
         input,
         run_id=await claim(gateway.client.nats, idempotency_key, body, agent, None),
         metadata=body.metadata or {},
+        config={"fail_fast": True},
         context=body.model_dump(include={"user"}, exclude_none=True),
     )
     head = {"id": run.run_id, "created": int(time()), "model": body.model}

@@ -42,7 +42,17 @@ def prefixed(words: str, error: HotplugError) -> HotplugError:
 def _part(scope: Scope, name: str) -> Scope:
     """A place for steps of its own, within the same span."""
     key = f"{scope.key}/{name}"
-    return Scope(scope.tree, key, scope.component, scope.run, scope.tags, scope.metadata, scope.policy, scope.depth)
+    return Scope(
+        scope.tree,
+        key,
+        scope.component,
+        scope.run,
+        scope.tags,
+        scope.metadata,
+        scope.policy,
+        scope.depth,
+        scope.fails_fast,
+    )
 
 
 class NodeRun:
@@ -90,6 +100,7 @@ class NodeRun:
         return await parallel([partial(one, *each) for each in enumerate(items)], self._node.limit)
 
     async def _guarded(self, scope: Scope, names: Names, **where: int) -> Json:
+        scope.fails_fast |= self._node.recovers
         try:
             return await (self._looped if self._node.until else self._retried)(scope, names, **where)
         except HotplugError as error:

@@ -1,16 +1,16 @@
-"""Gets one answer from a list of providers: waits for a slot, retries what may pass, and falls back."""
+"""Gets one answer from a list of providers: passes their gates, retries what may pass, falls back, and waits."""
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from itertools import count
-from weakref import WeakValueDictionary
+from math import inf
 
 from hotplug.engine.models.answer import Answer
-from hotplug.engine.models.backoff import MAX_PAUSE, pause_before_retry
+from hotplug.engine.models.backoff import FIRST_PAUSE, MAX_PAUSE, MAX_RETRY_AFTER, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
 from hotplug.engine.models.budget import check_budgets
+from hotplug.engine.models.patience import Patience
+from hotplug.engine.models.provider_gate import ProviderGate
 from hotplug.engine.models.truncation import TruncationDetector
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
@@ -24,17 +24,29 @@ from hotplug.types.errors import (
     ProviderUnavailable,
     Unsupported,
 )
+from hotplug.types.gates import CallReport, Gate, GateState, GateWait
 from hotplug.types.messages import ChatRequest, Chunk, Completion, Reply
 from hotplug.types.specs import RETRIES
 
 _ABANDONED = ErrorInfo(code=Cancelled.code, message="Middleware gave up on this try.")
-_SLOTS: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
-"""By the provider's id. Each lasts as long as a call holds it or waits for it."""
+_ANSWERED = CallReport("answered")
+MAX_PAUSE_IN_PLACE = 2
+"""A call that may wait out an outage parks its run for any longer pause."""
 
 
-def _slot(provider: ChatProvider) -> AbstractAsyncContextManager[None]:
-    most = getattr(provider, "max_concurrency", None)
-    return _SLOTS.setdefault(id(provider), asyncio.Semaphore(most)) if most else nullcontext()
+class _HeldBackError(Exception):
+    """A provider is up, but it is not this call's turn."""
+
+    def __init__(self, gate: Gate, state: GateState) -> None:
+        self.wait = GateWait(gate, "limit")
+        self.state = state
+
+
+class _ShutError(Exception):
+    """A provider's gate lets no call through for now."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 class Router:
@@ -47,6 +59,11 @@ class Router:
         self._reply: Reply | None = None
         self._failure: ErrorInfo | None = None
         """How the open try went, for when middleware starts another."""
+        self._patience = Patience(scope)
+        self._outages: list[tuple[GateWait, float | None]] = []
+        """The providers that were unavailable in this round, each with its `Retry-After`."""
+        self._insists = False
+        """Whether the call has had a turn already. It would lose that by parking, and so waits for others in place."""
 
     async def route(self, providers: Sequence[str], request: ChatRequest) -> Reply:
         if not self._scope.tree.extensions.chat_providers:
@@ -54,6 +71,17 @@ class Router:
                 "No chat provider is registered. Add one under chat_providers in the manifest, "
                 "or with extensions.chat_providers.register(name, provider)."
             )
+        while True:
+            self._outages.clear()
+            try:
+                return await self._first_answer(providers, request)
+            except _HeldBackError as held:
+                await self._wait_for_turn(held)
+            except (ProviderUnavailable, ProviderDenied) as error:
+                if not await self._wait_out_outage(error):
+                    raise
+
+    async def _first_answer(self, providers: Sequence[str], request: ChatRequest) -> Reply:
         rejection: ProviderError | None = None
         for component in providers[:-1]:
             try:
@@ -61,7 +89,7 @@ class Router:
             except (ContextOverflow, IncompleteAnswer):
                 raise
             except ProviderError as error:
-                self.close(None, error.info)
+                self.close(self._reply, error.info)
                 if not isinstance(error, ProviderDenied | ProviderUnavailable):
                     rejection = error
         try:
@@ -73,23 +101,133 @@ class Router:
             self.close(None, error.info)
             raise rejection from None
 
+    # Waiting
+
+    async def _wait_for_turn(self, held: _HeldBackError) -> None:
+        """The run also stands in line at the shut providers that it has passed over, to probe them."""
+        deadline = None
+        if held.state == "paused" and self._patience.outage_wait:
+            deadline = self._patience.deadline()
+        waits = [held.wait, *(wait for wait, _ in self._outages if wait.kind == "outage")]
+        self.close(self._reply, self._failure)
+        await self._patience.wait("provider" if held.state in ("paused", "opening") else "limit", deadline, waits)
+
+    async def _wait_out_outage(self, error: ProviderError) -> bool:
+        """For when no provider has answered. False if there is none to wait for, or no time left."""
+        patience = self._patience
+        if not self._outages or not patience.outage_wait:
+            return False
+        seconds_left = patience.seconds_left()
+        hopeful = [(wait, retry_after) for wait, retry_after in self._outages if (retry_after or 0) < seconds_left]
+        if not hopeful:
+            return False
+        own_tries = [patience.next_try(retry_after) for wait, retry_after in hopeful if wait.kind == "backoff"]
+        self.close(self._reply, error.info)
+        await patience.wait("provider", min([*own_tries, patience.deadline()]), [wait for wait, _ in hopeful])
+        return True
+
+    # One provider
+
     async def _persist(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
-        provider, failures = self._scope.lookup(component), count()
+        """Tries a provider for as long as the pauses are short. If it stays unavailable, notes that in `_outages`."""
+        provider, patience = self._scope.lookup(component), self._patience
         request = without_foreign(component, provider, request)
+        terms = self._terms(component, provider)
+        prompt_tokens = terms.prompt_tokens(request)
+        retries = getattr(provider, "retries", RETRIES)
         while True:
+            gate, is_probe = terms.gate(prompt_tokens), False
             try:
-                async with _slot(provider):
-                    return await self._try(component, provider, request)
-            except ProviderError as error:
-                pause = pause_before_retry(error, next(failures), getattr(provider, "retries", RETRIES))
-                if pause is None or (pause > MAX_PAUSE and not last):
+                is_probe = await self._enter(gate, last=last)
+                return await self._try_and_leave(component, provider, request, gate, prompt_tokens)
+            except _ShutError as shut:
+                if not last or patience.outage_wait or patience.failures[component] >= retries:
+                    self._outages.append((GateWait(gate, "outage"), None))
+                    raise self._unavailable(component) from None
+                pause: float | None = max(shut.seconds, FIRST_PAUSE)
+            except ProviderUnavailable as error:
+                pause = pause_before_retry(error, patience.failures[component], retries)
+                if pause is None or pause > self._longest_pause(last=last) or (is_probe and patience.outage_wait):
+                    patience.failures[component] += 1
+                    self._outages.append((GateWait(gate, "backoff"), error.retry_after))
+                    self._insists |= not last and not is_probe and gate.is_limited
                     raise
                 self.close(None, error.info, retry_in=round(pause, 3))
-            await asyncio.sleep(pause)
+            except ProviderError:
+                self._insists |= gate.is_limited
+                raise
+            patience.failures[component] += 1
+            await asyncio.sleep(pause or 0)
 
-    async def _try(self, component: str, provider: ChatProvider, request: ChatRequest) -> Reply:
-        check_budgets(self._scope)
+    def _terms(self, component: str, provider: ChatProvider) -> ProviderGate:
+        extensions = self._scope.tree.extensions
+        return extensions.derived(
+            (ProviderGate, component), lambda: ProviderGate(extensions.resolve(component), provider)
+        )
+
+    def _longest_pause(self, *, last: bool) -> float:
+        if not last:
+            return MAX_PAUSE
+        return MAX_PAUSE_IN_PLACE if self._patience.outage_wait else inf
+
+    def _unavailable(self, component: str) -> ProviderUnavailable:
+        return ProviderUnavailable(
+            f"{component} is failing or has asked for a pause, and the call may wait no longer "
+            f"(outage_wait is {self._patience.outage_wait:g} s). Retry the run once the provider is back."
+        )
+
+    async def _enter(self, gate: Gate, *, last: bool) -> bool:
+        """Passes the provider's gate, or raises. Returns whether the call is a probe."""
+        scope, patience = self._scope, self._patience
+        check_budgets(scope)
+        entering = scope.tree.gates.enter(scope.tree.record.run_id, scope.run.span_id, gate, insist=self._insists)
+        with scope.tree.gate_time:
+            passage = await scope.use_store(entering)
+        if passage.granted:
+            return passage.state == "shut"
+        if passage.state == "shut":
+            raise _ShutError(passage.wait)
+        if passage.state == "paused":
+            is_overdue = patience.outage_wait and patience.seconds_left() <= 0
+            if is_overdue or (not last and passage.wait > MAX_PAUSE):
+                raise _ShutError(passage.wait)
+        raise _HeldBackError(gate, passage.state)
+
+    async def _try_and_leave(
+        self, component: str, provider: ChatProvider, request: ChatRequest, gate: Gate, prompt_tokens: float
+    ) -> Reply:
+        """Makes a try that has passed the gate, and tells the gate how it went."""
+        scope, report = self._scope, CallReport("abandoned")
         answer = self._start(component, request)
+        try:
+            reply = await self._try(answer, component, provider, request)
+            report = _ANSWERED
+            self._insists = True
+            return reply
+        except ProviderUnavailable as error:
+            report = self._report_failure(component, provider, error)
+            raise
+        except ProviderError:
+            report = _ANSWERED
+            raise
+        finally:
+            if extra_cost := self._terms(component, provider).settle(gate, prompt_tokens, answer.completion.usage):
+                report = replace(report, extra_cost=extra_cost)
+            await scope.tree.gates.leave(scope.tree.record.run_id, scope.run.span_id, gate, report)
+
+    def _report_failure(self, component: str, provider: ChatProvider, error: ProviderUnavailable) -> CallReport:
+        """A request that keeps failing pauses nobody else. Where no call would wait, none shuts a gate."""
+        patience = self._patience
+        retry_after = None
+        if error.retry_after and patience.failures[component] <= getattr(provider, "retries", RETRIES):
+            retry_after = min(error.retry_after, MAX_RETRY_AFTER)
+        if patience.outage_wait or self._scope.tree.gates.default_outage_wait:
+            return CallReport("failed", retry_after=retry_after)
+        return CallReport("abandoned", retry_after=retry_after if retry_after == error.retry_after else None)
+
+    # One try
+
+    async def _try(self, answer: Answer, component: str, provider: ChatProvider, request: ChatRequest) -> Reply:
         try:
             reply = await answer.read(provider)
             if getattr(provider, "counts_tokens", True):
