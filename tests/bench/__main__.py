@@ -14,6 +14,7 @@ BENCHMARKS = [
     "apply",
     "graph_map",
     "providers",
+    "gates",
     "events",
     "gateway",
     "growth",

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hotplug import Registry
+from hotplug.types.gates import Gate, GateWait
 
 
 async def until_parked(run):
@@ -23,7 +24,8 @@ async def test_only_a_wait_at_a_gate_keeps_the_thread(reason, order):
     async def agent(input, ctx):
         async def pass_gate():
             if input == "first" and clock[0] < until:
-                ctx.scope.suspend(reason, until)
+                gates = (GateWait(Gate("model"), "backoff"),) if reason == "provider" else ()
+                ctx.scope.suspend(reason, until, gates=gates)
 
         await ctx.step("gate", pass_gate, idempotent=True)
         ended.append(input)

@@ -31,6 +31,10 @@ class _Visit:
     refusal: Passage | None = None
     refused_at: float = 0
 
+    def give_back(self, call_id: str) -> None:
+        if place := self.places.pop(call_id, None):
+            place.release()
+
 
 class Gatekeeper:
     """See `Gates`. A call with no limits costs no round trip, unless the scheduler has said to watch its gate."""
@@ -67,8 +71,7 @@ class Gatekeeper:
                 raise
             if not passage.granted:
                 visit.refusal, visit.refused_at = passage, monotonic()
-                if place := visit.places.pop(call_id, None):
-                    place.release()
+                visit.give_back(call_id)
             return passage
 
     async def _take_place(self, visit: _Visit, call_id: str, gate: Gate, *, insist: bool) -> bool:
@@ -82,7 +85,7 @@ class Gatekeeper:
                     await places.acquire()
                 visit.places[call_id] = places
                 return True
-            if not (insist or visit.places):
+            if places.locked() and not (insist or visit.places):
                 return False
 
     async def leave(self, run_id: str, call_id: str, gate: Gate, report: CallReport) -> None:
@@ -100,12 +103,12 @@ class Gatekeeper:
                 if anyone_waits or gate.name in self.watched:
                     self._wake()
         finally:
-            visit = self._visits.get(run_id, {}).get(gate.name)
-            if visit and (place := visit.places.pop(call_id, None)):
-                place.release()
+            if run_id in self._visits:
+                self._visits[run_id][gate.name].give_back(call_id)
 
     def forget(self, run_id: str) -> None:
         """For a run whose attempt is over."""
-        for visit in self._visits.pop(run_id, {}).values():
-            while visit.places:
-                visit.places.popitem()[1].release()
+        visits = self._visits.pop(run_id, None)
+        for visit in visits.values() if visits else ():
+            for call_id in list(visit.places):
+                visit.give_back(call_id)

@@ -36,20 +36,24 @@ class Model:
 
 
 @pytest.fixture
-async def runtime(monkeypatch):
+def extensions():
+    return Extensions()
+
+
+@pytest.fixture
+async def runtime(extensions, monkeypatch):
     monkeypatch.setattr(backoff, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(patience, "MIN_BACKOFF", 0.1)
     monkeypatch.setattr(pace, "PROBE_INTERVAL", 0.05)
     monkeypatch.setattr(pace, "OPENING_RATE", 200)
     monkeypatch.setattr(gatekeeper, "WAIT_FOR_PLACE", 0.01)
-    extensions = Extensions()
     extensions.agents.register("main", Agent(limits=PATIENT))
     async with AgentRuntime(extensions) as runtime:
         yield runtime
 
 
-def model(runtime, name="default", **options):
-    runtime.extensions.chat_providers.register(name, provider := Model(**options))
+def model(extensions, name="default", **options):
+    extensions.chat_providers.register(name, provider := Model(**options))
     return provider
 
 
@@ -70,8 +74,8 @@ async def all_answer(runs):
 
 
 @pytest.mark.parametrize("count", [1, 30])
-async def test_runs_wait_out_an_outage_and_keep_their_threads(runtime, count):
-    provider = model(runtime, is_down=True)
+async def test_runs_wait_out_an_outage_and_keep_their_threads(runtime, extensions, count):
+    provider = model(extensions, is_down=True)
     runs = await batch(runtime, count)
     first = await runtime.invoke("main", "first", thread_id="t")
     second = await runtime.invoke("main", "second", thread_id="t")
@@ -88,8 +92,8 @@ async def test_runs_wait_out_an_outage_and_keep_their_threads(runtime, count):
 
 
 @pytest.mark.parametrize("count", [1, 10])
-async def test_a_run_fails_once_outage_wait_is_over(runtime, count):
-    model(runtime, is_down=True)
+async def test_a_run_fails_once_outage_wait_is_over(runtime, extensions, count):
+    model(extensions, is_down=True)
     began = monotonic()
 
     for run in await batch(runtime, count, config={"outage_wait": 0.3}):
@@ -99,8 +103,8 @@ async def test_a_run_fails_once_outage_wait_is_over(runtime, count):
     assert monotonic() - began >= 0.3
 
 
-async def test_one_request_that_always_fails_holds_nobody_back_and_can_be_cancelled(runtime):
-    provider = model(runtime)
+async def test_one_request_that_always_fails_holds_nobody_back_and_can_be_cancelled(runtime, extensions):
+    provider = model(extensions)
     poison = await runtime.invoke("main", "poison")
     await eventually(lambda: len(provider.calls) > pace.FAILURES_TO_SHUT)
 
@@ -111,10 +115,10 @@ async def test_one_request_that_always_fails_holds_nobody_back_and_can_be_cancel
     assert (await poison.wait()).status == "cancelled"
 
 
-async def test_runs_go_on_when_only_the_fallback_comes_back(runtime):
-    model(runtime, is_down=True)
-    spare = model(runtime, "spare", is_down=True)
-    runtime.extensions.agents.register("both", Agent(fallbacks=["spare"], limits=PATIENT))
+async def test_runs_go_on_when_only_the_fallback_comes_back(runtime, extensions):
+    model(extensions, is_down=True)
+    spare = model(extensions, "spare", is_down=True)
+    extensions.agents.register("both", Agent(fallbacks=["spare"], limits=PATIENT))
     runs = await batch(runtime, 30, "both")
     await all_wait(runtime, runs[-1:], "provider")
 
@@ -123,8 +127,8 @@ async def test_runs_go_on_when_only_the_fallback_comes_back(runtime):
     await all_answer(runs)
 
 
-async def test_retry_after_holds_other_runs_back_too(runtime):
-    provider = model(runtime, is_down=True, retry_after=30)
+async def test_retry_after_holds_other_runs_back_too(runtime, extensions):
+    provider = model(extensions, is_down=True, retry_after=30)
     await all_wait(runtime, await batch(runtime, 1), "provider")
 
     await all_wait(runtime, await batch(runtime, 3), "provider")
@@ -132,16 +136,16 @@ async def test_retry_after_holds_other_runs_back_too(runtime):
     assert len(provider.calls) == 1
 
 
-async def test_on_error_and_ctx_model_wait_only_if_they_are_told_to(runtime):
-    async def code(ctx, input):
+async def test_on_error_and_ctx_model_wait_only_if_they_are_told_to(runtime, extensions):
+    async def code(input, ctx):
         return await ctx.model(input)
 
-    runtime._host.worker._gates.default_outage_wait = 60
-    model(runtime, is_down=True, retries=0)
-    runtime.extensions.agents.register("plain", Agent())
-    runtime.extensions.agents.register("code", code)
+    runtime._worker._gates.default_outage_wait = 60
+    model(extensions, is_down=True, retries=0)
+    extensions.agents.register("plain", Agent())
+    extensions.agents.register("code", code)
     node = {"agent": "plain", "input": "Hi", "on_error": "sorry"}
-    runtime.extensions.graphs.register("careful", Graph(nodes={"ask": node}, output="=ask"))
+    extensions.graphs.register("careful", Graph(nodes={"ask": node}, output="=ask"))
 
     assert await (await runtime.invoke("careful", {})).result() == "sorry"
     assert (await (await runtime.invoke("code", "Hi")).wait()).status == "failed"
@@ -150,8 +154,8 @@ async def test_on_error_and_ctx_model_wait_only_if_they_are_told_to(runtime):
     await all_wait(runtime, [*told, await runtime.invoke("plain", "Hi")], "provider")
 
 
-async def test_a_batch_keeps_to_the_rate_and_a_chat_passes_it(runtime):
-    provider = model(runtime, rate_limit={"requests": 3000})
+async def test_a_batch_keeps_to_the_rate_and_a_chat_passes_it(runtime, extensions):
+    provider = model(extensions, rate_limit={"requests": 3000})
     runs = await batch(runtime, 70, priority=4)
     await all_wait(runtime, runs[-1:], "limit")
 
@@ -163,8 +167,8 @@ async def test_a_batch_keeps_to_the_rate_and_a_chat_passes_it(runtime):
     assert len(times) <= 50 * (times[-1] - times[0] + 1 / 2)
 
 
-async def test_tokens_are_settled_by_what_a_call_really_used(runtime):
-    provider = model(runtime, rate_limit={"tokens": 600_000}, tokens=600_000)
+async def test_tokens_are_settled_by_what_a_call_really_used(runtime, extensions):
+    provider = model(extensions, rate_limit={"tokens": 600_000}, tokens=600_000)
     await all_answer(await batch(runtime, 1))
 
     await all_wait(runtime, await batch(runtime, 1), "limit")
@@ -172,16 +176,16 @@ async def test_tokens_are_settled_by_what_a_call_really_used(runtime):
     assert len(provider.calls) == 1
 
 
-async def test_waiting_for_a_rate_does_not_count_toward_run_timeout(runtime):
-    provider = model(runtime, rate_limit={"requests": 60})
+async def test_waiting_for_a_rate_does_not_count_toward_run_timeout(runtime, extensions):
+    provider = model(extensions, rate_limit={"requests": 60})
 
     await all_answer(await batch(runtime, 2, config={"run_timeout": 0.5}))
 
     assert all(later[0] - earlier[0] > 0.5 for earlier, later in pairwise(provider.calls))
 
 
-async def test_a_long_wait_for_max_concurrency_parks_the_run(runtime):
-    provider = model(runtime, max_concurrency=2)
+async def test_a_long_wait_for_max_concurrency_parks_the_run(runtime, extensions):
+    provider = model(extensions, max_concurrency=2)
     provider.may_answer.clear()
     runs = await batch(runtime, 10)
 
@@ -193,10 +197,10 @@ async def test_a_long_wait_for_max_concurrency_parks_the_run(runtime):
 
 
 @pytest.mark.parametrize("limit", [{"max_concurrency": 2}, {"rate_limit": {"requests": 6000}}])
-async def test_the_items_of_one_run_do_not_park_each_other(runtime, limit):
-    provider = model(runtime, **limit)
+async def test_the_items_of_one_run_do_not_park_each_other(runtime, extensions, limit):
+    provider = model(extensions, **limit)
     node = {"agent": "main", "each": "=input", "input": "=item", "limit": 60}
-    runtime.extensions.graphs.register("map", Graph(nodes={"all": node}, output="=all"))
+    extensions.graphs.register("map", Graph(nodes={"all": node}, output="=all"))
     items = [str(number) for number in range(60)]
 
     run = await runtime.invoke("map", items)
@@ -206,14 +210,15 @@ async def test_the_items_of_one_run_do_not_park_each_other(runtime, limit):
     assert "run.waiting" not in [event.kind async for event in run.events()]
 
 
-async def test_middleware_that_calls_twice_pays_for_no_call_again(runtime):
+async def test_middleware_that_calls_twice_pays_for_no_call_again(runtime, extensions):
     async def twice(call, proceed):
-        await proceed(call)
+        if call.kind == "model":
+            await proceed(call)
         return await proceed(call)
 
-    provider = model(runtime, rate_limit={"requests": 6000})
-    runtime.extensions.middleware.register("twice", twice)
-    runtime.extensions.agents.register("careful", Agent(middleware=["twice"]))
+    provider = model(extensions, rate_limit={"requests": 6000})
+    extensions.middleware.register("twice", twice)
+    extensions.agents.register("careful", Agent(middleware=["twice"]))
 
     await all_answer(await batch(runtime, 50, "careful"))
 

@@ -35,7 +35,7 @@ class ProviderGate:
             return 0
         size = sum(len(message.text.encode()) for message in request.messages)
         size += sum(len(encode(call.arguments)) for message in request.messages for call in message.tool_calls)
-        size += sum(len(tool.description) + len(encode(tool.input_schema)) for tool in request.tools)
+        size += sum(len(tool.description) + len(encode(tool.parameters)) for tool in request.tools)
         return size / BYTES_A_TOKEN
 
     def gate(self, prompt_tokens: float) -> Gate:

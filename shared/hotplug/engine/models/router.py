@@ -54,6 +54,7 @@ class Router:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
+        self._call_id = scope.run.span_id or ""
         self._tries = 0
         self._open: Answer | None = None
         self._reply: Reply | None = None
@@ -180,7 +181,7 @@ class Router:
         """Passes the provider's gate, or raises. Returns whether the call is a probe."""
         scope, patience = self._scope, self._patience
         check_budgets(scope)
-        entering = scope.tree.gates.enter(scope.tree.record.run_id, scope.run.span_id, gate, insist=self._insists)
+        entering = scope.tree.gates.enter(scope.tree.record.run_id, self._call_id, gate, insist=self._insists)
         with scope.tree.gate_time:
             passage = await scope.use_store(entering)
         if passage.granted:
@@ -213,7 +214,7 @@ class Router:
         finally:
             if extra_cost := self._terms(component, provider).settle(gate, prompt_tokens, answer.completion.usage):
                 report = replace(report, extra_cost=extra_cost)
-            await scope.tree.gates.leave(scope.tree.record.run_id, scope.run.span_id, gate, report)
+            await scope.tree.gates.leave(scope.tree.record.run_id, self._call_id, gate, report)
 
     def _report_failure(self, component: str, provider: ChatProvider, error: ProviderUnavailable) -> CallReport:
         """A request that keeps failing pauses nobody else. Where no call would wait, none shuts a gate."""
