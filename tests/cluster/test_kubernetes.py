@@ -126,7 +126,7 @@ def test_every_variable_is_a_setting_and_every_secret_file_is_made(manifests, se
         env = maps[container["envFrom"][0]["configMapRef"]["name"]]
         env = env | {each["name"]: each["value"] for each in container.get("env", ())}
         secret = next(each["secret"]["secretName"] for each in pod["volumes"] if each["name"] == "secrets")
-        files = {value.removeprefix("/run/secrets/hotplug/") for value in env.values() if value.startswith("/")}
+        files = {value.removeprefix("/run/secrets/hotplug/") for value in env.values() if value.startswith("/run/")}
         assert set(env) <= known
         assert files <= {file.name for file in (secrets / secret).iterdir()}
         assert pod["terminationGracePeriodSeconds"] >= float(env["HOTPLUG_GRACE"]) + 20

@@ -67,6 +67,26 @@ async def test_a_pinned_package_wins_over_an_installed_one_and_sees_hotplugs_own
     assert index.requests == []
 
 
+async def test_a_worker_does_not_pass_its_own_packages_on_to_the_next(index, settings):
+    index.add("other", "1.0")
+    first = await install(await resolve(["tiny"], settings), settings)
+    pins = await resolve(["other"], settings)
+    code = f"""
+import asyncio
+from hotplug.code.environments import Pins, Settings, python_for
+pins, settings = {pins!r}, Settings(cache_dir={str(settings.cache_dir)!r})
+async def fetch(digest):
+    return pins.as_bundle()
+for entry in {{}}, {{"$pins": pins.as_entry_value()}}:
+    print(asyncio.run(python_for({{"tool:a": entry}}, settings, fetch)))
+"""
+
+    without, second = (await output_of(first, code)).splitlines()
+
+    assert without == sys.executable
+    assert await output_of(second, "import importlib.util as u, other; print(u.find_spec('tiny'))") == "None"
+
+
 async def test_pips_variables_can_name_a_folder_of_wheels(index, settings, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(index.folder))

@@ -25,6 +25,7 @@ from hotplug.code.bundles import FetchBundle
 from hotplug.code.installer import run_uv
 from hotplug.code.pins import Pins, pins_in
 from hotplug.code.requirements import unmet
+from hotplug.types.base import Record
 from hotplug.types.errors import ChangeRefused
 from hotplug.types.revisions import Entries
 from hotplug.types.settings import Settings
@@ -37,22 +38,39 @@ STARTING_SECONDS = 30
 """For so long after it was handed out, an environment is kept for the worker that is about to start in it."""
 
 _FAILURE = "The requirements cannot be installed."
+_BASE_FILE = "hotplug-base.json"
+
+
+class _Base(Record):
+    """The interpreter that Hotplug is installed in. Each environment has a copy, for the workers that run in it."""
+
+    python: Path
+    site_folders: list[str]
+
+    @classmethod
+    def find(cls) -> "_Base":
+        file = Path(sys.prefix, _BASE_FILE)
+        if file.exists():
+            return cls.decode(file.read_bytes())
+        user_folders = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        return cls(python=Path(sys.executable), site_folders=[*user_folders, *site.getsitepackages()])
 
 
 async def python_for(entries: Entries, settings: Settings, fetch: FetchBundle) -> Path:
     """The interpreter to start a worker for these entries with. Ask again before each start.
 
     Raises a `HotplugError` with the cause if their packages cannot be installed. `fetch` is `RevisionLog.bundle`.
-    It is called only to install, for entries that have the key `PINS`. Without any, this is the running interpreter.
+    It is called only to install, for entries that have the key `PINS`. Without any, this is Hotplug's own interpreter.
     """
+    base = _Base.find()
     pinned = pins_in(entries)
     if not pinned or not pinned["versions"]:
-        return Path(sys.executable)
+        return base.python
     digest = pinned["bundle"]
-    name = sha256("\n".join([digest, sys.version, *_own_site_folders(), own_packages.as_text()]).encode()).hexdigest()
-    environment = cache.folder(settings, "environments") / name[:16]
+    identity = "\n".join([digest, sys.version, *base.site_folders, own_packages.as_text()])
+    environment = cache.folder(settings, "environments") / sha256(identity.encode()).hexdigest()[:16]
     if not await asyncio.to_thread(_mark_used, environment):
-        await _install(Pins.of(await fetch(digest)), environment, settings)
+        await _install(Pins.of(await fetch(digest)), environment, base, settings)
     await asyncio.to_thread(_remove_unused, environment.parent)
     return environment / "bin" / "python"
 
@@ -73,7 +91,7 @@ def _remove_unused(environments: Path) -> None:
                 cache.remove_unless_held(path)
 
 
-async def _install(pins: Pins, environment: Path, settings: Settings) -> None:
+async def _install(pins: Pins, environment: Path, base: _Base, settings: Settings) -> None:
     """It is built aside and then moved into place, so an environment that exists is whole."""
     log.info("Installing %s", ", ".join(pins.versions))
     with cache.scratch(settings) as folder, cache.explaining_disk_errors():
@@ -85,7 +103,8 @@ async def _install(pins: Pins, environment: Path, settings: Settings) -> None:
         await run_uv(arguments, folder, settings, _FAILURE, python=draft / "bin" / "python")
         if pins.own_packages != own_packages.as_text():
             _check_fit(pins, packages)
-        (packages / "_hotplug.pth").write_text(_startup_lines(environment))
+        (packages / "_hotplug.pth").write_text(_startup_lines(environment, base))
+        (draft / _BASE_FILE).write_bytes(base.encode())
         _repoint_scripts(draft, environment)
         with cache.locked(environment.parent):
             if not environment.exists():  # Another process on this machine may have been quicker.
@@ -114,14 +133,9 @@ def _check_fit(pins: Pins, packages: Path) -> None:
         )
 
 
-def _own_site_folders() -> list[str]:
-    user_folder = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    return [*user_folder, *site.getsitepackages()]
-
-
-def _startup_lines(environment: Path) -> str:
+def _startup_lines(environment: Path, base: _Base) -> str:
     """Each process in the environment runs these as it starts: it sees Hotplug's packages, and holds the folder."""
-    lines = [f"import site; site.addsitedir({folder!r})" for folder in _own_site_folders()]
+    lines = [f"import site; site.addsitedir({folder!r})" for folder in base.site_folders]
     lines.append(f"import fcntl, os; fcntl.flock(os.open({str(environment)!r}, os.O_RDONLY), fcntl.LOCK_SH)")
     return "\n".join(lines) + "\n"
 
