@@ -276,6 +276,23 @@ async def test_an_answer_that_did_not_fit_the_schema_is_asked_for_again(runtime,
     assert len(shop.requests) == 4
 
 
+async def test_code_goes_on_from_a_model_call_that_failed_as_it_asked_again(runtime):
+    replies = iter(["no JSON", errors.ProviderDenied("The key is wrong."), "{}"])
+
+    class Model:
+        async def stream(self, request):
+            if isinstance(reply := next(replies), Exception):
+                raise reply
+            yield reply
+
+    async def flow(input, ctx):
+        return await ctx.model("Go", model="odd", output_schema={"type": "object"})
+
+    runtime.extensions().chat_providers.register("odd", Model())
+    runtime.extensions().agents.register("flow", flow)
+    assert await (await (await failed(runtime, "flow")).retry()).result() == {}
+
+
 async def test_a_retry_takes_the_place_of_the_last_turn(runtime, shop):
     await (await runtime.invoke("seller", "Hi", thread_id="t")).result()
     shop.broken = {"model"}

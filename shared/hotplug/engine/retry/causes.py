@@ -17,6 +17,8 @@ _AGENTS_CALL = re.compile(r"/call\.\d+\.\d+(/[^/]+)?$")
 """The model is told of such a call's error, and goes on."""
 _TRY = re.compile(r"/try\.\d+$|(/again\.\d+)?/model\.\d+(\.[^/]+)?$")
 """A node's try, or an agent's model call. Its error was handled if a later one in the same place went well."""
+_ASKED_AGAIN = re.compile(r"/again\.\d+$")
+"""Part of the `ctx.model` call above it, whose own result is only the first answer."""
 _ANSWER = re.compile(r"/(model\.\d+(\.[^/]+)?|again\.\d+)$")
 
 
@@ -32,7 +34,7 @@ def what_ended(steps: Sequence[Step], traceback: str = "") -> set[str]:
         if step.error and in_code.get(key, key not in tried_again and not _AGENTS_CALL.search(key))
     }
     settled = (results.keys() - unhandled) | recovered
-    ended = {key for key in unhandled if settled.isdisjoint(enclosing(key))}
+    ended = {key for key in unhandled if settled.isdisjoint(enclosing(_ASKED_AGAIN.sub("", key)))}
     return ended | _unfit_answers(results, ended)
 
 
@@ -57,7 +59,7 @@ def _calls_in_code(steps: Sequence[Step], traceback: str) -> dict[str, bool]:
         if step.kind == "call_order" and not Mark(*step.value).ended:
             rounds[step.key].append([])
         elif step.kind == "result" and step.error:
-            if (function := parent_of(step.key)) in rounds:
+            if (function := parent_of(_ASKED_AGAIN.sub("", step.key))) in rounds:
                 rounds[function][-1].append(step)
                 verdicts[step.key] = False
             verdicts |= dict.fromkeys(_raised(step, rounds.get(step.key, []), traceback), True)
