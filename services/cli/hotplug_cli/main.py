@@ -301,6 +301,24 @@ def retry(
 
 
 @app.command()
+def signal(
+    run: RunId,
+    name: Annotated[str, Argument()],
+    value: Annotated[str | None, Argument(help="As JSON or as text.")] = None,
+    key: Annotated[str | None, Option(help="A second signal with the same name and key is dropped.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Send a run a signal. It is kept until the run asks for it."""
+    _run("waiting:signal", json, run, name, value, key)
+
+
+@app.command()
+def schedules(json: AsJson = False) -> None:
+    """List the schedules, with their next ticks."""
+    _run("waiting:schedules", json)
+
+
+@app.command()
 def resume(
     run: RunId,
     answer: Annotated[list[str] | None, Option(metavar="ID=VALUE", help="An answer, as JSON or as text.")] = None,

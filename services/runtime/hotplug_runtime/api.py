@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
 from hotplug.nats import api, dead_letters, queue
-from hotplug.scheduler import commands, deleting
+from hotplug.scheduler import commands, deleting, schedules, signals
 from hotplug.scheduler.retry import retry
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
@@ -17,6 +17,7 @@ from hotplug.types import requests as r
 from hotplug.types.base import Record
 from hotplug.types.errors import NotFound, Unavailable
 from hotplug.types.ids import Position
+from hotplug.types.schedules import Schedules
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.documents import serve_documents
 from hotplug_runtime.host import RECHECK, FleetHost
@@ -47,6 +48,8 @@ class Api:
         await self._answer(api.CANCEL, self._cancel)
         await self._answer(api.RESUME, self._resume)
         await self._answer(api.RETRY, self._retry, 25)
+        await self._answer(api.SIGNAL, self._signal)
+        await self._answer(api.SCHEDULES, self._schedules)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
@@ -93,6 +96,13 @@ class Api:
 
     async def _retry(self, queries: RunQueries, request: r.Retry) -> Record:
         return (await retry(self._worker, request.run_id, latest=request.latest)).info()
+
+    async def _signal(self, queries: RunQueries, request: r.SendSignal) -> Record:
+        return (await signals.send(self._worker, request)).info()
+
+    async def _schedules(self, queries: RunQueries, request: r.EmptyRequest) -> Record:
+        await self._watcher.catch_up()
+        return Schedules(schedules=await schedules.describe(self._worker))
 
     async def _admit(self, queries: RunQueries, request: api.MessageRequest) -> Record:
         nats = self._service.nats

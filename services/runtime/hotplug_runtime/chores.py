@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from hotplug.engine.deletion import Deleter
+from hotplug.scheduler import schedules
 from hotplug.scheduler.interface import Repair
 from hotplug.scheduler.repair import repair
 from hotplug.scheduler.worker import Worker
@@ -82,6 +83,19 @@ async def index_old_runs(service: Service, host: FleetHost) -> None:
             if isinstance(store := queries.stores.run, RedisRunStore):
                 is_done = await store.index_old_runs()
         await asyncio.sleep(service.settings.sweep_interval if is_done else 0.25)
+
+
+async def set_schedule_timers(service: Service, worker: Worker, revision_changed: asyncio.Event) -> None:
+    """Gives new and changed schedules their timers: after each change, and now and then in case one was lost."""
+    while True:
+        revision_changed.clear()
+        try:
+            await schedules.set_timers(worker)
+        except Unavailable:
+            await asyncio.sleep(service.settings.ack_wait / 4)
+            continue
+        with suppress(TimeoutError):
+            await asyncio.wait_for(revision_changed.wait(), service.settings.sweep_interval)
 
 
 async def enforce_retention(service: Service, host: FleetHost) -> None:

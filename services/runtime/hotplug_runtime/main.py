@@ -60,13 +60,14 @@ class Runtime:
         self._admission = Admission(service.nats, self._host)
         self._intake = Intake(service, self._host, self._admission)
         self._heartbeat = Heartbeat(self._scheduler, settings, service.id, self._worker.look_for_work)
+        self._committed = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
         self._beating: list[asyncio.Task[None]] = []
         self._joining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
-        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
+        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool, self._committed.set]
         service.checks += [self._check_stores, self._check_joined]
         service.on_ready += [self._intake.wake, self._worker.look_for_work]
         service.reports.append(self._report)
@@ -108,6 +109,7 @@ class Runtime:
         self._supervise("pull invokes", self._intake.run)
         self._supervise("hold invokes", self._intake.keep_alive)
         self._supervise("watch the backlog", self._intake.watch_backlog)
+        self._supervise("set timers", partial(chores.set_schedule_timers, service, self._worker, self._committed))
         self._supervise("poll the scheduler", partial(chores.poll_scheduler, service, host))
         self._supervise("index old runs", partial(chores.index_old_runs, service, host))
         self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))

@@ -40,6 +40,7 @@ from hotplug.types.runs import (
     Status,
     new_invoke,
 )
+from hotplug.types.schedules import ScheduleInfo
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
@@ -178,6 +179,14 @@ class Client(Commands, DocumentCommands):
 
     async def cancel_revision(self, revision: int) -> list[str]:
         return (await self._call(api.CANCEL_REVISION, 120, revision=revision)).run_ids
+
+    async def signal(self, run_id: str, name: str, value: Json = None, *, key: str | None = None) -> RunInfo:
+        """Delivers a signal, once for each `key`. It is kept until the run asks for it."""
+        key = token_hex(12) if key is None else key  # The request may be sent again after a timeout.
+        return await self._call(api.SIGNAL, run_id=run_id, name=name, value=value, key=key)
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        return (await self._call(api.SCHEDULES)).schedules
 
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return await self._call(api.RESUME, run_id=run_id, answers=answers)

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from time import monotonic
 from typing import TypeAlias
@@ -18,7 +18,7 @@ from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.retry.structure import check_structure
-from hotplug.engine.scope import Scope, Tree, as_failure, root_scope, run_component
+from hotplug.engine.scope import Scope, StartRun, Tree, as_failure, root_scope, run_component, start_no_run
 from hotplug.engine.states import RunStateMachine
 from hotplug.events.pipeline import Pipeline, Readers
 from hotplug.extensions.facade import Extensions
@@ -42,7 +42,7 @@ from hotplug.types.gates import GateWait
 from hotplug.types.ids import Position, kind_of, name_of
 from hotplug.types.messages import Message, Turn, input_messages
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Interrupt, Lease, RunRecord, Status, Waiting
+from hotplug.types.runs import Interrupt, Lease, RunRecord, Signal, Status, Waiting
 from hotplug.types.specs import Agent
 from hotplug.types.steps import Step, ThreadTurn
 
@@ -113,6 +113,7 @@ class Attempt:
         sink: EventSink,
         now: Callable[[], datetime],
         gates: Gates = NO_GATES,
+        start_run: StartRun = start_no_run,
     ) -> None:
         self.record = record
         self.was_decided = False
@@ -121,7 +122,7 @@ class Attempt:
         self._states = RunStateMachine(stores.run, policy, now)
         self._pipeline = Pipeline(pinned, record)
         self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
-        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates)
+        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates, start_run)
         self._scope = root_scope(self._tree)
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)
@@ -140,6 +141,11 @@ class Attempt:
             self._journal.leave()
         else:
             self._journal.drain()
+
+    def receive(self, signals: tuple[Signal, ...]) -> None:
+        """Takes in the record's signals, which has gained some since the run was claimed."""
+        self._tree.signals = signals
+        self._journal.waits.wake_for_signals({signal.name for signal in signals})
 
     def lose(self) -> None:
         """For a host that has learnt of a later attempt before any write did."""
@@ -289,8 +295,16 @@ class Attempt:
         signals = journal.waits.awaited_signals()
         gates = journal.waits.gate_waits()
         if journal.interrupts and not gates:  # A call at a gate is work in progress, which ends before a pause.
-            return Paused(tuple(journal.interrupts.values()), waiting.until if waiting else None, signals)
+            interrupts = tuple(map(self._with_expiry, journal.interrupts.values()))
+            times = [waiting.until if waiting else None, *(each.expires for each in interrupts)]
+            return Paused(interrupts, min(filter(None, times), default=None), signals)
         return Parked(waiting, signals, gates) if waiting else HandedOver()
+
+    def _with_expiry(self, interrupt: Interrupt) -> Interrupt:
+        """A question's time starts when people can first see it."""
+        if interrupt.timeout is None or interrupt.expires:
+            return interrupt
+        return interrupt.replace(expires=self._journal.now() + timedelta(seconds=interrupt.timeout))
 
     async def _let_readers_finish(self) -> None:
         """What transformers derive, and what listeners report, must be in the log before the last event."""
@@ -312,7 +326,7 @@ class Attempt:
                 scope.emit(f"run.{outcome.status}", payload, "error" if outcome.status == "failed" else "info")
                 self._journal.add_step(Step("end", "", value=trace, error=error))
             case Paused(interrupts):
-                scope.emit("run.interrupted", {"interrupts": [each.model_dump() for each in interrupts]})
+                scope.emit("run.interrupted", {"interrupts": [each.model_dump(mode="json") for each in interrupts]})
             case Parked(waiting):
                 scope.emit("run.waiting", waiting.model_dump(mode="json"))
 
@@ -325,6 +339,7 @@ class Attempt:
         try:
             record = await self._states.settle(
                 self.record,
+                self._journal.has_read,
                 **_record_fields(outcome),
                 usage=self._scope.usage,
                 steps_stored=self._committer.steps_stored,
@@ -364,7 +379,8 @@ class Attempt:
         if not still_owned or not await tree.stores.run.swap(stored, claimed):
             raise Fenced(f"A later attempt owns run {claimed.run_id}.") from loss
         self.record = claimed
-        return await Attempt(claimed, tree.extensions, tree.stores, tree.policy, self._sink, self._journal.now)._run()
+        last = Attempt(claimed, tree.extensions, tree.stores, tree.policy, self._sink, self._journal.now)
+        return await last._run()
 
 
 def _record_fields(outcome: Outcome) -> dict[str, Json]:

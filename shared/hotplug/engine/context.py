@@ -3,18 +3,21 @@
 import asyncio
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from hotplug.engine.scope import Scope, span_id
+from hotplug.engine.submit import submit
 from hotplug.extensions.protocols import Call, Middleware, Proceed
 from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
 from hotplug.types.messages import NO_USAGE, Usage
+from hotplug.types.runs import InvokeOptions
 
 _OWN_KIND = re.compile(
     r"(?!(run|agent|model|tool|graph|registry|listener|view|interrupt)\.)\w{1,32}(\.\w{1,32}){0,4}", re.ASCII
@@ -37,9 +40,11 @@ async def through(middleware: Sequence[Middleware], call: Call, innermost: Proce
 class RunContext:
     """The `Context` of one scope. `hotplug.extensions.context` says what each member does."""
 
-    def __init__(self, scope: Scope, call_id: str | None = None) -> None:
+    def __init__(self, scope: Scope, call_id: str | None = None, *, is_middleware: bool = False) -> None:
         self._scope = scope
         self._call_id = call_id
+        self._is_middleware = is_middleware
+        self._submitted: Counter[str] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
@@ -94,6 +99,13 @@ class RunContext:
                 "and do not start with one of Hotplug's own, such as 'run' or 'tool'."
             )
         self._emit(kind, dict(payload or {}))
+
+    async def submit(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> str:
+        """A call that is made again may word the input otherwise, so its submissions are known by their order."""
+        self._submitted = self._submitted or Counter()
+        key = f"{self.idempotency_key} {self._is_middleware} {name}"
+        self._submitted[key] += 1
+        return await submit(self.scope, f"{key} {self._submitted[key]}", name, input, options)
 
     def add_usage(self, usage: Usage) -> None:
         self.scope.spent = (self.scope.spent or NO_USAGE) + usage

@@ -9,7 +9,8 @@ from hotplug.types.base import Record
 from hotplug.types.messages import Message, Turn
 from hotplug.types.runs import RunRecord
 
-PENDING = "Pending: this call waits for a person's answer, and has not finished."
+PENDING = "Pending: this call waits for a person's answer, a time or a signal, and has not finished."
+_PENDING_IN_FIRST_RELEASE = "Pending: this call waits for a person's answer, and has not finished."
 UNFINISHED = "Error: the run ended before this call did. It may or may not have taken effect."
 SUMMARY_KEY = "hotplug.summary"
 """In the thread's session data."""
@@ -49,7 +50,7 @@ def is_paused(turn: Turn) -> bool:
     if turn.paused is not None:
         return turn.paused
     # The first release stored no such field, only this result for each call that waited.
-    return any(message.role == "tool" and message.content == PENDING for message in turn.messages)
+    return any(message.role == "tool" and message.content == _PENDING_IN_FIRST_RELEASE for message in turn.messages)
 
 
 async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:

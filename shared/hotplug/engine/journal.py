@@ -11,7 +11,7 @@ from hotplug.events.pipeline import Pipeline
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import DELTAS, Event
 from hotplug.types.messages import NO_USAGE, Message, Usage
-from hotplug.types.runs import Interrupt, Lease
+from hotplug.types.runs import Interrupt, Lease, Signal
 from hotplug.types.steps import Step, StepKind, read_step
 
 
@@ -147,6 +147,9 @@ class Journal:
             self.uncommitted.due = True
         self.changed.set()
 
+    def mark_read(self, signal: Signal) -> None:
+        self.add_step(Step("mark", "", f"signal.{signal.id}"))
+
     def commit_soon(self) -> None:
         self.uncommitted.due = True
         self.changed.set()
@@ -183,6 +186,9 @@ class Journal:
 
     def find(self, kind: StepKind, key: str, name: str = "") -> Step | None:
         return self._entries.get((kind, key, name))
+
+    def has_read(self, signal: Signal) -> bool:
+        return self.find("mark", "", f"signal.{signal.id}") is not None
 
     def usage(self, key: str) -> Usage:
         """The tokens that all the steps below `key` have used."""

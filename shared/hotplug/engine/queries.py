@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
+from hotplug.engine.delayed import delay_event
 from hotplug.engine.states import RunStateMachine
 from hotplug.events.redaction import mapping_in
 from hotplug.stores.selection import Stores
@@ -97,6 +98,10 @@ class RunQueries:
             # An ending is logged just before the record says so. Whoever reads it must find the record ready.
             if status == "running" and not more and decode(line)["kind"] in ENDINGS:
                 rows.pop()
+        if record.delayed_until and after < (first := Position(0, 1)):
+            rows.insert(0, (first, delay_event(record).encode()))
+            if len(rows) > limit:
+                rows, more = rows[:limit], True
         return Lines([line for _, line in rows], more, status, rows[-1][0] if rows else after)
 
     async def last_event(self, run_id: str) -> bytes | None:

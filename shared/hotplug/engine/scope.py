@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 from hotplug.engine.gates import NO_GATES, Gates, GateTime
 from hotplug.engine.journal import Journal, Phase, Suspended
@@ -24,7 +24,9 @@ from hotplug.types.errors import (
     HotplugError,
     LimitExceeded,
     OutcomeUnknown,
+    TimedOut,
     Unavailable,
+    Unsupported,
     describe,
 )
 from hotplug.types.events import Event, Level, RunRef
@@ -32,13 +34,21 @@ from hotplug.types.gates import GateWait
 from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Interrupt, RunConfig, RunRecord, Waiting, WaitReason
+from hotplug.types.runs import Interrupt, Invoke, RunConfig, RunRecord, Signal, Waiting, WaitReason
 from hotplug.types.specs import Agent
 from hotplug.types.steps import Child, Execution, Step, StepKind
 
 T = TypeVar("T")
 
 MAX_UNCOMMITTED_EVENTS = 4096
+
+StartRun: TypeAlias = Callable[[str, str, Invoke], Awaitable[RunRecord]]
+"""Given an id, a target and an invoke, starts a root run unless the id is taken. Returns the run under that id."""
+
+
+async def start_no_run(run_id: str, component: str, invoke: Invoke) -> RunRecord:
+    """For an attempt that has no worker."""
+    raise Unsupported("This run has no scheduler, so it cannot submit another.")
 
 
 class Report(Protocol):
@@ -60,9 +70,18 @@ class Tree:
     perform: "Callable[[Scope, Json], Awaitable[Json]]"
     """Runs the agent or graph that a scope is for."""
     gates: Gates = NO_GATES
+    start_run: StartRun = start_no_run
     gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
+    signals: tuple[Signal, ...] = field(init=False)
+    """The record's, as this attempt last heard of them."""
+    expiries: dict[str, datetime] = field(init=False)
+    """When the questions that the run last paused with expire, by interrupt id."""
+
+    def __post_init__(self) -> None:
+        self.signals = self.record.signals
+        self.expiries = {each.id: each.expires for each in self.record.interrupts if each.expires}
 
     @property
     def config(self) -> RunConfig | None:
@@ -268,18 +287,37 @@ class Scope:
         if not await self.tree.journal.waits.in_place(self.key, Wait(Waiting(reason=reason, until=until), signal)):
             self.suspend(reason, until, signal)
 
-    def ask(self, payload: Json, schema: dict[str, Json] | None = None) -> Json:
-        """A person's answer. Until there is one, it raises `Suspended`, and the run pauses with the question."""
+    def ask(
+        self,
+        payload: Json,
+        schema: dict[str, Json] | None = None,
+        timeout: float | None = None,
+        shown: Callable[[Json], Json] = lambda answer: answer,
+    ) -> Json:
+        """A person's answer. Until there is one, it raises `Suspended`, and the run pauses with the question.
+
+        Raises `TimedOut` if the question expires first. `shown` gives what events may say of the answer.
+        """
+        record, journal = self.tree.record, self.tree.journal
         interrupt_id = f"i{self.run.span_id}"
-        if interrupt_id not in self.tree.record.answers:
-            self.tree.journal.interrupts[self.key] = Interrupt(
-                id=interrupt_id, payload=masked_values(payload), answer_schema=schema
-            )
-            raise Suspended
-        answer = self.tree.record.answers[interrupt_id]
-        if self.first_time("answered"):
-            self.emit("interrupt.answered", {"id": interrupt_id, "answer": answer})
-        return answer
+        expiry_key = f"{self.key}/expiry"
+        if (expiry := journal.steps.get(expiry_key)) and expiry.error:
+            raise expiry.error.exception()
+        if interrupt_id in record.answers:
+            answer = record.answers[interrupt_id]
+            if self.first_time("answered"):
+                self.emit("interrupt.answered", {"id": interrupt_id, "answer": shown(answer)})
+            return answer
+
+        expires = self.tree.expiries.get(interrupt_id)
+        if expires and expires <= record.updated:  # It had expired when the run was claimed, so no answer can come.
+            error = TimedOut(f"Nobody answered within the timeout ({timeout or 0:g} s).")
+            journal.add_step(Step("result", expiry_key, error=error.info))
+            raise error
+        journal.interrupts[self.key] = Interrupt(
+            id=interrupt_id, payload=masked_values(payload), answer_schema=schema, timeout=timeout, expires=expires
+        )
+        raise Suspended
 
     def resolve(self, component: str) -> str:
         """The id that `component` stands for: itself, unless it is an alias."""

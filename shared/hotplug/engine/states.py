@@ -24,7 +24,7 @@ from hotplug.types.errors import (
     suggest,
 )
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunRecord, Signal
 from hotplug.types.schemas import violation
 
 Edit = Callable[[RunRecord], RunRecord | None]
@@ -49,10 +49,20 @@ class RunStateMachine:
         return record
 
     async def get_run(self, run_id: str) -> RunRecord:
-        """Like `get`, but a cancel's marker is no run."""
+        """Like `get`, but a marker is no run."""
         record = await self.get(run_id)
-        if record.is_marker:
+        if record.is_marker and record.abort:
             raise NotFound(f"There is no run {run_id}. The id was cancelled, so an invoke with it will end at once.")
+        if record.is_marker:
+            raise NotFound(f"There is no run {run_id} yet. Signals are being kept for an invoke with that id.")
+        return record
+
+    async def get_or_mark(self, run_id: str) -> RunRecord:
+        """The record under that id. If there is none, a new marker: it keeps what is meant for an invoke to come."""
+        if record := await self._store.get(run_id):
+            return record
+        now = self._now()
+        record, _ = await self.create(RunRecord(run_id=run_id, root_run_id=run_id, created=now, updated=now))
         return record
 
     async def root(self, record: RunRecord) -> RunRecord:
@@ -74,7 +84,7 @@ class RunStateMachine:
     async def create(self, record: RunRecord) -> tuple[RunRecord, bool]:
         """The stored record, and whether it is this one.
 
-        In place of a cancel's marker or of an earlier run's tombstone, it is stored queued.
+        In place of a marker or of an earlier run's tombstone, it is stored queued.
         """
         while not await self._store.swap(None, record):
             found = await self._store.get(record.run_id)
@@ -84,6 +94,8 @@ class RunStateMachine:
                 return found, False
             unclaimed = record.replace(status="queued", revision=None, revision_digest=None, replica=None)
             unclaimed = unclaimed.replace(attempt=found.attempt)  # A deleted run's fences may still stand.
+            if found.signals:
+                unclaimed = unclaimed.replace(signals=found.signals, signal_ids=found.signal_ids)
             if found.abort:
                 unclaimed = unclaimed.replace(abort=found.abort, waiting=None)
             if stored := await self.swap(found, unclaimed):
@@ -118,7 +130,9 @@ class RunStateMachine:
             "Look for a tool that exits the process or exhausts its memory."
         ).info
 
-    async def settle(self, claimed: RunRecord, **outcome: Json) -> RunRecord:
+    async def settle(
+        self, claimed: RunRecord, was_read: Callable[[Signal], bool] | None = None, **outcome: Json
+    ) -> RunRecord:
         """Ends an attempt. A run neither pauses nor parks if an answer, its signal or an abort came meanwhile."""
 
         def edit(record: RunRecord) -> RunRecord | None:
@@ -127,10 +141,12 @@ class RunStateMachine:
             if record.status != "running":
                 return None
             record = record.replace(**outcome)
+            if record.signals and was_read:
+                record = record.replace(signals=tuple(each for each in record.signals if not was_read(each)))
             still_open = tuple(each for each in record.interrupts if each.id not in record.answers)
-            if record.abort or len(still_open) < len(record.interrupts) or _has_awaited_signal(record):
+            if record.abort or len(still_open) < len(record.interrupts):
                 return _woken(record.replace(interrupts=still_open))
-            return record
+            return woken_if_signalled(record)
 
         return await self.update(claimed, edit)
 
@@ -148,7 +164,7 @@ class RunStateMachine:
         """Stores answers. A paused run becomes queued."""
 
         def edit(record: RunRecord) -> RunRecord | None:
-            if not (fresh := _fresh_answers(record, answers)):
+            if not (fresh := _fresh_answers(record, answers, self._now())):
                 return None
             still_open = tuple(each for each in record.interrupts if each.id not in fresh)
             return _woken(record.replace(answers=record.answers | fresh, interrupts=still_open))
@@ -162,8 +178,11 @@ def _woken(record: RunRecord) -> RunRecord:
     return record.replace(status=status, waiting=None, wake_at=None, awaited_signals=())
 
 
-def _has_awaited_signal(record: RunRecord) -> bool:
-    return any(signal.name in record.awaited_signals for signal in record.signals)
+def woken_if_signalled(record: RunRecord) -> RunRecord:
+    """The record of a run that goes on if it has an unread signal that it waits for."""
+    if any(signal.name in record.awaited_signals for signal in record.signals):
+        return _woken(record)
+    return record
 
 
 def _gives_way(found: RunRecord, new: RunRecord) -> bool:
@@ -185,7 +204,7 @@ def crashes_of(record: RunRecord) -> int:
     return record.crashes + (record.status == "running")
 
 
-def _fresh_answers(record: RunRecord, answers: Mapping[str, Json]) -> dict[str, Json]:
+def _fresh_answers(record: RunRecord, answers: Mapping[str, Json], now: datetime) -> dict[str, Json]:
     waiting = {interrupt.id: interrupt for interrupt in record.interrupts}
     fresh = {}
     for interrupt_id, value in answers.items():
@@ -198,6 +217,8 @@ def _fresh_answers(record: RunRecord, answers: Mapping[str, Json]) -> dict[str, 
             raise NotFound(
                 f"Run {record.run_id} has no open interrupt {interrupt_id[:80]!r}. {suggest(interrupt_id, waiting)}"
             )
+        elif (expires := waiting[interrupt_id].expires) and expires <= now:
+            raise Conflict(f"Interrupt {interrupt_id} expired at {expires.isoformat()}, so it takes no answer.")
         elif (schema := waiting[interrupt_id].answer_schema) and (fault := violation(schema, value)):
             remedy = schema.get("description", "")
             raise InvalidRequest(f"The answer to {interrupt_id} does not fit its schema. {fault}. {remedy}".strip())

@@ -25,6 +25,7 @@ class RunSource(Protocol):
     async def cancel(self, run_id: str) -> RunInfo: ...
     async def retry(self, run_id: str, *, latest: bool = False) -> RunInfo: ...
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo: ...
+    async def signal(self, run_id: str, name: str, value: Json = None, *, key: str | None = None) -> RunInfo: ...
 
 
 class Run:
@@ -145,9 +146,9 @@ class Run:
         self._ending, self._queued = event, False
         return True
 
-    async def wait(self) -> RunInfo:
-        """The run's record, once it has ended or paused."""
-        return await self._settled(record=True) or await self.info()
+    async def wait(self, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo:
+        """The run's record, once it has ended or paused; or once it waits, and `or_until` holds for it."""
+        return await self._settled(record=True, or_until=or_until) or await self.info()
 
     async def result(self) -> Json:
         """The run's output. Raises the error that it failed with, `Cancelled`, or `Interrupted` if it is paused."""
@@ -164,14 +165,15 @@ class Run:
             raise info.error.exception()
         return info.output
 
-    async def _settled(self, *, record: bool) -> RunInfo | None:
+    async def _settled(self, *, record: bool, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo | None:
         """Waits for the run to end or pause. Unless the `record` is wanted, its last event is enough."""
         ask = self._feed is None
         with closing(await self._open_feed()) as feed:
             feed.endings_only = True
             while True:
                 try:
-                    if ask and (info := await self.info()).status not in ACTIVE:
+                    info = await self.info() if ask else None
+                    if info and (info.status not in ACTIVE or (info.waiting and or_until and or_until(info))):
                         return info
                 except (NotFound, Unavailable) as error:
                     self._wait_through(error)
@@ -204,6 +206,11 @@ class Run:
         """Carries on a failed or cancelled run as a new one. With `latest`, that goes on with the live revision."""
         await self._is_checked()
         return Run(self._source, (await self._source.retry(self.run_id, latest=latest)).run_id)
+
+    async def signal(self, name: str, value: Json = None, *, key: str | None = None) -> RunInfo:
+        """Delivers a signal, once for each `key`. It is kept until the run asks for it."""
+        await self._is_checked()
+        return await self._source.signal(self.run_id, name, value, key=key)
 
     async def resume(self, answers: Mapping[str, Json]) -> RunInfo:
         """Answers interrupts by id. An approval's answer is a bool, or `{"approved", "by", "reason"}`."""

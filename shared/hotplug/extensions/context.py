@@ -1,11 +1,13 @@
 """What a run offers to the code that it calls."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
-from typing import Any, Protocol
+from datetime import datetime, timedelta
+from typing import Any, Protocol, Unpack
 
 from hotplug.types.base import Json
 from hotplug.types.events import RunRef
 from hotplug.types.messages import Chunk, Message, Usage
+from hotplug.types.runs import InvokeOptions
 
 
 class SessionData(Protocol):
@@ -64,6 +66,12 @@ class Context(Protocol):
     def emit(self, kind: str, payload: Mapping[str, Json] | None = None) -> None:
         """Adds an event of your own to the run's log."""
 
+    async def submit(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> str:
+        """Starts an agent or a graph as a run of its own, for the same owner, and returns its id at once.
+
+        However often the caller is replayed, one run starts.
+        """
+
     def add_usage(self, usage: Usage) -> None:
         """Counts tokens that a tool or a context adapter used by itself, as for embeddings, in the run's usage."""
 
@@ -102,8 +110,19 @@ class AgentContext(Context, Protocol):
     async def stream(self, name: str, chunks: Callable[[], AsyncIterable[Chunk]], *, idempotent: bool = False) -> str:
         """A step whose text goes out piece by piece as a model call's does, and is returned whole."""
 
-    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json:
-        """A person's answer. The run pauses until there is one."""
+    async def ask(
+        self, payload: Json, *, schema: dict[str, Json] | None = None, timeout: float | str | timedelta | None = None
+    ) -> Json:
+        """A person's answer. The run pauses until there is one, or raises `TimedOut` after `timeout`."""
+
+    async def sleep(self, duration: float | str | timedelta) -> None:
+        """Waits for so many seconds, or for a duration such as `3d`. Meanwhile the run holds no slot."""
+
+    async def sleep_until(self, time: datetime | str) -> None:
+        """Like `sleep`, until a time with its zone."""
+
+    async def signal(self, name: str, timeout: float | str | timedelta | None = None) -> Json:
+        """The value of the run's next signal of that name, which may have come already. Raises `TimedOut`."""
 
     async def history(self) -> list[Message]:
         """The earlier messages of the thread. A child run sees none."""

@@ -63,6 +63,7 @@ class Extensions:
         self.transformers: ExtensionPoint[p.Transformer] = point("transformers")
         self.redactors: ExtensionPoint[p.Redactor] = point("redactors")
         self.resources: ExtensionPoint[Any] = point("resources")
+        self.schedules: ExtensionPoint[Spec] = point("schedules")
         self.aliases: ExtensionPoint[Alias] = point("aliases")
         if queue:
             point("event_publishers")

@@ -72,9 +72,13 @@ class FunctionTool(Wrapper):
         }
         self.descriptor = ToolDescriptor.model_validate(fields | options)
 
+    def keywords(self, arguments: Json) -> dict[str, Any]:
+        """What the function is called with. Raises `InvalidArguments` unless they fit the signature."""
+        return self._signature.bind(arguments)
+
     def with_arguments(self, arguments: Json) -> Callable[[Context], Awaitable[Json]]:
         """The call, ready to be made. Raises `InvalidArguments` unless they fit the signature."""
-        return partial(self._run, self._signature.bind(arguments))
+        return partial(self._run, self.keywords(arguments))
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         return await self.with_arguments(arguments)(ctx)

@@ -47,6 +47,18 @@ def with_arguments(tool: Tool, arguments: Json) -> Callable[[Context], Awaitable
     return partial(tool.call, arguments)
 
 
+def validated_arguments(tool: Tool, arguments: dict[str, Json]) -> Json:
+    """Arguments that fit, as the tool will see them: converted to their types, and with its defaults."""
+    tool = tool.inner if isinstance(tool, Described) else tool
+    if isinstance(tool, FunctionTool):
+        return jsonable(tool.keywords(arguments))
+    properties = tool.descriptor.parameters.get("properties", {})
+    defaults = {
+        name: each["default"] for name, each in properties.items() if isinstance(each, dict) and "default" in each
+    }
+    return defaults | jsonable(arguments)
+
+
 def tools_of(name: str, instance: object) -> dict[str, Tool]:
     """What an entry in `tools` offers, by the names that the model sees."""
     if isinstance(instance, Tool):

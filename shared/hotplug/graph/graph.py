@@ -20,7 +20,7 @@ _OWN_NAMES = {"item": "under `each`", "index": "under `each`", "result": "under 
 
 
 class Graph(Spec):
-    """Nodes that run tools, agents and other graphs, or ask a person; in parallel where none needs another.
+    """Nodes that run tools, agents and other graphs, ask a person or wait; in parallel where none needs another.
 
     In Python: `Graph().node("plan", agent="planner").node("web", tool="search", input={"q": "=plan"}).returns("=web")`.
     """

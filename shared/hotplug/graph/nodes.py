@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple, TypedDict, cast
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hotplug.types.base import Json, StrictModel
+from hotplug.types.durations import PositiveDuration, duration_or_time
 from hotplug.types.errors import InvalidManifest, Problem
 from hotplug.types.expressions import expressions, is_expression
+from hotplug.types.ids import SignalName
 from hotplug.types.parsing import KeyPath
 
-Kind = Literal["tool", "agent", "graph", "ask"]
-KINDS: tuple[Kind, ...] = ("tool", "agent", "graph", "ask")
+Kind = Literal["tool", "agent", "graph", "ask", "sleep", "signal"]
+KINDS: tuple[Kind, ...] = ("tool", "agent", "graph", "ask", "sleep", "signal")
+WAITING_KINDS: tuple[Kind, ...] = ("ask", "sleep", "signal")
+"""Nodes of these kinds run no component."""
 
 _ONLY_WITH = {
     "limit": ("each",),
@@ -22,7 +26,7 @@ _ONLY_WITH = {
     "tags": ("agent", "graph"),
     "input": ("tool", "agent", "graph"),
     "retry": ("tool", "agent", "graph"),
-    "timeout": ("tool", "agent", "graph"),
+    "timeout": ("tool", "agent", "graph", "ask", "signal"),
 }
 
 
@@ -45,6 +49,10 @@ class Node(StrictModel):
     """A question for a person. The run pauses, and the answer is the node's result."""
     answer_schema: Annotated[dict[str, Json] | None, Field(alias="schema")] = None
     """What the answer must fit."""
+    sleep: Json = None
+    """How long to wait, such as `1h`; or until when, as a time with its zone. The node's result is null."""
+    signal: SignalName | None = None
+    """The name of a signal to wait for. Its value is the node's result."""
     input: Json = None
     """By default `=item` under `each`; otherwise no arguments for a tool, and `=input` for an agent or a graph."""
     after: Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)] = ()
@@ -63,8 +71,8 @@ class Node(StrictModel):
     """How many more tries follow a failure."""
     backoff: NonNegativeFloat = 0.25
     """About how many seconds pass before the first retry. It doubles with each."""
-    timeout: PositiveFloat | None = None
-    """Seconds for each try."""
+    timeout: PositiveDuration | None = None
+    """For each try; or how long to wait for an answer or a signal."""
     on_error: Json = None
     """The result, or under `each` the item's result, if it fails. It sees the `error`."""
     tags: tuple[str, ...] = ()
@@ -76,7 +84,7 @@ class Node(StrictModel):
 
     @property
     def target(self) -> str | None:
-        return None if self.kind == "ask" else cast("str", getattr(self, self.kind))
+        return None if self.kind in WAITING_KINDS else cast("str", getattr(self, self.kind))
 
     @property
     def component(self) -> str | None:
@@ -84,9 +92,9 @@ class Node(StrictModel):
 
     @property
     def argument(self) -> Json:
-        """The template of its input, or of its question."""
-        if self.ask is not None:
-            return self.ask
+        """The template of its input, or of what it waits for."""
+        if self.kind in WAITING_KINDS:
+            return getattr(self, self.kind)
         if "input" in self.model_fields_set:
             return self.input
         return "=item" if self.each is not None else {} if self.tool else "=input"
@@ -105,7 +113,7 @@ class Node(StrictModel):
         for key, template, own_names in (
             ("if", self.condition, ()),
             ("each", self.each, ()),
-            ("ask" if self.kind == "ask" else "input", self.argument, body),
+            (self.kind if self.kind in WAITING_KINDS else "input", self.argument, body),
             ("until", self.until, body),
             ("on_error", self.on_error, (*item, "error")),
         ):
@@ -124,6 +132,11 @@ class Node(StrictModel):
         for key, plain in (("if", bool), ("each", list), ("until", bool)):
             if key in given and not is_expression(given[key]) and not isinstance(given[key], plain):
                 yield InvalidManifest.problem("This must be an expression. Start it with =.", path=[key])
+        if self.sleep is not None and not is_expression(self.sleep):
+            try:
+                duration_or_time(self.sleep)
+            except ValueError as error:
+                yield InvalidManifest.problem(f"{error}.", path=["sleep"])
 
 
 def component_of(kind: str, target: str) -> str:
@@ -139,6 +152,8 @@ class NodeOptions(TypedDict, total=False):
     graph: str
     ask: Json
     schema: dict[str, Json]
+    sleep: float | str
+    signal: str
     input: Json
     after: str | Sequence[str]
     if_: str | bool
@@ -148,6 +163,6 @@ class NodeOptions(TypedDict, total=False):
     max: int
     retry: int
     backoff: float
-    timeout: float
+    timeout: float | str
     on_error: Json
     tags: Sequence[str]

@@ -28,8 +28,8 @@ class LocalHost:
     default_outage_wait = 0.0
 
     def __init__(self, extensions: Extensions, policy: RuntimePolicy, now: Callable[[], datetime]) -> None:
-        scheduler = MemoryScheduler(lambda: now().timestamp())
-        self.worker = Worker("local", sys.maxsize, extensions, policy, scheduler, self, now)
+        self.scheduler = MemoryScheduler(lambda: now().timestamp())
+        self.worker = Worker("local", sys.maxsize, extensions, policy, self.scheduler, self, now)
         self._feeds: dict[str, list[Feed]] = {}
         self._pins: dict[str, tuple[ExitStack, Extensions]] = {}
         """Nothing could build a revision again, so each run holds its own from its start to its end."""

@@ -125,6 +125,7 @@ class Registry(Commands, DocumentCommands):
                 await self._announce([self._system_events.refused(self._head.number, error.problems)])
             raise
         if applied.committed:
+            await self.runtime.start_schedules()
             await self._announce(self._system_events.committed(self._history[applied.revision - 1]))
         return applied
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from datetime import datetime
 from itertools import count
+from math import inf
 from typing import Self, Unpack
 
 from hotplug.engine.listing import list_runs
@@ -11,16 +12,16 @@ from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
-from hotplug.scheduler import commands, deleting
+from hotplug.scheduler import commands, deleting, schedules, signals
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.retry import retry
-from hotplug.types.base import Json, utc_now
+from hotplug.types.base import Json, decode, encode, utc_now
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.requests import ListRuns, ThreadRequest
+from hotplug.types.requests import ListRuns, SendSignal, ThreadRequest
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     ACTIVE,
@@ -33,6 +34,7 @@ from hotplug.types.runs import (
     Status,
     new_invoke,
 )
+from hotplug.types.schedules import ScheduleInfo
 
 
 class AgentRuntime:
@@ -117,6 +119,32 @@ class AgentRuntime:
 
     async def cancel(self, run_id: str) -> RunInfo:
         return (await commands.cancel(self._worker, run_id)).info()
+
+    async def signal(self, run_id: str, name: str, value: Json = None, *, key: str | None = None) -> RunInfo:
+        """Delivers a signal, once for each `key`. It is kept until the run asks for it."""
+        try:
+            value = decode(encode(value))
+        except ValueError as error:
+            raise InvalidRequest(f"A signal's value must be JSON: {error}.") from None
+        request = read(SendSignal, {"run_id": run_id, "name": name, "value": value, "key": key})
+        return (await signals.send(self._worker, request)).info()
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        return await schedules.describe(self._worker)
+
+    async def start_schedules(self) -> None:
+        """Call it after changing `extensions.schedules`. A `Registry` does so by itself."""
+        await schedules.set_timers(self._worker)
+
+    def notice_time(self) -> None:
+        """For a clock that has jumped: wakes the runs that have become due."""
+        self._worker.look_for_work()
+
+    async def next_due(self, patience: float) -> float | None:
+        """When the next parked run or tick is due, once the runs in progress are at rest or `patience` has run out."""
+        await self._worker.until_at_rest(patience)
+        due = self._host.scheduler.next_due
+        return None if due == inf else due
 
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo:
         return (await commands.resume(self._worker, run_id, answers)).info()

@@ -11,6 +11,7 @@ from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
+from hotplug.types.schedules import Schedules
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 from hotplug.types.struct import Struct
@@ -103,6 +104,7 @@ CANCEL = Endpoint("runs.cancel", r.RunRequest, RunInfo, "Cancels a queued, runni
 RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a paused run's interrupts.")
 DELETE_RUN = Endpoint("runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.")
 RETRY = Endpoint("runs.retry", r.Retry, RunInfo, "Carries on a failed or cancelled run as a new one.")
+SIGNAL = Endpoint("runs.signal", r.SendSignal, RunInfo, "Delivers a signal, which is kept until the run reads it.")
 LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.")
 ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
 TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")
@@ -113,6 +115,7 @@ THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, 
 THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.")
 DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
+SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
 CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
 COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
 COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")

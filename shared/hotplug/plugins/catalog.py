@@ -48,6 +48,7 @@ _TYPES = {
     "redactors": _in("plugins.redactors.rules", rules="RulesSpec")
     | _in("plugins.redactors.python", python="PythonRedactor"),
     "resolvers": {},
+    "schedules": _in("types.schedules", schedule="Schedule"),
     "aliases": _in("types.specs", alias="Alias"),
 }
 

@@ -12,11 +12,9 @@ from hotplug.types.runs import RunRecord
 async def cancel(worker: Worker, run_id: str) -> RunRecord:
     """Cancels a run's whole tree. For an id not yet seen, it leaves a marker that the invoke will find."""
     with worker.queries() as queries:
-        record = await queries.stores.run.get(run_id)
-        if record is None:
-            now = worker.now()
-            marker = RunRecord(run_id=run_id, root_run_id=run_id, created=now, updated=now, abort=CANCELLED)
-            record, _ = await queries.states.create(marker)
+        record = await queries.states.get_or_mark(run_id)
+        if record.is_marker:
+            record = await queries.states.abort(record, CANCELLED)
         if record.is_marker:
             return record.replace(status="cancelled", error=CANCELLED)
         await worker.abort(await queries.states.root(record), CANCELLED)

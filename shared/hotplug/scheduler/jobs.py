@@ -18,6 +18,7 @@ def new_record(
     start_time = invoke.start_time(stored)
     if start_time and start_time > stored:
         fields["waiting"] = Waiting(reason="start", until=start_time)
+        fields["delayed_until"] = start_time
     return RunRecord(
         run_id=run_id,
         root_run_id=run_id,
@@ -37,12 +38,14 @@ def new_record(
 
 def job_of(record: RunRecord) -> Job:
     """What the scheduler must have for a run that is queued or running, or is paused until a time."""
+    wake_at = record.wake_at.timestamp() if record.wake_at else None
+    if record.schedule:
+        return Job(record.run_id, "", URGENT, 1, None, wake_at)
     flow = _digest(f"{record.component} {record.tenant or ''}")
     thread = thread_of(record)
     if record.abort:
         return Job(record.run_id, flow, URGENT, 1, thread if record.status == "running" else None)
     if record.waiting is None:
-        wake_at = record.wake_at.timestamp() if record.wake_at else None
         return Job(record.run_id, flow, record.priority, 1, thread, wake_at)
     due = record.waiting.until.timestamp() if record.waiting.until else inf
     if record.gate_waits:
@@ -54,7 +57,7 @@ def job_of(record: RunRecord) -> Job:
 
 def remaining_job(record: RunRecord | None) -> Job | None:
     """None if the run has ended, is gone, or is paused for as long as it takes."""
-    if record is None or record.is_marker:
+    if record is None or (record.is_marker and not record.schedule):
         return None
     return job_of(record) if record.status in ACTIVE or record.wake_at else None
 

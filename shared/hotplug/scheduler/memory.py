@@ -67,6 +67,11 @@ class MemoryScheduler:
     def _is_open(self) -> bool:
         return self._next_repair != Repair.REBUILD
 
+    @property
+    def next_due(self) -> float | None:
+        """When the first parked job is due."""
+        return self._due[0][0] if self._due else None
+
     async def start(self, job: Job, worker: str) -> bool:
         if not self._is_open:
             return False

@@ -24,7 +24,7 @@ async def repair(worker: Worker, kind: Repair) -> None:
     """Makes a repair that the scheduler has given to this worker."""
     # Running runs go first, so that each is again the first of its thread.
     labels = ["status:running"]
-    labels += [RUNNABLE] if kind == Repair.ROUTINE else ["status:queued", "status:interrupted"]
+    labels += [RUNNABLE] if kind == Repair.ROUTINE else ["status:queued", "status:interrupted", "schedule"]
     completed = True
     try:
         for label in labels:

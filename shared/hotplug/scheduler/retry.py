@@ -24,8 +24,7 @@ _SAME_AS_OLD = (
     "priority",
     "tags",
     "signals",
-    "signal_count",
-    "signal_keys",
+    "signal_ids",
 )
 
 

@@ -14,25 +14,30 @@ from typing import Any, Protocol
 
 from hotplug.engine.attempt import Attempt
 from hotplug.engine.commit import EventSink, steps_lost
+from hotplug.engine.delayed import delay_event
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.retry.turn import with_turn_placed
 from hotplug.engine.states import RunStateMachine, crashes_of
+from hotplug.events.system import announce
 from hotplug.extensions.facade import Extensions
+from hotplug.scheduler import schedules
 from hotplug.scheduler.claiming import Claimer, Slots
 from hotplug.scheduler.gatekeeper import Gatekeeper
 from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler
-from hotplug.scheduler.jobs import job_of, must_make_room, remaining_job, thread_of
+from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job, thread_of
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import utc_now
 from hotplug.types.errors import Cancelled, ErrorInfo, Fenced, HotplugError, NotFound, ThreadBusy, Unavailable
 from hotplug.types.events import Event
+from hotplug.types.ids import name_of
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import ACTIVE, RunRecord
+from hotplug.types.runs import ACTIVE, Invoke, RunRecord
 
 log = logging.getLogger(__name__)
 
 CANCELLED = Cancelled("The run was cancelled.").info
+INTERNAL_TICKET = "internal"
 ALL = 2**31
 MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
@@ -131,7 +136,24 @@ class Worker:
         with self.queries() as queries:
             record, _ = await queries.states.create(new)
         if record.status == "queued" and record.came_with(new):
+            if record.delayed_until:
+                await self._announce_delay(record)
             await self.enqueue(record)
+        return record
+
+    async def _announce_delay(self, record: RunRecord) -> None:
+        event = delay_event(record)
+        await self._host.publish([event], [event.encode()])
+        with self.extensions.pin() as pinned:
+            await announce(pinned, [event])
+
+    async def start_run(self, run_id: str, component: str, invoke: Invoke) -> RunRecord:
+        """Admits a run that comes from a schedule or from another run. Doing so twice starts it once."""
+        target = self.extensions.get(component) if self.extensions.target(name_of(component)) == component else None
+        new = new_record(run_id, component, target, invoke, self.now(), ticket=INTERNAL_TICKET)
+        record = await self.admit(new)
+        if record.status == "queued" and record.ticket == INTERNAL_TICKET and not record.came_with(new):
+            await self.enqueue(record)  # Whoever stored it may have died before waking it.
         return record
 
     async def enqueue(self, record: RunRecord) -> None:
@@ -283,7 +305,14 @@ class Worker:
                     if record and claim.abandoned:
                         await self.repeat_ending(record)
                     return record
+                if record.schedule and not self._stopping:
+                    if error := await caught_up:
+                        raise error
+                    return await schedules.fire(self, record, now)
                 if self._stopping or (job.due or 0) > now:
+                    return record
+                if job.due and (lag := job.due - self.now().timestamp()) > 0:
+                    await asyncio.sleep(min(lag, RETRY_SECONDS))  # This machine's clock is behind the scheduler's.
                     return record
                 if record.waiting and must_make_room(record):
                     record = await self._make_room(record, record.waiting.until or record.created)
@@ -334,7 +363,14 @@ class Worker:
     async def _attempt(self, claimed: RunRecord, pinned: Extensions) -> RunRecord:
         """Works on a claimed run until it ends, pauses or is handed over."""
         attempt = Attempt(
-            claimed, pinned, self.implicit_stores.overlaid(pinned), self.policy, self._host, self.now, self._gates
+            claimed,
+            pinned,
+            self.implicit_stores.overlaid(pinned),
+            self.policy,
+            self._host,
+            self.now,
+            self._gates,
+            self.start_run,
         )
         self.attempts[claimed.run_id] = attempt
         if self._stopping:
@@ -376,7 +412,7 @@ class Worker:
                 await self.enqueue(record)
 
     async def interrupt_attempt(self, record: RunRecord) -> None:
-        """Tells whoever is running a run that its record says to abort."""
+        """Tells whoever is running a run that its record has an abort or a new signal."""
         if attempt := self.attempts.get(record.run_id):
             _follow_record(attempt, record)
         else:
@@ -388,6 +424,13 @@ class Worker:
             record = await queries.stores.run.get(run_id)
         if attempt := self.attempts.get(run_id):
             _follow_record(attempt, record)
+
+    async def until_at_rest(self, seconds: float) -> None:
+        """Returns once no run is in progress here, or after so many seconds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while len(self._tasks):
+                    await self._tasks.join()
 
     async def drain(self, grace: float) -> None:
         """Takes no more runs, and hands each on at the end of its present steps, or after `grace` seconds."""
@@ -418,6 +461,8 @@ def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
         attempt.lose()
     elif record.abort:
         attempt.abort(record.abort)
+    elif record.signals:
+        attempt.receive(record.signals)
 
 
 def _thread_busy(run_id: str) -> ErrorInfo:

@@ -65,6 +65,7 @@ class TestRegistry:
             await registry.aclose()
             raise
         clock.time = start  # So a snapshot does not depend on how many components there are.
+        clock.drive(registry.runtime)
         return registry
 
     def _whole_manifest(self, registry: Registry) -> Manifest:

@@ -1,10 +1,11 @@
-"""Lengths of time, as people write them."""
+"""Lengths and points of time, as people write them."""
 
 import re
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Annotated
 
-from pydantic import PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, PlainValidator, WithJsonSchema
 
 _TEXT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d|)", re.ASCII)
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -32,3 +33,27 @@ Duration = Annotated[
     WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": f"^{_TEXT.pattern}$"}]}),
 ]
 """In seconds, once it has been read."""
+
+
+def _above_zero(seconds: float) -> float:
+    if not seconds:
+        raise ValueError("This must be longer than 0 seconds")
+    return seconds
+
+
+PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
+
+
+def time_in(time: object) -> datetime:
+    """Raises `ValueError` unless it is a time with its zone: a `datetime`, or text in ISO 8601."""
+    with suppress(ValueError):
+        found = datetime.fromisoformat(time) if isinstance(time, str) else time
+        if isinstance(found, datetime) and found.utcoffset() is not None:
+            return found
+    raise ValueError(f"{time!r:.60} is not a time with its zone. Write it like 2030-01-31T09:00:00+01:00")
+
+
+def duration_or_time(value: object) -> float | datetime:
+    """Raises `ValueError` if it is neither."""
+    is_time = isinstance(value, datetime) or (isinstance(value, str) and ":" in value)
+    return time_in(value) if is_time else seconds_in(value)

@@ -20,6 +20,7 @@ RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
 ThreadId = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 OwnerName = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 """A tenant or a user."""
+SignalName = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Priority = Annotated[int, Field(ge=1, le=5, strict=True)]
 """1 goes first."""
 DEFAULT_PRIORITY = 3
@@ -42,7 +43,7 @@ POINTS = (
 """The 13 extension points."""
 
 _OTHERS = ("agents", "graphs", "middleware", "resolvers", "listeners", "transformers", "redactors", "resources")
-KIND_OF = {section: section.removesuffix("s") for section in (*POINTS, *_OTHERS)} | {"aliases": "alias"}
+KIND_OF = {section: section.removesuffix("s") for section in (*POINTS, *_OTHERS, "schedules")} | {"aliases": "alias"}
 SECTION_OF = {kind: section for section, kind in KIND_OF.items()}
 STORE_KINDS = tuple(kind for kind in SECTION_OF if kind.endswith("_store"))
 
@@ -62,6 +63,12 @@ def check_run_id(run_id: str) -> str:
             "and start with a letter or a digit."
         )
     return run_id
+
+
+def check_signal_name(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= 256:
+        raise InvalidRequest(f"A signal's name is text of 1 to 256 characters, and {name!r:.80} is not.")
+    return name
 
 
 def kind_of(component: str) -> str:

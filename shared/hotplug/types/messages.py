@@ -10,6 +10,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
+from hotplug.types.approvals import ApprovalOption
 from hotplug.types.base import MAX_DEPTH, Json, Record, as_text, decode, depth
 from hotplug.types.parsing import read
 
@@ -236,7 +237,7 @@ class ToolDescriptor(Record):
     returns: dict[str, Json] | None = None
     """The JSON Schema of its output, where that is known."""
     idempotent: bool = False
-    approval: bool = False
+    approval: ApprovalOption = False
     timeout: float | None = None
     sensitive: tuple[str, ...] = ()
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""

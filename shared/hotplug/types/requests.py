@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hotplug.types.base import Json, StrictModel
-from hotplug.types.ids import OwnerName, RunId, ThreadId
+from hotplug.types.ids import OwnerName, RunId, SignalName, ThreadId
 from hotplug.types.run_filter import RunFilter
 from hotplug.types.runs import thread_key
 
@@ -35,6 +35,17 @@ class Resume(RunRequest):
 class Retry(RunRequest):
     latest: bool = False
     """Go on with the live revision, in place of the run's own."""
+
+
+class SignalBody(StrictModel):
+    name: SignalName
+    value: Json = None
+    key: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """A second signal with the same name and key is dropped."""
+
+
+class SendSignal(SignalBody, RunRequest):
+    pass
 
 
 class ListRuns(RunFilter):

@@ -133,6 +133,9 @@ class Interrupt(Record):
     id: str
     payload: Json
     answer_schema: dict[str, Json] | None = None
+    timeout: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """How many seconds it stays open, counted from when the run first pauses with it."""
+    expires: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def is_approval(self) -> bool:
@@ -163,8 +166,8 @@ class Waiting(Record):
 class Signal(Record):
     """A message for a run, which is kept in its record until the run has read it."""
 
-    number: int
-    """Counts the run's signals from 1."""
+    id: str
+    """A digest of its name and key, or random if it had no key."""
     name: str
     value: Json = None
     sent: datetime
@@ -193,6 +196,15 @@ class Origin(Record):
     turn: OldTurn | None = None
     replaces_turn: bool | None = None
     """Whether the retry's turn takes the place of `turn`. None until the retry starts."""
+
+
+class ScheduleState(Record):
+    """What a schedule's timer remembers between ticks."""
+
+    name: str
+    timing: str
+    """The schedule's, as it was when the timer was set."""
+    last_run_id: str | None = None
 
 
 class RunInfo(Record):
@@ -286,9 +298,12 @@ class RunRecord(RunInfo):
     """The gates that a waiting run is in line for."""
     signals: tuple[Signal, ...] = ()
     """Those that the run had not read when an attempt last ended, and those sent since."""
-    signal_count: int = 0
-    signal_keys: tuple[str, ...] = ()
-    """Digests of the keys of the signals so far."""
+    signal_ids: tuple[str, ...] = ()
+    """Those of all the signals so far."""
+    delayed_until: datetime | None = None
+    """The time that the invoke's `delay` or `start_at` stood for."""
+    schedule: ScheduleState | None = None
+    """Set if this is no run, but a schedule's timer. Its next tick is at `wake_at`."""
     if_busy: IfBusy = "wait"
     """The invoke's, kept here too because lists leave the invoke out."""
     origin: Origin | None = None
@@ -307,7 +322,7 @@ class RunRecord(RunInfo):
 
     @property
     def is_marker(self) -> bool:
-        """Whether this is no run, but what a cancel has left for an invoke that may still come."""
+        """Whether this is no run, but what a cancel or a signal has left for an invoke to come, or a timer."""
         return self.component is None and self.ticket is None and self.tombstone is None
 
     def came_with(self, new: "RunRecord") -> bool:
@@ -322,7 +337,7 @@ class RunRecord(RunInfo):
         if self.parent_run_id:
             return [f"root:{self.root_run_id}"]
         if self.is_marker:
-            return ["marker"]
+            return ["schedule" if self.schedule else "marker"]
         labels = ["all", f"status:{self.status}"]
         if self.thread_id:
             labels.append(f"thread:{self.thread_key}")

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from hotplug.types.approvals import ApprovalOption
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import DuplicateComponent, InvalidName, InvalidSchema, Problem
 from hotplug.types.ids import Priority, check_component, kind_of, name_of
@@ -82,14 +83,14 @@ class ToolOptions(Spec):
 
     idempotent: bool = False
     """It may run again, with the same idempotency key, after a crash cut it short."""
-    approval: bool = False
-    """Each call waits for a person."""
+    approval: ApprovalOption = False
+    """Each call waits for a person, or those that a rule picks out."""
     timeout: PositiveFloat | None = None
     sensitive: tuple[str, ...] = ()
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
 
     def descriptor_fields(self) -> dict[str, Json]:
-        return self.model_dump(include=set(TOOL_OPTIONS), exclude_unset=True)
+        return {name: getattr(self, name) for name in TOOL_OPTIONS if name in self.model_fields_set}
 
 
 class Prices(StrictModel):

@@ -66,7 +66,7 @@ def with_nodes(nodes):
         ("a: {tool: count, retyr: 1}", "Did you mean 'retry'"),
         ("a: {tool: count, until: =result}", "only with `max`"),
         ("a: {tool: count, limit: 2}", "only with `each`"),
-        ("a: {ask: x, timeout: 2}", "only with `tool`"),
+        ("a: {ask: x, retry: 2}", "only with `tool`"),
         ("a: {tool: count, if: input.ok}", "Start it with ="),
         ("a: {ask: x, schema: {type: nothing}}", "Not a valid JSON Schema"),
     ],

@@ -1,9 +1,11 @@
 """Starting runs."""
 
+from datetime import timedelta
 from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Header, Request, Response
 
+from hotplug.types.base import utc_now
 from hotplug.types.ids import Position
 from hotplug.types.parsing import read_object
 from hotplug.types.runs import Invoke, InvokeOptions, RunInfo, read_invoke
@@ -15,10 +17,15 @@ from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
 
 router = APIRouter(tags=["runs"])
 
+LONG_WAIT = timedelta(minutes=1)
+
 Prefer = Annotated[tuple[str, ...], Header(description="With `respond-async`: 202 as soon as the invoke is stored.")]
 _ROUTE: dict[str, Any] = {
     "response_model": RunInfo,
-    "responses": {200: STREAMED, 202: {"model": RunInfo, "description": "The invoke is stored."}},
+    "responses": {
+        200: STREAMED,
+        202: {"model": RunInfo, "description": "The invoke is stored, or the run has a long wait."},
+    },
     "description": "Answers with the run once it ends or pauses, or with its events under `Accept: text/event-stream`.",
 }
 
@@ -52,5 +59,13 @@ async def _invoke(request: Request, component: str, key: str | None, prefer: Pre
     run = await gateway.invoke(component, invoke.input, **options)
     if streams.MEDIA_TYPE in request.headers.get("accept", ""):
         return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
-    info = await streams.while_connected(request, run.wait())
-    return Response(info.encode(), 200, run_headers(run.run_id), "application/json")
+    info = await streams.while_connected(request, run.wait(or_until=_waits_long))
+    status = 202 if info.status == "queued" else 200
+    return Response(info.encode(), status, run_headers(run.run_id), "application/json")
+
+
+def _waits_long(run: RunInfo) -> bool:
+    """Whether the run is to wait for a time or a signal for longer than a request should stay open."""
+    if run.waiting is None or run.waiting.reason not in ("start", "sleep", "signal"):
+        return False
+    return run.waiting.until is None or run.waiting.until - utc_now() > LONG_WAIT

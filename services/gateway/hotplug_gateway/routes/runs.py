@@ -9,8 +9,9 @@ from pydantic import Field, NonNegativeInt
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import OwnerName, RunId, ThreadId
-from hotplug.types.requests import MAX_PAGE_SIZE, ListRuns, PageSize
+from hotplug.types.requests import MAX_PAGE_SIZE, ListRuns, PageSize, SignalBody
 from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage
+from hotplug.types.schedules import Schedules
 from hotplug_gateway.routing import TheGateway, body_of, needs
 
 router = APIRouter(tags=["runs"])
@@ -21,7 +22,7 @@ Turns = Annotated[NonNegativeInt, Field(le=2**31)]
 
 class Answers(StrictModel):
     answers: Annotated[dict[str, Json], Field(min_length=1)]
-    """By interrupt id. An approval's answer is `true`, `false` or `{"approved", "by", "reason"}`."""
+    """By interrupt id. An approval's answer is `true`, `false` or `{"approved", "by", "reason", "arguments"}`."""
 
 
 class RetryOptions(StrictModel):
@@ -69,6 +70,19 @@ async def resume_run(gateway: TheGateway, request: Request, run_id: RunId) -> Ru
 async def retry_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
     """Carries on a failed or cancelled run as a new one. Asking twice gives the same run."""
     return await gateway.client.retry(run_id, latest=(await body_of(request, RetryOptions)).latest)
+
+
+@router.post("/runs/{run_id}/signal", **needs("invoke", SignalBody))
+async def signal_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
+    """Delivers a signal, once for each `key`. It is kept until the run asks for it, even if that has yet to start."""
+    signal = await body_of(request, SignalBody)
+    return await gateway.client.signal(run_id, signal.name, signal.value, key=signal.key)
+
+
+@router.get("/schedules", **needs("read"))
+async def list_schedules(gateway: TheGateway) -> Schedules:
+    """The schedules, with their next ticks."""
+    return Schedules(schedules=await gateway.client.schedules())
 
 
 @router.get("/runs/{run_id}/artifacts", **needs("read"))

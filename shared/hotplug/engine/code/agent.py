@@ -3,9 +3,12 @@
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
+from typing import Unpack
 
+from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
 from hotplug.engine.context import RunContext
@@ -17,8 +20,11 @@ from hotplug.engine.scope import Scope, as_failure
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction
 from hotplug.types.base import Json
+from hotplug.types.durations import seconds_in, time_in
 from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
+from hotplug.types.ids import check_signal_name
 from hotplug.types.messages import ChatRequest, Chunk, Message, input_messages
+from hotplug.types.runs import InvokeOptions
 from hotplug.types.schemas import check_schema
 
 _STEP: ContextVar["tuple[CodeContext, Scope] | None"] = ContextVar("step", default=None)
@@ -89,12 +95,42 @@ class CodeContext(RunContext):
         run = partial(use_child, self._scope, component=f"{kind}:{name}", input=input)
         return await self._call(kind, name, input, partial(run, tags=[tags] if isinstance(tags, str) else tags))
 
-    async def ask(self, payload: Json, *, schema: dict[str, Json] | None = None) -> Json:
+    async def ask(
+        self, payload: Json, *, schema: dict[str, Json] | None = None, timeout: float | str | timedelta | None = None
+    ) -> Json:
+        seconds = None if timeout is None else timers.read(seconds_in, timeout)
+
         async def work(step: str) -> Json:
             check_schema(schema or {})
-            return self._scope.enter(step).ask(copied(self._scope, payload, "The question"), schema)
+            return self._scope.enter(step).ask(copied(self._scope, payload, "The question"), schema, seconds)
 
         return await self._call("ask", "", [payload, schema], work)
+
+    async def sleep(self, duration: float | str | timedelta) -> None:
+        await self._sleep("sleep", timers.read(seconds_in, duration))
+
+    async def sleep_until(self, time: datetime | str) -> None:
+        await self._sleep("sleep_until", timers.read(time_in, time))
+
+    async def _sleep(self, method: str, length: float | datetime) -> None:
+        await self._call(method, "", length, lambda step: timers.sleep(self._scope.enter(step), length))
+
+    async def signal(self, name: str, timeout: float | str | timedelta | None = None) -> Json:
+        check_signal_name(name)
+        seconds = None if timeout is None else timers.read(seconds_in, timeout)
+        return await self._call(
+            "signal", name, None, lambda step: timers.receive(self._scope.enter(step), name, seconds)
+        )
+
+    async def submit(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> str:
+        if self.scope is not self._scope:  # Inside `ctx.step`, as in a tool.
+            return await super().submit(name, input, **options)
+
+        def work(step: str) -> Awaitable[str]:
+            scope = self._scope.enter(step)
+            return scope.step(partial(RunContext(scope).submit, name, input, **options))
+
+        return str(await self._call("submit", name, input, work))
 
     async def step(self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False) -> Json:
         if not callable(work):

@@ -7,12 +7,14 @@ import asyncio
 from functools import cached_property, partial
 from random import uniform
 
+from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 from hotplug.events.redaction import concealed
-from hotplug.graph.nodes import Node
+from hotplug.graph.nodes import WAITING_KINDS, Node
 from hotplug.types.base import Json
+from hotplug.types.durations import duration_or_time
 from hotplug.types.errors import (
     Denied,
     ErrorInfo,
@@ -56,6 +58,8 @@ def _part(scope: Scope, name: str) -> Scope:
 
 
 class NodeRun:
+    """Works out one node's result, as one step with further steps below it."""
+
     def __init__(self, graph: Scope, name: str, node: Node) -> None:
         self._scope = graph.enter(f"node.{name}")
         self._name = name
@@ -125,6 +129,8 @@ class NodeRun:
     async def _retried(self, scope: Scope, names: Names, **where: int) -> Json:
         node = self._node
         input = render(node.argument, names)
+        if node.kind in WAITING_KINDS:
+            return await self._wait(scope, input)
         if not node.retry and not node.timeout:
             return await self.call(scope, input)
         for number in range(1, node.retry + 1):
@@ -144,8 +150,9 @@ class NodeRun:
 
     async def _timed(self, scope: Scope, input: Json) -> Json:
         try:
-            async with asyncio.timeout(self._node.timeout):
-                return await self.call(scope, input)
+            async with asyncio.timeout(self._node.timeout) as timeout:
+                with scope.tree.journal.waits.counting_only_work(scope.key, timeout):
+                    return await self.call(scope, input)
         except TimeoutError:
             raise TimedOut(f"It did not finish within its timeout ({self._node.timeout:g} s).") from None
 
@@ -154,9 +161,18 @@ class NodeRun:
         node = self._node
         if node.tool:
             return await self._tool.use(scope, "tool", input)
-        if node.component:
-            return await use_child(scope, "run", node.component, input, node.tags)
-        return scope.enter("ask").ask(copied(scope, input, "The question"), node.answer_schema)
+        return await use_child(scope, "run", node.component or "", input, node.tags)
+
+    async def _wait(self, scope: Scope, awaited: Json) -> Json:
+        """The body of an `ask`, a `signal` or a `sleep`."""
+        node = self._node
+        scope = scope.enter(node.kind)
+        if node.kind == "ask":
+            return scope.ask(copied(scope, awaited, "The question"), node.answer_schema, node.timeout)
+        if node.kind == "signal":
+            return await timers.receive(scope, awaited, node.timeout)
+        await timers.sleep(scope, timers.read(duration_or_time, awaited))
+        return None
 
     def _route(self, scope: Scope, route: str, **details: Json) -> bool:
         """Tells of a decision, unless an earlier attempt did."""

@@ -1,10 +1,16 @@
 """A person's approval of a tool call, which holds for the arguments that they were shown and for no others."""
 
+from functools import partial
+
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.sensitive import shown_arguments
+from hotplug.extensions.protocols import Tool
+from hotplug.extensions.tools import validated_arguments
+from hotplug.types.approvals import ApprovalRule
 from hotplug.types.base import Json, decode, encode
-from hotplug.types.errors import Denied
-from hotplug.types.messages import ToolCall, ToolDescriptor
+from hotplug.types.errors import Denied, HotplugError, TimedOut
+from hotplug.types.expressions import render
+from hotplug.types.messages import ToolCall
 from hotplug.types.results import jsonable
 from hotplug.types.runs import Approval
 
@@ -14,6 +20,12 @@ ANSWER_SCHEMA = {
 }
 
 
+class _EditedApproval(Approval):
+    """An answer that has passed the question's schema, which says which arguments it may have."""
+
+    arguments: dict[str, Json] = {}
+
+
 class ApprovalGate:
     """Stands between one call's middleware and its tool.
 
@@ -21,8 +33,10 @@ class ApprovalGate:
     So the arguments are recorded as the question is asked, and those are the ones that run.
     """
 
-    def __init__(self, scope: Scope, descriptor: ToolDescriptor, *, behind_middleware: bool) -> None:
-        self._descriptor = descriptor
+    def __init__(self, scope: Scope, tool: Tool, *, behind_middleware: bool) -> None:
+        self._tool = tool
+        self._descriptor = descriptor = tool.descriptor
+        self._rule = descriptor.approval if isinstance(descriptor.approval, ApprovalRule) else ApprovalRule()
         self._recording = scope.enter("approval")
         # The scope that asks gives the interrupt its id. Version 0.1 asked in the call's own scope and recorded no
         # arguments, so its answers must not count where middleware may have changed them.
@@ -31,6 +45,9 @@ class ApprovalGate:
 
     async def approved(self, call: ToolCall) -> ToolCall:
         """The call as it was approved. Pauses the run until there is an answer, and raises `Denied` if that is no."""
+        was_asked = self._recording.key in self._recording.tree.journal.steps
+        if not was_asked and not self._needs_approval(call):
+            return call
         arguments = _copy(call.arguments)
         if self._first_arguments is None:
             self._first_arguments = arguments
@@ -43,18 +60,56 @@ class ApprovalGate:
             return arguments
 
         call = call.replace(arguments=_copy(await self._recording.step(record)))
-        self._ask(call)
-        return call
+        return call.replace(arguments=call.arguments | _copy(self._ask(call)))
 
-    def _ask(self, call: ToolCall) -> None:
+    def _needs_approval(self, call: ToolCall) -> bool:
+        """Anything but a plain `false` needs it, so that a mistake in the rule lets no call through."""
+        if self._rule.condition is None:
+            return True
+        try:
+            return render(self._rule.condition, validated_arguments(self._tool, call.arguments)) is not False
+        except (HotplugError, ValueError):
+            return True
+
+    def _ask(self, call: ToolCall) -> dict[str, Json]:
+        """The arguments that the approver has changed."""
         arguments = shown_arguments(call, self._descriptor.sensitive)
         question = {"type": "approval", "tool": call.name, "call_id": call.id, "arguments": arguments}
-        answer = self._asking.ask(question, ANSWER_SCHEMA)
-        approval = Approval(approved=answer) if isinstance(answer, bool) else Approval.model_validate(answer)
+        if self._rule.editable:
+            question["editable"] = list(self._rule.editable)
+        try:
+            answer = self._asking.ask(question, self._answer_schema(), self._rule.timeout, partial(self._shown, call))
+        except TimedOut as error:
+            raise Denied(f"The call was not approved, and did not run. {error.message}") from None
+        approval = _EditedApproval.model_validate({"approved": answer} if isinstance(answer, bool) else answer)
         if not approval.approved:
             by = f" by {approval.by}" if approval.by else ""
             reason = f" Reason: {approval.reason}" if approval.reason else ""
             raise Denied(f"The call was denied{by}, and did not run.{reason}")
+        return approval.arguments
+
+    def _answer_schema(self) -> dict[str, Json]:
+        """An edit that does not fit the tool is refused as it is sent, and the question stays open."""
+        editable, parameters = self._rule.editable, self._descriptor.parameters
+        if not editable:
+            return ANSWER_SCHEMA
+        properties = {name: parameters.get("properties", {}).get(name, {}) for name in editable}
+        long_form = Approval.model_json_schema()
+        long_form["properties"]["arguments"] = {
+            "type": "object",
+            "properties": properties,
+            "additionalProperties": False,
+        }
+        definitions: dict[str, Json] = {key: parameters[key] for key in ("$defs", "definitions") if key in parameters}
+        description = f'{ANSWER_SCHEMA["description"]} That may also have "arguments", to change {", ".join(editable)}.'
+        return {"description": description, "anyOf": [{"type": "boolean"}, long_form], **definitions}
+
+    def _shown(self, call: ToolCall, answer: Json) -> Json:
+        """An edited argument is as sensitive as the one that it replaces."""
+        if not isinstance(answer, dict) or "arguments" not in answer:
+            return answer
+        edits = call.replace(arguments=answer["arguments"])
+        return answer | {"arguments": shown_arguments(edits, self._descriptor.sensitive)}
 
 
 def _copy(arguments: Json) -> Json:

@@ -36,7 +36,7 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
 async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = ()) -> Json:
     """The tool's output as JSON. `scope` is the call's own."""
     descriptor, intended = tool.descriptor, False
-    gate = ApprovalGate(scope, descriptor, behind_middleware=bool(middleware)) if descriptor.approval else None
+    gate = ApprovalGate(scope, tool, behind_middleware=bool(middleware)) if descriptor.approval else None
 
     async def run(call: ToolCall) -> Json:
         nonlocal intended
@@ -90,7 +90,7 @@ async def wrapped(
         return await run(call.replace(arguments=changed.input))
 
     try:
-        outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id))
+        outermost = Call("tool", call.name, deepcopy(call.arguments), RunContext(scope, call.id, is_middleware=True))
         output = await through(middleware, outermost, proceed)
     except HotplugError as error:
         raise as_failure(error) from error.__cause__

@@ -1,0 +1,123 @@
+"""A schedule: what it invokes, and the times of its ticks."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import count, takewhile
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from hotplug.types.base import Json, Record, utc_now
+from hotplug.types.durations import Duration
+from hotplug.types.errors import HotplugError, InvalidManifest, Problem, suggest
+from hotplug.types.ids import OwnerName, Priority, ThreadId
+from hotplug.types.policy import RuntimePolicy
+from hotplug.types.runs import Invoke, read_invoke
+from hotplug.types.specs import VERBATIM, Need, Spec
+
+MIN_INTERVAL = 0.1
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Schedule(Spec):
+    """Invokes an agent or a graph at each tick. It has `cron` or `every`, and `agent` or `graph`."""
+
+    cron: Annotated[str | None, VERBATIM] = None
+    """Minute, hour, day of the month, month and day of the week."""
+    timezone: Annotated[str, VERBATIM] = "UTC"
+    """The zone of `cron`, such as Europe/Oslo."""
+    every: Duration | None = None
+    """The ticks are its multiples, counted from midnight UTC on 1 January 1970."""
+    overlap: Literal["skip", "allow"] = "skip"
+    """What a tick does while the last tick's run has not ended."""
+    agent: str | None = None
+    graph: str | None = None
+    input: Annotated[Json, VERBATIM] = ""
+    context: Annotated[Json, VERBATIM] = {}
+    thread_id: Annotated[ThreadId | None, VERBATIM] = None
+    tenant: Annotated[OwnerName | None, VERBATIM] = None
+    user: Annotated[OwnerName | None, VERBATIM] = None
+    priority: Priority | None = None
+
+    @property
+    def target(self) -> str:
+        return f"agent:{self.agent}" if self.agent else f"graph:{self.graph}"
+
+    @property
+    def timing(self) -> str:
+        """When it ticks, in a few words."""
+        return f"{self.cron} ({self.timezone})" if self.cron else f"every {self.every:.10g} s"
+
+    def invoke(self, policy: RuntimePolicy) -> Invoke:
+        fields = {"context", "thread_id", "tenant", "user", "priority", "tags"}
+        return read_invoke({"input": self.input, **self.model_dump(include=fields, exclude_unset=True)}, policy)
+
+    def ticks_after(self, time: datetime) -> Iterator[datetime]:
+        """In order, and in UTC."""
+        if self.every:
+            interval = timedelta(seconds=self.every)
+            return (_EPOCH + number * interval for number in count((time - _EPOCH) // interval + 1))
+        local_ticks = CronSim(self.cron or "", time.astimezone(ZoneInfo(self.timezone)))
+        # While the clocks repeat an hour, the next local time may be one that has been already.
+        return (tick.astimezone(UTC) for tick in local_ticks if tick.astimezone(UTC) > time)
+
+    def latest_tick(self, due: datetime, now: datetime) -> datetime:
+        """The last tick up to `now`, given that `due` is one. It looks back ever further, so downtime costs little."""
+        span = timedelta(seconds=1)
+        while True:
+            since = max(due, now - span)
+            ticks = list(takewhile(lambda tick: tick <= now, self.ticks_after(since)))
+            if ticks or since == due:
+                return max(ticks, default=due)
+            span *= 4
+
+    def needs(self) -> Iterator[Need]:
+        if self.agent or self.graph:
+            yield Need(self.target, ("agent" if self.agent else "graph",))
+
+    def problems(self) -> Iterator[Problem]:
+        if (self.agent is None) == (self.graph is None):
+            yield InvalidManifest.problem("A schedule has exactly one of `agent` and `graph`.")
+        if (self.cron is None) == (self.every is None):
+            yield InvalidManifest.problem("A schedule has exactly one of `cron` and `every`.")
+        elif self.every is None:
+            yield from self._cron_problems()
+        elif self.every < MIN_INTERVAL:
+            yield InvalidManifest.problem(f"This must be at least {MIN_INTERVAL} s.", path=["every"])
+        elif "timezone" in self.model_fields_set:
+            yield InvalidManifest.problem("`timezone` goes only with `cron`.", path=["timezone"])
+        try:
+            self.invoke(RuntimePolicy())
+        except HotplugError as error:
+            yield InvalidManifest.problem(error.message)
+
+    def _cron_problems(self) -> Iterator[Problem]:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            remedy = suggest(self.timezone, sorted(available_timezones()))
+            yield InvalidManifest.problem(f"Unknown time zone {self.timezone[:80]!r}. {remedy}", path=["timezone"])
+            return
+        try:
+            next(self.ticks_after(utc_now()))
+        except (CronSimError, StopIteration) as error:
+            message = (
+                f"{self.cron!r:.80} is no cron expression that ever fires ({str(error) or 'no date matches it'}). "
+                "Write the minute, hour, day of the month, month and day of the week, such as '0 2 * * *'."
+            )
+            yield InvalidManifest.problem(message, path=["cron"])
+
+
+class ScheduleInfo(Record):
+    """What callers see of a schedule."""
+
+    name: str
+    target: str
+    timing: str
+    next_ticks: list[datetime]
+    last_run_id: str | None = None
+
+
+class Schedules(Record):
+    schedules: list[ScheduleInfo]
