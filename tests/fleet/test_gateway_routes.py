@@ -209,6 +209,19 @@ async def test_an_edit_to_one_sent_file_swaps_only_the_code_that_uses_it(http):
     await http.post("/registry/rollback", json={"revision": first["revision"] - 1}, headers=bearer("admin"))
 
 
+async def test_an_apply_can_include_sent_files_but_none_from_the_gateways_disk(http):
+    source = "from pathlib import Path\nassert (Path(__file__).parent / 'mail/hi.txt').read_text() == 'Hi'\nf = 1"
+
+    async def dry_run(**code):
+        manifest = {"code": code, "resources": {"f": {"type": "python", "target": "f.py:f"}}}
+        body = {"manifest": manifest, "files": {"f.py": source, "mail/hi.txt": "Hi"}, "dry_run": True}
+        return await http.post("/registry/apply", json=body, headers=bearer("admin"))
+
+    assert (await dry_run(include=["mail/**/*.txt"])).status_code == 200
+    assert "No file matches" in (await dry_run(include=[__file__.lstrip("/")])).text
+    assert "Send its source" in (await dry_run(requirements=__file__)).text
+
+
 async def test_an_apply_never_takes_code_from_the_gateways_disk(http, fleet):
     beside = fleet.write("logs/beside.py", "def f() -> int: return 1")
     for target in (beside.name, beside):

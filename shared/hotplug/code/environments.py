@@ -17,14 +17,11 @@ from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from hotplug.code import cache, own_packages
 from hotplug.code.bundles import FetchBundle
 from hotplug.code.installer import run_uv
 from hotplug.code.pins import Pins, pins_in
-from hotplug.code.requirements import unmet
+from hotplug.code.requirements import parse, unmet
 from hotplug.types.base import Record
 from hotplug.types.errors import ChangeRefused
 from hotplug.types.revisions import Entries
@@ -125,7 +122,7 @@ def _check_fit(pins: Pins, packages: Path) -> None:
         needs += distribution.requires or ()
     were_own = {line.partition("==")[0] for line in pins.own_packages.splitlines()}
     own = were_own | own_packages.versions().keys()
-    lacks = list(unmet(need for need in needs if canonicalize_name(Requirement(need).name) in own))
+    lacks = list(unmet(need for need in needs if parse(need).name in own))
     if lacks:
         raise ChangeRefused(
             f"{_FAILURE} They were pinned for another version of Hotplug, and conflict with this one's own "

@@ -5,8 +5,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from hotplug.code.requirements import parse
 
 
 @cache
@@ -22,9 +21,9 @@ def versions() -> dict[str, str]:
         seen.add((name, extra))
         distribution = metadata.distribution(name)
         found[name] = distribution.version
-        for needed in map(Requirement, distribution.requires or ()):
+        for needed in map(parse, distribution.requires or ()):
             if needed.marker is None or needed.marker.evaluate({"extra": extra}):
-                pending += [(canonicalize_name(needed.name), each) for each in ("", *needed.extras)]
+                pending += [(needed.name, each) for each in ("", *needed.extras)]
     return dict(sorted(found.items()))
 
 

@@ -9,19 +9,30 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING
 
 from hotplug.code.packing import Disk
 from hotplug.types.errors import InvalidManifest, Problem
 from hotplug.types.revisions import REQUIREMENTS, Entries
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s--hash[=\s]\s*\S+")
 _OTHER_FILE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(?!\w+://)(\S.*)")
 _OPTION = re.compile(r"--[a-z-]+|-[a-z]")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index", "--trusted-host")
+
+
+def parse(text: str) -> "Requirement":
+    """With the package's name in its canonical form."""
+    from packaging.requirements import Requirement  # It is slow to import, and most programs have no requirements.
+    from packaging.utils import canonicalize_name
+
+    requirement = Requirement(text)
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
 
 
 def normalized(text: str) -> str:
@@ -33,12 +44,10 @@ def normalized(text: str) -> str:
     if "/" in text or text.endswith((".whl", ".tar.gz", ".zip")):
         raise InvalidManifest("A package cannot come from an address or a path. Put its wheel on the replicas' index.")
     try:
-        requirement = Requirement(text)
-    except InvalidRequirement as error:
+        return str(parse(text))
+    except ValueError as error:
         cause = str(error).splitlines()[0]
         raise InvalidManifest(f"This is not a requirement such as `humanize==4.9.0`. {cause}.") from None
-    requirement.name = canonicalize_name(requirement.name)
-    return str(requirement)
 
 
 def read(file: Path, disk: Disk, tried: set[Path]) -> list[str]:
@@ -53,7 +62,7 @@ def read(file: Path, disk: Disk, tried: set[Path]) -> list[str]:
         raise InvalidManifest(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
 
     requirements = []
-    for place, line in _dependencies(file, text) if file.suffix == ".toml" else _lines(text):
+    for place, line in _dependencies(file, text) if file.suffix.lower() == ".toml" else _lines(text):
         try:
             if other := _OTHER_FILE.fullmatch(line):
                 other_file = Path(os.path.normpath(file.parent / other[1].replace("\\", "/")))
@@ -97,7 +106,7 @@ def requirements_of(entries: Entries) -> list[str]:
 
 def unmet(requirements: Iterable[str]) -> Iterator[str]:
     """What the running interpreter lacks, in words."""
-    for requirement in map(Requirement, requirements):
+    for requirement in map(parse, requirements):
         if requirement.marker and not requirement.marker.evaluate():
             continue
         try:
