@@ -116,6 +116,19 @@ async def test_a_job_in_line_keeps_its_thread_and_goes_on_when_an_estimate_is_re
     assert (await scheduler.enter("b", "w", "b.call", SLOW)).granted
 
 
+async def test_a_line_moves_at_the_pace_of_what_calls_cost_and_not_of_old_estimates(scheduler):
+    await wake(scheduler, *(waiting(run_id, SLOW) for run_id in "abc"))
+    assert await claim(scheduler) == ["a"]
+
+    await scheduler.enter("a", "w", "a.call", FREE)
+    assert await claim(scheduler) == ["b"]
+    await scheduler.enter("b", "w", "b.call", SLOW)
+    assert await claim(scheduler) == []
+    await leave(scheduler, "b", extra_cost=-1000)
+
+    assert await claim(scheduler) == ["c"]
+
+
 async def test_a_call_passes_a_line_only_if_it_would_be_first_in_it(scheduler):
     await wake(scheduler, *(waiting(f"batch{number}", FREE, flow="batch") for number in range(3)))
 

@@ -36,7 +36,7 @@ class _Entry:
     positions: list[Position] = field(default_factory=list)
     places: dict[tuple[str, str], Place] = field(default_factory=dict)
     """By gate and holder."""
-    invited: str | None = None
+    invited: Gate | None = None
     """The gate that woke it, until it has passed that."""
 
 
@@ -180,7 +180,8 @@ class MemoryScheduler:
         granted = (insist and not pace.is_shut) or self._may_pass(entry, worker, gate, wait, now)
         if granted:
             pace.take_turn(gate.cost, now)
-            if entry and entry.invited == gate.name:
+            if entry and entry.invited and entry.invited.name == gate.name:
+                pace.invited_until += gate.cost - entry.invited.cost  # The estimate may have changed while it waited.
                 entry.invited = None
             if entry and gate.places:
                 self._take_place(entry, Place(gate.name, worker, call_id))
@@ -194,7 +195,7 @@ class MemoryScheduler:
 
     def _may_pass(self, entry: _Entry | None, worker: str, gate: Gate, wait: float, now: float) -> bool:
         pace = self._paces[gate.name]
-        invited = entry is not None and entry.invited == gate.name
+        invited = bool(entry and entry.invited and entry.invited.name == gate.name)
         if wait > pace.longest_wait(now, invited=invited) or not self._places.has_room(gate.name, worker, gate.places):
             return False
         if invited:
@@ -221,7 +222,7 @@ class MemoryScheduler:
             self._unpark(entry)
             if not surprised and entry.state == "ready":
                 pace.invite(gate.cost, now)
-                entry.invited = name
+                entry.invited = gate
                 if gate.places:
                     self._take_place(entry, Place(name, worker, first.run_id))
         return now
@@ -412,7 +413,8 @@ class MemoryScheduler:
     def _place(self, entry: _Entry, *, at_front: bool = False) -> None:
         """Puts a job that is in no state yet into the one that it belongs in."""
         self._vacate(entry)
-        invited, entry.invited = entry.invited, None
+        invited = entry.invited.name if entry.invited else None
+        entry.invited = None
         if (due := entry.job.due) is not None:
             entry.job = replace(entry.job, due=None)
             if due > self._now():

@@ -82,6 +82,7 @@ class Pace:
         self.reported_at = now
         if report.extra_cost:
             self.free_at = max(self.free_at, now - BURST) + report.extra_cost
+            self.invited_until += report.extra_cost
         if report.outcome == "answered":
             self.failed_runs.clear()
             if self.is_shut:

@@ -30,7 +30,7 @@ local function call_from_line(name, pace)
     if not surprised and job.state == 'ready' then
       invite(pace, gate.cost)
       save_pace(name, pace)
-      job.invited = name
+      job.invited = gate
       if gate.places then take_place(job, name, worker, job.run_id) end
       save(job)
     end

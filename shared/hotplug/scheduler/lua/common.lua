@@ -141,7 +141,7 @@ local function line_up(job, invited)
       save_pace(name, pace)
     end
     for _, line in ipairs(lines_of(wait)) do
-      join_line(line, job, name == invited)
+      join_line(line, job, invited and invited.name == name)
     end
   end
   park(job, job.deadline or math.huge)

@@ -5,7 +5,7 @@ if job and job.worker ~= worker then job = nil end
 
 local pace = load_pace(gate.name)
 local wait = math.max(0, next_turn(pace) - now())
-local invited = job and job.invited == gate.name
+local invited = job and job.invited and job.invited.name == gate.name
 
 local function may_pass()
   if insists and not pace.is_shut then return true end
@@ -22,8 +22,11 @@ end
 local granted = may_pass()
 if granted then
   take_turn(pace, gate.cost)
+  if invited then -- The estimate may have changed while it waited.
+    pace.invited_until = pace.invited_until + gate.cost - job.invited.cost
+    job.invited = nil
+  end
   save_pace(gate.name, pace)
-  if invited then job.invited = nil end
   if job and gate.places then take_place(job, gate.name, worker, call_id) end
 end
 if job then save(job) end

@@ -68,6 +68,7 @@ local function note(pace, run_id, report)
   pace.reported_at = now()
   if report.extra_cost ~= 0 then
     pace.free_at = math.max(pace.free_at, now() - BURST) + report.extra_cost
+    pace.invited_until = pace.invited_until + report.extra_cost
   end
   if report.outcome == 'answered' then
     pace.failed_runs = {}
