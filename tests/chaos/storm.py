@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hotplug import errors
 from hotplug.nats.connection import retry
+from tests.chaos.outages import Outages
 from tests.chaos.retries import Retries
 from tests.harness import Fleet, Servers
 from tests.harness.servers import ON_POSTGRES
@@ -127,7 +128,8 @@ async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
         kind(servers, folder, runtimes=3, publishers=2, registries=2, sweep_interval=5) as fleet,
     ):
         raging = Storm(await Workshop(fleet).install(), seed, *blows)
-        await raging.run(runs, at_once)
+        async with Outages(fleet, seed) as raging.outages:
+            await raging.run(runs, at_once)
         await fleet.ready(*fleet.services)
         await raging.shop.drained()
         return raging, await check(raging)
