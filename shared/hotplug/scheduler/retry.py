@@ -16,17 +16,6 @@ from hotplug.types.base import Json
 from hotplug.types.errors import Conflict
 from hotplug.types.runs import Origin, RunRecord, Waiting
 
-_SAME_AS_OLD = (
-    "component",
-    "thread_id",
-    "tenant",
-    "user",
-    "priority",
-    "tags",
-    "signals",
-    "signal_ids",
-)
-
 
 async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunRecord:
     """The record of the retry of a run's whole tree. With `latest` it goes on with the live revision."""
@@ -83,14 +72,23 @@ def _new_record(old: RunRecord, now: datetime) -> RunRecord:
     run_id = "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
     first = old.origin or Origin(run_id=old.run_id, created=old.created)
     start_time = old.invoke.start_time(first.created)
+    delayed_until = start_time if start_time and start_time > now else None
     return RunRecord(
-        **{field: getattr(old, field) for field in _SAME_AS_OLD},
         run_id=run_id,
         root_run_id=run_id,
+        component=old.component,
         invoke=old.invoke,
+        thread_id=old.thread_id,
+        tenant=old.tenant,
+        user=old.user,
+        priority=old.priority,
+        tags=old.tags,
+        signals=old.signals,
+        signal_ids=old.signal_ids,
         retry_of=old.run_id,
         origin=Origin(run_id=first.run_id, created=first.created, turn=old_turn(old)),
-        waiting=Waiting(reason="start", until=start_time) if start_time and start_time > now else None,
+        waiting=Waiting(reason="start", until=delayed_until) if delayed_until else None,
+        delayed_until=delayed_until,
         created=now,
         updated=now,
     )

@@ -25,6 +25,8 @@ async def send(worker: Worker, request: SendSignal) -> RunRecord:
         if found.tombstone:
             raise NotFound.deleted(request.run_id)
         root = await queries.states.root(found)
+        while root.retried_as:  # Whoever sends it may know only the first id.
+            root = await queries.states.get(root.retried_as)
         record = await queries.states.update(root, lambda latest: _with_signal(latest, signal))
     if record.status == "running":
         await worker.interrupt_attempt(record)

@@ -19,6 +19,8 @@ _TRY = re.compile(r"/try\.\d+$|(/again\.\d+)?/model\.\d+(\.[^/]+)?$")
 """A node's try, or an agent's model call. Its error was handled if a later one in the same place went well."""
 _ASKED_AGAIN = re.compile(r"/again\.\d+$")
 """Part of the `ctx.model` call above it, whose own result is only the first answer."""
+_PART_OF_CALL = re.compile(r"/(again\.\d+|expiry)$")
+"""Where a call in code keeps an error below its own key."""
 _ANSWER = re.compile(r"/(model\.\d+(\.[^/]+)?|again\.\d+)$")
 
 
@@ -59,7 +61,7 @@ def _calls_in_code(steps: Sequence[Step], traceback: str) -> dict[str, bool]:
         if step.kind == "call_order" and not Mark(*step.value).ended:
             rounds[step.key].append([])
         elif step.kind == "result" and step.error:
-            if (function := parent_of(_ASKED_AGAIN.sub("", step.key))) in rounds:
+            if (function := parent_of(_PART_OF_CALL.sub("", step.key))) in rounds:
                 rounds[function][-1].append(step)
                 verdicts[step.key] = False
             verdicts |= dict.fromkeys(_raised(step, rounds.get(step.key, []), traceback), True)
