@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
 from random import Random
 from secrets import token_hex
 
@@ -9,17 +10,20 @@ import asyncpg
 import pytest
 
 from hotplug import Manifest
+from hotplug.engine.listing import list_runs
 from hotplug.extensions.stores import Passage
-from hotplug.stores.postgres import schema
+from hotplug.stores.postgres import runs, schema
 from hotplug.stores.postgres.database import Database
 from hotplug.stores.postgres.logs import PostgresSnapshotStore
-from hotplug.stores.postgres.sessions import PostgresFileStore
+from hotplug.stores.postgres.sessions import PostgresFileStore, PostgresSessionStore
 from hotplug.testkit import contracts
 from hotplug.testkit.contracts.base import FIRST, SECOND
 from hotplug.types.errors import Fenced, HotplugError, TypeMismatch, Unavailable, Unsupported
 from hotplug.types.events import Batch
 from hotplug.types.ids import KIND_OF
-from hotplug.types.runs import Lease
+from hotplug.types.messages import Turn
+from hotplug.types.requests import ListRuns
+from hotplug.types.runs import Lease, RunRecord
 from tests.harness import free_port
 from tests.harness.servers import Postgres, needs_postgres
 
@@ -37,6 +41,38 @@ class OnPostgres:
 
 class TestRuns(OnPostgres, contracts.RunStoreContract):
     section = "run_stores"
+
+    async def test_filters_find_every_match_in_order_across_pages(self, store):
+        now, chance = datetime(2027, 1, 1, tzinfo=UTC), Random(1)
+        records = [
+            RunRecord(
+                run_id=f"r{number}",
+                root_run_id=f"r{number}",
+                component="agent:a",
+                created=now + timedelta(seconds=number),
+                updated=now,
+                tenant=chance.choice([None, "acme"]),
+                thread_id=chance.choice(["t", "u"]),
+                tags=("rare",) if number % 1000 == 7 else (),
+                status="failed" if number % 1000 == 7 or number % 2 == 0 else "completed",
+                revision=number % 2,
+            )
+            for number in range(2 * runs.MAX_CANDIDATES + 200)
+        ]
+        await asyncio.gather(*(store.swap(None, record) for record in records))
+        for filters in (
+            {"tag": "rare"},
+            {"tag": "rare", "tenant": "acme", "component": "a"},
+            {"thread_id": "t", "tag": "rare"},
+            {"status": "failed", "revision": 1},
+            {"tag": "rare", "user": "nobody"},
+        ):
+            found, request = [], ListRuns(limit=7, **filters)
+            while request:
+                page = await list_runs(store, request, now)
+                found += [run.run_id for run in page.runs]
+                request = page.next and request.replace(after=page.next)
+            assert found == [each.run_id for each in reversed(records) if ListRuns(**filters).matches(each)]
 
 
 class TestSnapshots(OnPostgres, contracts.SnapshotStoreContract):
@@ -120,6 +156,23 @@ async def test_writes_that_are_ready_together_are_one_transaction_and_are_refuse
     assert [type(result) for result in results] == [type(None), Fenced] * 20
     (row,) = await database.fetch("SELECT count(*), count(DISTINCT xmin::text) FROM {schema}.files")
     assert tuple(row) == (20, 1)
+
+
+async def test_a_fenced_delete_removes_the_data_and_still_refuses_earlier_attempts(connect):
+    database, turn = await connect(), Turn(run_id="r1", messages=[])
+    files, steps = PostgresFileStore(database, "artifact_store"), PostgresSnapshotStore(database, "snapshot_store")
+    threads = PostgresSessionStore(database, "session_store")
+    writes = {
+        files: lambda: files.put_fenced("r1", FIRST, "a", b"1"),
+        steps: lambda: steps.append(FIRST, 0, [b"1"], NO_EVENTS),
+        threads: lambda: threads.put("r1", FIRST, turn),
+    }
+    for store, write in writes.items():
+        await write()
+        await store.delete_fenced("r1", [SECOND])
+        with pytest.raises(Fenced):
+            await write()
+    assert (await files.names("r1"), await steps.open(SECOND), await threads.turns("r1")) == ([], ([], None), [])
 
 
 async def test_a_write_that_the_server_rejects_fails_alone(connect):

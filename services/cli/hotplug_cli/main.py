@@ -121,6 +121,18 @@ def apply(
 
 
 @app.command()
+def migrate(
+    file: Annotated[Path | None, Argument(help="A manifest that names the new stores.")] = None,
+    abort: Annotated[bool, Option("--abort", help="Let a fleet that is held go on with its old stores.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Delete what only the new stores hold.")] = False,
+    abandon_data: Abandon = False,
+    json: AsJson = False,
+) -> None:
+    """Hold the fleet still, copy its data to the stores that FILE names, verify it, and apply FILE."""
+    _run("migrate:migrate", json, file, abort=abort, overwrite=overwrite, abandon_data=abandon_data)
+
+
+@app.command()
 def rollback(
     revision: Annotated[int | None, Argument(min=0, help="By default, undo the last change.")] = None,
     abandon_data: Abandon = False,

@@ -13,7 +13,7 @@ from hotplug.events.system import SystemEvents
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
-from hotplug.registry import discovery
+from hotplug.registry import discovery, safety
 from hotplug.registry.changes import Proposal, propose, starting_point
 from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
@@ -136,6 +136,8 @@ class ChangeCoordinator:
         if not proposal.differences:
             return proposal.revision({})
         descriptors, problems = combine(results, force=proposal.change.force)
+        if not (proposal.change.abandon_data or proposal.change.migration):
+            problems += safety.stale(results)
         for component in proposal.changed - proposal.removed - descriptors.keys():
             if component.startswith("event_publisher:"):  # No publisher is up yet. It waits for one, with its events.
                 entry = proposal.entries[component]

@@ -53,6 +53,7 @@ class Queries:
         return FleetStatus(
             revision=head.number,
             locked=head.locked,
+            migration=head.migration.id if head.migration else None,
             replicas=tuple(replicas),
             queued=runs.queued,
             in_flight=runs.running,

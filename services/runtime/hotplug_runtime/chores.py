@@ -104,7 +104,7 @@ async def enforce_retention(service: Service, host: FleetHost) -> None:
     while True:
         await asyncio.sleep(settings.sweep_interval * random.uniform(0.5, 1.5))
         if worker.extensions.run_stores:
-            with suppress(Unavailable), worker.queries() as queries:
+            with suppress(Unavailable), service.write_gate.writing(), worker.queries() as queries:
                 deleter = Deleter(queries)
                 await deleter.finish_abandoned(worker.now())
                 await deleter.expire(worker.now() - timedelta(seconds=settings.retention))

@@ -56,7 +56,7 @@ class FleetHost:
 
     @property
     def is_ready(self) -> bool:
-        return self.has_joined and self._service.ready
+        return self.has_joined and self._service.ready and self._service.write_gate.is_open
 
     # Revisions
 

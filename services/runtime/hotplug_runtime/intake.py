@@ -94,7 +94,8 @@ class Intake:
 
     async def _admit(self, message: InvokeMessage) -> None:
         try:
-            record = await self._admission.admit(message, partial(self._streak.has_all_before, message.seq))
+            with self._service.write_gate.writing():
+                record = await self._admission.admit(message, partial(self._streak.has_all_before, message.seq))
         except Exception as error:
             log.warning(
                 "The invoke of run %s goes back to the queue. %s",

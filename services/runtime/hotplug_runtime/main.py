@@ -25,6 +25,7 @@ from hotplug_runtime.api import Api
 from hotplug_runtime.heartbeat import Heartbeat
 from hotplug_runtime.host import READY, FleetHost
 from hotplug_runtime.intake import Intake
+from hotplug_runtime.migration import MigrationFollower
 from hotplug_runtime.registry_events import subscribe_registry_events
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
@@ -68,6 +69,8 @@ class Runtime:
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
         self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool, self._committed.set]
+        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
+        MigrationFollower(service, self._watcher, self._worker)
         service.checks += [self._check_stores, self._check_joined]
         service.on_ready += [self._intake.wake, self._worker.look_for_work]
         service.reports.append(self._report)

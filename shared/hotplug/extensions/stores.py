@@ -7,7 +7,7 @@ raises `Unavailable`; the run is then taken up again.
 `FencedDataStore`, `FencedDeleteStore` and `JointStore` are optional additions.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, TypeAlias, TypeGuard, TypeVar, runtime_checkable
 
 from hotplug.types.base import Json, Record
@@ -223,3 +223,30 @@ class EmbeddingStore(Store, Protocol):
 
     async def models(self) -> list[str]:
         """The models that have vectors here."""
+
+
+@runtime_checkable
+class MovableSessionStore(Protocol):
+    """Optional, so that `hotplug migrate` can move a session store's data out of it."""
+
+    def thread_keys(self) -> AsyncIterator[str]:
+        """Every thread that has turns."""
+
+    async def leases(self, thread_id: str) -> list[Lease]:
+        """For each of the thread's turns, in order, the latest lease of the run that put it."""
+
+
+@runtime_checkable
+class MovableDataStore(Protocol):
+    """The same for a session data store or an artifact store."""
+
+    def owners(self) -> AsyncIterator[str]: ...
+    async def names(self, owner: str) -> list[str]: ...
+
+
+@runtime_checkable
+class MovableEmbeddingStore(Protocol):
+    """The same for an embedding store."""
+
+    async def passages(self, model: str, source: str) -> tuple[Sequence[Passage], Sequence[Sequence[float]]]:
+        """All that came from the source, and a vector for each."""

@@ -7,7 +7,7 @@ from secrets import token_hex
 
 from hotplug.code.pins import pins_in, with_pins
 from hotplug.code.requirements import problems_in_process
-from hotplug.registry import safety
+from hotplug.registry import holds, safety
 from hotplug.registry.validation import Validator, unmet
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import (
@@ -20,7 +20,17 @@ from hotplug.types.errors import (
     suggest,
 )
 from hotplug.types.ids import STORE_KINDS, kind_of
-from hotplug.types.revisions import RELOADED, Change, Difference, Entries, Revision, digest_after, digest_of, same
+from hotplug.types.revisions import (
+    RELOADED,
+    Change,
+    Difference,
+    Entries,
+    Migration,
+    Revision,
+    digest_after,
+    digest_of,
+    same,
+)
 from hotplug.types.specs import Entry
 
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
@@ -48,9 +58,14 @@ class Proposal:
         return self.base.locked if self.change.locked is None else self.change.locked
 
     @property
+    def migration(self) -> Migration | None:
+        return holds.migration_after(self.base, self.change)
+
+    @property
     def is_empty(self) -> bool:
         """There is nothing to prepare or commit."""
-        return self.change.validate_only or not (self.differences or self.locked != self.base.locked)
+        is_as_before = (self.locked, self.migration) == (self.base.locked, self.base.migration)
+        return self.change.validate_only or (is_as_before and not self.differences)
 
     @cached_property
     def changed(self) -> set[str]:
@@ -88,6 +103,7 @@ class Proposal:
             time=utc_now(),
             recent_changes=dict([*base.recent_changes.items(), (self.change.id or "", number)][-REMEMBERED_CHANGES:]),
             locked=self.locked,
+            migration=self.migration,
             differences=self.differences,
             digest=digest_after(base.digest or digest_of(base.entries), self.differences),
             entries=self.entries,
@@ -103,7 +119,8 @@ class Proposal:
         return revision
 
     def _losses(self, revision: Revision, described: Mapping[str, Json]) -> Iterator[Problem]:
-        yield from safety.abandoned(self.base, revision)
+        if self.change.migration not in ("plan", "finish"):
+            yield from safety.abandoned(self.base, revision)
         yield from safety.displaced(self.base, revision, self.implicit_stores_in_use())
         for store, descriptor in described.items():
             if models := descriptor.get("models"):
@@ -140,6 +157,7 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     proposal = Proposal(validator, base, change, entries, tuple(_differences(base.entries, entries)))
     if proposal.differences and base.locked and proposal.locked:
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")
+    holds.check(base, change, proposal.differences, in_fleet=validator.fleet)
     if problems := [
         *_unexpected(base.entries, change),
         *validator.unknown_references(change.put),

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from hotplug.registry.validation import resolve, store_in_use
 from hotplug.types.errors import ChangeRefused, DataLoss, Problem
 from hotplug.types.ids import STORE_KINDS, kind_of
-from hotplug.types.revisions import Revision
+from hotplug.types.revisions import PrepareResult, Revision
 
 _LEFT_BEHIND = (
     "This change would leave the store's data behind. Point it at the same data, "
-    "copy the data over first, or pass --abandon-data."
+    "move the data with `hotplug migrate`, or pass --abandon-data."
 )
 
 
@@ -23,6 +23,16 @@ def abandoned(before: Revision, after: Revision) -> Iterator[Problem]:
             kept = reached.get(heir) == identity if heir in after.entries else identity in reached.values()
             if not kept and (heir != store or store in touched):
                 yield DataLoss.problem(_LEFT_BEHIND, store)
+
+
+def stale(results: Iterable[PrepareResult]) -> Iterator[Problem]:
+    """Stores that a replica has found to be an old copy of the data in use."""
+    for store in sorted({store for result in results for store in result.stale}):
+        yield DataLoss.problem(
+            "This is an old copy of the store's data: it lacks what the fleet has stored since. "
+            "Bring it up to date with `hotplug migrate`, or pass --abandon-data.",
+            store,
+        )
 
 
 def displaced(before: Revision, after: Revision, implicit_kinds: Iterable[str]) -> Iterator[Problem]:

@@ -113,6 +113,10 @@ class Worker:
     def free_slots(self) -> int:
         return self._slots.free if self._host.is_ready and not self._stopping else 0
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._slots.run_ids()
+
     def queries_of(self, pinned: Extensions) -> RunQueries:
         stores = self.implicit_stores.overlaid(pinned)
         return RunQueries(stores, RunStateMachine(stores.run, self.policy, self.now))

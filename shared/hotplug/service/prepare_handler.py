@@ -8,9 +8,10 @@ from typing import Self
 from hotplug.extensions.secrets import MASKER
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
+from hotplug.stores.migration.staleness import stale_stores
 from hotplug.types.base import Record
 from hotplug.types.errors import HotplugError, describe
-from hotplug.types.revisions import Difference, PrepareResult, changed
+from hotplug.types.revisions import Difference, PrepareResult, changed, store_differences
 
 PREPARE = "prepare"
 """The last part of the subject on which a replica takes a `Prepare`."""
@@ -80,7 +81,8 @@ class PrepareHandler:
         """Keeps the new instances running until the proposal is decided, so that the commit need not start them."""
         result = PrepareResult(replica=self._service.id, service=self._service.name)
         try:
-            entries = changed(await self._watcher.entries_at(request.base), request.differences)
+            before = await self._watcher.entries_at(request.base)
+            entries = changed(before, request.differences)
             built = await self._watcher.build(entries, request.examine)
         except Exception as error:
             failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
@@ -88,6 +90,8 @@ class PrepareHandler:
             proposal.result.set_result(result.replace(problems=problems))
             return
         try:
+            if self._service.name == "runtime" and store_differences(request.differences):
+                result = result.replace(stale=tuple(await stale_stores(self._watcher.builder, before, entries)))
             proposal.result.set_result(result.replace(descriptors=built.descriptors))
             with suppress(TimeoutError):
                 await asyncio.wait_for(proposal.decided.wait(), 3 * self._service.settings.prepare_timeout)

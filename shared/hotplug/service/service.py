@@ -21,6 +21,7 @@ from hotplug.service import presence
 from hotplug.service.health import health_server
 from hotplug.service.requests import Handler, RequestServer
 from hotplug.service.telemetry import telemetry
+from hotplug.service.write_gate import READING_REQUESTS, WriteGate
 from hotplug.support.tasks import SupervisedTasks
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import HotplugError, Unavailable, describe
@@ -55,6 +56,7 @@ class Service:
         """Each raises unless the service can work. They run with every heartbeat."""
         self.reports: list[Callable[[], dict[str, Json]]] = []
         """Each gives fields of `Replica`."""
+        self.write_gate = WriteGate()
         self.on_ready: list[Callable[[], object]] = []
         """Each is called whenever the checks have passed."""
         self._monitor = ConnectionMonitor(settings, self.id)
@@ -190,7 +192,13 @@ class Service:
 
     async def answer(self, endpoint: api.Endpoint[Q, Any], handler: Handler[Q]) -> None:
         """Shares an endpoint's requests with the other replicas of this service."""
-        await self.listen(self.nats.names.api(endpoint.name), endpoint.request, handler, queue=self.name)
+
+        async def through_gate(request: Q) -> Any:
+            with self.write_gate.writing():
+                return await handler(request)
+
+        answer = handler if endpoint.name in READING_REQUESTS else through_gate
+        await self.listen(self.nats.names.api(endpoint.name), endpoint.request, answer, queue=self.name)
 
     async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:
         await self._requests.listen(subject, model, handler, queue)

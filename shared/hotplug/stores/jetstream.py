@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import urlsafe_b64encode
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -156,6 +156,18 @@ class JetStreamArtifacts:
     async def names(self, owner: str) -> list[str]:
         entries = await self._try(partial(self._entries, f"{_token(owner)}.*"))
         return sorted(entry.data.decode() for entry in entries)
+
+    async def owners_among(self, candidates: AsyncIterator[str]) -> tuple[list[str], int]:
+        """The candidates that have artifacts, and how many other owners do. The bucket keeps only owners' digests."""
+        entries = await self._try(partial(self._entries, "*.*"))
+        unnamed = {entry.subject.split(".")[-2] for entry in entries}
+        named = []
+        if unnamed:
+            async for owner in candidates:
+                if (token := _token(owner)) in unnamed:
+                    unnamed.remove(token)
+                    named.append(owner)
+        return named, len(unnamed)
 
     async def delete(self, owner: str) -> None:
         await self._delete(f"{_token(owner)}.>")

@@ -11,6 +11,8 @@ from pydantic import Field
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import Problem
 from hotplug.types.gates import GateStatus
+from hotplug.types.ids import STORE_KINDS, kind_of
+from hotplug.types.migrations import MigrationProgress
 from hotplug.types.specs import Entry
 
 Entries: TypeAlias = dict[str, Entry]
@@ -26,6 +28,43 @@ RELOADED = "$reloaded"
 """The key whose change rebuilds an entry that is otherwise the same."""
 
 
+class Difference(Record):
+    component: str
+    action: Literal["added", "replaced", "removed"]
+    before: Entry | None = None
+    after: Entry | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that differ."""
+        before, after = self.before or {}, self.after or {}
+        return [key for key in before | after if not same(before.get(key), after.get(key))]
+
+
+class Migration(Record):
+    """A move of the fleet's data to other stores. While the latest revision has one, runtimes write nothing."""
+
+    id: str
+    copier: str
+    """The runtime that copies the data."""
+    differences: tuple[Difference, ...]
+    """What is to change about the stores."""
+    overwrite: bool = False
+    """Whether data in the new stores that the fleet does not have may be deleted."""
+    abandon_data: bool = False
+
+
+def store_differences(differences: Iterable[Difference]) -> tuple[Difference, ...]:
+    """Those of stores, and of the aliases that lead to one."""
+
+    def is_of_store(each: Difference) -> bool:
+        if kind_of(each.component) != "alias":
+            return kind_of(each.component) in STORE_KINDS
+        return any(kind_of(entry["target"]) in STORE_KINDS for entry in (each.before, each.after) if entry)
+
+    return tuple(filter(is_of_store, differences))
+
+
 class Change(StrictModel):
     """What a caller asks of the registry. All of it takes effect, or none."""
 
@@ -39,6 +78,12 @@ class Change(StrictModel):
     rollback: Annotated[int, Field(ge=-1)] | None = None
     """Go back to this revision; -1 undoes the last change of entries."""
     locked: bool | None = None
+    hold: Migration | None = None
+    """Holds the fleet still for this migration, in the place of any other."""
+    migration: Literal["plan", "finish", "abort"] | None = None
+    """`plan` is a dry run that lets stores move. `finish` commits the move, and `abort` lets the fleet go without."""
+    migration_id: str | None = None
+    """The migration that is meant. An abort may leave it out."""
     validate_only: bool = False
     """Stop before any replica is asked."""
     dry_run: bool = False
@@ -50,19 +95,6 @@ class Change(StrictModel):
     """Makes a retry harmless."""
     progress_to: Annotated[str, Field(pattern=r"^_INBOX\.\S+$", max_length=256)] | None = None
     """An inbox that is sent a line of text as requirements are resolved and installed."""
-
-
-class Difference(Record):
-    component: str
-    action: Literal["added", "replaced", "removed"]
-    before: Entry | None = None
-    after: Entry | None = None
-
-    @property
-    def keys(self) -> list[str]:
-        """The keys that differ."""
-        before, after = self.before or {}, self.after or {}
-        return [key for key in before | after if not same(before.get(key), after.get(key))]
 
 
 def same(left: Json, right: Json) -> bool:
@@ -119,6 +151,7 @@ class RevisionInfo(Record):
     number: int = 0
     time: datetime | None = None
     locked: bool = False
+    migration: Migration | None = None
     differences: tuple[Difference, ...] = ()
     digest: str | None = None
     """Identifies its entries by their content. The history of release 0.1 has none."""
@@ -146,6 +179,8 @@ class PrepareResult(Record):
     replica: str
     service: str
     problems: tuple[Problem, ...] = ()
+    stale: tuple[str, ...] = ()
+    """The stores that the change points at an old copy of their data."""
     descriptors: dict[str, dict[str, Json]] = {}
 
 
@@ -173,11 +208,19 @@ class Replica(Record):
     draining: tuple[str, ...] = ()
     """Replaced components that runs in flight still hold."""
     details: dict[str, Json] = {}
+    migration: MigrationProgress | None = None
+
+    def is_still_for(self, migration: Migration) -> bool:
+        """Whether it has seen that migration, and has stopped writing."""
+        progress = self.migration
+        return progress is not None and progress.id == migration.id and progress.stage != "stopping"
 
 
 class FleetStatus(Record):
     revision: int
     locked: bool
+    migration: str | None = None
+    """The id of the migration that holds the fleet still."""
     replicas: tuple[Replica, ...]
     queued: int
     """Runs that wait for a slot, or for an earlier turn of their thread."""

@@ -84,7 +84,10 @@ class _LogStore(PostgresStore):
         return await self._database.write("write_log", lease.run_id.encode(), *steps, *events, *executions)
 
     async def delete(self, run_id: str) -> None:
-        await self._database.write("delete_log", run_id.encode(), self._kind)
+        await self._database.write("delete_log", run_id.encode(), self._kind, None)
+
+    async def delete_fenced(self, run_id: str, leases: Sequence[Lease]) -> None:
+        await self._database.write("delete_log", run_id.encode(), self._kind, leases[0].attempt)
 
 
 class PostgresSnapshotStore(_LogStore):

@@ -2,24 +2,43 @@
 
 from hotplug.stores.postgres.base import PostgresStore, digest
 from hotplug.types.base import encode
+from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
 
-_PAGE = """
-    SELECT (SELECT head FROM {{schema}}.runs WHERE runs.run_id = listed.run_id)
-    FROM {{schema}}.run_labels AS listed
-    WHERE label = $1 AND cursor {beyond} $2
-    ORDER BY cursor {direction} LIMIT $3
+MAX_CANDIDATES = 4000
+"""How many runs of one list a search tries against the other lists, before it reports how far it has come."""
+_FIRST, _LAST = b"", b"\xff"
+"""All cursors lie between these."""
+
+_RUN_ID = "substring(listed.cursor FROM position(':' IN listed.cursor) + 1)"
+_HEAD = f"(SELECT head FROM {{schema}}.runs WHERE run_id = {_RUN_ID})"
+_LIST = "SELECT cursor FROM {schema}.run_labels WHERE cursor > $2 AND cursor < $3 AND label ="
+_OLDEST_FIRST = f"SELECT {_HEAD} FROM ({_LIST} $1 ORDER BY cursor LIMIT $4) AS listed ORDER BY cursor"
+_NEWEST_FIRST = f"SELECT {_HEAD} FROM ({_LIST} $1 ORDER BY cursor DESC LIMIT $4) AS listed ORDER BY cursor DESC"
+_SAMPLE = f"""
+    SELECT wanted,
+        ({_LIST} wanted ORDER BY cursor DESC LIMIT 1) AS newest,
+        ({_LIST} wanted ORDER BY cursor DESC OFFSET 100 LIMIT 1) AS hundredth
+    FROM unnest($1::bytea[]) AS wanted
 """
-_OLDEST_FIRST = _PAGE.format(beyond=">", direction="ASC")
-_NEWEST_FIRST = _PAGE.format(beyond="<", direction="DESC")
-_BEFORE_ALL, _AFTER_ALL = b"", b"\xff"
+_SEARCH = f"""
+    WITH candidates AS MATERIALIZED (
+        SELECT cursor FROM unnest($1::bytea[]) AS wanted,
+            LATERAL ({_LIST} wanted ORDER BY cursor DESC LIMIT {MAX_CANDIDATES}) AS own
+        ORDER BY cursor DESC LIMIT {MAX_CANDIDATES}
+    )
+    SELECT ARRAY(SELECT {_HEAD} FROM candidates AS listed WHERE CONDITIONS LIMIT $4),
+        (SELECT cursor FROM candidates OFFSET {MAX_CANDIDATES - 1})
+"""
+_HAS_LABEL = "(SELECT true FROM {schema}.run_labels WHERE label = ANY ($NUMBER) AND cursor = listed.cursor LIMIT 1)"
+"""Not `EXISTS`, which the planner may turn into a scan of the whole list."""
 
 
 class PostgresRunStore(PostgresStore):
-    """See `RunStore`."""
+    """See `RunStore` and `SearchableRunStore`."""
 
     async def get(self, run_id: str) -> RunRecord | None:
         rows = await self._database.fetch(
@@ -33,7 +52,9 @@ class PostgresRunStore(PostgresStore):
         )
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
-        invoke = None
+        invoke = output = b"null" if new.tombstone else None  # None leaves what is stored.
+        if new.output is not None:
+            output = encode(new.output)
         if new.invoke and not (old and old.invoke):
             invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
         output = None if new.output is None else encode(new.output)
@@ -45,7 +66,7 @@ class PostgresRunStore(PostgresStore):
             old.version if old else 0,
             new.version,
             new.cursor.encode(),
-            [digest(label) for label in dict.fromkeys(new.labels)],
+            sorted(map(digest, {*new.labels, *new.search_labels})),
             new.__pydantic_serializer__.to_json(new, exclude=_APART, exclude_defaults=True),
             invoke,
             output,
@@ -53,9 +74,41 @@ class PostgresRunStore(PostgresStore):
         return bool(swapped)
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
-        query, start = (_OLDEST_FIRST, _BEFORE_ALL) if oldest_first else (_NEWEST_FIRST, _AFTER_ALL)
-        rows = await self._database.fetch(query, digest(label), after.encode() if after else start, limit)
-        return [RunRecord.model_validate_json(row["head"]) for row in rows]
+        if oldest_first:
+            rows = await self._database.fetch(_OLDEST_FIRST, digest(label), *_bounds(after, None), limit)
+        else:
+            rows = await self._database.fetch(_NEWEST_FIRST, digest(label), *_bounds(None, after), limit)
+        return [RunRecord.model_validate_json(row[0]) for row in rows]
+
+    async def search(self, search: Search) -> Found:
+        """Goes down the sparsest list, and looks each of its runs up in the others."""
+        groups = [[digest(label) for label in group] for group in search.filter.label_groups]
+        lower, upper = _bounds(search.newer_than, search.older_than)
+        if len(groups) == len(groups[0]) == 1:
+            rows = await self._database.fetch(_NEWEST_FIRST, groups[0][0], lower, upper, search.limit)
+            return _found([row[0] for row in rows], search.limit, None)
+
+        rows = await self._database.fetch(_SAMPLE, [label for group in groups for label in group], lower, upper)
+        newest = {row["wanted"]: row["newest"] or _FIRST for row in rows}
+        hundredth = {row["wanted"]: row["hundredth"] or _FIRST for row in rows}
+        # No match is newer than the newest run of any group. A NUL makes the bound include that run.
+        upper = min(max(newest[label] for label in group) for group in groups) + b"\0"
+        sparsest, *others = sorted(groups, key=lambda group: max(hundredth[label] for label in group))
+        conditions = [_HAS_LABEL.replace("NUMBER", str(number)) for number, _ in enumerate(others, 5)]
+        query = _SEARCH.replace("CONDITIONS", " AND ".join(conditions) or "true")
+        ((heads, reached),) = await self._database.fetch(query, sparsest, lower, upper, search.limit, *others)
+        return _found(heads, search.limit, reached)
 
     async def delete(self, record: RunRecord) -> None:
         await self._database.write("delete_run", record.run_id.encode())
+
+
+def _bounds(newer_than: str | None, older_than: str | None) -> tuple[bytes, bytes]:
+    return newer_than.encode() if newer_than else _FIRST, older_than.encode() if older_than else _LAST
+
+
+def _found(heads: list[bytes], limit: int, reached: bytes | None) -> Found:
+    records = [RunRecord.model_validate_json(head) for head in heads]
+    if len(records) == limit:
+        return Found(records, records[-1].cursor)
+    return Found(records, reached.decode() if reached else None)

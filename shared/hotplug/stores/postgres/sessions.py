@@ -1,6 +1,6 @@
 """What outlives a run: a thread's turns, its session data and its artifacts."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from hotplug.stores.postgres.base import PostgresStore
 from hotplug.types.messages import Turn
@@ -25,7 +25,10 @@ class PostgresSessionStore(PostgresStore):
         return [Turn.model_validate_json(row["turn"]) for row in rows]
 
     async def delete(self, thread_id: str) -> None:
-        await self._database.write("delete_thread", thread_id.encode())
+        await self.delete_fenced(thread_id, ())
+
+    async def delete_fenced(self, thread_id: str, leases: Sequence[Lease]) -> None:
+        await self._database.write("delete_thread", thread_id.encode(), *_columns(leases))
 
     def thread_keys(self) -> AsyncIterator[str]:
         return self._distinct("thread", "turns", "place IS NOT NULL")
@@ -69,7 +72,15 @@ class PostgresFileStore(PostgresStore):
         return sorted(row["name"].decode() for row in rows)
 
     async def delete(self, owner: str) -> None:
-        await self._database.write("delete_files", owner.encode(), self._kind)
+        await self.delete_fenced(owner, ())
+
+    async def delete_fenced(self, owner: str, leases: Sequence[Lease]) -> None:
+        await self._database.write("delete_files", owner.encode(), self._kind, *_columns(leases))
 
     def owners(self) -> AsyncIterator[str]:
         return self._distinct("owner", "files", "kind = $2", self._kind)
+
+
+def _columns(leases: Sequence[Lease]) -> tuple[list[bytes], list[int]]:
+    """The runs, and their attempts."""
+    return [lease.run_id.encode() for lease in leases], [lease.attempt for lease in leases]

@@ -1,6 +1,6 @@
 """What the stores on Redis share."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from uuid import uuid4
 
 from hotplug.stores.redis.keys import Keys
@@ -24,6 +24,11 @@ class RedisStore:
         for field, attempt in fences.items():
             arguments += [field, attempt]
         await self._link.run("delete_fenced", keys, *arguments)
+
+    async def _scan(self, family: str) -> AsyncIterator[str]:
+        """The thread or owner of every key of a family."""
+        async for key in self._link.scan(self._keys.pattern(family)):
+            yield self._keys.tag_of(key)
 
     async def check(self) -> None:
         await self._link.check(self._keys.identity("probe"))

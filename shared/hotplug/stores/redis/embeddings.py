@@ -62,6 +62,13 @@ class RedisEmbeddingStore(RedisStore):
     async def models(self) -> list[str]:
         return sorted(model.decode() for model in await self._link.call("HKEYS", self._keys.embedding_models()))
 
+    async def passages(self, model: str, source: str) -> tuple[Sequence[Passage], Sequence[Sequence[float]]]:
+        data = await self._link.call("HGET", self._keys.embeddings(model)[1], source)
+        if data is None:
+            return [], []
+        document = await asyncio.to_thread(_unpacked, data)
+        return document.passages, document.rows()
+
 
 def _packed(document: Document) -> bytes:
     """A line for the digest and their number, a line for each passage, then the vectors. With no passages, nothing."""

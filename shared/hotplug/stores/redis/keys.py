@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 from zlib import crc32
 
 FORMAT = "v1"
@@ -21,6 +21,14 @@ class Keys:
 
     def _key(self, rest: str) -> str:
         return f"{self.prefix}:{FORMAT}:{rest}"
+
+    def pattern(self, family: str) -> str:
+        """Matches the keys of a family whose hash tag is users' text, such as `turns`."""
+        return self._key(f"{family}:{{*}}")
+
+    @staticmethod
+    def tag_of(key: str) -> str:
+        return unquote(key[key.index("{") + 1 : key.index("}")])
 
     def identity(self, kind: str) -> str:
         return self._key(f"identity:{{{kind}}}")

@@ -143,6 +143,19 @@ class Link:
             return f"Redis at {self.address} refused this user ({error}). Check the URL's credentials, and the ACL."
         return f"Redis at {self.address} failed: {describe(error).removesuffix('.')}."
 
+    async def scan(self, pattern: str) -> AsyncIterator[str]:
+        """The keys that match, on every master of a cluster. Unlike a command, it does not wait out an outage."""
+        try:
+            async for key in self._client.scan_iter(pattern, 1000):
+                yield key.decode()
+        except exceptions.NoPermissionError:
+            raise PermissionDenied(
+                f"Redis at {self.address} does not let this user SCAN, so the threads cannot be listed. "
+                "Allow it for the move: ACL SETUSER <user> +scan, or ALLOW_SCAN=1 for deploy/secrets.sh."
+            ) from None
+        except _PASSING as error:
+            raise Unavailable(self._explain(error)) from None
+
     async def check(self, probe: str) -> None:
         """Raises `Unavailable` at once unless Redis takes a write now. `probe` is a key that it may touch."""
         try:

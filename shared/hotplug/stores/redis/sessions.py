@@ -1,7 +1,7 @@
 """What outlives a run: a thread's turns, and its session data."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from hotplug.stores.redis.base import RedisStore
 from hotplug.types.messages import Turn
@@ -31,8 +31,23 @@ class RedisSessionStore(RedisStore):
         fences = {f"fence:{lease.run_id}": lease.attempt for lease in leases}
         await self._delete_fenced(self._keys.thread(thread_id)[::-1], fences)
 
+    def thread_keys(self) -> AsyncIterator[str]:
+        return self._scan("turns")
+
+    async def leases(self, thread_id: str) -> list[Lease]:
+        flat = await self._link.run("read_hash", self._keys.thread(thread_id)[1:])
+        fields = {name.decode(): int(value) for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        places = {place: name.removeprefix("place:") for name, place in fields.items() if name.startswith("place:")}
+        return [Lease(run, fields.get(f"fence:{run}", 0)) for _, run in sorted(places.items())]
+
 
 class RedisSessionDataStore(RedisStore):
+    def owners(self) -> AsyncIterator[str]:
+        return self._scan("data")
+
+    async def names(self, owner: str) -> list[str]:
+        return sorted(name.decode() for name in await self._link.call("HKEYS", self._keys.session_data(owner)))
+
     async def get(self, owner: str, key: str) -> bytes | None:
         value: bytes | None = await self._link.call("HGET", self._keys.session_data(owner), key)
         return value

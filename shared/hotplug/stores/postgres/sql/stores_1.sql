@@ -21,11 +21,11 @@ CREATE TABLE runs (
     output bytea
 ) WITH (fillfactor = 80);
 
--- Every list of runs, in order. A run leaves a few dead rows as its status changes, so vacuum comes early.
+-- Every list of runs, in order. A cursor ends in its run's id, so a list is read from the index alone.
+-- A run leaves a few dead rows as its status changes, so vacuum comes early.
 CREATE TABLE run_labels (
     label bytea,
     cursor bytea,
-    run_id bytea NOT NULL,
     PRIMARY KEY (label, cursor)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
@@ -42,7 +42,7 @@ BEGIN
         INSERT INTO runs VALUES (w.run_id, w.version, w.cursor, w.labels, w.head, w.invoke, w.output)
         ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            INSERT INTO run_labels SELECT unnest(w.labels), w.cursor, w.run_id;
+            INSERT INTO run_labels SELECT unnest(w.labels), w.cursor;
             RETURN 1;
         END IF;
     END IF;
@@ -62,7 +62,7 @@ BEGIN
         DELETE FROM run_labels
         WHERE label = ANY (stored.labels) AND cursor = stored.cursor AND (cursor <> w.cursor OR label <> ALL (w.labels));
         INSERT INTO run_labels
-        SELECT label, w.cursor, w.run_id FROM unnest(w.labels) AS label
+        SELECT label, w.cursor FROM unnest(w.labels) AS label
         WHERE stored.cursor <> w.cursor OR label <> ALL (stored.labels);
     END IF;
     RETURN 1;
@@ -168,20 +168,24 @@ BEGIN
     RETURN 0;
 END $$;
 
-CREATE TYPE delete_log AS (run_id bytea, kind text);
+-- The store's fence becomes `fence`, which is null unless earlier attempts must stay refused.
+CREATE TYPE delete_log AS (run_id bytea, kind text, fence bigint);
 CREATE FUNCTION delete_log(w delete_log) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
 BEGIN
+    IF w.fence IS NOT NULL THEN
+        INSERT INTO logs (run_id) VALUES (w.run_id) ON CONFLICT DO NOTHING;
+    END IF;
     CASE w.kind
         WHEN 'snapshot_store' THEN
-            UPDATE logs SET steps_fence = NULL, step_count = 0, unlogged = NULL WHERE run_id = w.run_id;
+            UPDATE logs SET steps_fence = w.fence, step_count = 0, unlogged = NULL WHERE run_id = w.run_id;
             DELETE FROM steps WHERE run_id = w.run_id;
         WHEN 'runtime_event_store' THEN
-            UPDATE logs SET events_fence = NULL, events_end = 0 WHERE run_id = w.run_id;
+            UPDATE logs SET events_fence = w.fence, events_end = 0 WHERE run_id = w.run_id;
             DELETE FROM events WHERE run_id = w.run_id;
             DELETE FROM event_cursors WHERE run_id = w.run_id;
         WHEN 'execution_store' THEN
-            UPDATE logs SET executions_fence = NULL WHERE run_id = w.run_id;
+            UPDATE logs SET executions_fence = w.fence WHERE run_id = w.run_id;
             DELETE FROM executions WHERE run_id = w.run_id;
     END CASE;
     DELETE FROM logs WHERE run_id = w.run_id AND num_nonnulls(steps_fence, events_fence, executions_fence) = 0;
@@ -215,11 +219,14 @@ BEGIN
     RETURN CASE WHEN FOUND THEN 0 ELSE -1 END;
 END $$;
 
-CREATE TYPE delete_thread AS (thread bytea);
+-- Those runs keep their fences, which are raised first, so that no write of theirs can slip in.
+CREATE TYPE delete_thread AS (thread bytea, runs bytea[], attempts bigint[]);
 CREATE FUNCTION delete_thread(w delete_thread) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
 BEGIN
-    DELETE FROM turns WHERE thread = w.thread;
+    INSERT INTO turns (thread, run, fence) SELECT w.thread, * FROM unnest(w.runs, w.attempts)
+    ON CONFLICT (thread, run) DO UPDATE SET fence = excluded.fence, place = NULL, turn = NULL;
+    DELETE FROM turns WHERE thread = w.thread AND run <> ALL (w.runs);
     RETURN 0;
 END $$;
 
@@ -252,11 +259,13 @@ BEGIN
     RETURN 0;
 END $$;
 
-CREATE TYPE delete_files AS (owner bytea, kind text);
+CREATE TYPE delete_files AS (owner bytea, kind text, runs bytea[], attempts bigint[]);
 CREATE FUNCTION delete_files(w delete_files) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
 BEGIN
-    DELETE FROM file_fences WHERE kind = w.kind AND owner = w.owner;
+    INSERT INTO file_fences SELECT w.kind, w.owner, * FROM unnest(w.runs, w.attempts)
+    ON CONFLICT (kind, owner, run) DO UPDATE SET fence = excluded.fence;
+    DELETE FROM file_fences WHERE kind = w.kind AND owner = w.owner AND run <> ALL (w.runs);
     DELETE FROM files WHERE kind = w.kind AND owner = w.owner;
     RETURN 0;
 END $$;

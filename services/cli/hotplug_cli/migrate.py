@@ -1,0 +1,100 @@
+"""`hotplug migrate`: holds the fleet still, has a runtime copy its data, and applies the manifest."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from secrets import token_hex
+
+from hotplug import Client, HotplugError, Manifest
+from hotplug.nats.connection import retry
+from hotplug.types.errors import InvalidRequest, Unavailable
+from hotplug.types.migrations import MigrationProgress
+from hotplug.types.revisions import Applied, Change, Migration, Replica, store_differences
+from hotplug_cli.changes import show
+from hotplug_cli.output import Output
+
+POLL_SECONDS = 0.2
+PATIENCE = 60
+"""Seconds for which NATS, the registry or all runtimes may be away."""
+
+
+async def migrate(output: Output, file: Path | None, *, abort: bool, overwrite: bool, abandon_data: bool) -> None:
+    if abort == (file is not None):
+        raise InvalidRequest("Give either the manifest that names the new stores, or --abort.")
+    async with Client() as client:
+        if file is None:
+            await _abort(output, client)
+            return
+        manifest = Manifest.load(file)
+        planned = await manifest.send(client.change, dry_run=True, migration="plan", abandon_data=abandon_data)
+        differences = store_differences(planned.differences)
+        if not differences:
+            output.remark(f"The fleet already has the stores that {file} names, so there is nothing to copy.")
+            show(output, await client.apply(manifest, abandon_data=abandon_data))
+            return
+        request = Migration(id="", copier="", differences=differences, overwrite=overwrite, abandon_data=abandon_data)
+        output.remark("Holding the fleet still. If this is interrupted, run it again, or `hotplug migrate --abort`.")
+        show(output, await _carry_out(output, client, manifest, request))
+
+
+async def _carry_out(output: Output, client: Client, manifest: Manifest, request: Migration) -> Applied:
+    while True:  # Once more each time that the runtime which copies is lost.
+        copier = await retry(lambda: _ready_runtime(client), PATIENCE)
+        migration = request.replace(id=token_hex(8), copier=copier)
+        await client.change(Change(hold=migration))
+        try:
+            if await _follow(output, client, migration):
+                return await manifest.send(
+                    client.change, migration="finish", migration_id=migration.id, abandon_data=request.abandon_data
+                )
+        except HotplugError:
+            with suppress(HotplugError):
+                if (await client.change(Change(migration="abort", migration_id=migration.id))).committed:
+                    output.remark("The fleet goes on with its old stores, which are unchanged.", "yellow")
+            raise
+        output.remark(f"{copier} has gone. Another runtime goes on with the copy.", "yellow")
+
+
+async def _ready_runtime(client: Client) -> str:
+    for replica in (await client.status()).replicas:
+        if replica.service == "runtime" and replica.ready and not replica.stopping:
+            return replica.id
+    raise Unavailable("No runtime is ready to copy the data. `hotplug status` says why.")
+
+
+async def _follow(output: Output, client: Client, migration: Migration) -> bool:
+    """Shows the progress until the copy is verified. Returns False if the runtime that makes it has gone."""
+    shown = None
+    while True:
+        status = await retry(client.status, PATIENCE)
+        if status.migration != migration.id:
+            raise InvalidRequest("This migration was aborted, or another `hotplug migrate` has taken its place.")
+        runtimes = {each.id: each for each in status.replicas if each.service == "runtime"}
+        if migration.copier not in runtimes:
+            return False
+        progress = runtimes[migration.copier].migration
+        if progress and progress.id == migration.id:
+            if progress.error:
+                raise progress.error.exception()
+            line = _describe(progress, [each for each in runtimes.values() if not each.is_still_for(migration)])
+            if line != shown:
+                output.remark(shown := line)
+            if progress.stage == "done":
+                return True
+        await asyncio.sleep(POLL_SECONDS)
+
+
+def _describe(progress: MigrationProgress, busy: list[Replica]) -> str:
+    if progress.stage == "done":
+        return "\n".join(f"{store}: {count:,} copied and verified" for store, count in progress.items.items())
+    if progress.store:
+        return f"{progress.stage.capitalize()} {progress.store}: {progress.items[progress.store]:,}"
+    if busy:
+        return f"Waiting for {sum(each.runs for each in busy):,} runs on {len(busy)} runtimes to finish their steps."
+    return "The fleet is still."
+
+
+async def _abort(output: Output, client: Client) -> None:
+    applied = await client.change(Change(migration="abort"))
+    said = "The fleet goes on with its old stores." if applied.committed else "No migration is in progress."
+    output.result(applied, lambda: said)

@@ -1,0 +1,122 @@
+"""A runtime's part in `hotplug migrate`: it comes to rest, and copies the data if the migration names it."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from hotplug.extensions.secrets import MASKER
+from hotplug.nats.connection import retry
+from hotplug.scheduler.worker import Worker
+from hotplug.service import presence
+from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.service import Service
+from hotplug.stores.migration.copying import Copier
+from hotplug.stores.migration.movers import Mover
+from hotplug.stores.migration.moves import open_movers
+from hotplug.support.tasks import cancel_and_wait
+from hotplug.types.base import Json
+from hotplug.types.errors import HotplugError, Unavailable, describe
+from hotplug.types.ids import STORE_KINDS, kind_of
+from hotplug.types.migrations import MigrationProgress, Stage
+from hotplug.types.revisions import Migration, changed
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.05
+
+
+class MigrationFollower:
+    """Keeps the replica still for as long as its revision has a `migration`, and reports in its heartbeat."""
+
+    def __init__(self, service: Service, watcher: RevisionWatcher, worker: Worker) -> None:
+        self._service = service
+        self._watcher = watcher
+        self._worker = worker
+        self._progress: MigrationProgress | None = None
+        self._task: asyncio.Task[None] | None = None
+        watcher.on_commit.append(self._follow)
+        service.reports.append(self._report)
+
+    def _report(self) -> dict[str, Json]:
+        return {"migration": self._progress}
+
+    def _follow(self) -> None:
+        migration = self._watcher.built.migration if self._watcher.built else None
+        if (migration and migration.id) == (self._progress and self._progress.id):
+            return
+        self._service.write_gate.is_open = migration is None
+        self._progress = MigrationProgress(id=migration.id) if migration else None
+        if self._task:
+            self._task.cancel()
+        if migration:
+            self._task = self._service.tasks.spawn(self._take_part(migration, self._task))
+        else:
+            for wake in self._service.on_ready:
+                wake()
+
+    async def _take_part(self, migration: Migration, earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await cancel_and_wait(earlier)
+        await self._come_to_rest()
+        await self._announce(stage="still")
+        if migration.copier != self._service.id:
+            return
+        try:
+            await self._wait_for_the_others(migration)
+            await self._copy(migration)
+        except Exception as error:
+            log.warning("The migration failed. %s", describe(error), exc_info=not isinstance(error, HotplugError))
+            failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
+            await self._announce(stage="failed", error=failure.info)
+        else:
+            await self._announce(stage="done", store=None)
+
+    async def _come_to_rest(self) -> None:
+        """Each run stops at the end of its present steps. No tool is cut short."""
+        while not self._worker.is_idle or self._service.write_gate.inside:
+            for attempt in self._worker.attempts.values():
+                attempt.hand_over()
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _wait_for_the_others(self, migration: Migration) -> None:
+        nats = self._service.nats
+        while True:
+            await asyncio.sleep(max(POLL_SECONDS, nats.monitor.unsettled_for))
+            with suppress(Unavailable):
+                runtimes = [each for each in await presence.replicas(nats) if each.service == "runtime"]
+                if all(each.is_still_for(migration) for each in runtimes):
+                    return
+
+    async def _copy(self, migration: Migration) -> None:
+        watcher = self._watcher
+        after = changed(watcher.entries, migration.differences)
+        options = {"readers": watcher.publishers, "abandon_data": migration.abandon_data}
+        async with open_movers(watcher.builder, watcher.entries, after, **options) as movers:
+            await Copier(movers, self._note).run(partial(self._may_overwrite, migration, movers))
+
+    async def _may_overwrite(self, migration: Migration, movers: Mapping[str, Mover[Any, Any]], store: str) -> bool:
+        """A store that this fleet has used before holds nothing but its own outdated data."""
+        return migration.overwrite or await movers[store].target.identity() in await retry(self._former_identities)
+
+    async def _former_identities(self) -> set[str]:
+        revisions, number = self._watcher.log, 0
+        identities: set[str] = set()
+        while info := await revisions.after(number):
+            if any(kind_of(each.component) in (*STORE_KINDS, "alias") for each in info.differences):
+                descriptors = (await revisions.get(number)).descriptors.values()
+                identities.update(each["identity"] for each in descriptors if "identity" in each)
+            number = info.number
+        return identities
+
+    def _note(self, stage: Stage, store: str, count: int) -> None:
+        if self._progress:
+            items = self._progress.items | {store: count}
+            self._progress = self._progress.replace(stage=stage, store=store, items=items)
+
+    async def _announce(self, **fields: Json) -> None:
+        if self._progress:
+            self._progress = self._progress.replace(**fields)
+        await self._service.beat()

@@ -1,0 +1,42 @@
+"""Keeps a replica from changing stored data while a migration copies it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hotplug.types.errors import Unavailable
+
+READING_REQUESTS = frozenset(
+    {
+        "runs.get",
+        "runs.list",
+        "runs.events",
+        "runs.executions",
+        "runs.artifacts",
+        "runs.artifact",
+        "runs.target",
+        "threads.list",
+        "threads.runs",
+        "threads.messages",
+        "documents.list",
+        "usage",
+    }
+)
+"""These are answered throughout. Any other request of a runtime counts as a write."""
+
+
+class WriteGate:
+    """Lets work that writes to the stores through while it is open, and counts what is inside."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.inside = 0
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if not self.is_open:
+            raise Unavailable("The fleet is held still while `hotplug migrate` moves its data. Try again after that.")
+        self.inside += 1
+        try:
+            yield
+        finally:
+            self.inside -= 1

@@ -1,0 +1,131 @@
+"""`hotplug migrate` on a working fleet, and the refusal of a stale copy."""
+
+import asyncio
+
+import pytest
+import yaml
+from redis.asyncio import Redis
+
+from hotplug.types.errors import Conflict, DataLoss, NotFound
+from hotplug.types.ids import STORE_KINDS
+from tests.harness import Fleet, Servers, eventually
+from tests.harness.fleet import HOTPLUG
+from tests.harness.processes import Process
+from tests.harness.workshop import Workshop
+
+ON_REDIS = [kind for kind in STORE_KINDS if kind != "artifact_store"]
+
+
+def manifest(fleet, kinds, entry, **more):
+    return fleet.write("stores.yaml", yaml.safe_dump({f"{kind}s": {"default": dict(entry)} for kind in kinds} | more))
+
+
+async def is_held(fleet):
+    return (await fleet.client.status()).migration
+
+
+async def said(fleet, thread):
+    return [message.text for message in (await fleet.client.thread_messages(thread)).messages]
+
+
+async def test_a_fleet_moves_to_postgres_through_kills_and_back_and_loses_nothing(tmp_path, postgres):
+    async with Servers(tmp_path / "servers", postgres=False) as servers, Fleet(servers, tmp_path, runtimes=2) as fleet:
+        shop, client = await Workshop(fleet).install(), fleet.client
+        done = [await shop.start("keep", thread_id=f"t{number % 20}") for number in range(100)]
+        results = await asyncio.gather(*(run.result() for run in done))
+        history, events = await said(fleet, "t1"), await shop.log(done[0])
+        paused = await shop.start("quick", "refund", thread_id="paused")
+        working = await shop.start("gate", "quick", thread_id="t2")
+        await shop.at_gate(working), await shop.log(paused)
+        file = manifest(fleet, STORE_KINDS, {"type": "postgres", "url": postgres.url})
+
+        killed = Process([*HOTPLUG, "migrate", file], tmp_path / "migrate.log", fleet.env)
+        await eventually(lambda: "Waiting for 1 runs" in killed.log)
+        killed.kill()
+        queued = [await shop.start("keep", thread_id="t3") for _ in range(3)]
+        with pytest.raises(Conflict, match="migrate --abort"):
+            await shop.install("v2")
+        assert "A migration holds" in (await fleet.cli("status")).stdout
+        shop.open(working)
+
+        async def is_copying():
+            replicas = (await client.status()).replicas
+            return next((each.id for each in replicas if each.migration and each.migration.stage != "stopping"), None)
+
+        await eventually(is_copying)
+        fleet.runtimes[0].kill()
+        assert (shop.done(working), shop.done(queued[0])) == (["gate"], [])
+        again = await fleet.cli("migrate", file)
+        assert again.returncode == 0, again.stderr
+        assert "run_store:default: 102 copied and verified" in again.stderr
+
+        async with Redis.from_url(servers.redis_url) as redis:
+            assert await redis.keys("*:turns:*")
+        assert (await client.component("run_store:default")).type == "postgres"
+        assert [await run.result() for run in queued] == ["6", "7", "8"]
+        assert (await working.result(), shop.done(working)) == ("v1 v1", ["gate", "quick"])
+        assert [(await run.info()).output for run in done] == results
+        assert (await said(fleet, "t1"), await shop.log(done[0])) == (history, events)
+        assert await client.artifact(done[0].run_id, "note.txt") == b"kept"
+        await paused.resume({(await paused.info()).interrupts[0].id: True})
+        assert (await paused.result(), shop.done(paused)) == ("v1 v1", ["quick", "quick"])
+        assert "nothing to copy" in (await fleet.cli("migrate", file)).stderr
+        with pytest.raises(DataLoss):
+            await client.rollback()
+
+        await client.delete_thread("t1")
+        back = manifest(fleet, ON_REDIS, {"type": "redis"}, artifact_stores={"default": {"type": "jetstream"}})
+        returned = await fleet.cli("migrate", back)
+        assert returned.returncode == 0, returned.stderr
+        assert await said(fleet, "t1") == []
+        with pytest.raises(NotFound):
+            await done[1].info()
+        assert await (await shop.start("keep", thread_id="t3")).result() == "9"
+
+
+async def test_a_stale_copy_is_refused_until_a_migration_brings_it_up_to_date(tmp_path):
+    async with (
+        Servers(tmp_path / "old", redis_options=["--repl-diskless-sync-delay", "0"], postgres=False) as old,
+        Servers(tmp_path / "new", postgres=False) as new,
+        Fleet(old, tmp_path) as fleet,
+        Redis.from_url(new.redis_url) as copy,
+    ):
+
+        async def in_sync():
+            return (await copy.info("replication"))["master_link_status"] == "up"
+
+        shop = await Workshop(fleet).install()
+        await (await shop.start("keep", thread_id="t")).result()
+        await copy.replicaof("127.0.0.1", old.redis_port)
+        await eventually(in_sync)
+        await copy.replicaof("no", "one")
+        await (await shop.start("keep", thread_id="t")).result()
+
+        for kind in set(ON_REDIS) - {"embedding_store"}:
+            with pytest.raises(DataLoss, match="old copy"):
+                await fleet.client.replace(f"{kind}:default", {"type": "redis", "url": new.redis_url})
+        await fleet.client.apply(manifest(fleet, ON_REDIS, {"type": "redis", "url": f"{old.redis_url}/0"}))
+
+        moved = await fleet.cli("migrate", manifest(fleet, ON_REDIS, {"type": "redis", "url": new.redis_url}))
+        assert moved.returncode == 0, moved.stderr
+        assert await (await shop.start("keep", thread_id="t")).result() == "3"
+
+
+async def test_a_migration_that_fails_or_is_aborted_lets_the_fleet_go_on(tmp_path):
+    async with Servers(tmp_path / "servers", postgres=False) as servers, Fleet(servers, tmp_path) as fleet:
+        shop = await Workshop(fleet).install()
+        file = manifest(fleet, ["session_store"], {"type": "redis", "prefix": "other"})
+        working = await shop.start("gate", "quick", thread_id="t")
+        await shop.at_gate(working)
+        waiting = Process([*HOTPLUG, "migrate", file], tmp_path / "migrate.log", fleet.env)
+        await eventually(lambda: is_held(fleet))
+        assert "goes on with its old stores" in (await fleet.cli("migrate", "--abort")).stdout
+        await eventually(lambda: not waiting.alive)
+        shop.open(working)
+        assert await working.result() == "v1 v1"
+
+        async with Redis.from_url(servers.redis_url) as redis:
+            await redis.execute_command("ACL", "SETUSER", "default", "-scan")
+        refused = await fleet.cli("migrate", file)
+        assert (refused.returncode, "+scan" in refused.stderr, await is_held(fleet)) == (1, True, None)
+        assert await (await shop.start("quick", thread_id="t")).result() == "v1"

@@ -1,0 +1,140 @@
+"""Copying between stores, without a fleet."""
+
+from datetime import UTC, datetime
+from secrets import token_hex
+
+import pytest
+
+from hotplug import Manifest
+from hotplug.extensions.stores import Passage
+from hotplug.stores.memory import MemorySessionStore
+from hotplug.stores.migration.copying import Copier
+from hotplug.stores.migration.movers import MOVERS, SessionMover, Surroundings
+from hotplug.testkit.contracts.base import ODD_TEXT
+from hotplug.types.errors import DataLoss, Fenced, Unsupported
+from hotplug.types.events import Batch
+from hotplug.types.ids import Position
+from hotplug.types.messages import Message, Turn
+from hotplug.types.runs import Invoke, Lease, RunRecord, Tombstone
+from hotplug.types.steps import Execution
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+RUN = RunRecord(
+    run_id="r", root_run_id="r", component="agent:a", created=NOW, updated=NOW, attempt=2, version=9, thread_id=ODD_TEXT
+).replace(invoke=Invoke(input="hi"), output={"a": 1})
+CHILD = RUN.replace(run_id="c", parent_run_id="r", invoke=None)
+GONE = RunRecord(run_id="gone", root_run_id="gone", created=NOW, updated=NOW, tombstone=Tombstone(erased=True))
+LEASE = Lease("r", 2)
+CALL = Execution(key="/call", run_id="r", call_id="c", tool="add", started=NOW, seconds=1)
+
+
+def turn(text):
+    return Turn(run_id="r", messages=[Message(role="user", content=text)])
+
+
+@pytest.fixture
+async def places(servers, postgres, monkeypatch):
+    """Three sets of stores by kind: on Redis, on PostgreSQL, and on Redis again."""
+    monkeypatch.setenv("HOTPLUG_NATS_URL", servers.nats_url)
+    monkeypatch.setenv("HOTPLUG_REDIS_URL", servers.redis_url)
+    monkeypatch.setenv("HOTPLUG_POSTGRES_URL", postgres.url)
+    monkeypatch.setenv("HOTPLUG_NAMESPACE", f"t{token_hex(4)}")
+    sections = {
+        f"{kind}s": {"pg": {"type": "postgres"}} | {name: {"type": "redis", "prefix": name} for name in "ab"}
+        for kind in MOVERS
+    }
+    sections["artifact_stores"] |= {name: {"type": "jetstream", "bucket": name} for name in "ab"}
+    async with await Manifest(sections).into_extensions() as extensions:
+        yield [{kind: getattr(extensions, f"{kind}s")[name] for kind in MOVERS} for name in ("a", "pg", "b")]
+
+
+async def move(source, target, *, overwrite=False, abandon_data=False):
+    async def may_overwrite(store):
+        return overwrite
+
+    around = Surroundings(source, target, ["audit"], abandon_data)
+    movers = {kind: mover(source[kind], target[kind], around) for kind, mover in MOVERS.items()}
+    await Copier(movers, lambda *progress: None).run(may_overwrite)
+
+
+async def fill(stores):
+    for record in (RUN, CHILD, GONE):
+        await stores["run_store"].swap(None, record)
+    await stores["snapshot_store"].append(LEASE, 0, [b"1", b"2"], Batch(2, 2, [b"{}"]))
+    await stores["runtime_event_store"].append(LEASE, Batch(1, 1, [b"1", b"2"]))
+    await stores["runtime_event_store"].append(LEASE, Batch(2, 1, [b"3"]))
+    await stores["runtime_event_store"].advance("r", "audit", Position(1, 2))
+    await stores["execution_store"].put(LEASE, [CALL])
+    await stores["session_store"].put(ODD_TEXT, RUN.thread_lease, turn("paused"))
+    await stores["session_store"].put(ODD_TEXT, Lease("later", 1), turn("later"))
+    await stores["session_store"].put("expired", Lease("old", 1), turn("old"))
+    await stores["session_data_store"].put(RUN.data_key, ODD_TEXT, b"value")
+    await stores["artifact_store"].put("thread:expired", "picture", b"\0" * 200_000)
+    await stores["embedding_store"].put("m", ODD_TEXT, "", [Passage(text="north", source="s")], [[0, 2]])
+
+
+async def test_everything_survives_the_way_to_postgres_and_back(places):
+    first, middle, last = places
+    await fill(first)
+    await move(first, middle)
+    await move(middle, last)
+
+    assert [await last["run_store"].get(run_id) for run_id in ("r", "c", "gone")] == [RUN, CHILD, GONE]
+    with pytest.raises(Fenced):
+        await last["snapshot_store"].open(Lease("r", 1))
+    assert await last["snapshot_store"].open(LEASE) == ([b"1", b"2"], Batch(2, 2, [b"{}"]))
+    events = last["runtime_event_store"]
+    assert await events.read("r", Position(), 9) == [Batch(1, 1, [b"1", b"2"]), Batch(2, 1, [b"3"])]
+    assert await events.cursor("r", "audit") == Position(1, 2)
+    assert await last["execution_store"].executions("r") == [CALL]
+    await last["session_store"].put(ODD_TEXT, RUN.thread_lease, turn("done"))
+    assert await last["session_store"].turns(ODD_TEXT) == [turn("done"), turn("later")]
+    assert await last["session_store"].turns("expired") == [turn("old")]
+    assert await last["session_data_store"].get(RUN.data_key, ODD_TEXT) == b"value"
+    assert await last["artifact_store"].get("thread:expired", "picture") == b"\0" * 200_000
+    assert await last["embedding_store"].search("m", [0, 1], 5) == [Passage(text="north", source="s", score=1)]
+
+
+async def test_a_second_move_brings_the_copy_up_to_date_and_deletes_only_with_leave(places):
+    source, target, _ = places
+    await fill(source)
+    await move(source, target)
+    await source["run_store"].swap(RUN, GONE.replace(run_id="r", root_run_id="r", version=10))
+    await source["session_store"].delete(ODD_TEXT)
+    await source["session_store"].put("expired", Lease("new", 1), turn("new"))
+    await source["embedding_store"].put("m", ODD_TEXT, "", [], [])
+
+    with pytest.raises(DataLoss, match="--overwrite"):
+        await move(source, target)
+    assert await target["run_store"].get("r") == RUN
+
+    await move(source, target, overwrite=True)
+    assert (await target["run_store"].get("r")).invoke is None
+    assert await target["runtime_event_store"].read("r", Position(), 9) == []
+    assert await target["session_store"].turns(ODD_TEXT) == await target["embedding_store"].models() == []
+    assert await target["session_store"].turns("expired") == [turn("old"), turn("new")]
+
+
+async def test_a_target_that_drops_writes_fails_the_verification(places, monkeypatch):
+    source, target, _ = places
+    await fill(source)
+
+    async def drop(*arguments):
+        pass
+
+    monkeypatch.setattr(target["execution_store"], "put", drop)
+    with pytest.raises(DataLoss, match="execution_store still differs"):
+        await move(source, target)
+
+
+async def test_artifacts_whose_owner_nothing_names_are_left_behind_only_with_leave(places):
+    source, target, _ = places
+    await source["artifact_store"].put("thread:forgotten", "a", b"1")
+    with pytest.raises(DataLoss, match="--abandon-data"):
+        await move(source, target)
+    await move(source, target, abandon_data=True)
+
+
+async def test_a_store_that_cannot_list_its_threads_is_no_source():
+    with pytest.raises(Unsupported, match="MovableSessionStore"):
+        await SessionMover(MemorySessionStore(), MemorySessionStore(), Surroundings({}, {})).check()
