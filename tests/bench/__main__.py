@@ -10,6 +10,7 @@ from tests.bench.peers import QUIET
 BENCHMARKS = [
     "tool_run",
     "scheduler",
+    "postgres",
     "takeover",
     "apply",
     "graph_map",

@@ -54,12 +54,15 @@ def sections():
 
 
 @asynccontextmanager
-async def bench_fleet(**options):
+async def bench_fleet(postgres=False, **options):
     """A fleet on servers of its own, on default settings, with the workload applied."""
     from tests.harness import Fleet, Servers  # The peers import this module too, in venvs without Hotplug.
 
     with tempfile.TemporaryDirectory() as name:
-        async with Servers(Path(name) / "servers") as servers, Fleet(servers, Path(name), **options) as fleet:
+        async with (
+            Servers(Path(name) / "servers", postgres=postgres) as servers,
+            Fleet(servers, Path(name), **options) as fleet,
+        ):
             fleet.write("tools.py", TOOL)
             await fleet.apply(sections())
             yield fleet

@@ -36,23 +36,24 @@ async def test_a_fleet_moves_to_postgres_through_kills_and_back_and_loses_nothin
         history, events = await said(fleet, "t1"), await shop.log(done[0])
         paused = await shop.start("quick", "refund", thread_id="paused")
         working = await shop.start("gate", "quick", thread_id="t2")
-        await shop.at_gate(working), await shop.log(paused)
+        await shop.at_gate(working)
+        (interrupt,) = [event async for event in paused.events()][-1].payload["interrupts"]
         file = manifest(fleet, STORE_KINDS, {"type": "postgres", "url": postgres.url})
 
         killed = Process([*HOTPLUG, "migrate", file], tmp_path / "migrate.log", fleet.env)
         await eventually(lambda: "Waiting for 1 runs" in killed.log)
         killed.kill()
         queued = [await shop.start("keep", thread_id="t3") for _ in range(3)]
-        with pytest.raises(Conflict, match="migrate --abort"):
+        with pytest.raises(Conflict, match="hotplug release"):
             await shop.install("v2")
-        assert "A migration holds" in (await fleet.cli("status")).stdout
+        assert "The fleet is held" in (await fleet.cli("status")).stdout
         shop.open(working)
 
-        async def is_copying():
-            replicas = (await client.status()).replicas
-            return next((each.id for each in replicas if each.migration and each.migration.stage != "stopping"), None)
+        async def is_at_rest():
+            runtimes = [each for each in (await client.status()).replicas if each.service == "runtime"]
+            return all(each.migration.stage != "stopping" for each in runtimes)
 
-        await eventually(is_copying)
+        await eventually(is_at_rest)
         fleet.runtimes[0].kill()
         assert (shop.done(working), shop.done(queued[0])) == (["gate"], [])
         again = await fleet.cli("migrate", file)
@@ -67,7 +68,7 @@ async def test_a_fleet_moves_to_postgres_through_kills_and_back_and_loses_nothin
         assert [(await run.info()).output for run in done] == results
         assert (await said(fleet, "t1"), await shop.log(done[0])) == (history, events)
         assert await client.artifact(done[0].run_id, "note.txt") == b"kept"
-        await paused.resume({(await paused.info()).interrupts[0].id: True})
+        await paused.resume({interrupt["id"]: True})
         assert (await paused.result(), shop.done(paused)) == ("v1 v1", ["quick", "quick"])
         assert "nothing to copy" in (await fleet.cli("migrate", file)).stderr
         with pytest.raises(DataLoss):
@@ -119,7 +120,7 @@ async def test_a_migration_that_fails_or_is_aborted_lets_the_fleet_go_on(tmp_pat
         await shop.at_gate(working)
         waiting = Process([*HOTPLUG, "migrate", file], tmp_path / "migrate.log", fleet.env)
         await eventually(lambda: is_held(fleet))
-        assert "goes on with its old stores" in (await fleet.cli("migrate", "--abort")).stdout
+        assert "goes on" in (await fleet.cli("release")).stdout
         await eventually(lambda: not waiting.alive)
         shop.open(working)
         assert await working.result() == "v1 v1"

@@ -1,12 +1,15 @@
 """A fleet whose data is all in PostgreSQL."""
 
 import asyncio
+import subprocess
 
 import pytest
 from redis.asyncio import Redis
 
+from hotplug import Client
 from hotplug.types.errors import ChangeRefused
-from tests.harness import Fleet, Servers, eventually
+from tests.harness import Fleet, Process, Servers, eventually, free_port
+from tests.harness.fleet import HOTPLUG
 from tests.harness.servers import needs_postgres
 from tests.harness.workshop import SECTIONS, Workshop
 
@@ -57,3 +60,22 @@ async def test_services_that_disagree_on_where_a_new_fleet_starts_commit_nothing
         await fleet.add("registry", {"HOTPLUG_POSTGRES_URL": ""})
         with pytest.raises(ChangeRefused, match="HOTPLUG_POSTGRES_URL"):
             await Workshop(fleet).install()
+
+
+async def test_dev_starts_a_postgres_and_finds_its_data_again_without_the_flag(tmp_path):
+    env = {
+        "HOTPLUG_NATS_URL": f"nats://127.0.0.1:{free_port()}",
+        "HOTPLUG_REDIS_URL": f"redis://127.0.0.1:{free_port()}",
+    }
+    subprocess.run([*HOTPLUG, "init"], cwd=tmp_path, check=True)
+    for turns, flags in enumerate((["--postgres"], []), 1):
+        dev = Process([*HOTPLUG, "dev", "--port", str(free_port()), *flags], tmp_path / f"{turns}.log", env, tmp_path)
+        try:
+            await eventually(lambda dev=dev: "Ready" in dev.log or not dev.alive, timeout=120)
+            async with Client(env["HOTPLUG_NATS_URL"]) as client:
+                await (await client.invoke("support", "Where is order 42?", thread_id="t")).result()
+                assert (await client.component("run_store:default")).type == "postgres"
+                assert len((await client.thread_runs("t")).runs) == turns
+        finally:
+            await dev.stop()
+        assert not (tmp_path / ".hotplug/postgres/postmaster.pid").exists()

@@ -40,12 +40,12 @@ async def places(servers, postgres, monkeypatch):
     monkeypatch.setenv("HOTPLUG_POSTGRES_URL", postgres.url)
     monkeypatch.setenv("HOTPLUG_NAMESPACE", f"t{token_hex(4)}")
     sections = {
-        f"{kind}s": {"pg": {"type": "postgres"}} | {name: {"type": "redis", "prefix": name} for name in "ab"}
+        f"{kind}s": {"default": {"type": "postgres"}} | {name: {"type": "redis", "prefix": name} for name in "ab"}
         for kind in MOVERS
     }
     sections["artifact_stores"] |= {name: {"type": "jetstream", "bucket": name} for name in "ab"}
     async with await Manifest(sections).into_extensions() as extensions:
-        yield [{kind: getattr(extensions, f"{kind}s")[name] for kind in MOVERS} for name in ("a", "pg", "b")]
+        yield [{kind: getattr(extensions, f"{kind}s").get(name) for kind in MOVERS} for name in ("a", "default", "b")]
 
 
 async def move(source, target, *, overwrite=False, abandon_data=False):
@@ -113,6 +113,29 @@ async def test_a_second_move_brings_the_copy_up_to_date_and_deletes_only_with_le
     assert await target["runtime_event_store"].read("r", Position(), 9) == []
     assert await target["session_store"].turns(ODD_TEXT) == await target["embedding_store"].models() == []
     assert await target["session_store"].turns("expired") == [turn("old"), turn("new")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [("run_store", "swap"), ("runtime_event_store", "append"), ("session_store", "put")]
+)
+async def test_a_move_that_dies_within_an_item_is_finished_by_the_next(places, monkeypatch, kind, method):
+    source, target, _ = places
+    await fill(source)
+    write = getattr(target[kind], method)
+
+    async def write_and_die(*arguments):
+        await write(*arguments)
+        raise ConnectionResetError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(target[kind], method, write_and_die)
+        with pytest.raises(ConnectionResetError):
+            await move(source, target)
+    await move(source, target)
+
+    assert await target["run_store"].get("c") == CHILD
+    assert await target["runtime_event_store"].open(LEASE) == Position(2, 1)
+    assert await target["session_store"].turns(ODD_TEXT) == [turn("paused"), turn("later")]
 
 
 async def test_a_target_that_drops_writes_fails_the_verification(places, monkeypatch):

@@ -53,7 +53,7 @@ async def history(output: Output, before: int | None, limit: int) -> None:
         for revision in revisions:
             when = revision.time and revision.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
             note = "  locked" if revision.locked else "" if revision.differences else "  unlocked"
-            note = "  held for a migration" if revision.migration else note
+            note = "  held" if revision.migration else note
             yield plain(f"Revision {revision.number}  {when}{note}", "bold")
             yield from _differences(revision.differences)
         if not revisions:

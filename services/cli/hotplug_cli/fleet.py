@@ -22,9 +22,7 @@ async def status(output: Output) -> None:
 def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
     yield plain(f"Revision {fleet.revision}{', locked' if fleet.locked else ''}", "bold")
     if fleet.migration:
-        yield plain(
-            "A migration holds the fleet still. Finish it with `hotplug migrate FILE`, or --abort it.", "yellow"
-        )
+        yield plain("The fleet is held for a migration or a backup. `hotplug release` lets it go on.", "yellow")
     runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"
     yield f"{runs}, {fleet.dead_letters} dead letters\n"
     rows = (

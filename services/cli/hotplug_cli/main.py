@@ -122,14 +122,25 @@ def apply(
 
 @app.command()
 def migrate(
-    file: Annotated[Path | None, Argument(help="A manifest that names the new stores.")] = None,
-    abort: Annotated[bool, Option("--abort", help="Let a fleet that is held go on with its old stores.")] = False,
+    file: File = MANIFEST,
     overwrite: Annotated[bool, Option("--overwrite", help="Delete what only the new stores hold.")] = False,
     abandon_data: Abandon = False,
     json: AsJson = False,
 ) -> None:
     """Hold the fleet still, copy its data to the stores that FILE names, verify it, and apply FILE."""
-    _run("migrate:migrate", json, file, abort=abort, overwrite=overwrite, abandon_data=abandon_data)
+    _run("migrate:migrate", json, file, overwrite=overwrite, abandon_data=abandon_data)
+
+
+@app.command()
+def hold(json: AsJson = False) -> None:
+    """Bring the fleet to rest for a backup. Invokes queue until `release`."""
+    _run("migrate:hold", json)
+
+
+@app.command()
+def release(json: AsJson = False) -> None:
+    """Let a fleet go on that `hold`, or a `migrate` that was interrupted, has left still."""
+    _run("migrate:release", json)
 
 
 @app.command()

@@ -1,4 +1,7 @@
-"""`hotplug migrate`: holds the fleet still, has a runtime copy its data, and applies the manifest."""
+"""`hotplug migrate`: holds the fleet still, has a runtime copy its data, and applies the manifest.
+
+`hotplug hold` and `hotplug release` are the first and the last step alone, for a backup.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +10,7 @@ from secrets import token_hex
 
 from hotplug import Client, HotplugError, Manifest
 from hotplug.nats.connection import retry
-from hotplug.types.errors import InvalidRequest, Unavailable
+from hotplug.types.errors import Conflict, Unavailable
 from hotplug.types.migrations import MigrationProgress
 from hotplug.types.revisions import Applied, Change, Migration, Replica, store_differences
 from hotplug_cli.changes import show
@@ -18,22 +21,17 @@ PATIENCE = 60
 """Seconds for which NATS, the registry or all runtimes may be away."""
 
 
-async def migrate(output: Output, file: Path | None, *, abort: bool, overwrite: bool, abandon_data: bool) -> None:
-    if abort == (file is not None):
-        raise InvalidRequest("Give either the manifest that names the new stores, or --abort.")
+async def migrate(output: Output, file: Path, *, overwrite: bool, abandon_data: bool) -> None:
+    manifest = Manifest.load(file)
     async with Client() as client:
-        if file is None:
-            await _abort(output, client)
-            return
-        manifest = Manifest.load(file)
         planned = await manifest.send(client.change, dry_run=True, migration="plan", abandon_data=abandon_data)
         differences = store_differences(planned.differences)
         if not differences:
             output.remark(f"The fleet already has the stores that {file} names, so there is nothing to copy.")
             show(output, await client.apply(manifest, abandon_data=abandon_data))
             return
-        request = Migration(id="", copier="", differences=differences, overwrite=overwrite, abandon_data=abandon_data)
-        output.remark("Holding the fleet still. If this is interrupted, run it again, or `hotplug migrate --abort`.")
+        request = Migration(id="", differences=differences, overwrite=overwrite, abandon_data=abandon_data)
+        output.remark("Holding the fleet still. If this is interrupted, run it again, or `hotplug release`.")
         show(output, await _carry_out(output, client, manifest, request))
 
 
@@ -66,10 +64,7 @@ async def _follow(output: Output, client: Client, migration: Migration) -> bool:
     """Shows the progress until the copy is verified. Returns False if the runtime that makes it has gone."""
     shown = None
     while True:
-        status = await retry(client.status, PATIENCE)
-        if status.migration != migration.id:
-            raise InvalidRequest("This migration was aborted, or another `hotplug migrate` has taken its place.")
-        runtimes = {each.id: each for each in status.replicas if each.service == "runtime"}
+        runtimes = await _held_runtimes(client, migration)
         if migration.copier not in runtimes:
             return False
         progress = runtimes[migration.copier].migration
@@ -84,6 +79,13 @@ async def _follow(output: Output, client: Client, migration: Migration) -> bool:
         await asyncio.sleep(POLL_SECONDS)
 
 
+async def _held_runtimes(client: Client, migration: Migration) -> dict[str, Replica]:
+    status = await retry(client.status, PATIENCE)
+    if status.migration != migration.id:
+        raise Conflict("The fleet was released, or another command has taken over the hold.")
+    return {each.id: each for each in status.replicas if each.service == "runtime"}
+
+
 def _describe(progress: MigrationProgress, busy: list[Replica]) -> str:
     if progress.stage == "done":
         return "\n".join(f"{store}: {count:,} copied and verified" for store, count in progress.items.items())
@@ -94,7 +96,16 @@ def _describe(progress: MigrationProgress, busy: list[Replica]) -> str:
     return "The fleet is still."
 
 
-async def _abort(output: Output, client: Client) -> None:
-    applied = await client.change(Change(migration="abort"))
-    said = "The fleet goes on with its old stores." if applied.committed else "No migration is in progress."
-    output.result(applied, lambda: said)
+async def hold(output: Output) -> None:
+    migration = Migration(id=token_hex(8))
+    async with Client() as client:
+        applied = await client.change(Change(hold=migration))
+        while not all(each.is_still_for(migration) for each in (await _held_runtimes(client, migration)).values()):
+            await asyncio.sleep(POLL_SECONDS)
+    output.result(applied, lambda: "The fleet is still, and invokes queue until `hotplug release`.")
+
+
+async def release(output: Output) -> None:
+    async with Client() as client:
+        applied = await client.change(Change(migration="abort"))
+    output.result(applied, lambda: "The fleet goes on." if applied.committed else "The fleet is not held.")

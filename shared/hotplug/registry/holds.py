@@ -28,6 +28,6 @@ def check(base: Revision, change: Change, differences: Sequence[Difference], *, 
             raise Conflict("The data was not copied for this change. Run `hotplug migrate` again.")
     elif (held or change.hold) and differences:
         raise Conflict(
-            "A migration holds the fleet still. Let it finish, run `hotplug migrate FILE` again, "
-            "or give it up with `hotplug migrate --abort`."
+            "The fleet is held for a migration or a backup. Let that finish, run `hotplug migrate FILE` again, "
+            "or give it up with `hotplug release`."
         )

@@ -1,4 +1,4 @@
-"""Keeps a replica from changing stored data while a migration copies it."""
+"""Keeps a replica from changing stored data while a migration or a backup copies it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ class WriteGate:
     @contextmanager
     def writing(self) -> Iterator[None]:
         if not self.is_open:
-            raise Unavailable("The fleet is held still while `hotplug migrate` moves its data. Try again after that.")
+            raise Unavailable("The fleet is held still for a migration or a backup. Try again after that.")
         self.inside += 1
         try:
             yield

@@ -45,9 +45,9 @@ class Migration(Record):
     """A move of the fleet's data to other stores. While the latest revision has one, runtimes write nothing."""
 
     id: str
-    copier: str
-    """The runtime that copies the data."""
-    differences: tuple[Difference, ...]
+    copier: str | None = None
+    """The runtime that copies the data. A hold for a backup has none."""
+    differences: tuple[Difference, ...] = ()
     """What is to change about the stores."""
     overwrite: bool = False
     """Whether data in the new stores that the fleet does not have may be deleted."""

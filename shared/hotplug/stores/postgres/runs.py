@@ -52,9 +52,7 @@ class PostgresRunStore(PostgresStore):
         )
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
-        invoke = output = b"null" if new.tombstone else None  # None leaves what is stored.
-        if new.output is not None:
-            output = encode(new.output)
+        invoke = None
         if new.invoke and not (old and old.invoke):
             invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
         output = None if new.output is None else encode(new.output)
