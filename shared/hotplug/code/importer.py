@@ -21,7 +21,7 @@ from hotplug.types.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_LOADED_TWICE = re.compile(r"already (defined|registered|exists|been)|duplicate|more than once|once per process", re.I)
+_LOADED_TWICE = re.compile(r"already (defined|registered|been)|duplicate|more than once|once per process", re.I)
 """How libraries say that a table, a metric or an extension module may exist only once in a process."""
 
 
@@ -65,7 +65,8 @@ class Importer:
         await self._open_plain_trees()
         tree = self._plain_trees.get(digest)
         if tree is None:
-            private = self._private_trees.using(place, code.encode(), partial(self._open_private_tree, digest))
+            version = digest if self._plain else code  # In a worker, a reload has brought a new process already.
+            private = self._private_trees.using(place, version.encode(), partial(self._open_private_tree, digest))
             tree = await closing.enter_async_context(private)
         try:
             return await tree.load(place)

@@ -62,8 +62,10 @@ class Tree:
     @cached_property
     def _bases(self) -> list[PurePosixPath]:
         """The folders that names start from, deepest first. `src` is one if it holds a target's package."""
+        if self.private:
+            return [TOP]
         bases = {TOP}
-        for target in () if self.private else self.bundle.targets.values():
+        for target in self.bundle.targets.values():
             root, file = PurePosixPath(target.roots[0]), PurePosixPath(target.path)
             if root not in bases and root != file.parent and not self._is_imported(root.parts[0]):
                 bases.add(root)
@@ -76,12 +78,15 @@ class Tree:
     def clash(self, others: Sequence["Tree"]) -> str | None:
         """Why it cannot have ordinary names beside the other trees and what is installed. None if it can."""
         for name in sorted({name.partition(".")[0] for name in self.files}):
-            if not name or _is_installed(name):
-                return f"`{name or '__init__'}` is also the name of an installed module"
+            if not name:
+                return "its top folder has an `__init__.py`"
+            if _is_installed(name):
+                return f"`{name}` is also the name of an installed module"
         if len(self.files) < len(self.bundle.files):
             return "two of its files would have the same module name"
         for other in others:
-            shared = self.files.keys() & {*other.files, *other.packages} or self.packages.keys() & other.files.keys()
+            shared = self.files.keys() & {*other.files, *other.packages}
+            shared |= self.packages.keys() & other.files.keys()
             if shared:
                 return f"entries from another manifest, or from an earlier apply, have their own `{min(shared)}`"
         for name, path in self.files.items():
