@@ -82,7 +82,7 @@ context_adapters:
 agents:
   plain: {}
   refused: {model: refused}
-  broken: {model: broken}
+  broken: {model: broken, limits: {outage_wait: 0}}
   leaking: {model: leaking}
   tools: {model: caller, tools: [failing, telling, web, away]}
   wrapped: {middleware: [failing]}
