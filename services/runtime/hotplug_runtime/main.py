@@ -69,7 +69,6 @@ class Runtime:
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
         self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool, self._committed.set]
-        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
         MigrationFollower(service, self._watcher, self._worker)
         service.checks += [self._check_stores, self._check_joined]
         service.on_ready += [self._intake.wake, self._worker.look_for_work]
