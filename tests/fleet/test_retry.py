@@ -77,3 +77,17 @@ async def test_the_command_cancels_what_matches(fleet):
     assert (await doomed.wait()).status == "cancelled"
     listed = json.loads((await fleet.cli("runs", "--waiting", "true", "--json")).stdout)["runs"]
     assert [each["run_id"] for each in listed] == [spared.run_id]
+
+
+async def test_a_retry_outlives_the_old_run_with_its_large_values(fleet):
+    fleet.write("orders.py", TOOLS.format("raise ValueError('A bug')").replace('"paid"', '"paid" * 50_000'))
+    await fleet.apply(SECTIONS)
+    old = await fleet.client.invoke("order", "x" * 100_000)
+    await old.wait()
+    second = await old.retry()
+    await second.wait()
+    await fleet.client.delete_run(old.run_id)
+    fleet.write("orders.py", TOOLS.format("return 'shipped'"))
+    await fleet.apply(SECTIONS)
+
+    assert await (await second.retry(latest=True)).result() == {"a": "paid" * 50_000, "b": "shipped"}

@@ -134,3 +134,24 @@ async def test_a_new_runtime_is_ready_beside_an_old_one_and_takes_runs_once_that
         assert len({effect["pid"] for effect in shop.effects(first)}) == 2
         logs = [await shop.log(run) for run in (first, *others)]
         assert [log[0].time for log in logs] == sorted(log[0].time for log in logs)
+
+
+async def test_a_run_that_failed_under_the_release_is_found_and_retried(servers, released, tmp_path):
+    async with Fleet(servers, tmp_path, runtimes=0, registries=0, ack_wait=2) as fleet:
+        old, shop, client = OldFleet(fleet, released), Workshop(fleet), fleet.client
+        nodes = {"a": {"tool": "quick", "input": {}}, "b": {"tool": "safe_gate", "input": {}, "timeout": 0.2}}
+        nodes["b"]["after"] = ["a"]
+        await old.start(SECTIONS | {"graphs": {"order": {"nodes": nodes, "output": "=b"}}})
+        failed = await client.invoke("order", "Go", thread_id="t", tags=["old"])
+        assert (await failed.wait()).status == "failed"
+        await asyncio.gather(*(service.stop() for service in old.services))
+        await fleet.ready(fleet.start("registry"), fleet.start("runtime"))
+
+        page = await eventually(lambda: client.runs(tag="old", error="timeout", component="order", revision=1))
+        assert [run.run_id for run in page.runs] == [failed.run_id]
+        second = await failed.retry()
+        await second.wait()
+
+        assert (shop.done(failed), shop.done(second)) == (["quick", "gate"], ["gate"])
+        assert shop.effects(second)[0]["key"] == shop.effects(failed)[1]["key"]
+        assert await texts(client, "t") == ["Go"]
