@@ -11,6 +11,7 @@ BENCHMARKS = [
     "tool_run",
     "scheduler",
     "postgres",
+    "timers",
     "takeover",
     "apply",
     "graph_map",

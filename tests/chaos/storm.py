@@ -12,6 +12,7 @@ from hotplug import errors
 from hotplug.nats.connection import retry
 from tests.chaos.outages import Outages
 from tests.chaos.retries import Retries
+from tests.chaos.timers import Timers
 from tests.harness import Fleet, Servers
 from tests.harness.servers import ON_POSTGRES
 from tests.harness.workshop import Workshop
@@ -52,15 +53,18 @@ class Storm:
         self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
         self.sent, self.blows, self.revision = [], Counter(), 0
         self.retries = Retries(shop.fleet, seed)
+        self.timers = Timers(shop.fleet, seed)
         self._seed, self._targets, self._actions = seed, targets, actions
 
     async def run(self, runs, at_once):
         await self.retries.install()
         self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
+        await self.timers.install()
         threads, calm = iter(range(runs // 4)), asyncio.Event()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._strike(calm))
             group.create_task(self._swap(calm))
+            group.create_task(self.timers.run(calm))
             group.create_task(self.retries.run(calm))
             await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
             calm.set()
@@ -131,5 +135,7 @@ async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
         async with Outages(fleet, seed) as raging.outages:
             await raging.run(runs, at_once)
         await fleet.ready(*fleet.services)
+        late, timed = await raging.timers.check()
         await raging.shop.drained()
-        return raging, await check(raging)
+        broken, seen = await check(raging)
+        return raging, (broken + late, seen + timed)

@@ -181,6 +181,16 @@ async def test_a_retry_keeps_the_signals_that_were_read_and_waits_afresh(built, 
         assert await retry.result() == [1, 2]
 
 
+async def test_a_retry_asks_a_question_that_timed_out_again(built, clock):
+    async with built(g=Graph().node("asked", ask="Well?", timeout="1d")) as registry:
+        run = await registry.graph("g").start(None)
+        await clock.advance("2d")
+        retry = await run.retry()
+        [question] = (await retry.wait()).interrupts
+        await retry.resume({question.id: "Yes"})
+        assert await retry.result() == {"asked": "Yes"}
+
+
 async def test_too_many_unread_signals_are_refused_and_none_is_lost(built, clock, monkeypatch):
     monkeypatch.setattr(signals, "MAX_UNREAD", 2)
     async with built(listener) as registry:

@@ -121,6 +121,9 @@ def _remark(event: Event) -> str | None:
         case "tool.failed" | "model.failed":
             error = mapping_in(event, "error")
             return f"✗ {event.component}: {error.get('message', error.get('code', MASK))}"
+        case "run.waiting":
+            until = f" until {payload['until']}" if payload.get("until") else ""
+            return f"… waiting ({payload.get('reason', MASK)}){until}"
         case "graph.node_started":
             return f"▸ {payload.get('node', MASK)}"
     return None

@@ -46,8 +46,8 @@ export class RunTree {
     if (waited !== null) this.marks.findLast((mark) => mark.kind === "pause").note = `for ${duration(waited)}`;
     else if (previous && event.attempt > previous.attempt) this.#mark("takeover", "Taken over", event, at);
     if (event.kind === "interrupt.answered") this.#mark("answer", "Answered", event, at);
-    if (event.kind === "run.interrupted") {
-      this.#mark("pause", "Paused", event, at);
+    if (event.kind === "run.interrupted" || event.kind === "run.waiting") {
+      this.#mark("pause", event.kind === "run.waiting" ? "Waiting" : "Paused", event, at);
       this.#paused = time;
     }
   }
