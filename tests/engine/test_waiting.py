@@ -1,6 +1,7 @@
 """Sleeps, signals, delayed starts and submitted runs, on a clock that jumps."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -110,6 +111,32 @@ async def test_a_sleep_and_a_signal_end_in_place_beside_a_long_tool():
         await run.signal("go")
         assert await run.result() == "done"
         assert (await run.info()).attempt == 1
+
+
+async def test_a_signal_reaches_a_branch_between_the_steps_of_another_on_a_busy_loop():
+    working = asyncio.Event()
+
+    async def agent(input, ctx):
+        stop = asyncio.ensure_future(ctx.signal("stop"))
+        for round in range(30):
+            await asyncio.gather(ctx.history(), ctx.history())
+            if round == 2:
+                working.set()
+            if stop.done():
+                return "stopped"
+        return "never told"
+
+    async def keep_busy():
+        while not working.is_set():
+            time.sleep(0.006)
+            await asyncio.sleep(0)
+
+    async with Registry() as registry:
+        await registry.register_agent("agent", agent)
+        run = await registry.agent("agent").start(None)
+        await keep_busy()
+        await run.signal("stop")
+        assert await run.result() == "stopped"
 
 
 async def test_a_sleep_beside_a_question_ends_while_that_stays_open(built, clock):

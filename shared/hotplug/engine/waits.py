@@ -15,8 +15,13 @@ from time import monotonic
 from hotplug.types.gates import GateWait
 from hotplug.types.runs import Waiting
 
-QUIET_SECONDS = 0.005
-"""How long no step may start or end before the run counts as being at rest."""
+HANDOFF_TURNS = 32
+"""Turns of the event loop that a result gets to pass through `gather` and its like to the branch that awaits it.
+
+asyncio cannot say whether a task is about to wake. Each such layer takes two or three turns, whatever the load.
+"""
+FIRST_LOOK_SECONDS = 0.005
+"""How soon after a branch begins to wait, or others have moved on, the run is looked at."""
 BUSY_SECONDS = 0.1
 """How often the branches that wait in place are looked at while others work."""
 
@@ -44,7 +49,7 @@ class Waits:
         self._step_changes = 0
         self._timeouts: dict[str, asyncio.Timeout] = {}
         self._idle = asyncio.Event()
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_look: asyncio.Handle | None = None
         self._last_look = 0.0
 
     # Steps in progress
@@ -72,7 +77,7 @@ class Waits:
         woken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._in_place[key] = wait, woken
         if self._next_look is None:
-            self._look_after(QUIET_SECONDS, None)
+            self._look_after(FIRST_LOOK_SECONDS)
         try:
             return await woken
         finally:
@@ -103,12 +108,12 @@ class Waits:
             woken.set_result(True)
         return bool(over)
 
-    def _look_after(self, seconds: float, quiet_at: int | None) -> None:
+    def _look_after(self, seconds: float) -> None:
         self._last_look = monotonic()
-        self._next_look = asyncio.get_running_loop().call_later(seconds, self._look, quiet_at)
+        self._next_look = asyncio.get_running_loop().call_later(seconds, self._look)
 
-    def _look(self, quiet_at: int | None) -> None:
-        """`quiet_at` is the count of step changes at the last look, if that found no work in progress."""
+    def _look(self) -> None:
+        """Wakes the branches whose time has come, and sees whether any work is still in progress."""
         self._next_look = None
         if not self._in_place:
             return
@@ -116,12 +121,23 @@ class Waits:
         any_due = self._wake(lambda wait: wait.waiting.until is not None and wait.waiting.until <= now)
         working = self._working_steps()
         self._extend_timeouts(working)
-        if working or any_due:
-            self._look_after(BUSY_SECONDS if working else QUIET_SECONDS, None)
-        elif quiet_at == self._step_changes:
-            self.suspend_all()
+        if working:
+            self._look_after(BUSY_SECONDS)
+        elif any_due:
+            self._look_after(FIRST_LOOK_SECONDS)
         else:
-            self._look_after(QUIET_SECONDS, self._step_changes)
+            self._suspend_unless_stirring(self._step_changes, HANDOFF_TURNS)
+
+    def _suspend_unless_stirring(self, step_changes: int, turns_left: int) -> None:
+        """No work is in progress, but the result of a step may be on its way to a branch that starts the next."""
+        if step_changes != self._step_changes:
+            self._look_after(FIRST_LOOK_SECONDS)
+        elif turns_left:
+            loop = asyncio.get_running_loop()
+            self._next_look = loop.call_soon(self._suspend_unless_stirring, step_changes, turns_left - 1)
+        else:
+            self._next_look = None
+            self.suspend_all()
 
     def _working_steps(self) -> set[str]:
         """The steps in progress that wait neither in place nor for something below them."""

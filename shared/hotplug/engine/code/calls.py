@@ -14,16 +14,12 @@ from typing import Any, NoReturn, TypeVar, cast
 from hotplug.engine.code.replay import Replay
 from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.waits import HANDOFF_TURNS
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import AgentError, HotplugError
 
 T = TypeVar("T")
 
-HANDOFF_TURNS = 32
-"""Turns of the event loop that a result gets to pass through `gather` and its like to the branch that awaits it.
-
-asyncio cannot say whether a task is about to wake. Each such layer takes two or three turns, whatever the load.
-"""
 CLEAN_UP = 5.0
 """Seconds that a cancelled function has for its `finally` blocks before the run goes on without it."""
 MAX_CANCELS = 100
