@@ -217,10 +217,12 @@ async def test_a_deadline_a_wake_up_and_a_cancel_each_end_the_wait(scheduler):
     assert set(await claim(scheduler)) == {"late", "woken", "cancelled", "early"}
 
 
-async def test_a_repair_puts_a_job_back_in_line_and_shuts_the_gate_again(scheduler):
+async def test_a_repair_puts_a_job_back_in_line_and_shuts_the_gate_again(new_scheduler):
+    scheduler = await new_scheduler(is_open=False)
+    await scheduler.restore(waiting("last-probe", FREE, "backoff"))
     parked = waiting("a", FREE, "outage", thread="t")
 
     assert (await scheduler.restore(parked), await scheduler.restore(parked)) == (True, False)
 
-    assert await status(scheduler) == GateStatus(state="shut", waiting=1)
+    assert await status(scheduler) == GateStatus(state="shut", waiting=2)
     assert await scheduler.turns("t", 10) == ["a"]

@@ -395,10 +395,10 @@ class MemoryScheduler:
         job = entry.job
         for wait in job.waits:
             name = wait.gate.name
-            if name not in self._paces:
-                self._paces[name] = Pace()
+            if name not in self._paces or not self._is_open:  # A rebuild learns of outages from the jobs.
+                pace = self._paces.setdefault(name, Pace())
                 if wait.kind == "outage":
-                    self._paces[name].shut(self._now())
+                    pace.shut(self._now())
             for line in lines_of(wait):
                 entry.positions.append(self._lines.join(line, job, at_front=name == invited))
         self._park(entry, job.deadline or inf)

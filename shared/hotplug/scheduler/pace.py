@@ -60,7 +60,7 @@ class Pace:
             return SHORT_WAIT
         if self.is_shut:
             return 0
-        return SHORT_WAIT if self.last_turn <= now else HORIZON
+        return SHORT_WAIT if self.last_turn <= now + TICK else HORIZON
 
     def take_turn(self, cost: float, now: float) -> None:
         self.last_turn = max(self.next_turn(), now)

@@ -155,8 +155,8 @@ async def test_on_error_and_ctx_model_wait_only_if_they_are_told_to(runtime, ext
 
 
 async def test_a_batch_keeps_to_the_rate_and_a_chat_passes_it(runtime, extensions):
-    provider = model(extensions, rate_limit={"requests": 3000})
-    runs = await batch(runtime, 70, priority=4)
+    provider = model(extensions, rate_limit={"requests": 1200})
+    runs = await batch(runtime, 35, priority=4)
     await all_wait(runtime, runs[-1:], "limit")
 
     await (await runtime.invoke("main", "chat")).result()
@@ -164,7 +164,7 @@ async def test_a_batch_keeps_to_the_rate_and_a_chat_passes_it(runtime, extension
 
     times, texts = zip(*provider.calls, strict=True)
     assert texts[-1] != "chat"
-    assert len(times) <= 50 * (times[-1] - times[0] + 1 / 2)
+    assert len(times) <= 20 * (times[-1] - times[0] + 1 / 2)
 
 
 async def test_tokens_are_settled_by_what_a_call_really_used(runtime, extensions):

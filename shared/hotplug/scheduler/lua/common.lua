@@ -135,7 +135,7 @@ end
 local function line_up(job, invited)
   for _, wait in ipairs(job.waits) do
     local name = wait.gate.name
-    if redis.call('HEXISTS', PACES, name) == 0 then
+    if redis.call('HEXISTS', PACES, name) == 0 or not is_open() then -- A rebuild learns of outages from the jobs.
       local pace = load_pace(name)
       if wait.kind == 'outage' then shut(pace) end
       save_pace(name, pace)

@@ -29,7 +29,7 @@ end
 local function longest_wait(pace, invited)
   if invited then return SHORT_WAIT end
   if pace.is_shut then return 0 end
-  return pace.last_turn <= now() and SHORT_WAIT or HORIZON
+  return pace.last_turn <= now() + TICK and SHORT_WAIT or HORIZON
 end
 
 local function after_call(pace, turn, cost)
