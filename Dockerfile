@@ -2,7 +2,7 @@
 ARG PYTHON=3.11
 
 FROM python:${PYTHON}-slim AS build
-ARG EXTRAS=documents,mcp
+ARG EXTRAS=documents,mcp,postgres
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/hotplug \

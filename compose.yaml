@@ -22,6 +22,7 @@ x-settings: &settings
   <<: *nats
   HOTPLUG_NATS_USER: hotplug-service
   HOTPLUG_REDIS_URL: rediss://hotplug@redis:6379?password_file=/run/secrets/hotplug/redis-password&ssl_ca_certs=/run/secrets/hotplug/ca.crt
+  HOTPLUG_POSTGRES_URL: ${POSTGRES:+postgresql://hotplug@postgres:5432/hotplug?password_file=/run/secrets/hotplug/postgres-password&sslmode=verify-full&sslrootcert=/run/secrets/hotplug/ca.crt}
   HOTPLUG_HEALTH_HOST: 0.0.0.0
   HOTPLUG_HEALTH_PORT: "8080"
   OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: ${OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:-}
@@ -53,6 +54,8 @@ services:
     pull_policy: build
     user: "0" # New volumes belong to root.
     network_mode: none
+    environment:
+      ALLOW_SCAN: ${ALLOW_SCAN:-}
     entrypoint: [sh, /opt/secrets.sh, /secrets]
     tmpfs: [/secrets]
     volumes:
@@ -60,6 +63,7 @@ services:
       - original-secrets:/secrets/originals
       - nats-secrets:/secrets/nats
       - redis-secrets:/secrets/redis
+      - postgres-secrets:/secrets/postgres
       - service-secrets:/secrets/hotplug-service
       - gateway-secrets:/secrets/hotplug-gateway
       - operator-secrets:/secrets/hotplug-operator
@@ -90,6 +94,26 @@ services:
       secrets: {condition: service_completed_successfully}
     healthcheck:
       test: [CMD, sh, /etc/redis/conf/ping.sh]
+      interval: 2s
+      start_period: 5m
+
+  # POSTGRES=1 docker compose --profile postgres up
+  postgres:
+    <<: *confined
+    profiles: [postgres]
+    image: pgvector/pgvector:pg18
+    entrypoint: [sh, /etc/postgres/conf/start.sh]
+    user: postgres
+    restart: unless-stopped
+    tmpfs: [/tmp]
+    volumes:
+      - ./deploy/postgres:/etc/postgres/conf:ro
+      - postgres-secrets:/etc/postgres/secrets:ro
+      - postgres-data:/var/lib/postgresql
+    depends_on:
+      secrets: {condition: service_completed_successfully}
+    healthcheck:
+      test: [CMD, pg_isready, -h, /tmp, -p, "5432", -U, postgres]
       interval: 2s
       start_period: 5m
 
@@ -148,11 +172,13 @@ services:
 volumes:
   nats-data:
   redis-data:
+  postgres-data:
   prometheus-data:
   code-cache:
   original-secrets:
   nats-secrets:
   redis-secrets:
+  postgres-secrets:
   service-secrets:
   gateway-secrets:
   operator-secrets:

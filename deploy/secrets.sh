@@ -5,6 +5,7 @@
 #
 # FOLDER/originals holds each secret once. What is there is kept: to replace a secret, delete it and run this again.
 # Namespaces that share servers share a FOLDER, and each gets passwords and tokens of its own.
+# With ALLOW_SCAN=1 the namespace's Redis user may list keys, which `hotplug migrate` needs.
 set -eu
 
 folder=${1:?Usage: secrets.sh FOLDER [NAMESPACE]}
@@ -21,10 +22,11 @@ umask 022
 cd "$folder"
 out=$PWD
 chmod 700 .
-mkdir -p originals nats redis "$ns-service" "$ns-gateway" "$ns-operator" "$ns-caller"
+mkdir -p originals nats redis postgres "$ns-service" "$ns-gateway" "$ns-operator" "$ns-caller"
 cd originals
 
-for name in service-password operator-password caller-password redis-password read-tokens invoke-tokens admin-tokens; do
+for name in service-password operator-password caller-password redis-password postgres-password \
+    read-tokens invoke-tokens admin-tokens; do
     [ -s "$ns-$name" ] || openssl rand -hex 24 >"$ns-$name"
 done
 
@@ -43,13 +45,14 @@ server() { # NAME USAGE HOSTS
     install -m 644 "$1.key" "$out/$1/tls.key"
 }
 
-[ -s ca.crt ] || rm -f nats.crt redis.crt
+[ -s ca.crt ] || rm -f nats.crt redis.crt postgres.crt
 certificate ca 3650 -addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign
 # NATS servers know each other by a client certificate, so no other certificate may be usable as one.
 server nats serverAuth,clientAuth "DNS:nats,DNS:nats.hotplug.svc,DNS:nats-0.nats,DNS:nats-1.nats,DNS:nats-2.nats"
 server redis serverAuth DNS:redis
+server postgres serverAuth DNS:postgres
 
-for reader in nats redis "$ns-service" "$ns-gateway" "$ns-operator" "$ns-caller"; do
+for reader in nats redis postgres "$ns-service" "$ns-gateway" "$ns-operator" "$ns-caller"; do
     cp ca.crt "$out/$reader/"
 done
 
@@ -63,10 +66,13 @@ for role in read invoke admin; do
     cp "$ns-$role-tokens" "$out/$ns-gateway/$role-tokens"
 done
 
+cp "$ns-postgres-password" "$out/$ns-service/postgres-password"
+cp "$ns-postgres-password" "$out/postgres/$ns-password"
+
 cp "$ns-redis-password" "$out/$ns-service/redis-password"
 cp "$ns-redis-password" "$out/redis/$ns-password"
 # Without the keyspace commands, as SCAN would list other namespaces' keys. The second line is for Redis Cluster.
 rules="+@read +@write +@transaction +@connection +eval +evalsha -@keyspace -@dangerous +del +unlink +exists +type +info +time"
-rules="$rules +cluster|slots +cluster|shards"
+rules="$rules +cluster|slots +cluster|shards${ALLOW_SCAN:+ +scan}"
 echo "user $ns on >$(cat "$ns-redis-password") ~$ns:* $rules" >"$ns.acl"
 cat ./*.acl >"$out/redis/users.conf"

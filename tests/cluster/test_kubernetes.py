@@ -66,7 +66,7 @@ async def kubectl(tmp_path_factory, secrets):
         yield kubectl
 
 
-@pytest.fixture(scope="module", params=["base", "servers", "servers with keda"])
+@pytest.fixture(scope="module", params=["base", "servers", "servers with keda", "servers with postgres"])
 def manifests(request, tmp_path_factory):
     overlay, _, component = request.param.partition(" with ")
     folder = tmp_path_factory.mktemp("kustomization")

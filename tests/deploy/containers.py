@@ -16,6 +16,7 @@ import yaml
 
 from hotplug.stores.redis.connect import connect
 from hotplug.types.settings import Settings
+from hotplug_cli import postgres
 from hotplug_cli.servers import binary
 from tests.harness import Process, eventually, free_port
 
@@ -27,9 +28,10 @@ def nats_server():
     return os.environ.get("HOTPLUG_TEST_NATS") or binary("nats-server")
 
 
-def compose_services():
-    """With every variable at its default."""
+def compose_services(*, postgres=False):
+    """With every variable at its default, but for `POSTGRES`."""
     text = re.sub(r"\$\{\w+:-([^}]*)\}", r"\1", (ROOT / "compose.yaml").read_text())
+    text = re.sub(r"\$\{POSTGRES:\+([^}]*)\}", r"\1" if postgres else "", text)
     return yaml.safe_load(text)["services"]
 
 
@@ -73,7 +75,8 @@ class Container:
 
     def command(self, program, *arguments):
         programs = {"hotplug": HOTPLUG, "python": [sys.executable], "nats-server": [self._nats]}
-        return [*programs.get(program, [program]), *map(self.local, arguments)]
+        command = [*programs.get(program, [program]), *map(self.local, arguments)]
+        return [*postgres.not_as_root(), *command] if "postgres/conf/start.sh" in command[-1] else command
 
     def start(self, *command):
         self.process = Process(self.command(*command), self.root / "log", self.env, self.cwd)
@@ -87,9 +90,9 @@ class Container:
 class Compose:
     """`docker compose up`, with the folder standing in for the volumes."""
 
-    def __init__(self, folder, **scale):
-        self.folder, self._scale, self.services = folder, scale, compose_services()
-        self.ports = {name: free_port() for name in ("nats:4222", "redis:6379", "gateway:8700")}
+    def __init__(self, folder, postgres=False, **scale):
+        self.folder, self._scale, self.services = folder, scale, compose_services(postgres=postgres)
+        self.ports = {name: free_port() for name in ("nats:4222", "redis:6379", "postgres:5432", "gateway:8700")}
         self.containers, self.processes, self._up = {}, [], {}
 
     async def __aenter__(self):

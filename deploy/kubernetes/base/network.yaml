@@ -34,6 +34,7 @@ spec:
   policyTypes: [Egress]
   egress:
     - ports: [{port: 6379}, {port: 26379}] # Redis and its sentinels
+    - ports: [{port: 5432}] # PostgreSQL
     - ports: [{port: 443}] # Models, tools and webhooks
 ---
 apiVersion: networking.k8s.io/v1

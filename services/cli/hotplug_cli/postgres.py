@@ -33,7 +33,7 @@ def server_command(port: int, data: Path) -> list[str]:
     if not data.exists():
         _create(folder, data)
     options = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-c", "dynamic_shared_memory_type=mmap"]
-    return [*_not_as_root(), str(folder / "postgres"), "-D", str(data), *options]
+    return [*not_as_root(), str(folder / "postgres"), "-D", str(data), *options]
 
 
 def _create(folder: Path, data: Path) -> None:
@@ -44,13 +44,13 @@ def _create(folder: Path, data: Path) -> None:
     if os.geteuid() == 0:
         shutil.chown(draft, "nobody")
     options = ["--username", "hotplug", "--auth", "trust", "--encoding", "UTF8", "--no-locale", "--no-sync"]
-    result = subprocess.run([*_not_as_root(), folder / "initdb", "-D", draft, *options], capture_output=True, text=True)
+    result = subprocess.run([*not_as_root(), folder / "initdb", "-D", draft, *options], capture_output=True, text=True)
     if result.returncode:
         raise Unavailable(f"PostgreSQL could not create a database in {data}. {result.stderr.strip()}")
     draft.rename(data)
 
 
-def _not_as_root() -> list[str]:
+def not_as_root() -> list[str]:
     """PostgreSQL refuses to run as root. So it runs as `nobody`, with the right to reach into root's folders."""
     if os.geteuid() != 0:
         return []
