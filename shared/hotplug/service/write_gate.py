@@ -18,6 +18,7 @@ READING_REQUESTS = frozenset(
         "threads.runs",
         "threads.messages",
         "documents.list",
+        "schedules.list",
         "usage",
     }
 )
