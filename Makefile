@@ -30,6 +30,7 @@ test-install: $(VENV)/.dev servers ## Try a built wheel and a git URL as a new u
 
 chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random kills and freezes
 	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos.deletes
 
 bench: $(VENV)/.dev servers ## Measure speed beside the peers; ARGS names benchmarks
 	$(BIN)/python -m tests.bench $(ARGS)

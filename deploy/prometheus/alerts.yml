@@ -12,6 +12,16 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: Invokes wait more than a minute for a slot.}
+      - alert: HotplugRedisIsFilling
+        expr: max(hotplug_redis_memory_used) >= 0.8
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "Redis is over 80% full, so fewer runs start. From 90%, new invokes wait."}
+      - alert: HotplugJetStreamIsFilling
+        expr: max(hotplug_jetstream_short) == 1
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "JetStream is over 65% full. From 75%, it refuses artifacts."}
       - alert: HotplugRunsFail
         expr: sum(rate(hotplug_runs_total{hotplug_outcome="failed"}[10m])) / sum(rate(hotplug_runs_total[10m])) > 0.05
         for: 10m

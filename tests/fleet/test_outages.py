@@ -64,6 +64,10 @@ async def _collect(run):
     return [event async for event in run.events()]
 
 
+async def _shortages(shop):
+    return (await shop.client.status()).shortages
+
+
 async def test_a_full_redis_and_then_a_full_queue_push_back_and_lose_nothing(shop):
     run = await shop.start("gate", "quick")
     await shop.at_gate(run)
@@ -76,13 +80,13 @@ async def test_a_full_redis_and_then_a_full_queue_push_back_and_lose_nothing(sho
     async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
         await redis.config_set("maxmemory", 1)
         try:
-            shop.open(run)
-            assert "is full" in (await becomes(shop, 503))["problem"]
+            await eventually(lambda: _shortages(shop))
             with pytest.raises(errors.LimitExceeded, match="queue is full"):
                 await fill_the_queue()
         finally:
             await redis.config_set("maxmemory", 0)
 
+    shop.open(run)
     assert await run.result() == "v1 v1"
     assert len(accepted) >= 10
     assert [await each.result() for each in accepted] == ["v1"] * len(accepted)
@@ -197,7 +201,7 @@ async def test_retention_deletes_finished_runs_and_keeps_threads_and_paused_runs
         assert len((await shop.client.thread_messages("kept")).messages) == 4
 
 
-async def test_services_start_before_their_servers_and_say_when_redis_may_lose_data(tmp_path):
+async def test_services_start_before_their_servers_and_refuse_a_redis_that_may_lose_data(tmp_path):
     unsafe = ["--appendonly", "no", "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]
     async with (
         Servers(tmp_path / "servers", redis_options=unsafe) as servers,
@@ -210,6 +214,11 @@ async def test_services_start_before_their_servers_and_say_when_redis_may_lose_d
         await eventually(lambda: "Redis at" in runtime.log)
         servers.redis.start()
 
+        await eventually(lambda: "may evict our keys" in runtime.log)
+        async with Redis.from_url(servers.redis_url) as redis:
+            await redis.config_set("maxmemory-policy", "volatile-lru")
+            await eventually(lambda: "neither an append-only file nor a replica" in runtime.log)
+            await fleet.add("runtime", env={"HOTPLUG_ALLOW_UNSAFE_REDIS": "true"})
+            assert "Ready" not in runtime.log
+            await redis.config_set("appendonly", "yes")
         await fleet.ready(runtime)
-        assert "may evict keys" in runtime.log
-        assert "no append-only file" in runtime.log

@@ -23,6 +23,8 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
     yield plain(f"Revision {fleet.revision}{', locked' if fleet.locked else ''}", "bold")
     if fleet.migration:
         yield plain("The fleet is held for a migration or a backup. `hotplug release` lets it go on.", "yellow")
+    for shortage in fleet.shortages:
+        yield plain(shortage, "red")
     runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"
     yield f"{runs}, {fleet.dead_letters} dead letters\n"
     rows = (

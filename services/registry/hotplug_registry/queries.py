@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from hotplug.nats import api, dead_letters, outbox, queue, refusals
+from hotplug.nats import api, dead_letters, outbox, queue, refusals, storage
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.jetstream import backlog, stream_state
 from hotplug.registry import discovery
@@ -24,6 +24,7 @@ class Queries:
     def __init__(self, nats: NatsConnection, head: Head) -> None:
         self._nats = nats
         self._head = head
+        self._storage = storage.Storage(nats)
         self._listed: tuple[Revision, str | None, list[str]] | None = None
         """The last list's revision, kind and ids, so that its pages share one sort."""
 
@@ -50,6 +51,7 @@ class Queries:
         runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         providers = {name_of(each): GateStatus() for each in head.entries if kind_of(each) == "chat_provider"}
+        shortages = [runs.shortage, storage.SHORTAGE if await self._storage.is_short() else None]
         return FleetStatus(
             revision=head.number,
             locked=head.locked,
@@ -59,6 +61,7 @@ class Queries:
             in_flight=runs.running,
             waiting=runs.parked,
             dead_letters=dead["messages"],
+            shortages=tuple(filter(None, shortages)),
             publishers=dict(zip(names, publishers, strict=True)),
             providers=providers | runs.providers,
         )

@@ -18,6 +18,7 @@ from hotplug.nats import api, dead_letters, jetstream, large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection
 from hotplug.nats.names import RUNTIMES
 from hotplug.scheduler.jobs import new_record
+from hotplug.stores.reserve import reserve
 from hotplug.types.base import Json
 from hotplug.types.errors import ComponentNotFound, InvalidRequest, LimitExceeded, NotFound
 from hotplug.types.ids import ANY_KIND, kind_of, name_of
@@ -43,6 +44,8 @@ class Admission:
     def __init__(self, nats: NatsConnection, host: FleetHost) -> None:
         self.recent: OrderedDict[int, str] = OrderedDict()
         """The run ids of the last messages that were admitted here, by sequence number."""
+        self.shortage: str | None = None
+        """Set while memory is short. Only the intake should then choose what is admitted."""
         self._nats = nats
         self._host = host
         self._worker = host.worker
@@ -169,7 +172,8 @@ class Admission:
                 await self._admit_and_remove(message)
 
     async def _admit_and_remove(self, message: InvokeMessage) -> None:
-        record = await self.admit(message)
+        with reserve():
+            record = await self.admit(message)
         if all(await self._host.replicated([message.run_id])) or message.is_wake_up:
             await self._remove(message)
             if not (record and is_dead_letter(message, record)):

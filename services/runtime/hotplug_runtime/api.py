@@ -108,6 +108,8 @@ class Api:
         nats = self._service.nats
         run_id = self._admission.recent.get(request.seq)
         if run_id is None and (found := await nats.stored("invoke", seq=request.seq)):
+            if self._admission.shortage:
+                raise Unavailable(self._admission.shortage)
             message = InvokeMessage.stored(found)
             await self._admission.admit(message)
             run_id = message.run_id

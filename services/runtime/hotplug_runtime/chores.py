@@ -14,7 +14,7 @@ from hotplug.scheduler.worker import Worker
 from hotplug.service import presence
 from hotplug.service.service import Service
 from hotplug.stores.redis.runs import RedisRunStore
-from hotplug.types.errors import Unavailable
+from hotplug.types.errors import StoreFull, Unavailable
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.host import FleetHost
 
@@ -79,7 +79,7 @@ async def index_old_runs(service: Service, host: FleetHost) -> None:
     """Adds the runs of version 0.1 to the indexes of a run store on Redis, a page at a time."""
     while True:
         is_done = True
-        with suppress(Unavailable), host.worker.queries() as queries:
+        with suppress(Unavailable, StoreFull), host.worker.queries() as queries:
             if isinstance(store := queries.stores.run, RedisRunStore):
                 is_done = await store.index_old_runs()
         await asyncio.sleep(service.settings.sweep_interval if is_done else 0.25)

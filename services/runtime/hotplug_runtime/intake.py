@@ -14,8 +14,8 @@ from hotplug.nats.pull import Puller
 from hotplug.nats.streams import nanoseconds
 from hotplug.service.service import Service
 from hotplug.support.tasks import Tasks
-from hotplug.types.errors import Unavailable
-from hotplug.types.status import Backlog
+from hotplug.types.errors import StoreFull, Unavailable
+from hotplug.types.status import SLOW_DOWN_AT, STOP_INTAKE_AT, Backlog
 from hotplug_runtime.admission import Admission, is_dead_letter
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import InvokeMessage
@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 
 MAX_IN_HAND = 256
 MAX_PULL = 64
-MEMORY_WATERMARK = 0.8
-"""Once Redis has used this share of its memory, invokes stay in NATS until a slot is free for them."""
 
 
 class Intake:
@@ -47,6 +45,7 @@ class Intake:
         self._pulled_since_backlog = 0
 
     async def run(self) -> None:
+        await self._read_backlog()
         while not self._service.stopping.is_set():
             if self._pulled_since_backlog and not self._room_in_scheduler():
                 await self._read_backlog()
@@ -58,15 +57,21 @@ class Intake:
         self._puller.wake()
 
     def _room_in_scheduler(self) -> int:
-        if self._backlog.memory_used < MEMORY_WATERMARK:
-            room = self._service.settings.max_queued - self._backlog.queued
-        else:
+        if self._backlog.memory_used >= STOP_INTAKE_AT:
+            return 0
+        if self._backlog.memory_used >= SLOW_DOWN_AT:
             room = self._host.worker.free_slots - self._backlog.queued
+        else:
+            room = self._service.settings.max_queued - self._backlog.queued
+        if self._backlog.memory_used:  # Redis has a limit, so its memory is read again after so many.
+            room = min(room, 2 * MAX_IN_HAND)
         return max(0, room - self._pulled_since_backlog)
 
     async def _read_backlog(self) -> None:
         self._pulled_since_backlog = len(self._in_hand)
         self._backlog = await self._host.worker.scheduler.backlog()
+        self._host.worker.note_memory(self._backlog.memory_used)
+        self._admission.shortage = self._backlog.shortage
 
     async def keep_alive(self) -> None:
         """Tells NATS that the messages in hand are being worked on, so that an outage of Redis redelivers none."""
@@ -101,7 +106,7 @@ class Intake:
                 "The invoke of run %s goes back to the queue. %s",
                 message.run_id,
                 error,
-                exc_info=not isinstance(error, Unavailable),
+                exc_info=not isinstance(error, Unavailable | StoreFull),
             )
             await self._give_back(message, delay=1)
             return

@@ -118,6 +118,8 @@ class Runtime:
 
     async def _check_stores(self) -> None:
         await self._scheduler.check()
+        if not self._service.settings.allow_unsafe_redis:
+            await self._scheduler.link.check_is_safe(must_persist=False)  # The records can rebuild a scheduler.
         with self._worker.queries() as queries:
             stores = queries.stores
             for store in (stores.run, stores.snapshot, stores.runtime_event, stores.session, stores.execution):

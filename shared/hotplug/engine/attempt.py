@@ -24,6 +24,7 @@ from hotplug.events.pipeline import Pipeline, Readers
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
 from hotplug.graph.graph import Graph
+from hotplug.stores.reserve import reserve
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import (
@@ -34,6 +35,7 @@ from hotplug.types.errors import (
     HotplugError,
     InvalidRequest,
     NotFound,
+    StoreFull,
     TimedOut,
     TypeMismatch,
 )
@@ -160,9 +162,15 @@ class Attempt:
         try:
             return await self._run()
         except DataLoss as loss:
-            return await self._end_after(loss)
+            return await self._end_after(loss.info)
+        except StoreFull as full:
+            return await self._end_after(self._journal.abort_error or full.info)
 
     async def _run(self) -> RunRecord:
+        with reserve(allowed=self.record.abort is not None):  # An attempt that only ends its run writes little.
+            return await self._recover_and_work()
+
+    async def _recover_and_work(self) -> RunRecord:
         try:
             has_past = self.record.attempt > 1 or self.record.steps_stored > 0
             resumed = has_past and await self._recover()
@@ -363,21 +371,21 @@ class Attempt:
         turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused)
         return ThreadTurn(record.thread_key, record.thread_lease, turn)
 
-    async def _end_after(self, loss: DataLoss) -> RunRecord:
-        """Fails the run in one more attempt, whose writes need none of those that were lost."""
+    async def _end_after(self, error: ErrorInfo) -> RunRecord:
+        """Fails the run in one more attempt, whose writes need none of those that were lost or refused."""
         tree = self._tree
-        claimed = self.record.replace(attempt=self.record.attempt + 1, abort=loss.info)
+        claimed = self.record.replace(attempt=self.record.attempt + 1, abort=error)
         stored = await tree.stores.run.get(claimed.run_id)
         if stored is None:
             claimed = claimed.replace(invoke=None)
             still_owned = True
         elif stored.tombstone:
-            raise NotFound.deleted(stored.run_id) from loss
+            raise NotFound.deleted(stored.run_id)
         else:
             claimed = claimed.replace(version=stored.version + 1)
             still_owned = (stored.created, stored.attempt) == (self.record.created, self.record.attempt)
         if not still_owned or not await tree.stores.run.swap(stored, claimed):
-            raise Fenced(f"A later attempt owns run {claimed.run_id}.") from loss
+            raise Fenced(f"A later attempt owns run {claimed.run_id}.")
         self.record = claimed
         last = Attempt(claimed, tree.extensions, tree.stores, tree.policy, self._sink, self._journal.now)
         return await last._run()

@@ -8,7 +8,7 @@ from hotplug.events.redaction import masked
 from hotplug.extensions.secrets import MASK, MASKER, is_secret_key
 from hotplug.nats import jetstream, large_payloads
 from hotplug.nats.api import DeadLetter
-from hotplug.nats.connection import JetStreamError, NatsConnection, Stored
+from hotplug.nats.connection import NatsConnection, Stored
 from hotplug.types.base import encode
 from hotplug.types.errors import InvalidRequest, LimitExceeded, NotFound
 from hotplug.types.parsing import read_object
@@ -84,11 +84,7 @@ async def _delete_one(nats: NatsConnection, found: Stored) -> None:
     """The invoke, and the letter too, may have been stored in parts."""
     with suppress(NotFound):
         await large_payloads.discard(nats, "input", (await _read(nats, found)).body.encode())
-    try:
-        await jetstream.delete_message(nats, "dead", found.seq)
-    except JetStreamError:
-        if await nats.stored("dead", seq=found.seq):  # Otherwise another delete came first.
-            raise
+    await jetstream.delete_message(nats, "dead", found.seq)
     await large_payloads.discard(nats, "input", found.data)
 
 

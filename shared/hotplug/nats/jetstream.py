@@ -27,11 +27,33 @@ async def store_once(nats: NatsConnection, stream: str, subject: str, data: byte
 
 
 async def purge(nats: NatsConnection, stream: str, subject: str) -> None:
-    await nats.jetstream(f"STREAM.PURGE.{nats.names.stream(stream)}", {"filter": subject})
+    await purge_in(nats, nats.names.stream(stream), subject)
+
+
+async def purge_in(nats: NatsConnection, whole_name: str, subject: str) -> None:
+    """NATS 2.9 counts what it has purged by subject as still stored, until it restarts. So there each is deleted."""
+    version = nats.driver.connected_server_version
+    if (version.major, version.minor) >= (2, 10):
+        await nats.jetstream(f"STREAM.PURGE.{whole_name}", {"filter": subject})
+        return
+    seq = 0
+    get = f"STREAM.MSG.GET.{whole_name}"
+    while found := await _unless_absent(nats, get, {"seq": seq + 1, "next_by_subj": subject}):
+        seq = found["message"]["seq"]
+        await _delete_message(nats, whole_name, seq)
 
 
 async def delete_message(nats: NatsConnection, stream: str, seq: int) -> None:
-    await nats.jetstream(f"STREAM.MSG.DELETE.{nats.names.stream(stream)}", {"seq": seq, "no_erase": True})
+    """Someone else may have deleted it already."""
+    await _delete_message(nats, nats.names.stream(stream), seq)
+
+
+async def _delete_message(nats: NatsConnection, whole_name: str, seq: int) -> None:
+    try:
+        await nats.jetstream(f"STREAM.MSG.DELETE.{whole_name}", {"seq": seq, "no_erase": True})
+    except JetStreamError:
+        if await _unless_absent(nats, f"STREAM.MSG.GET.{whole_name}", {"seq": seq}):
+            raise
 
 
 async def messages(

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from math import inf
 
 from hotplug.support.tasks import Tasks
+from hotplug.types.status import SLOW_DOWN_AT, STOP_INTAKE_AT
 
 
 class Slots:
@@ -15,10 +16,16 @@ class Slots:
         self._count = count
         self._run_ids: set[str] = set()
         self._reserved = 0
+        self._usable = count
 
     @property
     def free(self) -> int:
-        return max(0, self._count - len(self._run_ids) - self._reserved)
+        return max(0, self._usable - len(self._run_ids) - self._reserved)
+
+    def limit_by_memory(self, memory_used: float) -> None:
+        """Between the two watermarks, the slots that may be used fall from all to one."""
+        pressure = (memory_used - SLOW_DOWN_AT) / (STOP_INTAKE_AT - SLOW_DOWN_AT)
+        self._usable = round(self._count ** (1 - min(pressure, 1))) if pressure > 0 else self._count
 
     def __contains__(self, run_id: str) -> bool:
         return run_id in self._run_ids

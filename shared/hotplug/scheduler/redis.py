@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import cache
-from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 
@@ -23,7 +22,7 @@ def _script(name: str) -> Script:
     constants = "".join(f"local {key} = {value}\n" for key, value in vars(pace).items() if key.isupper())
     parts = ("keys", "lines", "pace", "common", name)
     source = constants + "".join((folder / f"{part}.lua").read_text() for part in parts)
-    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+    return Script.of(source, past_limit=True)  # Without the scheduler, no run could end and make room.
 
 
 class _MovedError(Exception):

@@ -33,6 +33,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import name_of
 from hotplug.types.policy import RuntimePolicy
 from hotplug.types.runs import ACTIVE, Invoke, RunRecord
+from hotplug.types.status import STOP_STARTING_AT
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +109,7 @@ class Worker:
         self._gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
         self._isolation = asyncio.Lock()
         self._stopping = False
+        self._memory_is_full = False
 
     @property
     def free_slots(self) -> int:
@@ -116,6 +118,11 @@ class Worker:
     @property
     def is_idle(self) -> bool:
         return not self._slots.run_ids()
+
+    def note_memory(self, used: float) -> None:
+        """Slows the worker down as its stores run short. `used` is the share of their memory that is in use."""
+        self._slots.limit_by_memory(used)
+        self._memory_is_full = used >= STOP_STARTING_AT
 
     def queries_of(self, pinned: Extensions) -> RunQueries:
         stores = self.implicit_stores.overlaid(pinned)
@@ -131,7 +138,7 @@ class Worker:
 
     async def admit(self, new: RunRecord) -> RunRecord:
         """Stores a new run, and starts it or hands it to the scheduler. If its id is taken, returns that run."""
-        if self.free_slots and not (new.waiting or new.abort):
+        if self.free_slots and not (self._memory_is_full or new.waiting or new.abort):
             caught_up = self._host.catch_up()
             if await self._lease_now(new):
                 stored: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
@@ -321,6 +328,9 @@ class Worker:
                 if record.waiting and must_make_room(record):
                     record = await self._make_room(record, record.waiting.until or record.created)
                     return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
+            if self._memory_is_full and record.status == "queued" and not record.abort:
+                await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
+                raise Unavailable("Redis is full.")
             if not record.abort and (error := await caught_up):
                 raise error
             if record.attempt and not await self.scheduler.holds(record.run_id, self.id):

@@ -12,6 +12,7 @@ from hotplug.events.inbox import DROPPED
 from hotplug.events.telemetry.instrument import SCOPE
 from hotplug.nats import jetstream, outbox, queue
 from hotplug.nats.connection import NatsConnection
+from hotplug.nats.storage import Storage
 from hotplug.types.errors import Unavailable
 from hotplug.types.gates import GATE_STATES, GateStatus
 from hotplug.types.revisions import Replica
@@ -41,6 +42,8 @@ _METRICS = {
     "hotplug.runs.waiting": _Metric("{run}", "Runs that are parked, and need no slot."),
     "hotplug.provider.state": _Metric("", "A chat provider's state: 0 open, 1 failing, 2 opening, 3 paused, 4 shut."),
     "hotplug.provider.waiting": _Metric("{run}", "Runs that are parked for a chat provider's outage or limit."),
+    "hotplug.redis.memory.used": _Metric("", "The share of its `maxmemory` that Redis uses; 0 if it has no limit."),
+    "hotplug.jetstream.short": _Metric("", "1 if JetStream is running out of storage, and otherwise 0."),
     "hotplug.publisher.lag": _Metric("{notice}", "Notices of new events that a publisher has not finished with."),
 }
 
@@ -55,6 +58,7 @@ class Gauges:
         self._readings: Readings = {}
         self._providers: set[str] = set()
         """Those that have had a gate. Their figures go back to 0 rather than vanish."""
+        self._storage: Storage | None = None
         meter = meters.get_meter(SCOPE)
         for name, metric in _METRICS.items():
             if metric.rises:
@@ -79,6 +83,8 @@ class Gauges:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(2):
                     fleet = await _queue(nats, self._providers) | await _publishers(nats)
+                    self._storage = self._storage or Storage(nats)
+                    fleet["hotplug.jetstream.short"] = [Observation(int(await self._storage.is_short()))]
         self._readings = fleet | _own(self._state())
 
 
@@ -98,6 +104,7 @@ async def _queue(nats: NatsConnection, known_providers: set[str]) -> Readings:
         "hotplug.queue.age": backlog.age,
         "hotplug.queue.demand": backlog.ready + backlog.running,
         "hotplug.runs.waiting": backlog.parked,
+        "hotplug.redis.memory.used": backlog.memory_used,
     }
     readings = {name: [Observation(figure)] for name, figure in figures.items()}
     providers = dict.fromkeys(known_providers, GateStatus()) | backlog.providers

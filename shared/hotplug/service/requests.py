@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from hotplug.extensions.secrets import MASKER
 from hotplug.nats import api, large_payloads
 from hotplug.nats.connection import NatsConnection
+from hotplug.nats.storage import RESERVE_SHARE, Storage
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import Record
 from hotplug.types.errors import HotplugError, describe
@@ -51,6 +52,7 @@ class RequestServer:
         self._nats = nats
         self._subscribers: list[Any] = []
         self._responses = Tasks()
+        self._storage = Storage(nats)
 
     async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:
         """Replicas that give the same `queue` share the requests."""
@@ -77,6 +79,9 @@ class RequestServer:
         try:
             body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
             reply = await handler(read_body(model, read_object(body or b"{}")))
+            reply = reply if isinstance(reply, bytes) else reply.encode()
+            if len(reply) > nats.room:  # Its parts stay in JetStream for minutes, and must not fill it.
+                await self._storage.check_room(len(reply), RESERVE_SHARE)
         except HotplugError as error:
             reply = api.Refusal(error=error.info)
         except Exception as error:

@@ -17,12 +17,17 @@ from pydantic import Field
 
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored, connection_for, retry
-from hotplug.nats.jetstream import if_last_is, messages, purge, store_once
+from hotplug.nats.jetstream import if_last_is, messages, purge, purge_in, store_once
+from hotplug.nats.storage import ARTIFACT_SHARE, RESERVE_SHARE, Storage
 from hotplug.nats.streams import ensure_own_stream, ensure_stream
-from hotplug.types.errors import Fenced, Unavailable, describe
+from hotplug.stores.reserve import may_use_reserve
+from hotplug.types.errors import Fenced, StoreFull, Unavailable, describe
 from hotplug.types.runs import Lease
 
 T = TypeVar("T")
+
+_NO_ROOM = (10002, 10023, 10077)
+"""JetStream's errors for an account, a server and a stream that is full."""
 
 
 class JetStreamArtifactsSpec(Factory):
@@ -46,16 +51,21 @@ class _CheckedJetStream:
     So a writer that freezes after the check cannot replace an object that was stored meanwhile.
     """
 
-    def __init__(self, jetstream: JetStreamContext, bucket: str, check: Callable[[], Awaitable[object]]) -> None:
-        self._jetstream = jetstream
+    def __init__(self, nats: NatsConnection, bucket: str, check: Callable[[], Awaitable[object]] | None) -> None:
+        self._nats = nats
+        self._jetstream = nats.driver.jetstream()
         self._bucket = bucket
         self._check = check
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._jetstream, name)
 
+    async def purge_stream(self, name: str, subject: str) -> None:
+        """This is how a `put` drops the object that it replaces."""
+        await purge_in(self._nats, name, subject)
+
     async def publish(self, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> api.PubAck:
-        if subject.startswith(f"$O.{self._bucket}.M."):
+        if self._check and subject.startswith(f"$O.{self._bucket}.M."):
             last_seq = 0
             with suppress(errors.NotFoundError):
                 last_seq = (await self._jetstream.get_last_msg(f"OBJ_{self._bucket}", subject)).seq or 0
@@ -74,8 +84,14 @@ class JetStreamArtifacts:
         self._nats = nats
         self._bucket = nats.names.stream(bucket)
         self._index = f"index_{bucket}"
-        self._objects = ObjectStore(self._bucket, f"OBJ_{self._bucket}", nats.driver.jetstream())
+        self._objects = self._object_store(None)
         self._created = False
+        self._storage = Storage(nats)
+        self._bytes_on_their_way = 0
+
+    def _object_store(self, check: Callable[[], Awaitable[object]] | None) -> ObjectStore:
+        jetstream = _CheckedJetStream(self._nats, self._bucket, check)
+        return ObjectStore(self._bucket, f"OBJ_{self._bucket}", cast(JetStreamContext, jetstream))
 
     async def _create(self) -> None:
         if not self._created:
@@ -122,14 +138,27 @@ class JetStreamArtifacts:
         await self._try(partial(self._put, self._objects, owner, name, data))
 
     async def _put(self, objects: ObjectStore, owner: str, name: str, data: bytes) -> None:
+        """Raises `StoreFull` while JetStream still has room for the queue, the heartbeats and deletes."""
+        self._bytes_on_their_way += len(data)
+        try:
+            share = RESERVE_SHARE if may_use_reserve() else ARTIFACT_SHARE
+            await self._storage.check_room(self._bytes_on_their_way, share)
+            await self._write(objects, owner, name, data)
+        except errors.APIError as error:
+            if error.err_code in _NO_ROOM:
+                raise StoreFull(f"JetStream has no room for the artifact: {error.description}.") from None
+            raise
+        finally:
+            self._bytes_on_their_way -= len(data)
+
+    async def _write(self, objects: ObjectStore, owner: str, name: str, data: bytes) -> None:
         await self._nats.store(self._subject(f"{_token(owner)}.{_token(name)}"), name.encode())
         options = api.ObjectMetaOptions(max_chunk_size=min(self._nats.room, 512 * 1024))
         await objects.put(f"{_token(owner)}/{_token(name)}", data, api.ObjectMeta(options=options))
 
     async def put_fenced(self, owner: str, lease: Lease, name: str, data: bytes) -> None:
         check = partial(self._check_fence, owner, lease)
-        jetstream = _CheckedJetStream(self._nats.driver.jetstream(), self._bucket, check)
-        objects = ObjectStore(self._bucket, f"OBJ_{self._bucket}", cast(JetStreamContext, jetstream))
+        objects = self._object_store(check)
         await self._try(check)
         await self._try(partial(self._put, objects, owner, name, data))
 
@@ -187,9 +216,9 @@ class JetStreamArtifacts:
         *_, owner, name = entry.subject.split(".")
         if owner != "fence":
             object_name = f"{owner}/{name}"
-            purge_objects = partial(self._nats.jetstream, f"STREAM.PURGE.OBJ_{self._bucket}")
+            purge_objects = partial(purge_in, self._nats, f"OBJ_{self._bucket}")
             with suppress(errors.ObjectNotFoundError):
                 info = await self._objects.get_info(object_name)
-                await purge_objects({"filter": f"$O.{self._bucket}.C.{info.nuid}"})
-            await purge_objects({"filter": f"$O.{self._bucket}.M.{urlsafe_b64encode(object_name.encode()).decode()}"})
+                await purge_objects(f"$O.{self._bucket}.C.{info.nuid}")
+            await purge_objects(f"$O.{self._bucket}.M.{urlsafe_b64encode(object_name.encode()).decode()}")
         await purge(self._nats, self._index, entry.subject)

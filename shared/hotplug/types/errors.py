@@ -165,6 +165,10 @@ class LimitExceeded(HotplugError, code="limit_exceeded"):
     """A size, count or budget went past its limit."""
 
 
+class StoreFull(LimitExceeded):
+    """A store has no room for a write."""
+
+
 class TimedOut(HotplugError, code="timeout"):
     """Work took longer than it may."""
 

@@ -228,6 +228,8 @@ class FleetStatus(Record):
     waiting: int = 0
     """Runs that are parked, and need no slot."""
     dead_letters: int
+    shortages: tuple[str, ...] = ()
+    """What is running out, what that holds back, and the remedy."""
     publishers: dict[str, dict[str, Json]] = {}
     providers: dict[str, GateStatus] = {}
     """Each chat provider's state, and how many runs wait for it."""

@@ -48,6 +48,8 @@ class Settings(RuntimePolicy, Environment):
     """`redis://`, `redis+sentinel://` or `redis+cluster://`; with `rediss` for TLS."""
     postgres_url: Annotated[str | None, Field(repr=False)] = None
     """`postgresql://`. Where it is set, a new fleet keeps all its data there."""
+    allow_unsafe_redis: bool = False
+    """Accepts a Redis that may evict our keys, or that has neither an append-only file nor a replica."""
     namespace: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")] = "hotplug"
     """The first token of every subject, and the prefix of every stream and key."""
     queue: bool = True

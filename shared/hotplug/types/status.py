@@ -3,6 +3,13 @@
 from hotplug.types.base import Record
 from hotplug.types.gates import GATE_STATES, GateStatus
 
+SLOW_DOWN_AT = 0.8
+"""From this share of Redis's memory on, runtimes use fewer slots, and admit only invokes that can start at once."""
+STOP_INTAKE_AT = 0.9
+"""From here on invokes stay in NATS, and each runtime starts one of the admitted runs at a time."""
+STOP_STARTING_AT = 0.97
+"""From here on queued runs wait too. Runs in flight have the rest of the memory to end in."""
+
 
 class Backlog(Record):
     """The scheduler's runs, by what they are doing."""
@@ -31,6 +38,17 @@ class Backlog(Record):
             state = max(status.state, other.state, key=GATE_STATES.index)
             providers[name] = GateStatus(state=state, waiting=status.waiting + other.waiting)
         return providers
+
+    @property
+    def shortage(self) -> str | None:
+        """Why runs are held back, if memory is short."""
+        if self.memory_used < SLOW_DOWN_AT:
+            return None
+        effect = "fewer runs start at once" if self.memory_used < STOP_INTAKE_AT else "new invokes wait in NATS"
+        return (
+            f"Redis is {min(self.memory_used, 1):.0%} full, so {effect}. "
+            "Raise its maxmemory, delete threads or runs, or shorten HOTPLUG_RETENTION."
+        )
 
     @property
     def queued(self) -> int:

@@ -9,10 +9,11 @@ from hotplug.types.errors import Unavailable
 
 
 class RedisStore:
-    def __init__(self, link: Link, keys: Keys, kind: str) -> None:
+    def __init__(self, link: Link, keys: Keys, kind: str, *, allow_unsafe: bool = False) -> None:
         self._link = link
         self._keys = keys
         self._kind = kind
+        self._allow_unsafe = allow_unsafe
 
     async def identity(self) -> str:
         found: bytes = await self._link.run("identity", (self._keys.identity(self._kind),), str(uuid4()))
@@ -32,9 +33,11 @@ class RedisStore:
 
     async def check(self) -> None:
         await self._link.check(self._keys.identity("probe"))
+        if not self._allow_unsafe:
+            await self._link.check_is_safe(must_persist=True)
 
     async def give_up_if_away(self) -> None:
         try:
-            await self.check()
+            await self._link.check(self._keys.identity("probe"))
         except Unavailable as error:
             self._link.fail_waiting(error.message)

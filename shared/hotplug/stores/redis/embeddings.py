@@ -22,8 +22,8 @@ class _Copy:
 
 
 class RedisEmbeddingStore(RedisStore):
-    def __init__(self, link: Link, keys: Keys, kind: str) -> None:
-        super().__init__(link, keys, kind)
+    def __init__(self, link: Link, keys: Keys, kind: str, *, allow_unsafe: bool = False) -> None:
+        super().__init__(link, keys, kind, allow_unsafe=allow_unsafe)
         self._copies: dict[str, _Copy] = {}
 
     async def put(

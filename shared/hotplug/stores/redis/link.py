@@ -9,23 +9,30 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any
+from math import inf
+from time import monotonic
+from typing import Any, Self
 
 from redis import exceptions
 
 from hotplug.stores.redis.connect import address, connect
 from hotplug.stores.redis.pipeline import Command, exchange
 from hotplug.stores.redis.replication import Replication
-from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, Unavailable, describe
+from hotplug.stores.redis.safety import risks
+from hotplug.stores.reserve import may_use_reserve
+from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, StoreFull, Unavailable, describe
 
 log = logging.getLogger(__name__)
 
 MAX_PIPELINE = 1000
+FULL_PATIENCE = 5
+"""For how many seconds writes wait for a full Redis to make room."""
+_BOOKKEEPING = frozenset({"advance", "delete_fenced", "delete_run", "identity"})
+"""The scripts that write a few bytes at most, and must work while Redis is full."""
 
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
-    exceptions.OutOfMemoryError,
     exceptions.ReadOnlyError,
     exceptions.ClusterError,
     exceptions.RedisClusterException,
@@ -33,7 +40,7 @@ _PASSING = (
     OSError,
 )
 _UNENCODABLE = (UnicodeEncodeError, TypeError, exceptions.DataError)
-_PASSING_REPLIES = ("OOM", "MISCONF", "BUSY", "LOADING", "READONLY", "NOREPLICAS", "MASTERDOWN")
+_PASSING_REPLIES = ("MISCONF", "BUSY", "LOADING", "READONLY", "NOREPLICAS", "MASTERDOWN")
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,20 @@ class Script:
     source: str
     sha: str
 
+    @classmethod
+    def of(cls, source: str, *, past_limit: bool) -> Self:
+        """A script that is `past_limit` may write while Redis is over its `maxmemory`."""
+        if past_limit:
+            source = f"#!lua flags=allow-oom\n{source}"
+        return cls(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+
 
 @cache
-def script(name: str) -> Script:
+def script(name: str, past_limit: bool) -> Script:
     """A file from `lua/`, behind the prelude that defines `fence`."""
     folder = files(__package__) / "lua"
     source = (folder / "fence.lua").read_text() + (folder / f"{name}.lua").read_text()
-    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+    return Script.of(source, past_limit=past_limit or name in _BOOKKEEPING)
 
 
 @dataclass(slots=True)
@@ -60,7 +74,8 @@ class _Call:
 class Link:
     """A command that fails for a passing reason is sent again until it works or its caller gives up.
 
-    So callers wait out an outage or a full Redis, and every write must be safe to repeat.
+    So callers wait out an outage, and every write must be safe to repeat. Once Redis has been full for a few seconds,
+    the writes that it refuses raise `StoreFull`.
     """
 
     def __init__(self, url: str, password: str | None) -> None:
@@ -74,7 +89,9 @@ class Link:
         self._retrying: list[_Call] = []
         self._news = asyncio.Event()
         self._trouble: str | None = None
-        self._inspected = False
+        self._full_since = self._last_full = -inf
+        self._found_safe: set[bool] = set()
+        """The values of `must_persist` with which `check_is_safe` has passed."""
         self._sender = asyncio.create_task(self._send_forever())
 
     def call(self, *command: str | bytes | int, script: Script | None = None) -> asyncio.Future[Any]:
@@ -82,8 +99,10 @@ class Link:
         self._news.set()
         return call.reply
 
-    def run(self, name: str, keys: tuple[str, ...], *args: str | bytes | int) -> asyncio.Future[Any]:
-        lua = script(name)
+    def run(
+        self, name: str, keys: tuple[str, ...], *args: str | bytes | int, past_limit: bool = False
+    ) -> asyncio.Future[Any]:
+        lua = script(name, past_limit or may_use_reserve())
         return self.call("EVALSHA", lua.sha, len(keys), *keys, *args, script=lua)
 
     async def _send_forever(self) -> None:
@@ -114,7 +133,10 @@ class Link:
         if isinstance(error, exceptions.NoScriptError) and call.script:
             self._ready.append(_Call(("EVAL", call.script.source, *call.command[2:]), call.reply))
             self._news.set()
-        elif isinstance(error, _PASSING) or str(error).startswith(_PASSING_REPLIES):
+        elif _is_full(error) and self._note_full() > FULL_PATIENCE:
+            if not call.reply.done():
+                call.reply.set_exception(StoreFull(self._explain(error)))
+        elif _is_full(error) or isinstance(error, _PASSING) or str(error).startswith(_PASSING_REPLIES):
             if self._trouble is None:
                 log.warning("%s Waiting for it.", self._explain(error))
             self._trouble = self._explain(error)
@@ -127,6 +149,14 @@ class Link:
             other = PermissionDenied if isinstance(error, exceptions.NoPermissionError) else HotplugError
             call.reply.set_exception(kind(message) if kind else other(self._explain(error)))
 
+    def _note_full(self) -> float:
+        """For how many seconds Redis has kept refusing writes for lack of memory."""
+        now = monotonic()
+        if now - self._last_full > FULL_PATIENCE:
+            self._full_since = now
+        self._last_full = now
+        return now - self._full_since
+
     def fail_waiting(self, why: str) -> None:
         for call in (*self._sent, *self._retrying, *self._ready):
             if not call.reply.done():
@@ -137,8 +167,8 @@ class Link:
         self._news.set()
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, exceptions.OutOfMemoryError):
-            return f"Redis at {self.address} is full. Raise its maxmemory, or shorten HOTPLUG_RETENTION."
+        if _is_full(error):
+            return f"Redis at {self.address} is full. Raise its maxmemory, or delete threads or runs."
         if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
             return f"Redis at {self.address} refused this user ({error}). Check the URL's credentials, and the ACL."
         return f"Redis at {self.address} failed: {describe(error).removesuffix('.')}."
@@ -157,31 +187,40 @@ class Link:
             raise Unavailable(self._explain(error)) from None
 
     async def check(self, probe: str) -> None:
-        """Raises `Unavailable` at once unless Redis takes a write now. `probe` is a key that it may touch."""
+        """Raises `Unavailable` at once unless Redis takes writes now, or is merely full. `probe` is an unused key."""
         try:
-            await self._client.set(probe, "", nx=True, px=1)
+            await self._client.unlink(probe)
         except (exceptions.RedisError, *_PASSING) as error:
             raise Unavailable(self._explain(error)) from None
         self._trouble = None
-        if not self._inspected:
-            self._inspected = True
-            await self._warn_of_unsafe_settings()
 
-    async def _warn_of_unsafe_settings(self) -> None:
-        try:
-            info = await self._client.info()
-        except exceptions.RedisError:
+    async def check_is_safe(self, *, must_persist: bool) -> None:
+        """Raises `Unavailable` if Redis could lose our keys.
+
+        Once it has passed it asks no more, since a master has no replica for a while after a failover.
+        """
+        if must_persist in self._found_safe:
             return
-        if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
-            log.error("DATA AT RISK: Redis at %s may evict keys. Set `maxmemory-policy noeviction`.", self.address)
-        if info.get("aof_enabled") == 0:
-            log.error("DATA AT RISK: Redis at %s has no append-only file. Set `appendonly yes`.", self.address)
+        try:
+            found = await risks(self._client, must_persist=must_persist)
+        except (exceptions.RedisError, *_PASSING) as error:
+            raise Unavailable(self._explain(error)) from None
+        if found:
+            raise Unavailable(
+                f"Redis at {self.address} could lose data. {' '.join(found)} "
+                "To accept that, set HOTPLUG_ALLOW_UNSAFE_REDIS=true."
+            )
+        self._found_safe.add(must_persist)
 
     async def aclose(self) -> None:
         while not self._sender.done():
             self._sender.cancel()
             await asyncio.wait([self._sender], timeout=0.1)
         await self._client.aclose()
+
+
+def _is_full(error: Exception) -> bool:
+    return isinstance(error, exceptions.OutOfMemoryError) or str(error).startswith("OOM")
 
 
 _LINKS: dict[object, tuple[Link, list[None]]] = {}

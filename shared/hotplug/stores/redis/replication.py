@@ -15,6 +15,8 @@ from hotplug.types.errors import Unavailable, describe
 WAIT_MILLISECONDS = 1000
 RECOUNT_SECONDS = 1
 """How long a server that has no replica is taken to have none."""
+_PROBE = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 1)"
+"""A write that a full Redis takes too."""
 
 
 class Replication:
@@ -53,7 +55,7 @@ class Replication:
         for key in keys:
             pipeline.exists(key)
         # WAIT waits for this connection's last write, and a replica that has it has all that came before it.
-        pipeline.set(f"{keys[0]}:probe", "", px=1)
+        pipeline.execute_command("EVAL", _PROBE, 1, f"{keys[0]}:probe")
         pipeline.execute_command("WAIT", min(replicas, 1), WAIT_MILLISECONDS, **server)
         *exist, _, confirmed = await pipeline.execute()
         if replicas and not confirmed:

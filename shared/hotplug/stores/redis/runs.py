@@ -10,6 +10,7 @@ from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import SHARDS, Keys
 from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
+from hotplug.types.errors import StoreFull
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
 
@@ -54,7 +55,9 @@ class RedisRunStore(RedisStore):
         leaves, joins = (before, after) if moved else (before - after, after - before)
         keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins))
         cursors = (old.cursor if old else "", new.cursor)
-        return bool(await self._link.run("swap_run", keys, old.version if old else 0, len(leaves), *cursors, *fields))
+        arguments = (old.version if old else 0, len(leaves), *cursors, *fields)
+        is_new_work = old is None and new.invoke is not None  # A full Redis refuses that, and no change of state.
+        return bool(await self._link.run("swap_run", keys, *arguments, past_limit=not is_new_work))
 
     async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
         keys = [self._keys.run(run_id) for run_id in run_ids]
@@ -85,7 +88,7 @@ class RedisRunStore(RedisStore):
 
     async def search(self, search: Search) -> Found:
         groups = [[search.filter.narrowest_label]]
-        with suppress(TimeoutError):  # Indexing waits while Redis is full, and runs must still be listed then.
+        with suppress(TimeoutError, StoreFull):  # A full Redis takes no index, and runs must still be listed then.
             if await asyncio.wait_for(self.index_old_runs(), INDEX_SECONDS):
                 groups = search.filter.label_groups
         shards = await asyncio.gather(*(self._search_shard(shard, groups, search) for shard in range(SHARDS)))

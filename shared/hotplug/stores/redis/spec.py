@@ -38,4 +38,4 @@ class RedisSpec(Factory):
         settings = build_context.host.settings
         link = await build_context.start(shared_link(self.url or settings.redis_url, self.password))
         keys = Keys(f"{settings.namespace}:{self.prefix}" if self.prefix else settings.namespace)
-        return STORES[build_context.kind](link, keys, build_context.kind)
+        return STORES[build_context.kind](link, keys, build_context.kind, allow_unsafe=settings.allow_unsafe_redis)

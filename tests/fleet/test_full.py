@@ -1,0 +1,99 @@
+"""Full is not stuck: a fleet on a Redis and a JetStream that are small enough to fill."""
+
+import os
+
+import pytest
+from redis.asyncio import Redis
+
+from hotplug import errors
+from hotplug.stores.jetstream import JetStreamArtifacts
+from tests.harness import Fleet, Servers, eventually
+from tests.harness.workshop import Workshop
+
+MEGABYTE = 2**20
+
+
+@pytest.fixture(scope="module")
+async def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("full")
+    (conf := folder / "nats.conf").write_text("jetstream { max_file_store: 32MB }")
+    async with (
+        Servers(folder / "servers", nats_options=["-c", str(conf)]) as servers,
+        Fleet(servers, folder, ack_wait=2) as fleet,
+    ):
+        yield await Workshop(fleet).install()
+
+
+async def shortages(shop):
+    return " ".join((await shop.client.status()).shortages)
+
+
+async def test_on_a_full_redis_runs_in_flight_end_and_cancel_and_delete_work(shop):
+    client = shop.client
+    done = await shop.start("keep", thread_id="done")
+    paused, later = await shop.start("refund"), await shop.start("quick", delay="1h")
+    working, cancelled = await shop.start("gate", "quick", thread_id="working"), await shop.start("gate")
+    await done.result(), await paused.wait(), await shop.at_gate(working), await shop.at_gate(cancelled)
+
+    async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
+        await redis.config_set("maxmemory", 1)
+        try:
+            assert "Redis is 100% full" in await eventually(lambda: shortages(shop))
+            shop.open(working)
+            for run in (paused, later, cancelled):
+                await run.cancel()
+                with pytest.raises(errors.Cancelled):
+                    await run.result()
+            with pytest.raises(errors.LimitExceeded, match="is full"):
+                await working.result()
+            new = await shop.start("quick")
+            assert await client.delete_thread("done") == await client.delete_run(paused.run_id) == 1
+            assert len((await client.runs()).runs) == 3
+            assert all(replica.ready for replica in (await client.status()).replicas)
+            assert shop.done(new) == []
+        finally:
+            await redis.config_set("maxmemory", 0)
+
+    assert await new.result() == "v1"
+    assert shop.done(working) == ["gate"]
+
+
+async def test_artifacts_leave_jetstream_room_for_the_queue_and_for_deletes(shop):
+    store = JetStreamArtifacts(shop.client.nats, "artifacts")
+
+    async def fill():
+        for number in range(32):
+            await store.put("thread:large", str(number), os.urandom(MEGABYTE))
+
+    with pytest.raises(errors.LimitExceeded, match="too full"):
+        await fill()
+
+    assert len(await store.names("thread:large")) in range(20, 25)
+    assert "JetStream" in (await shop.fleet.cli("status")).stdout
+    assert await (await shop.start("quick")).result() == "v1"
+    await shop.client.delete_thread("large")
+    assert await shortages(shop) == ""
+    assert await (await shop.start("keep")).result() == "1"
+
+
+async def test_a_deleted_thread_leaves_its_text_in_no_dead_letter_and_no_key(shop):
+    client = shop.client
+    options = {"thread_id": "private", "user": "ada", "context": {"token": "hunter2-hunter2"}}
+    kept = await client.invoke("agent:nobody", "another text")
+    await kept.wait()
+    run = await client.submit("agent:nobody", "my diary", **options)
+    await (await client.invoke("worker", "my diary", **options)).result()
+    await shop.drained()
+    letter = (await client.dead_letters())[0]
+    assert ("my diary" in letter.body, "hunter2" in letter.body) == (True, False)
+
+    assert await client.delete_thread("private", user="ada") == 2
+
+    assert [each.run_id for each in await client.dead_letters()] == [kept.run_id]
+    with pytest.raises(errors.NotFound, match="was deleted"):
+        await run.result()
+    async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
+        record = await redis.hgetall((await redis.keys(f"*:run:*{run.run_id}"))[0])
+        assert not any(word in value for value in record.values() for word in (b"diary", b"hunter2", b"private"))
+    assert (await shop.fleet.cli("delete", kept.run_id)).returncode == 0
+    assert await client.dead_letters() == []
