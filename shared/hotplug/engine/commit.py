@@ -24,7 +24,17 @@ DELTA_DELAY = 0.2
 MAX_DELTAS = 512
 """That many deltas are stored without waiting."""
 
-_SHARED_WITH_CHILDREN = {"root_run_id", "thread_id", "tenant", "user", "priority", "attempt", "revision", "replica"}
+_SHARED_WITH_CHILDREN = {
+    "root_run_id",
+    "thread_id",
+    "tenant",
+    "user",
+    "plan",
+    "priority",
+    "attempt",
+    "revision",
+    "replica",
+}
 
 
 class EventSink(Protocol):

@@ -12,10 +12,11 @@ from hotplug.types.runs import InvokeOptions, new_invoke
 async def submit(scope: Scope, key: str, name: str, input: Json, options: InvokeOptions) -> str:
     """Returns the new run's id. That follows from `key`, so submitting again with the same key starts nothing."""
     tree, record = scope.tree, scope.tree.record
-    for field, own in (("tenant", record.tenant), ("user", record.user)):
+    inherited: InvokeOptions = {"tenant": record.tenant, "user": record.user, "plan": record.plan}
+    for field, own in inherited.items():
         if options.get(field, own) != own:
-            raise InvalidRequest(f"A submitted run has the owner of the run that submits it. Leave `{field}` out.")
-    invoke = new_invoke(input, {**options, "tenant": record.tenant, "user": record.user}, tree.policy)
+            raise InvalidRequest(f"A submitted run has the owner and plan of its submitter. Leave `{field}` out.")
+    invoke = new_invoke(input, {**options, **inherited}, tree.policy)
 
     component = name if ":" in name else tree.extensions.target(name) or f"agent:{name}"
     if kind_of(component) not in ("agent", "graph"):

@@ -27,6 +27,7 @@ def new_record(
         thread_id=invoke.thread_id,
         tenant=invoke.tenant,
         user=invoke.user,
+        plan=invoke.plan,
         priority=invoke.priority or getattr(target, "priority", None) or DEFAULT_PRIORITY,
         if_busy=invoke.config.if_busy if invoke.config else "wait",
         tags=masked(invoke.tags),

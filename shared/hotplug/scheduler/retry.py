@@ -81,6 +81,7 @@ def _new_record(old: RunRecord, now: datetime) -> RunRecord:
         thread_id=old.thread_id,
         tenant=old.tenant,
         user=old.user,
+        plan=old.plan,
         priority=old.priority,
         tags=old.tags,
         signals=old.signals,

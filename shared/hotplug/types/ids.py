@@ -20,6 +20,7 @@ RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
 ThreadId = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 OwnerName = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 """A tenant or a user."""
+PlanName = Annotated[str, StringConstraints(min_length=1, max_length=64)]
 SignalName = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Priority = Annotated[int, Field(ge=1, le=5, strict=True)]
 """1 goes first."""

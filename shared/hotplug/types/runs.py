@@ -13,7 +13,17 @@ from hotplug.types.durations import Duration
 from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.types.events import Event
 from hotplug.types.gates import GateWait
-from hotplug.types.ids import ANY_KIND, DEFAULT_PRIORITY, OwnerName, Priority, RunId, ThreadId, kind_of, name_of
+from hotplug.types.ids import (
+    ANY_KIND,
+    DEFAULT_PRIORITY,
+    OwnerName,
+    PlanName,
+    Priority,
+    RunId,
+    ThreadId,
+    kind_of,
+    name_of,
+)
 from hotplug.types.messages import NO_USAGE, Message, Usage
 from hotplug.types.parsing import read_body
 from hotplug.types.policy import Limits, RuntimePolicy
@@ -55,6 +65,8 @@ class Invoke(StrictModel):
     tenant: OwnerName | None = None
     user: OwnerName | None = None
     """With `tenant`, the run's owner. A thread's id counts within its owner."""
+    plan: PlanName | None = None
+    """The entry of `plans` that limits the tenant. By default `default`, if there is one."""
     priority: Priority | None = None
     """1 (first) to 5. By default the agent's or graph's own, or else 3."""
     delay: Duration | None = None
@@ -82,6 +94,7 @@ class InvokeOptions(Owner, total=False):
     metadata: Mapping[str, Json]
     context: Json
     config: RunConfig | Mapping[str, Json] | None
+    plan: str | None
     priority: int | None
     delay: float | str | timedelta | None
     start_at: datetime | str | None
@@ -218,6 +231,8 @@ class RunInfo(Record):
     thread_id: str | None = None
     tenant: str | None = None
     user: str | None = None
+    plan: str | None = None
+    """The one that the invoke named."""
     priority: int = DEFAULT_PRIORITY
     status: Status = "queued"
     waiting: Waiting | None = None

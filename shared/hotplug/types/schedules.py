@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from hotplug.types.base import Json, Record, utc_now
 from hotplug.types.durations import Duration
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, suggest
-from hotplug.types.ids import OwnerName, Priority, ThreadId
+from hotplug.types.ids import OwnerName, PlanName, Priority, ThreadId
 from hotplug.types.policy import RuntimePolicy
 from hotplug.types.runs import Invoke, read_invoke
 from hotplug.types.specs import VERBATIM, Need, Spec
@@ -38,6 +38,7 @@ class Schedule(Spec):
     thread_id: Annotated[ThreadId | None, VERBATIM] = None
     tenant: Annotated[OwnerName | None, VERBATIM] = None
     user: Annotated[OwnerName | None, VERBATIM] = None
+    plan: PlanName | None = None
     priority: Priority | None = None
 
     @property
@@ -50,7 +51,7 @@ class Schedule(Spec):
         return f"{self.cron} ({self.timezone})" if self.cron else f"every {self.every:.10g} s"
 
     def invoke(self, policy: RuntimePolicy) -> Invoke:
-        fields = {"context", "thread_id", "tenant", "user", "priority", "tags"}
+        fields = {"context", "thread_id", "tenant", "user", "plan", "priority", "tags"}
         return read_invoke({"input": self.input, **self.model_dump(include=fields, exclude_unset=True)}, policy)
 
     def ticks_after(self, time: datetime) -> Iterator[datetime]:
