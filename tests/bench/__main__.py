@@ -21,6 +21,7 @@ BENCHMARKS = [
     "gateway",
     "growth",
     "retry",
+    "memory",
     "interfaces",
 ]
 MET = {True: "yes", False: "no", None: ""}

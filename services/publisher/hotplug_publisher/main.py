@@ -13,7 +13,7 @@ from hotplug.types.errors import NotFound
 from hotplug_publisher.feed import Feed
 from hotplug_publisher.peers import Peers
 
-KINDS = ("event_publisher", "run_store", "runtime_event_store", "alias")
+KINDS = ("event_publisher", "run_store", "runtime_event_store", "artifact_store", "alias")
 
 
 @asynccontextmanager

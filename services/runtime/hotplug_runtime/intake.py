@@ -23,6 +23,7 @@ from hotplug_runtime.message import InvokeMessage
 log = logging.getLogger(__name__)
 
 MAX_IN_HAND = 256
+MAX_BYTES_IN_HAND = 32 * 2**20
 MAX_PULL = 64
 
 
@@ -37,6 +38,9 @@ class Intake:
         self._puller = Puller(service.nats, "invoke", RUNTIMES)
         self._tasks = Tasks()
         self._in_hand: dict[int, InvokeMessage] = {}
+        self._bytes_in_hand = 0
+        self._expected_size = service.nats.room
+        """That of the largest message of the last pull. A pull asks for a number, whatever the sizes."""
         self._admitted: list[tuple[InvokeMessage, bool]] = []
         """Those that wait for their acknowledgement, each with whether its parts must be kept."""
         self._acknowledging: asyncio.Task[None] | None = None
@@ -49,12 +53,21 @@ class Intake:
         while not self._service.stopping.is_set():
             if self._pulled_since_backlog and not self._room_in_scheduler():
                 await self._read_backlog()
-            room = min(MAX_PULL, MAX_IN_HAND - len(self._in_hand), self._room_in_scheduler())
-            for message in await self._puller.pull(room if self._host.is_ready else 0):
+            room = min(MAX_PULL, self._room_in_hand(), self._room_in_scheduler())
+            messages = await self._puller.pull(room if self._host.is_ready else 0)
+            if messages:
+                self._expected_size = max(len(message.data) for message in messages) or 1
+            for message in messages:
                 self._take(InvokeMessage.delivered(message))
 
     def wake(self) -> None:
         self._puller.wake()
+
+    def _room_in_hand(self) -> int:
+        if not self._in_hand:
+            return max(1, MAX_BYTES_IN_HAND // self._expected_size)
+        fitting = (MAX_BYTES_IN_HAND - self._bytes_in_hand) // self._expected_size
+        return min(MAX_IN_HAND - len(self._in_hand), fitting)
 
     def _room_in_scheduler(self) -> int:
         if self._backlog.memory_used >= STOP_INTAKE_AT:
@@ -93,6 +106,7 @@ class Intake:
             held.reply = message.reply
             return
         self._in_hand[message.seq] = message
+        self._bytes_in_hand += len(message.data) - (len(held.data) if held else 0)
         self._pulled_since_backlog += 1
         self._streak.add(message.seq)
         self._tasks.spawn(self._admit(message))
@@ -138,9 +152,10 @@ class Intake:
         await self._nats.publish(message.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
 
     def _let_go(self, message: InvokeMessage) -> None:
-        if len(self._in_hand) > MAX_IN_HAND - MAX_PULL:
+        if self._room_in_hand() < MAX_PULL:
             self.wake()
-        self._in_hand.pop(message.seq, None)
+        if held := self._in_hand.pop(message.seq, None):
+            self._bytes_in_hand -= len(held.data)
 
     async def drain(self) -> None:
         """Stops pulling, finishes with the messages in hand, and gives back what is left."""

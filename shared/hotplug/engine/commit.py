@@ -57,10 +57,10 @@ class Committer:
         self.steps_stored = 0
         self._record = record
         self._journal = journal
-        self._stores = stores
+        self._stores = stores.for_attempt(record)
         self._readers = readers
         self._sink = sink
-        self._write_at_once = stores.joint_writer()
+        self._write_at_once = self._stores.joint_writer()
         self._delta_timer: asyncio.TimerHandle | None = None
 
     async def recover(self) -> Position:

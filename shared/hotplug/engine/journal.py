@@ -14,6 +14,9 @@ from hotplug.types.messages import NO_USAGE, Message, Usage
 from hotplug.types.runs import Interrupt, Lease, Signal
 from hotplug.types.steps import Step, StepKind, read_step
 
+MAX_UNCOMMITTED_EVENTS = 4096
+MAX_UNCOMMITTED_BYTES = 2 * 2**20
+
 
 class Suspended(BaseException):
     """This branch of the run cannot go on in this attempt: it waits for something, or the attempt is stopping.
@@ -51,6 +54,12 @@ class Uncommitted:
     """Whether it should be committed now. Token deltas alone can wait."""
     published: int = 0
     """How many of the events went out ahead of the commit, as deltas do."""
+    event_bytes: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a stream of events must wait for the commit. Each event has a copy of the run's metadata."""
+        return self.event_bytes > MAX_UNCOMMITTED_BYTES or len(self.events) > MAX_UNCOMMITTED_EVENTS
 
 
 class Journal:
@@ -140,7 +149,9 @@ class Journal:
         if self.phase is Phase.CLOSED:
             return
         event = self.pipeline.redact(event)
-        self.uncommitted.event_lines.append(event.encode())
+        line = event.encode()
+        self.uncommitted.event_lines.append(line)
+        self.uncommitted.event_bytes += len(line)
         self.uncommitted.events.append(event)
         self.last_seq = event.seq
         if event.kind not in DELTAS:

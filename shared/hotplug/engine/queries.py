@@ -14,12 +14,17 @@ from hotplug.types.base import decode
 from hotplug.types.errors import Cancelled, ErrorInfo, NotFound
 from hotplug.types.events import ENDINGS, Event
 from hotplug.types.ids import Position, kind_of
+from hotplug.types.messages import Message
 from hotplug.types.requests import MAX_PAGE_SIZE
 from hotplug.types.runs import ACTIVE, MessagePage, RunPage, RunRecord, Status
 from hotplug.types.steps import Execution
 
 PAGE_BYTES = 512 * 1024
 """A page of events ends here, so that it fits a NATS message unless one event alone does not."""
+MESSAGE_PAGE_BYTES = 8 * 2**20
+"""A page of a thread's messages ends with the turn that takes it over this size."""
+TURNS_AT_ONCE = 4
+"""A turn's size is not known until it is read."""
 
 Row: TypeAlias = tuple[Position, bytes]
 
@@ -140,10 +145,19 @@ class RunQueries:
                         yield Position(batch.attempt, seq), line
 
     async def messages(self, thread: str, after: int, limit: int) -> MessagePage:
-        limit = min(limit, MAX_PAGE_SIZE)
-        turns = await self.stores.session.turns(thread, after, limit + 1)
-        messages = [message.replace(opaque=None) for turn in turns[:limit] for message in turn.messages]
-        return MessagePage(messages=messages, next=after + limit if len(turns) > limit else None)
+        end = after + min(limit, MAX_PAGE_SIZE)
+        messages: list[Message] = []
+        place, size = after, 0
+        while True:
+            turns = await self.stores.session.turns(thread, place, TURNS_AT_ONCE)
+            for turn in turns:
+                if place == end or size > MESSAGE_PAGE_BYTES:
+                    return MessagePage(messages=messages, next=place)
+                messages += [message.replace(opaque=None) for message in turn.messages]
+                size += len(turn.encode())
+                place += 1
+            if len(turns) < TURNS_AT_ONCE:
+                return MessagePage(messages=messages)
 
     async def executions(self, run_id: str) -> list[Execution]:
         record = await self.states.get_run(run_id)

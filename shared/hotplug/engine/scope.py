@@ -40,8 +40,6 @@ from hotplug.types.steps import Child, Execution, Step, StepKind
 
 T = TypeVar("T")
 
-MAX_UNCOMMITTED_EVENTS = 4096
-
 StartRun: TypeAlias = Callable[[str, str, Invoke], Awaitable[RunRecord]]
 """Given an id, a target and an invoke, starts a root run unless the id is taken. Returns the run under that id."""
 
@@ -142,7 +140,7 @@ class Scope:
 
     async def apply_backpressure(self) -> None:
         """For work that never waits: lets other tasks run, and waits for the stores if they are far behind."""
-        if len(self.tree.journal.uncommitted.events) > MAX_UNCOMMITTED_EVENTS:
+        if self.tree.journal.uncommitted.is_full:
             await self.tree.journal.flush()
         else:
             await asyncio.sleep(0)

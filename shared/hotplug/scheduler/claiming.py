@@ -8,19 +8,36 @@ from math import inf
 from hotplug.support.tasks import Tasks
 from hotplug.types.status import SLOW_DOWN_AT, STOP_INTAKE_AT
 
+MAX_INPUT_BYTES = 64 * 2**20
+"""Of all the runs that a worker has in hand. In memory, a run takes several times the size of its input."""
+SMALL_INPUT_BYTES = 64 * 1024
+"""The number of slots is limit enough for such runs."""
+
 
 class Slots:
-    """The runs that a worker has in hand. Urgent ones can take it over its number."""
+    """The runs that a worker has in hand. They are limited in number and in bytes, though urgent ones pass both."""
 
     def __init__(self, count: int) -> None:
         self._count = count
         self._run_ids: set[str] = set()
         self._reserved = 0
         self._usable = count
+        self._large_inputs: dict[str, int] = {}
 
     @property
     def free(self) -> int:
-        return max(0, self._usable - len(self._run_ids) - self._reserved)
+        free = self._usable - len(self._run_ids)
+        if sizes := self._large_inputs.values():  # A claim does not tell sizes, so the next runs may be as large.
+            free = min(free, (MAX_INPUT_BYTES - sum(sizes)) // max(sizes))
+        return max(0, free - self._reserved)
+
+    def make_room(self, run_id: str, input_bytes: int) -> bool:
+        """Counts the input of a run that has a slot. False if it does not fit beside the others."""
+        if input_bytes > SMALL_INPUT_BYTES and run_id not in self._large_inputs:
+            if self._large_inputs and sum(self._large_inputs.values()) + input_bytes > MAX_INPUT_BYTES:
+                return False
+            self._large_inputs[run_id] = input_bytes
+        return True
 
     def limit_by_memory(self, memory_used: float) -> None:
         """Between the two watermarks, the slots that may be used fall from all to one."""
@@ -38,6 +55,7 @@ class Slots:
 
     def give_back(self, run_id: str) -> None:
         self._run_ids.remove(run_id)
+        self._large_inputs.pop(run_id, None)
 
     @contextmanager
     def reserve(self, limit: int) -> Iterator[int]:

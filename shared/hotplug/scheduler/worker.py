@@ -27,7 +27,7 @@ from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler
 from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job, thread_of
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
-from hotplug.types.base import utc_now
+from hotplug.types.base import encode_quickly, utc_now
 from hotplug.types.errors import Cancelled, ErrorInfo, Fenced, HotplugError, NotFound, ThreadBusy, Unavailable
 from hotplug.types.events import Event
 from hotplug.types.ids import name_of
@@ -220,6 +220,11 @@ class Worker:
     ) -> RunRecord | None:
         """The short way for a run with nothing ahead of it: one write both creates its record and claims it."""
         try:
+            if not self._has_room_for(new):
+                with self.queries() as queries:
+                    record, _ = await queries.states.create(new)
+                stored.set_result(record)
+                return record if record.came_with(new) and record.status == "queued" else None
             if error := await caught_up:
                 raise error
             async with self._host.pinned(new) as pinned:
@@ -331,6 +336,8 @@ class Worker:
             if self._memory_is_full and record.status == "queued" and not record.abort:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
                 raise Unavailable("Redis is full.")
+            if not record.abort and not self._has_room_for(record):
+                return record
             if not record.abort and (error := await caught_up):
                 raise error
             if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
@@ -338,6 +345,12 @@ class Worker:
             async with self._isolation if crashes_of(record) >= ISOLATE_AFTER_CRASHES else nullcontext():
                 if ended := await self._claim_and_attempt(record):
                     return ended
+
+    def _has_room_for(self, record: RunRecord) -> bool:
+        """Whether the worker has the memory for a run that it holds. If so, that is now taken."""
+        invoke = record.invoke
+        size = len(encode_quickly((invoke.input, invoke.context))) if invoke else 0
+        return self._slots.make_room(record.run_id, size)
 
     async def _claim_and_attempt(self, record: RunRecord) -> RunRecord | None:
         """None if the record has changed since it was read."""

@@ -1,23 +1,64 @@
-"""How the stores on Redis and PostgreSQL keep steps, events and positions."""
+"""How the stores on Redis and PostgreSQL keep JSON, such as steps and events, and positions."""
 
 from collections.abc import Sequence
 
-from zstandard import ZstdCompressor, ZstdDecompressor
+from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
 
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 
-_COMPRESSOR, _DECOMPRESSOR = ZstdCompressor(level=1), ZstdDecompressor()
 _SEQS = 2**32
+
+_COMMON_TEXT = (
+    b'{"input":{"messages":[{"role":"user","content":[{"type":"text","text":""},{"type":"image_url","image_url":'
+    b'{"url":"data:image/png;base64,"}}]}]},"tags":[],"context":{"tenant":"","user":""},"config":'
+    b'{"run_id":"","began":"","messages":[{"role":"user","content":"","tool_calls":[],"is_error":false,'
+    b'"incomplete":false},{"role":"assistant","content":"","tool_calls":[{"id":"call_","name":"","arguments":{}}],'
+    b'"is_error":false,"incomplete":false},{"role":"tool","content":"","tool_calls":[],"tool_call_id":"call_",'
+    b'"is_error":false,"incomplete":false}],"paused":false}'
+    b'{"kind":"mark","key":"/root","name":"started"}\n{"kind":"message","key":"/root","name":"input.0","message":'
+    b'{"role":"user","content":"","tool_calls":[],"tool_call_id":null,"is_error":false,"incomplete":false,'
+    b'"opaque":null}}\n{"kind":"result","key":"/root/model.0","value":{"message":{"role":"assistant","content":"",'
+    b'"finish_reason":"stop","usage":{"input_tokens":0,"output_tokens":0,"cached_tokens":0,"cache_write_tokens":0}}\n'
+    b'{"kind":"intent","key":"/root/call.0.0"}\n{"kind":"idempotent_intent","execution":{"key":"/root/call.0.0",'
+    b'"run_id":"","call_id":"call_","tool":"","started":"","seconds":0.0,"error":null}}\n{"kind":"end","key":"",'
+    b'"kind":"run.started","payload":{"replica":"runtime-"kind":"agent.started","payload":{"input":'
+    b'"kind":"model.started","level":"info","component":"chat_provider:"kind":"model.completed","payload":{"message":'
+    b'"kind":"tool.started","level":"info","component":"tool:","payload":{"call_id":"call_","arguments":{'
+    b'"kind":"tool.completed","result":"kind":"agent.completed","kind":"run.completed","payload":{"output":'
+    b'"kind":"node.started","kind":"node.completed","component":"graph:"kind":"model.delta","payload":{"text":" "}}\n'
+    b'{"id":"","attempt":1,"seq":1,"time":"2027-01-01T00:00:00.000000Z","kind":"","level":"info","component":"agent:",'
+    b'"revision":1,"run":{"run_id":"","root_run_id":"","parent_run_id":null,"thread_id":null,"span_id":"",'
+    b'"parent_span_id":null},"tags":[],"metadata":{},"payload":{"'
+)
+"""The dictionary, without which a short text would hardly shrink. Stored data needs these very bytes: never edit it."""
+
+_DICTIONARY = ZstdCompressionDict(_COMMON_TEXT, dict_type=DICT_TYPE_RAWCONTENT)
+_COMPRESSOR = ZstdCompressor(level=1, dict_data=_DICTIONARY)
+_DECOMPRESSOR = ZstdDecompressor(dict_data=_DICTIONARY)
+
+_FORMAT = b"\x02"
+"""Starts what is compressed with the dictionary. The first release stored plain JSON, or a frame that needs none."""
+_FRAME = b"\x28\xb5\x2f\xfd"
+
+
+def compress(data: bytes) -> bytes:
+    return _FORMAT + _COMPRESSOR.compress(data)
+
+
+def decompress(stored: bytes) -> bytes:
+    if stored.startswith((_FORMAT, _FRAME)):
+        return _DECOMPRESSOR.decompress(stored.removeprefix(_FORMAT))
+    return stored
 
 
 def pack(lines: Sequence[bytes]) -> bytes:
     """Lines of JSON repeat themselves a lot: a run's events shrink to about a twentieth."""
-    return _COMPRESSOR.compress(b"\n".join(lines))
+    return compress(b"\n".join(lines))
 
 
 def unpack(data: bytes) -> list[bytes]:
-    return _DECOMPRESSOR.decompress(data).split(b"\n")
+    return decompress(data).split(b"\n")
 
 
 def pack_batch(batch: Batch) -> bytes:

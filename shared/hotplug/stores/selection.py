@@ -1,18 +1,24 @@
 """The stores that a run uses."""
 
 import asyncio
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
 
 from hotplug.extensions import stores
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.stores import FencedDataStore, JointStore, JointWriter, offers
 from hotplug.stores import memory
+from hotplug.stores.large_values import KeepsValuesApart, LargeValues
 from hotplug.types.runs import RunRecord
+
+T = TypeVar("T")
+
+KINDS = ("run", "snapshot", "runtime_event", "session", "execution", "session_data", "artifact")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stores:
-    """One store of each kind. Each field is named after its kind."""
+    """One store of each kind. Each of those fields is named after its kind."""
 
     run: stores.RunStore = field(default_factory=memory.MemoryRunStore)
     snapshot: stores.SnapshotStore = field(default_factory=memory.MemorySnapshotStore)
@@ -21,10 +27,11 @@ class Stores:
     execution: stores.ExecutionStore = field(default_factory=memory.MemoryExecutionStore)
     session_data: stores.SessionDataStore = field(default_factory=memory.MemoryFileStore)
     artifact: stores.ArtifactStore = field(default_factory=memory.MemoryFileStore)
+    large_values: LargeValues = field(default_factory=LargeValues)
 
     def kinds_in_use(self, *, running: bool) -> list[str]:
         """Of stores in memory, the kinds that hold data. While runs are `running`, any of them may be about to."""
-        return [f"{each.name}_store" for each in fields(self) if running or not getattr(self, each.name).is_empty()]
+        return [f"{kind}_store" for kind in KINDS if running or not getattr(self, kind).is_empty()]
 
     def overlaid(self, pinned: Extensions) -> "Stores":
         """The stores of a pinned snapshot, with these for the points that it leaves empty."""
@@ -33,7 +40,29 @@ class Stores:
             registered = pinned.default(f"{name}_store")
             return getattr(self, name) if registered is None else registered
 
-        return pinned.derived(self, lambda: Stores(*(choose(each.name) for each in fields(self))))  # type: ignore[arg-type]
+        return pinned.derived(self, lambda: Stores(*map(choose, KINDS)).keeping_values_apart())  # type: ignore[arg-type]
+
+    def keeping_values_apart(self) -> "Stores":
+        """These stores, with large values in the artifact store, unless that would lose them with this process."""
+        if isinstance(self.artifact, memory.MemoryStore):
+            return self
+        values = LargeValues(self.artifact)
+        return replace(self._logs_with(values), run=_with_values(self.run, values))
+
+    def for_attempt(self, record: RunRecord) -> "Stores":
+        """For one attempt's commits, whose steps, events and turn then share each large value."""
+        if self.large_values.artifacts is None:
+            return self
+        return self._logs_with(self.large_values.for_attempt(record.data_key))
+
+    def _logs_with(self, values: LargeValues) -> "Stores":
+        return replace(
+            self,
+            snapshot=_with_values(self.snapshot, values),
+            runtime_event=_with_values(self.runtime_event, values),
+            session=_with_values(self.session, values),
+            large_values=values,
+        )
 
     def joint_writer(self) -> JointWriter | None:
         """What stores a commit in one round trip, if these stores share a server."""
@@ -49,3 +78,9 @@ class Stores:
         if record.thread_key:
             calls.append(self.session.open(record.thread_key, lease))
         await asyncio.gather(*calls)
+
+
+def _with_values(store: T, values: LargeValues) -> T:
+    if offers(store, KeepsValuesApart):
+        return cast(T, store.with_large_values(values))
+    return store

@@ -419,7 +419,7 @@ class RunRecord(RunInfo):
 
         A retry takes over what the run before it kept.
         """
-        return thread_data_key(thread) if (thread := self.thread_key) else f"run:{self.first_run_id}"
+        return thread_data_key(thread) if (thread := self.thread_key) else run_data_key(self.first_run_id)
 
     def info(self) -> RunInfo:
         return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})
@@ -446,6 +446,10 @@ def thread_key(thread_id: str, tenant: str | None, user: str | None) -> str:
 def thread_digest(thread: str) -> str:
     """Stands for a thread's key in what outlives the thread."""
     return blake2b(thread.encode(), digest_size=16).hexdigest()
+
+
+def run_data_key(run_id: str) -> str:
+    return f"run:{run_id}"
 
 
 def thread_data_key(thread: str) -> str:

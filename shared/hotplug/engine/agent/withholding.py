@@ -122,6 +122,14 @@ class Suspects:
     def exist(self) -> bool:
         return bool(self._unanswered_ends or self._addresses or self._other_attachments)
 
+    def evident(self, error: ProviderError) -> list[Mark]:
+        """Those to withhold after `error` where the request cannot be tried again with less."""
+        if is_refusal(error):
+            return self._unanswered_ends
+        if is_rejection(error) and not isinstance(error, ProviderDenied | IncompleteAnswer):
+            return self._unanswered_attachments
+        return []
+
     def ranked(self, error: ProviderError, withheld: Set[Mark]) -> list[list[Mark]]:
         """Those that may have caused `error` and are still shown, in groups, the likeliest group first."""
         if is_refusal(error):
@@ -145,7 +153,8 @@ class Suspects:
 class MarkStore:
     """A thread's marks for one provider, in its session data. Another model may take what this one would not."""
 
-    def __init__(self, scope: Scope, provider: str) -> None:
+    def __init__(self, scope: Scope, provider: str | None) -> None:
+        """With no provider, these are the marks that agents in code have left."""
         self._scope = scope
         self._provider = provider
 
@@ -159,6 +168,6 @@ class MarkStore:
 
     def _key(self) -> str:
         extensions = self._scope.tree.extensions
-        provider = extensions.get(self._provider) if extensions.chat_providers else None
+        provider = extensions.get(self._provider) if self._provider and extensions.chat_providers else None
         identity = encode([self._provider, getattr(provider, "fingerprint", None)])
         return f"hotplug.withheld.v1.{blake2b(identity, digest_size=8).hexdigest()}"

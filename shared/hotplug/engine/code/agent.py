@@ -11,8 +11,8 @@ from typing import Unpack
 from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
+from hotplug.engine.code.history import read_history, withhold_input
 from hotplug.engine.context import RunContext
-from hotplug.engine.history import earlier_turns
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import BREATH, Answer
 from hotplug.engine.models.output import ask_model
@@ -21,7 +21,7 @@ from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction
 from hotplug.types.base import Json
 from hotplug.types.durations import seconds_in, time_in
-from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, TypeMismatch
+from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, ProviderError, TypeMismatch
 from hotplug.types.ids import check_signal_name
 from hotplug.types.messages import ChatRequest, Chunk, Message, input_messages
 from hotplug.types.runs import InvokeOptions
@@ -40,7 +40,12 @@ async def run_code(scope: Scope, function: AgentFunction, input: Json) -> Json:
             raise TypeMismatch(f"{scope.component} is not async. Write it as `async def agent(input, ctx)`.")
         return await running
 
-    return copied(scope, await calls.run(work), f"The output of {scope.component}")
+    try:
+        output = await calls.run(work)
+    except ProviderError as error:
+        await withhold_input(scope, error)
+        raise
+    return copied(scope, output, f"The output of {scope.component}")
 
 
 class CodeContext(RunContext):
@@ -57,10 +62,13 @@ class CodeContext(RunContext):
         return step[1] if (step := _STEP.get()) and step[0] is self else self._scope
 
     async def _call(self, method: str, target: str, arguments: Json, work: Callable[[str], Awaitable[Json]]) -> Json:
+        return copied(self._scope, await self._make(method, target, arguments, work), "The result")
+
+    async def _make(self, method: str, target: str, arguments: Json, work: Callable[[str], Awaitable[Json]]) -> Json:
         if self.scope is not self._scope:
             raise InvalidRequest(f"ctx.{method}() cannot be called inside a step, which a replay skips. Move it out.")
         name = self._calls.name(method, target, copied(self._scope, arguments, f"The input of ctx.{method}()"))
-        return copied(self._scope, await self._calls.make(name, partial(work, name)), "The result")
+        return await self._calls.make(name, partial(work, name))
 
     async def model(
         self,
@@ -158,13 +166,11 @@ class CodeContext(RunContext):
         return str(await self._call("stream", name, None, work))
 
     async def history(self) -> list[Message]:
-        async def read() -> Json:
-            summary, turns = await earlier_turns(self._scope)
-            before = [Message(role="user", content=f"Earlier, in short: {summary.text}")] if summary.text else []
-            return [*before, *(message for turn in turns.values() for message in turn.messages)]
-
-        found = await self._call("history", "", None, lambda step: self._scope.enter(step).step(read))
-        return [Message.model_validate(message) for message in found]
+        # The limit on a value's size does not apply, since the step holds no copy of the messages.
+        messages: list[Message] = await self._make(
+            "history", "", None, lambda step: read_history(self._scope.enter(step))
+        )
+        return messages
 
     def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
         """What the function emits between its calls, it emits again on replay. Only the first time counts."""
@@ -179,7 +185,7 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
     try:
         async for chunk in chunks():
             answer.add(chunk)
-            if not next(received) % BREATH:
+            if not next(received) % BREATH or scope.tree.journal.uncommitted.is_full:
                 await scope.apply_backpressure()
         reply = answer.reply()
     except BaseException as error:

@@ -49,7 +49,8 @@ class Answer:
                         if (so_far := count + 1 - self._keep_alives) > pieces:
                             pieces, grew = so_far, now
                         quiet.reschedule(min((renewed := now) + silence, grew + silence * KEPT_ALIVE))
-                    if not (count := count + 1) % BREATH:
+                    count += 1
+                    if not count % BREATH or self._scope.tree.journal.uncommitted.is_full:
                         self._scope.policy.check_size(size, "The model's answer")
                         await self._scope.apply_backpressure()
         except TimeoutError as error:

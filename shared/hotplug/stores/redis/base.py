@@ -1,19 +1,31 @@
 """What the stores on Redis share."""
 
 from collections.abc import AsyncIterator, Mapping
+from typing import Self
 from uuid import uuid4
 
+from hotplug.stores.large_values import LargeValues
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link
 from hotplug.types.errors import Unavailable
 
+_IN_PLACE = LargeValues()
+
 
 class RedisStore:
+    """One kind of store, on a connection that it shares with the others. See `KeepsValuesApart` too."""
+
     def __init__(self, link: Link, keys: Keys, kind: str, *, allow_unsafe: bool = False) -> None:
         self._link = link
         self._keys = keys
         self._kind = kind
         self._allow_unsafe = allow_unsafe
+        self._values = _IN_PLACE
+
+    def with_large_values(self, values: LargeValues) -> Self:
+        store = object.__new__(type(self))  # Each attempt does this, and `copy.copy` is slower.
+        vars(store).update(vars(self), _values=values)
+        return store
 
     async def identity(self) -> str:
         found: bytes = await self._link.run("identity", (self._keys.identity(self._kind),), str(uuid4()))

@@ -9,14 +9,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hotplug.extensions.stores import JointWriter
+from hotplug.stores.large_values import LargeValues
 from hotplug.stores.packing import pack, pack_batch, position_of, score_of, unpack, unpack_batch
 from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.link import Link
 from hotplug.stores.redis.sessions import RedisSessionStore
+from hotplug.types.errors import DataLoss
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
-from hotplug.types.runs import Lease
+from hotplug.types.runs import Lease, run_data_key
 from hotplug.types.steps import Commit, Execution
+
+READ_BYTES = 2**20
+"""A read of events ends with the one that takes it over this size."""
 
 
 class Part(NamedTuple):
@@ -36,6 +41,10 @@ def _write(link: Link, *parts: Part) -> asyncio.Future[Any]:
     return link.run("write_run", tuple(keys), *arguments)
 
 
+async def _shrunk(values: LargeValues, lease: Lease, batch: Batch) -> Batch:
+    return Batch(batch.attempt, batch.first_seq, await values.shrink(batch.lines, run_data_key(lease.run_id)))
+
+
 class RedisSnapshotStore(RedisStore):
     """A hash for each run, with each batch of steps under the position at which it starts."""
 
@@ -45,9 +54,19 @@ class RedisSnapshotStore(RedisStore):
         steps = [
             step for position in sorted(filter(bytes.isdigit, fields), key=int) for step in unpack(fields[position])
         ]
-        return steps, unpack_batch(fields[b"unlogged"]) if b"unlogged" in fields else None
+        try:
+            steps = [await self._values.expand(step) for step in steps]
+        except DataLoss:  # The attempt finds its steps missing, and ends the run.
+            return [], None
+        if b"unlogged" not in fields:
+            return steps, None
+        unlogged = unpack_batch(fields[b"unlogged"])
+        lines = [await self._values.expand(line, or_stand_in=True) for line in unlogged.lines]
+        return steps, unlogged._replace(lines=lines)
 
     async def append(self, lease: Lease, position: int, steps: Sequence[bytes], unlogged: Batch) -> None:
+        steps = await self._values.shrink(steps, run_data_key(lease.run_id))
+        unlogged = await _shrunk(self._values, lease, unlogged)
         await _write(self._link, self._part(lease, position, steps, pack_batch(unlogged)))
 
     def _part(self, lease: Lease, position: int, steps: Sequence[bytes], *unlogged: bytes) -> Part:
@@ -68,14 +87,17 @@ class RedisSnapshotStore(RedisStore):
 
         Should it alone get through, the attempt that goes on replaces it where it stands.
         """
+        steps = await self._values.shrink(commit.steps, run_data_key(commit.lease.run_id))
+        batch = await _shrunk(self._values, commit.lease, commit.events)
+        turn = await sessions.stored_form(commit.turn.thread_key, commit.turn.turn) if commit.turn else b""
         written = _write(
             self._link,
-            self._part(commit.lease, commit.position, commit.steps),
-            events.part(commit.lease, commit.events),
+            self._part(commit.lease, commit.position, steps),
+            events.part(commit.lease, batch),
             *(executions.part(commit.lease, each) for each in commit.executions),
         )
         if commit.turn:
-            await asyncio.gather(written, sessions.send_turn(*commit.turn))
+            await asyncio.gather(written, sessions.send_turn(commit.turn.thread_key, commit.turn.lease, turn))
         else:
             await written
 
@@ -93,7 +115,7 @@ class RedisEventStore(RedisStore):
         return position_of(await _write(self._link, self.part(lease, None)))
 
     async def append(self, lease: Lease, batch: Batch) -> None:
-        await _write(self._link, self.part(lease, batch))
+        await _write(self._link, self.part(lease, await _shrunk(self._values, lease, batch)))
 
     def part(self, lease: Lease, batch: Batch | None) -> Part:
         """With no events, it only fences."""
@@ -105,7 +127,19 @@ class RedisEventStore(RedisStore):
 
     async def read(self, run_id: str, after: Position, limit: int) -> list[Batch]:
         found = await self._link.run("read_events", self._keys.events(run_id)[:1], score_of(after), limit)
-        return Batch.window(map(unpack_batch, found), after, limit)
+        batches = []
+        room = READ_BYTES
+        for batch in Batch.window(map(unpack_batch, found), after, limit):
+            lines = []
+            for line in batch.lines:
+                lines.append(await self._values.expand(line, or_stand_in=True))
+                room -= len(lines[-1])
+                if room <= 0:
+                    break
+            batches.append(batch._replace(lines=lines))
+            if room <= 0:
+                break
+        return batches
 
     async def cursor(self, run_id: str, reader: str) -> Position:
         return position_of(await self._link.call("HGET", self._keys.events(run_id)[1], f"cursor:{reader}"))

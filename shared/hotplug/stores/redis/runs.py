@@ -6,13 +6,14 @@ from contextlib import suppress
 from heapq import nlargest, nsmallest
 from itertools import chain
 
+from hotplug.stores.packing import compress, decompress
 from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import SHARDS, Keys
 from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
-from hotplug.types.errors import StoreFull
+from hotplug.types.errors import DataLoss, StoreFull
 from hotplug.types.run_filter import Found, Search
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunRecord, run_data_key
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
@@ -37,17 +38,28 @@ class RedisRunStore(RedisStore):
         head, invoke, output = await self._link.call("HMGET", self._keys.run(run_id), "head", "invoke", "output")
         if head is None:
             return None
-        return RunRecord.model_validate_json(
-            b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke or b"null", output or b"null")
-        )
+        try:
+            invoke = await self._values.expand(decompress(invoke or b"null"))
+            output = await self._values.expand(decompress(output or b"null"))
+        except DataLoss as loss:  # The run can still be read, ended and deleted, and it says what is wrong.
+            record = RunRecord.model_validate_json(head)
+            return record.replace(error=loss.info) if record.finished else record.replace(abort=loss.info)
+        return RunRecord.model_validate_json(b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke, output))
+
+    async def _stored_form(self, record: RunRecord, value: bytes) -> bytes:
+        """Stores the large values in a record's invoke or output, and returns what is left of it for Redis."""
+        values = self._values.for_attempt(record.data_key)
+        [line] = await values.shrink([value], run_data_key(record.root_run_id))
+        return compress(line)
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
         head = new.__pydantic_serializer__.to_json(new, exclude=_APART, exclude_defaults=True)
         fields: list[str | bytes | int] = ["head", head, "version", new.version]
         if new.invoke and not (old and old.invoke):
-            fields += ["invoke", new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)]
+            invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
+            fields += ["invoke", await self._stored_form(new, invoke)]
         if new.output is not None:
-            fields += ["output", encode(new.output)]
+            fields += ["output", await self._stored_form(new, encode(new.output))]
         if new.tombstone:
             fields += ["invoke", "null", "output", "null"]
         moved = old is not None and old.created != new.created

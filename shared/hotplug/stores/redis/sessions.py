@@ -3,26 +3,35 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
+from hotplug.stores.large_values import LARGE_IN_TURN
+from hotplug.stores.packing import compress, decompress
 from hotplug.stores.redis.base import RedisStore
 from hotplug.types.messages import Turn
-from hotplug.types.runs import Lease
+from hotplug.types.runs import Lease, thread_data_key
 
 
 class RedisSessionStore(RedisStore):
+    """A list of turns for each thread, and a hash of each run's fence and place in that list."""
+
     async def open(self, thread_id: str, lease: Lease) -> None:
         await self._link.run("put_turn", self._keys.thread(thread_id), lease.run_id, lease.attempt)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        await self.send_turn(thread_id, lease, turn)
+        await self.send_turn(thread_id, lease, await self.stored_form(thread_id, turn))
 
-    def send_turn(self, thread_id: str, lease: Lease, turn: Turn) -> asyncio.Future[None]:
+    async def stored_form(self, thread_id: str, turn: Turn) -> bytes:
+        """Stores the turn's large values, and returns what is left of it for Redis."""
+        [line] = await self._values.shrink([turn.encode()], thread_data_key(thread_id), LARGE_IN_TURN)
+        return compress(line)
+
+    def send_turn(self, thread_id: str, lease: Lease, stored_form: bytes) -> asyncio.Future[None]:
         """Adds the write to the pipeline at once, behind those that are there."""
-        return self._link.run("put_turn", self._keys.thread(thread_id), *lease, turn.encode())
+        return self._link.run("put_turn", self._keys.thread(thread_id), *lease, stored_form)
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         end = -1 if limit is None else start + limit - 1
         found = await self._link.call("LRANGE", self._keys.thread(thread_id)[0], start, end)
-        return [Turn.model_validate_json(turn) for turn in found]
+        return [Turn.model_validate_json(await self._values.expand(decompress(turn))) for turn in found]
 
     async def delete(self, thread_id: str) -> None:
         await self._link.call("UNLINK", *self._keys.thread(thread_id))
@@ -42,6 +51,8 @@ class RedisSessionStore(RedisStore):
 
 
 class RedisSessionDataStore(RedisStore):
+    """A hash of values for each owner, and one of fences."""
+
     def owners(self) -> AsyncIterator[str]:
         return self._scan("data")
 
