@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Raw
 
 from hotplug.extensions.stores import ArtifactStore
-from hotplug.types.errors import DataLoss, LimitExceeded
+from hotplug.types.errors import DataLoss, LimitExceeded, Unsupported
 
 LARGE = 8 * 1024
 """From this many bytes, a value in a record, a step or an event is kept apart."""
@@ -82,9 +82,11 @@ _cache = _Cache()
 
 @dataclass(frozen=True, slots=True)
 class LargeValues:
-    """Takes large values out of JSON, and puts them back. With no artifact store, it leaves them where they are."""
+    """Takes large values out of JSON, and puts them back."""
 
     artifacts: ArtifactStore | None = None
+    is_durable: bool = False
+    """Whether the artifact store outlasts this process. If not, values stay where they are."""
     data_key: str | None = None
     """That of the run which writes: its thread's, or else its own."""
     stored: set[Reference] | None = None
@@ -92,14 +94,14 @@ class LargeValues:
     transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_TRANSFERS))
 
     def for_attempt(self, data_key: str) -> "LargeValues":
-        return LargeValues(self.artifacts, data_key, set(), self.transfers)
+        return LargeValues(self.artifacts, self.is_durable, data_key, set(), self.transfers)
 
     async def shrink(self, lines: Sequence[bytes], owner: str, large: int = LARGE) -> Sequence[bytes]:
         """Stores the large values in lines of JSON, and returns the lines with references in their place.
 
         `owner` is the data key whose `delete` removes them. Those that a turn may share go under `data_key` instead.
         """
-        if self.artifacts is None or max(map(len, lines), default=0) < large:
+        if not self.is_durable or max(map(len, lines), default=0) < large:
             return lines
         found: dict[Reference, bytes] = {}
 
@@ -111,18 +113,26 @@ class LargeValues:
 
         shrunk = [_with_references(line, large, refer) if len(line) >= large else line for line in lines]
         try:
-            await asyncio.gather(*(self._store(self.artifacts, *each) for each in found.items()))
+            await asyncio.gather(*(self._store(*each) for each in found.items()))
         except LimitExceeded:  # The artifact store is full, and the run must still be able to end.
             return lines
         return shrunk
 
-    async def _store(self, artifacts: ArtifactStore, reference: Reference, value: bytes) -> None:
+    @property
+    def _artifacts(self) -> ArtifactStore:
+        if self.artifacts is None:
+            raise Unsupported(
+                "This data refers to values in the artifact store. Read it through a runtime or a client."
+            )
+        return self.artifacts
+
+    async def _store(self, reference: Reference, value: bytes) -> None:
         if self.stored and reference in self.stored:
             return
         owner = _hidden(reference.owner)
         async with self.transfers:
-            if await artifacts.get(owner, reference.digest) != value:  # To replace it would disturb its readers.
-                await artifacts.put(owner, reference.digest, value)
+            if await self._artifacts.get(owner, reference.digest) != value:  # To replace it would disturb its readers.
+                await self._artifacts.put(owner, reference.digest, value)
         _cache.add(reference.digest, value)
         if self.stored is not None:
             self.stored.add(reference)
@@ -145,16 +155,16 @@ class LargeValues:
 
     async def _load(self, reference: Reference) -> bytes | None:
         value = _cache.get(reference.digest)
-        if value is None and self.artifacts is not None:
+        if value is None:
             async with self.transfers:
-                value = await self.artifacts.get(_hidden(reference.owner), reference.digest)
+                value = await self._artifacts.get(_hidden(reference.owner), reference.digest)
             if value is not None:
                 _cache.add(reference.digest, value)
         return value
 
     async def delete(self, owner: str) -> None:
-        if self.artifacts is not None:
-            await self.artifacts.delete(_hidden(owner))
+        if self.is_durable:
+            await self._artifacts.delete(_hidden(owner))
 
 
 def _hidden(owner: str) -> str:

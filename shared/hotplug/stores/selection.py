@@ -44,14 +44,12 @@ class Stores:
 
     def keeping_values_apart(self) -> "Stores":
         """These stores, with large values in the artifact store, unless that would lose them with this process."""
-        if isinstance(self.artifact, memory.MemoryStore):
-            return self
-        values = LargeValues(self.artifact)
+        values = LargeValues(self.artifact, is_durable=not isinstance(self.artifact, memory.MemoryStore))
         return replace(self._logs_with(values), run=_with_values(self.run, values))
 
     def for_attempt(self, record: RunRecord) -> "Stores":
         """For one attempt's commits, whose steps, events and turn then share each large value."""
-        if self.large_values.artifacts is None:
+        if not self.large_values.is_durable:
             return self
         return self._logs_with(self.large_values.for_attempt(record.data_key))
 

@@ -13,7 +13,7 @@ from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
 from hotplug.types.errors import DataLoss, StoreFull
 from hotplug.types.run_filter import Found, Search
-from hotplug.types.runs import RunRecord, run_data_key
+from hotplug.types.runs import ACTIVE, RunRecord, run_data_key
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
@@ -43,7 +43,7 @@ class RedisRunStore(RedisStore):
             output = await self._values.expand(decompress(output or b"null"))
         except DataLoss as loss:  # The run can still be read, ended and deleted, and it says what is wrong.
             record = RunRecord.model_validate_json(head)
-            return record.replace(error=loss.info) if record.finished else record.replace(abort=loss.info)
+            return record.replace(abort=loss.info) if record.status in ACTIVE else record.replace(error=loss.info)
         return RunRecord.model_validate_json(b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke, output))
 
     async def _stored_form(self, record: RunRecord, value: bytes) -> bytes:
