@@ -217,7 +217,7 @@ class Attempt:
     # Working
 
     async def _work_and_commit(self, resumed: bool) -> Outcome:
-        if thread := self.record.thread_key:
+        if (thread := self.record.thread_key) and not self._journal.abort_error:
             self._tree.has_history = bool(await self._tree.stores.session.turns(thread, 0, 1))
         work = asyncio.create_task(self._work(resumed))
         try:

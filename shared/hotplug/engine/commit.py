@@ -57,7 +57,7 @@ class Committer:
         self.steps_stored = 0
         self._record = record
         self._journal = journal
-        self._stores = stores.for_attempt(record)
+        self._stores = stores.for_run(record)
         self._readers = readers
         self._sink = sink
         self._write_at_once = self._stores.joint_writer()

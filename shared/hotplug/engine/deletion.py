@@ -16,7 +16,17 @@ from typing import Any
 
 from hotplug.engine.queries import RunQueries
 from hotplug.extensions.stores import FencedDataStore, FencedDeleteStore, offers
-from hotplug.types.runs import DELETED, DELETING, FINISHED, Lease, RunRecord, Tombstone, thread_data_key, thread_digest
+from hotplug.types.runs import (
+    DELETED,
+    DELETING,
+    FINISHED,
+    Lease,
+    RunRecord,
+    Tombstone,
+    run_data_key,
+    thread_data_key,
+    thread_digest,
+)
 
 BATCH = 50
 """How many runs are erased at once."""
@@ -61,6 +71,7 @@ class Deleter:
         leases = [record.thread_lease for record in marked if record.attempt]
         await _delete(stores.session, thread, leases, partial(stores.session.open, thread))
         await self._erase_owned(owner, leases)
+        await stores.large_values.delete(owner)
         await _in_batches(self.erase, marked)
 
     async def finish_abandoned(self, now: datetime) -> None:
@@ -97,6 +108,7 @@ class Deleter:
         await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)
         await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
         await _delete(stores.runtime_event, run_id, leases, stores.runtime_event.open)
+        await stores.large_values.delete(run_data_key(run_id))
         thread = record.tombstone.thread if record.tombstone else record.thread_id
         if thread is None and record.retried_as is None:  # Otherwise the thread or the retry has this data now.
             await self._erase_owned(record.data_key, [record.thread_lease] if keep_fences else [])

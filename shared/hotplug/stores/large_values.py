@@ -19,6 +19,7 @@ from msgspec import Raw
 
 from hotplug.extensions.stores import ArtifactStore
 from hotplug.types.errors import DataLoss, LimitExceeded, Unsupported
+from hotplug.types.runs import RunRecord
 
 LARGE = 8 * 1024
 """From this many bytes, a value in a record, a step or an event is kept apart."""
@@ -87,26 +88,27 @@ class LargeValues:
     artifacts: ArtifactStore | None = None
     is_durable: bool = False
     """Whether the artifact store outlasts this process. If not, values stay where they are."""
-    data_key: str | None = None
-    """That of the run which writes: its thread's, or else its own."""
+    thread: str | None = None
+    """The data key of the thread that the writing run is on."""
     stored: set[Reference] | None = None
     """What one attempt has stored. Nobody remembers that for longer, since another replica may then delete it."""
     transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_TRANSFERS))
 
-    def for_attempt(self, data_key: str) -> "LargeValues":
-        return LargeValues(self.artifacts, self.is_durable, data_key, set(), self.transfers)
+    def for_run(self, record: RunRecord) -> "LargeValues":
+        thread = record.data_key if record.thread_id else None
+        return LargeValues(self.artifacts, self.is_durable, thread, set(), self.transfers)
 
     async def shrink(self, lines: Sequence[bytes], owner: str, large: int = LARGE) -> Sequence[bytes]:
         """Stores the large values in lines of JSON, and returns the lines with references in their place.
 
-        `owner` is the data key whose `delete` removes them. Those that a turn may share go under `data_key` instead.
+        `owner` is the data key whose `delete` removes them. Those that a turn may share go under the thread instead.
         """
         if not self.is_durable or max(map(len, lines), default=0) < large:
             return lines
         found: dict[Reference, bytes] = {}
 
         def refer(value: bytes) -> bytes:
-            whose = self.data_key if self.data_key and len(value) >= LARGE_IN_TURN else owner
+            whose = self.thread if self.thread and len(value) >= LARGE_IN_TURN else owner
             reference = Reference(whose, sha256(value).hexdigest()[:40], len(value), chr(value[0]))
             found[reference] = value
             return _MARK + msgspec.json.encode(reference) + _MARK

@@ -47,11 +47,11 @@ class Stores:
         values = LargeValues(self.artifact, is_durable=not isinstance(self.artifact, memory.MemoryStore))
         return replace(self._logs_with(values), run=_with_values(self.run, values))
 
-    def for_attempt(self, record: RunRecord) -> "Stores":
-        """For one attempt's commits, whose steps, events and turn then share each large value."""
+    def for_run(self, record: RunRecord) -> "Stores":
+        """For a run's writes, such as one attempt's. Its steps, events and turn then share each large value."""
         if not self.large_values.is_durable:
             return self
-        return self._logs_with(self.large_values.for_attempt(record.data_key))
+        return self._logs_with(self.large_values.for_run(record))
 
     def _logs_with(self, values: LargeValues) -> "Stores":
         return replace(

@@ -29,5 +29,5 @@ async def with_steps(stores: Stores, new: RunRecord, steps: Sequence[Step]) -> R
     lines = [step.replace(usage=None, execution=None, child=None).encode() for step in steps]
     if lines:
         with suppress(Fenced):  # Someone else has done it, and the run has started.
-            await stores.snapshot.append(Lease(new.run_id, 0), 0, lines, Batch(0, 1, ()))
+            await stores.for_run(new).snapshot.append(Lease(new.run_id, 0), 0, lines, Batch(0, 1, ()))
     return new.replace(steps_stored=len(lines))

@@ -48,7 +48,7 @@ class RedisRunStore(RedisStore):
 
     async def _stored_form(self, record: RunRecord, value: bytes) -> bytes:
         """Stores the large values in a record's invoke or output, and returns what is left of it for Redis."""
-        values = self._values.for_attempt(record.data_key)
+        values = self._values.for_run(record)
         [line] = await values.shrink([value], run_data_key(record.root_run_id))
         return compress(line)
 
