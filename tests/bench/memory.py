@@ -117,7 +117,7 @@ async def large_metadata():
 async def backlog():
     async with fleet_with_agents() as fleet:
         fleet.runtimes[0].freeze()
-        runs = [await fleet.client.submit("ponder", picture(), thread_id=uuid4().hex) for _ in range(PICTURES)]
+        runs = [await fleet.client.submit("agent:ponder", picture(), thread_id=uuid4().hex) for _ in range(PICTURES)]
 
         async def work():
             fleet.runtimes[0].thaw()

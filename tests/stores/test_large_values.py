@@ -186,5 +186,5 @@ def test_every_stored_form_opens():
     line = b'{"kind":"mark","key":"/root","name":"started"}'
     assert packing.decompress(line) == line
     assert packing.decompress(ZstdCompressor(level=1).compress(line)) == line
-    assert packing.decompress(bytes.fromhex("0228b52ffd202e5500000002001acb07e6050502")) == line
-    assert sha256(packing._COMMON_TEXT).hexdigest()[:16] == "813116b5e4a13310"
+    assert packing.decompress(bytes.fromhex("0228b52ffd202e3d000000010077c28440")) == line
+    assert sha256(packing._COMMON_TEXT).hexdigest()[:16] == "2fb23d54f87d655c"

@@ -28,7 +28,8 @@ def nats_command(port: int, data: Path, program: str | None = None) -> list[str]
 def redis_command(port: int, data: Path) -> list[str]:
     data.mkdir(parents=True, exist_ok=True)
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--maxmemory-policy", "noeviction"]
-    return [binary("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--dir", str(data), *durable]
+    compact = ["--hash-max-listpack-value", "1024"]
+    return [binary("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--dir", str(data), *durable, *compact]
 
 
 def free_port(preferred: int = 0) -> int | None:

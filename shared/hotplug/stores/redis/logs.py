@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hotplug.extensions.stores import JointWriter
 from hotplug.stores.large_values import LargeValues
-from hotplug.stores.packing import pack, pack_batch, position_of, score_of, unpack, unpack_batch
+from hotplug.stores.packing import compress, decompress, pack, pack_batch, position_of, score_of, unpack, unpack_batch
 from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.link import Link
 from hotplug.stores.redis.sessions import RedisSessionStore
@@ -163,12 +163,12 @@ class RedisExecutionStore(RedisStore):
 
     def part(self, lease: Lease, execution: Execution | None) -> Part:
         """With no execution, it only fences."""
-        entry = (f"call:{execution.key}", execution.encode()) if execution else ()
+        entry = (f"call:{execution.key}", compress(execution.encode())) if execution else ()
         return Part("execution", (self._keys.executions(lease.run_id),), (lease.attempt, *entry))
 
     async def executions(self, run_id: str) -> list[Execution]:
         values = await self._link.call("HVALS", self._keys.executions(run_id))
-        found = [Execution.decode(value) for value in values if value.startswith(b"{")]
+        found = [Execution.decode(decompress(value)) for value in values if not value.isdigit()]
         return sorted(found, key=lambda execution: (execution.started, execution.key))
 
     async def delete(self, run_id: str) -> None:

@@ -38,6 +38,7 @@ class RedisRunStore(RedisStore):
         head, invoke, output = await self._link.call("HMGET", self._keys.run(run_id), "head", "invoke", "output")
         if head is None:
             return None
+        head = decompress(head)
         try:
             invoke = await self._values.expand(decompress(invoke or b"null"))
             output = await self._values.expand(decompress(output or b"null"))
@@ -54,6 +55,8 @@ class RedisRunStore(RedisStore):
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
         head = new.__pydantic_serializer__.to_json(new, exclude=_APART, exclude_defaults=True)
+        if new.finished:  # It is kept for days, and seldom read.
+            head = compress(head)
         fields: list[str | bytes | int] = ["head", head, "version", new.version]
         if new.invoke and not (old and old.invoke):
             invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
@@ -96,7 +99,7 @@ class RedisRunStore(RedisStore):
     async def _heads(self, cursors: Iterable[bytes]) -> list[RunRecord]:
         run_ids = (cursor.decode().partition(":")[2] for cursor in cursors)
         heads = await asyncio.gather(*(self._link.call("HGET", self._keys.run(run_id), "head") for run_id in run_ids))
-        return [RunRecord.model_validate_json(head) for head in heads if head]
+        return [RunRecord.model_validate_json(decompress(head)) for head in heads if head]
 
     async def search(self, search: Search) -> Found:
         groups = [[search.filter.narrowest_label]]
