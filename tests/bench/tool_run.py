@@ -39,5 +39,5 @@ async def _costs(fleet):
         each = ((await redis.info("memory"))["used_memory"] - memory) / runs / 1000
     return [
         Row("CPU ms a run", ", ".join(f"{name} {ms:.2f}" for name, ms in spent.items() if ms >= 0.01)),
-        Row("Redis memory for a finished run", f"{each:.1f} KB", "8 KB or less", each <= 8),
+        Row("Redis memory for a finished run", f"{each:.1f} KB", "4 KB or less", each <= 4),
     ]

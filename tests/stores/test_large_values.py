@@ -109,7 +109,7 @@ def any_json(rng, depth=0):
 
 
 async def test_any_json_comes_back_as_it_was_even_if_it_looks_like_a_reference():
-    rng, values = random.Random(7), LargeValues(Files(), is_durable=True)
+    rng, values = random.Random(7), LargeValues(Files())
     for _ in range(200):
         line = encode({"value": any_json(rng)})
         [shrunk] = await values.shrink([line], "thread:\0\n")
@@ -179,7 +179,7 @@ async def test_runs_whose_values_are_lost_say_so_and_can_be_deleted(setup):
 def test_other_stores_get_whole_values():
     own = MemorySessionStore()
     assert Stores(session=own, artifact=Files()).keeping_values_apart().session is own
-    assert not Stores().keeping_values_apart().large_values.is_durable
+    assert Stores().keeping_values_apart().large_values.artifacts is None
 
 
 def test_every_stored_form_opens():

@@ -12,14 +12,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, Self, TypeVar, cast, runtime_checkable
 
 import msgspec
 from msgspec import Raw
 
-from hotplug.extensions.stores import ArtifactStore
+from hotplug.extensions.stores import ArtifactStore, offers
+from hotplug.stores.memory import MemoryStore
 from hotplug.types.errors import DataLoss, LimitExceeded, Unsupported
 from hotplug.types.runs import RunRecord
+
+T = TypeVar("T")
 
 LARGE = 8 * 1024
 """From this many bytes, a value in a record, a step or an event is kept apart."""
@@ -83,11 +86,9 @@ _cache = _Cache()
 
 @dataclass(frozen=True, slots=True)
 class LargeValues:
-    """Takes large values out of JSON, and puts them back."""
+    """Takes large values out of JSON, and puts them back. With no artifact store, it leaves them where they are."""
 
     artifacts: ArtifactStore | None = None
-    is_durable: bool = False
-    """Whether the artifact store outlasts this process. If not, values stay where they are."""
     thread: str | None = None
     """The data key of the thread that the writing run is on."""
     stored: set[Reference] | None = None
@@ -96,14 +97,20 @@ class LargeValues:
 
     def for_run(self, record: RunRecord) -> "LargeValues":
         thread = record.data_key if record.thread_id else None
-        return LargeValues(self.artifacts, self.is_durable, thread, set(), self.transfers)
+        return LargeValues(self.artifacts, thread, set(), self.transfers)
+
+    def attached_to(self, store: T) -> T:
+        """A store of the same data that keeps its large values here, if it can. Any other keeps them whole."""
+        if self.artifacts is not None and offers(store, KeepsValuesApart):
+            return cast(T, store.with_large_values(self))
+        return store
 
     async def shrink(self, lines: Sequence[bytes], owner: str, large: int = LARGE) -> Sequence[bytes]:
         """Stores the large values in lines of JSON, and returns the lines with references in their place.
 
         `owner` is the data key whose `delete` removes them. Those that a turn may share go under the thread instead.
         """
-        if not self.is_durable or max(map(len, lines), default=0) < large:
+        if self.artifacts is None or max(map(len, lines), default=0) < large:
             return lines
         found: dict[Reference, bytes] = {}
 
@@ -131,7 +138,7 @@ class LargeValues:
     async def _store(self, reference: Reference, value: bytes) -> None:
         if self.stored and reference in self.stored:
             return
-        owner = _hidden(reference.owner)
+        owner = values_owner(reference.owner)
         async with self.transfers:
             if await self._artifacts.get(owner, reference.digest) != value:  # To replace it would disturb its readers.
                 await self._artifacts.put(owner, reference.digest, value)
@@ -159,18 +166,23 @@ class LargeValues:
         value = _cache.get(reference.digest)
         if value is None:
             async with self.transfers:
-                value = await self._artifacts.get(_hidden(reference.owner), reference.digest)
+                value = await self._artifacts.get(values_owner(reference.owner), reference.digest)
             if value is not None:
                 _cache.add(reference.digest, value)
         return value
 
     async def delete(self, owner: str) -> None:
-        if self.is_durable:
-            await self._artifacts.delete(_hidden(owner))
+        if self.artifacts is not None:
+            await self.artifacts.delete(values_owner(owner))
 
 
-def _hidden(owner: str) -> str:
-    """No data key starts so, which keeps these values out of `ctx.artifacts`."""
+def large_values_in(artifacts: ArtifactStore | None) -> LargeValues:
+    """An artifact store in memory gets none, since they would be lost with this process."""
+    return LargeValues(None if isinstance(artifacts, MemoryStore) else artifacts)
+
+
+def values_owner(owner: str) -> str:
+    """The values' owner in the artifact store. No data key starts so, which keeps them out of `ctx.artifacts`."""
     return f"values:{owner}"
 
 

@@ -2,16 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
-from typing import TypeVar, cast
 
 from hotplug.extensions import stores
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.stores import FencedDataStore, JointStore, JointWriter, offers
 from hotplug.stores import memory
-from hotplug.stores.large_values import KeepsValuesApart, LargeValues
+from hotplug.stores.large_values import LargeValues, large_values_in
 from hotplug.types.runs import RunRecord
-
-T = TypeVar("T")
 
 KINDS = ("run", "snapshot", "runtime_event", "session", "execution", "session_data", "artifact")
 
@@ -43,22 +40,22 @@ class Stores:
         return pinned.derived(self, lambda: Stores(*map(choose, KINDS)).keeping_values_apart())  # type: ignore[arg-type]
 
     def keeping_values_apart(self) -> "Stores":
-        """These stores, with large values in the artifact store, unless that would lose them with this process."""
-        values = LargeValues(self.artifact, is_durable=not isinstance(self.artifact, memory.MemoryStore))
-        return replace(self._logs_with(values), run=_with_values(self.run, values))
+        """These stores, with large values in the artifact store."""
+        values = large_values_in(self.artifact)
+        return replace(self._logs_with(values), run=values.attached_to(self.run))
 
     def for_run(self, record: RunRecord) -> "Stores":
         """For a run's writes, such as one attempt's. Its steps, events and turn then share each large value."""
-        if not self.large_values.is_durable:
+        if self.large_values.artifacts is None:
             return self
         return self._logs_with(self.large_values.for_run(record))
 
     def _logs_with(self, values: LargeValues) -> "Stores":
         return replace(
             self,
-            snapshot=_with_values(self.snapshot, values),
-            runtime_event=_with_values(self.runtime_event, values),
-            session=_with_values(self.session, values),
+            snapshot=values.attached_to(self.snapshot),
+            runtime_event=values.attached_to(self.runtime_event),
+            session=values.attached_to(self.session),
             large_values=values,
         )
 
@@ -76,9 +73,3 @@ class Stores:
         if record.thread_key:
             calls.append(self.session.open(record.thread_key, lease))
         await asyncio.gather(*calls)
-
-
-def _with_values(store: T, values: LargeValues) -> T:
-    if offers(store, KeepsValuesApart):
-        return cast(T, store.with_large_values(values))
-    return store

@@ -17,11 +17,12 @@ from hotplug.extensions.stores import (
     offers,
 )
 from hotplug.stores.jetstream import JetStreamArtifacts
+from hotplug.stores.large_values import values_owner
 from hotplug.types.errors import DataLoss, Fenced, Unsupported
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
-from hotplug.types.runs import DELETED, DELETING, Lease, RunRecord, thread_data_key
+from hotplug.types.runs import DELETED, DELETING, Lease, RunRecord, run_data_key, thread_data_key
 from hotplug.types.steps import Execution
 
 Key = TypeVar("Key")
@@ -220,7 +221,12 @@ class SessionMover(Mover[str, list[Turn]]):
         return {record.thread_key for record in records if record.thread_key}
 
     async def read(self, store: Any, key: str) -> list[Turn]:
-        return list(await store.turns(key))
+        try:
+            return list(await store.turns(key))
+        except DataLoss:
+            if store is self.source:
+                raise
+            return [Turn(run_id="", messages=[])]  # An outdated copy, whose large values have been deleted.
 
     async def write(self, key: str, item: list[Turn]) -> None:
         for lease, turn in zip(await self.source.leases(key), item, strict=True):
@@ -259,9 +265,13 @@ class DataMover(Mover[str, dict[str, bytes]]):
         for stores in sides:
             async for record in records_of(stores["run_store"], "all"):
                 yield record.data_key
+                yield values_owner(run_data_key(record.run_id))
+                if record.thread_id:
+                    yield values_owner(record.data_key)
             if offers(sessions := stores["session_store"], MovableSessionStore):
                 async for thread in sessions.thread_keys():
                     yield thread_data_key(thread)
+                    yield values_owner(thread_data_key(thread))
             if offers(data := stores["session_data_store"], MovableDataStore):
                 async for owner in data.owners():
                     yield owner

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.validation import store_in_use
+from hotplug.stores.large_values import LargeValues, large_values_in
 from hotplug.stores.migration.movers import MOVERS, Mover, Surroundings
 from hotplug.types.ids import kind_of
 from hotplug.types.revisions import Entries, same
@@ -44,11 +45,15 @@ async def open_movers(
         async def build(entries: Entries, store: str) -> Any:
             started = await builder.acquire(store, entries[store])
             closing.push_async_callback(builder.release, started)
-            return unwrapped(started.instance)
+            return values.attached_to(unwrapped(started.instance))
 
         async def in_use(entries: Entries) -> dict[str, Any]:
             return {kind: await build(entries, store) for kind in MOVERS if (store := store_in_use(entries, kind))}
 
+        # Both sides keep large values in the old artifact store. If that moves too, it is copied after them.
+        values = LargeValues()
+        if artifacts := store_in_use(before, "artifact_store"):
+            values = large_values_in(await build(before, artifacts))
         around = Surroundings(await in_use(before), await in_use(after), **options)
         yield {
             move.target: MOVERS[move.kind](await build(before, move.source), await build(after, move.target), around)
