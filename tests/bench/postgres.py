@@ -5,6 +5,7 @@ import os
 import random
 import statistics
 import tempfile
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from time import perf_counter
@@ -72,7 +73,7 @@ def _record(number, chance):
 
 async def _pages():
     with tempfile.TemporaryDirectory() as folder:
-        async with Postgres(Path(folder)) as server, Database(server.url, None, "bench") as database:
+        async with Postgres(Path(folder)) as server, aclosing(Database(server.url, None, "bench")) as database:
             store, chance = PostgresRunStore(database, "run_store"), random.Random(1)
             for start in range(0, RUNS, 1000):
                 numbers = range(start, min(start + 1000, RUNS))

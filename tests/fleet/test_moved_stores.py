@@ -6,9 +6,11 @@ from redis.asyncio import Redis
 
 from hotplug.types.ids import STORE_KINDS
 from tests.harness import Fleet, Servers, eventually
+from tests.harness.servers import redis_only
 from tests.harness.workshop import Workshop
 
 
+@redis_only
 async def test_runs_that_wait_for_a_replaced_store_go_on_in_its_successor(tmp_path):
     async with (
         Servers(tmp_path / "old", redis_options=["--repl-diskless-sync-delay", "0"]) as old,

@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 from hotplug import errors
 from hotplug.events import feed
 from tests.harness import Fleet, Servers, eventually, free_port
+from tests.harness.servers import ON_POSTGRES
 from tests.harness.workshop import Workshop
 
 
@@ -34,7 +35,7 @@ async def becomes(shop, status):
     return await eventually(answers_so, f"/readyz to answer {status}")
 
 
-@pytest.mark.parametrize("server", ["nats", "redis"])
+@pytest.mark.parametrize("server", ["nats", "redis", "postgres"] if ON_POSTGRES else ["nats", "redis"])
 @pytest.mark.parametrize(("away", "back"), [("kill", "start"), ("freeze", "thaw")])
 async def test_services_wait_out_an_outage_and_runs_and_readers_lose_nothing(shop, server, away, back):
     thread_id = f"{server}-{away}"

@@ -15,7 +15,7 @@ from hotplug import Context, FactoryRegistry, Scripted
 from hotplug.types.settings import Settings
 from hotplug.extensions.factories import Host, BuildContext
 from hotplug.extensions.functions import FunctionTool
-from hotplug.registry.changes import FLEET_STORES
+from hotplug.registry.changes import FLEET_STORES, POSTGRES_STORES
 
 FOLDER = pathlib.Path(os.environ["FOLDER"])
 
@@ -56,7 +56,8 @@ class Spy:
             print(json.dumps([what, self.version, os.getpid(), runs[0] if runs else None]), file=file)
 
     async def real(self):
-        if entry := FLEET_STORES.get(f"{self.kind}:default"):
+        stores = POSTGRES_STORES if Settings.load().postgres_url else FLEET_STORES
+        if entry := stores.get(f"{self.kind}:default"):
             site = BuildContext(f"{self.kind}:default", Host(Settings.load(), None), self.closing)
             return await FactoryRegistry.installed().spec(self.kind, entry["type"])().build(site)
         model = Scripted(replies=[{"tool_calls": [{"name": "default"}]}, "Done."])

@@ -6,7 +6,10 @@ from redis.asyncio import Redis
 from hotplug.types.errors import ChangeRefused, DataLoss
 from hotplug.types.ids import STORE_KINDS
 from tests.harness import Fleet, Servers, eventually, free_port
+from tests.harness.servers import redis_only
 from tests.harness.versions import versioned
+
+pytestmark = redis_only
 
 
 def on_redis(**entry):

@@ -128,16 +128,7 @@ async def test_a_rolling_restart_finishes_the_tool_in_progress_and_spends_no_cra
     assert await stopping == 0
     assert (await run.result(), await next_turn.result()) == ("v1 v1", "v1")
     assert [(effect["what"], effect["pid"]) for effect in shop.effects(run)] == [("gate", old.pid), ("quick", new.pid)]
-    assert b'"crashes"' not in await _stored_head(shop, run)
-
-
-async def _stored_head(shop, run):
-    from redis.asyncio import Redis
-
-    from hotplug.stores.redis.keys import Keys
-
-    async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
-        return await redis.hget(Keys(shop.fleet.namespace).run(run.run_id), "head")
+    assert (await shop.fleet.record(run.run_id)).crashes == 0
 
 
 async def test_a_tool_that_outlasts_the_grace_period_is_cut_short_and_the_run_goes_on(open_shop):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from secrets import token_hex
+from unittest.mock import patch
 
 import nats
 
@@ -113,6 +114,14 @@ class Fleet:
         """The runtime that the run's record names."""
         replica = (await self.client.get_run(run_id)).replica
         return next(service for service in self.services if service.id == replica)
+
+    async def record(self, run_id):
+        """A run's whole record, as the default run store has it."""
+        on_postgres = self.env.get("HOTPLUG_POSTGRES_URL")
+        store = {"type": "postgres" if on_postgres else "redis"}
+        with patch.dict(os.environ, self.env):
+            async with await Manifest({"run_stores": {"default": store}}).into_extensions() as extensions:
+                return await extensions.default("run_store").get(run_id)
 
     def write(self, name, text):
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 
+import asyncpg
 import pytest
 from redis.asyncio import Redis
 
@@ -45,6 +46,24 @@ async def test_flushing_redis_under_load_loses_no_run_and_repeats_no_step(server
             assert (await delayed.result(), shop.done(delayed)) == ("v1", ["quick"])
         await shop.drained()
         assert [key for key in await redis.keys() if b":scheduler:" not in key and b"probe" not in key] == []
+
+
+async def test_retention_and_a_deleted_thread_leave_no_row_behind(servers, tmp_path):
+    async with Fleet(servers, tmp_path, retention=1, sweep_interval=0.3) as fleet:
+        shop = await Workshop(fleet).install()
+        for thread_id in (None, "t"):
+            shop.open(run := await shop.start("keep", "child", thread_id=thread_id))
+            await run.result()
+        await fleet.client.delete_thread("t")
+        database = await asyncpg.connect(servers.postgres.url)
+        tables = await database.fetch("SELECT tablename FROM pg_tables WHERE schemaname = $1", fleet.namespace)
+
+        async def only_the_bookkeeping_is_left():
+            used = [name for (name,) in tables if await database.fetch(f"SELECT FROM {fleet.namespace}.{name}")]
+            return sorted(used) == ["identities", "versions"]
+
+        await eventually(only_the_bookkeeping_is_left, timeout=30)
+        await database.close()
 
 
 async def test_a_prune_keeps_the_stores_that_the_fleet_began_with(servers, tmp_path):

@@ -8,6 +8,7 @@ from redis.asyncio import Redis
 from hotplug import errors
 from hotplug.nats import jetstream
 from tests.harness import Fleet, Servers, eventually
+from tests.harness.servers import redis_only
 from tests.harness.workshop import Workshop
 
 
@@ -34,6 +35,7 @@ async def test_after_nats_lost_its_disk_a_paused_run_gets_its_own_code_or_fails_
         assert (shop.done(runs[0]), shop.done(runs[1])) == ([], ["quick"])
 
 
+@redis_only
 async def test_a_flush_of_redis_fails_a_running_run_and_runs_no_tool_again(tmp_path):
     async with (
         Servers(tmp_path / "servers") as servers,
@@ -56,6 +58,7 @@ async def test_a_flush_of_redis_fails_a_running_run_and_runs_no_tool_again(tmp_p
         assert shop.done(run) == ["quick", "gate"]
 
 
+@redis_only
 async def test_an_invoke_stays_in_nats_until_a_replica_of_redis_has_its_record(tmp_path):
     async with (
         Servers(tmp_path / "master", redis_options=["--repl-diskless-sync-delay", "0"]) as master,

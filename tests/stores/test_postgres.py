@@ -1,7 +1,7 @@
 """The stores on PostgreSQL pass their contracts, and get past that server's own traps."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from datetime import UTC, datetime, timedelta
 from random import Random
 from secrets import token_hex
@@ -121,7 +121,7 @@ async def connect(postgres):
     """Each call stands for another replica, on one new schema."""
     name = token_hex(4)
     async with AsyncExitStack() as stack:
-        yield lambda url=postgres.url: stack.enter_async_context(Database(url, None, name))
+        yield lambda url=postgres.url: stack.enter_async_context(aclosing(Database(url, None, name)))
 
 
 async def files_in(connect, *url):

@@ -65,8 +65,11 @@ class MigrationFollower:
         if migration.copier != self._service.id:
             return
         try:
-            await self._wait_for_the_others(migration)
-            await self._copy(migration)
+            # A runtime that appears meanwhile may have been frozen, and have written before it saw the hold.
+            known: set[str] = set()
+            while newcomers := await self._still_runtimes(migration) - known:
+                known |= newcomers
+                await self._copy(migration)
         except Exception as error:
             log.warning("The migration failed. %s", describe(error), exc_info=not isinstance(error, HotplugError))
             failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
@@ -81,14 +84,15 @@ class MigrationFollower:
                 attempt.hand_over()
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _wait_for_the_others(self, migration: Migration) -> None:
+    async def _still_runtimes(self, migration: Migration) -> set[str]:
+        """Returns their ids once every live runtime is still."""
         nats = self._service.nats
         while True:
             await asyncio.sleep(max(POLL_SECONDS, nats.monitor.unsettled_for))
             with suppress(Unavailable):
                 runtimes = [each for each in await presence.replicas(nats) if each.service == "runtime"]
                 if all(each.is_still_for(migration) for each in runtimes):
-                    return
+                    return {self._service.id, *(each.id for each in runtimes)}
 
     async def _copy(self, migration: Migration) -> None:
         watcher = self._watcher

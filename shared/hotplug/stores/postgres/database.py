@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
@@ -15,6 +15,7 @@ import asyncpg
 from hotplug.extensions.secrets import MASKER, read_file, without_password
 from hotplug.stores.postgres.schema import Part, upgrade
 from hotplug.support.retry import Backoff, retry_on
+from hotplug.support.sharing import Shared
 from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.errors import Conflict, Fenced, HotplugError, InvalidManifest, Unavailable, describe
 
@@ -62,17 +63,12 @@ class Database:
         self._news = asyncio.Event()
         self._waiting: set[asyncio.Timeout] = set()
         self._trouble: str | None = None
-
-    async def __aenter__(self) -> Self:
-        await self._pool
-        await self._batch_pool
         self._sender = asyncio.create_task(self._send_forever())
-        return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
+    async def aclose(self) -> None:
         await cancel_and_wait(self._sender)
-        self._pool.terminate()
-        self._batch_pool.terminate()
+        for pool in (self._pool, self._batch_pool):
+            (await pool).terminate()
 
     async def fetch(self, query: str, *arguments: object, part: Part = "stores") -> list[Any]:
         """The rows of a query, in which `{schema}` stands for the schema."""
@@ -134,6 +130,7 @@ class Database:
             self._waiting.discard(wait)
 
     async def _fetch(self, pool: Any, part: Part, query: str, arguments: Sequence[object]) -> list[Any]:
+        await pool  # Sets it up, the first time. That opens no connection, and never waits.
         try:
             async with pool.acquire(timeout=STATEMENT_TIMEOUT) as connection:
                 if part not in self._upgraded:
@@ -235,23 +232,5 @@ def _connection_options(url: str, password: str | None) -> dict[str, Any]:
     }
 
 
-_OPEN: dict[object, tuple[Database, list[None]]] = {}
-
-
-@asynccontextmanager
-async def shared_database(url: str, password: str | None, schema: str) -> AsyncIterator[Database]:
-    """The stores in one schema share a `Database`, so that their writes share a statement."""
-    key = (asyncio.get_running_loop(), url, password, schema)
-    if key not in _OPEN:
-        opened = await Database(url, password, schema).__aenter__()
-        if _OPEN.setdefault(key, (opened, []))[0] is not opened:  # Another store was built meanwhile.
-            await opened.__aexit__()
-    database, users = _OPEN[key]
-    users.append(None)
-    try:
-        yield database
-    finally:
-        users.pop()
-        if not users:
-            del _OPEN[key]
-            await database.__aexit__()
+DATABASES = Shared(Database)
+"""The stores in one schema share a `Database`, so that their writes share a statement."""

@@ -45,5 +45,5 @@ class PostgresSpec(Factory):
             "artifact_store": sessions.PostgresFileStore,
             "embedding_store": embeddings.PostgresEmbeddingStore,
         }[build_context.kind]
-        shared = await build_context.start(database.shared_database(url, self.password, schema))
+        shared = await build_context.start(database.DATABASES.using(url, self.password, schema))
         return store(shared, build_context.kind)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha1
@@ -20,6 +20,7 @@ from hotplug.stores.redis.pipeline import Command, exchange
 from hotplug.stores.redis.replication import Replication
 from hotplug.stores.redis.safety import risks
 from hotplug.stores.reserve import may_use_reserve
+from hotplug.support.sharing import Shared
 from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, StoreFull, Unavailable, describe
 
 log = logging.getLogger(__name__)
@@ -223,21 +224,9 @@ def _is_full(error: Exception) -> bool:
     return isinstance(error, exceptions.OutOfMemoryError) or str(error).startswith("OOM")
 
 
-_LINKS: dict[object, tuple[Link, list[None]]] = {}
+_LINKS = Shared(Link)
 
 
-@asynccontextmanager
-async def shared_link(url: str, password: str | None = None) -> AsyncIterator[Link]:
+def shared_link(url: str, password: str | None = None) -> AbstractAsyncContextManager[Link]:
     """The stores at one address share a link, so that their commands share a pipeline."""
-    key = (asyncio.get_running_loop(), url, password)
-    if key not in _LINKS:
-        _LINKS[key] = Link(url, password), []
-    link, users = _LINKS[key]
-    users.append(None)
-    try:
-        yield link
-    finally:
-        users.pop()
-        if not users:
-            del _LINKS[key]
-            await link.aclose()
+    return _LINKS.using(url, password)
