@@ -3,13 +3,15 @@
 import json
 from base64 import b64encode
 
+import jsonschema
 import pytest
 from pydantic import TypeAdapter
 
-from hotplug import errors
+from hotplug import ChatRequest, errors
 from hotplug.engine.models.tool_schemas import portable_parameters
+from hotplug.plugins.providers.openai import OpenAISpec
 from hotplug.types.messages import input_messages
-from tests.plugins.providers.server import Say
+from tests.plugins.providers.server import Refuse, Say
 from tests.plugins.providers.strict import check_schema, drained
 from tests.plugins.providers.test_pydantic_ai import bridge
 
@@ -67,6 +69,27 @@ def test_a_schema_becomes_one_that_servers_accept(schema, properties, required):
     assert json.dumps(schema) == original
 
 
+TREE = {"type": "array", "items": {"anyOf": [TEXT, {"$ref": "#/anyOf/0/properties/a"}]}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "unfitting"),
+    [
+        ({"anyOf": [variant("x", a=TEXT), variant("y", b={"$ref": "#/anyOf/0/properties/a"})]}, "text", 1),
+        ({"anyOf": [variant("x", a=TREE), variant("y", b={"$ref": "#/anyOf/0/properties/a"})]}, [["text"]], [[1]]),
+        ({"allOf": [{"properties": {"a/1": TEXT, "b": {"$ref": "#/allOf/0/properties/a~11"}}}]}, "text", 1),
+        ({"properties": {"a": {"type": "array", "items": [TEXT]}, "b": {"$ref": "#/properties/a/items/0"}}}, "text", 1),
+    ],
+    ids=["a branch", "a branch that refers to itself", "an escaped name", "a tuple"],
+)
+def test_a_reference_still_leads_to_a_part_that_has_moved(schema, fitting, unfitting):
+    portable = portable_parameters(schema)
+    check_schema(portable)
+    validator = jsonschema.Draft202012Validator(portable | {"required": []})
+    assert validator.is_valid({"b": fitting})
+    assert not validator.is_valid({"b": unfitting})
+
+
 def test_a_schema_that_servers_accept_is_sent_as_it_is():
     schema = {"properties": {"a": {"default": {"type": "array"}}}, "required": ["a"], "type": "object"}
     assert json.dumps(portable_parameters(schema)) == json.dumps(schema)
@@ -87,6 +110,7 @@ def with_file(**file):
     return {"messages": [{"role": "user", "content": [{"type": "file", "file": file}]}]}
 
 
+PDF_AS_PICTURE = {"type": "image_url", "image_url": {"url": PDF_URL}}
 PDF_AS_SENT = {
     "openai": {"type": "file", "file": {"filename": "a.pdf", "file_data": PDF_URL}},
     "responses": {"type": "input_file", "filename": "a.pdf", "file_data": PDF_URL},
@@ -105,6 +129,19 @@ async def test_a_pdf_reaches_each_api_in_its_form_also_in_later_turns(lab, any_a
     await lab.run("How long?", thread_id="t")
     body = lab.server.requests[1]
     assert (body.get("messages") or body["input"])[0]["content"] == [PDF_AS_SENT[any_api]]
+
+
+async def test_a_server_that_refuses_file_parts_gets_a_pdf_as_a_picture(lab):
+    await lab.provider()
+    lab.server.will(Refuse(400, {"message": "Invalid content part type: file"}), "A contract.")
+    assert (await lab.run(with_file(filename="a.pdf", file_data=PDF))).output == "A contract."
+    assert lab.server.requests[-1]["messages"][0]["content"] == [PDF_AS_PICTURE]
+
+
+def test_gemini_gets_a_pdf_as_a_picture_from_the_first_request():
+    gemini = OpenAISpec(model="gemini-3.8-flash", base_url="https://generativelanguage.googleapis.com/v1beta/openai")
+    request = ChatRequest(messages=input_messages(with_file(filename="a.pdf", file_data=PDF)))
+    assert gemini.body(request, gemini.known_quirks())["messages"][0]["content"] == [PDF_AS_PICTURE]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,9 @@
 The result is only shown to the model, and may allow more than the original. Arguments are checked against the original.
 """
 
+from collections.abc import Callable
+from urllib.parse import unquote
+
 from hotplug.types.base import Json, as_text
 
 _CHOICES = ("anyOf", "oneOf")
@@ -15,26 +18,58 @@ _HOLDS_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "d
 
 def portable_parameters(schema: dict[str, Json]) -> dict[str, Json]:
     """The schema as a plain object with `properties`, in which every array has `items`."""
-    if not schema.keys().isdisjoint(_REFUSED_AT_ROOT):
-        schema = _flattened(schema)
-    root: dict[str, Json] = with_items(schema)
+    flat = schema if schema.keys().isdisjoint(_REFUSED_AT_ROOT) else _flattened(schema)
+    root = _with_targets_kept(_with_items(flat), schema)
     return root | {"type": "object", "properties": root.get("properties") or {}}
 
 
-def with_items(schema: Json) -> Json:
-    """A copy in which every array, tuples included, has one schema as its `items`."""
-    if isinstance(schema, list):
-        return [with_items(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
+def portable_output(schema: dict[str, Json]) -> dict[str, Json]:
+    """The schema of an answer, in which every array has `items`."""
+    return _with_targets_kept(_with_items(schema), schema)
 
+
+def _map_subschemas(schema: dict[str, Json], change: Callable[[Json], Json]) -> dict[str, Json]:
+    """A copy in which `change` has been applied to each schema directly inside this one."""
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _HOLDS_SCHEMAS:
-            copy[keyword] = with_items(value)
+            copy[keyword] = [change(each) for each in value] if isinstance(value, list) else change(value)
         elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
-            copy[keyword] = {name: with_items(each) for name, each in value.items()}
+            copy[keyword] = {name: change(each) for name, each in value.items()}
+    return copy
 
+
+def _with_targets_kept(rewritten: dict[str, Json], original: dict[str, Json]) -> dict[str, Json]:
+    """Mends each reference to a part that rewriting has moved or removed, by copying that part to `$defs`."""
+    if rewritten == original:
+        return rewritten
+    names: dict[str, str] = {}
+    copies: dict[str, Json] = {}
+
+    def mended(schema: Json) -> Json:
+        if not isinstance(schema, dict):
+            return schema
+        copy = _map_subschemas(schema, mended)
+        reference: Json = copy.get("$ref", "")
+        target = _target(reference, original)
+        if target is None or _target(reference, rewritten) is not None:
+            return copy
+        if reference not in names:
+            name = names[reference] = f"hotplug_{len(names)}"  # Named first, since the target may refer to itself.
+            copies[name] = mended(_with_items(target))
+        return copy | {"$ref": f"#/$defs/{names[reference]}"}
+
+    root: dict[str, Json] = mended(rewritten)
+    if copies:
+        root["$defs"] = root.get("$defs", {}) | copies
+    return root
+
+
+def _with_items(schema: Json) -> Json:
+    """A copy in which every array, tuples included, has one schema as its `items`."""
+    if not isinstance(schema, dict):
+        return schema
+    copy = _map_subschemas(schema, _with_items)
     types = copy.get("type")
     is_array = types == "array" or (isinstance(types, list) and "array" in types)
     if isinstance(copy.get("items"), list):  # A tuple, as drafts before 2020-12 write it.
@@ -94,9 +129,14 @@ def _fields(schema: Json, root: Json, followed: set[str]) -> tuple[dict[str, Jso
     return properties, list(dict.fromkeys(required))
 
 
-def _target(reference: str, root: Json) -> Json:
-    """What a reference such as `#/$defs/Order` points to, or None."""
+def _target(reference: Json, root: Json) -> Json:
+    """What a reference such as `#/$defs/Order` or `#/anyOf/0` points to, or None."""
+    if not isinstance(reference, str) or not reference.startswith("#/"):
+        return None
     target = root
-    for name in reference.split("/")[1:]:
+    for escaped in unquote(reference).split("/")[1:]:
+        name = escaped.replace("~1", "/").replace("~0", "~")
+        if isinstance(target, list):
+            target = {str(index): each for index, each in enumerate(target)}
         target = target.get(name) if isinstance(target, dict) else None
     return target

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
 
-from hotplug.engine.models.tool_schemas import portable_parameters, with_items
+from hotplug.engine.models.tool_schemas import portable_output, portable_parameters
 from hotplug.types.base import Json, as_text, decode
 from hotplug.types.messages import ChatRequest, Message, ToolCall, ToolDescriptor
 
@@ -63,7 +63,7 @@ def _enforceable_schema(request: ChatRequest) -> Json:
     schema = request.output_schema
     if request.tools or not schema or schema.get("type") != "object":
         return None
-    return with_items(schema)
+    return portable_output(schema)
 
 
 def _with_valid_calls(messages: Iterable[Message], valid_id: re.Pattern[str]) -> Iterator[Message]:
