@@ -79,6 +79,25 @@ async def test_a_change_of_owner_is_refused_and_stores_nothing(registry, texts, 
     assert (await texts(A), await texts(B)) == ([], ["twenty"])
 
 
+@pytest.mark.parametrize("stored_as", ["b", "b/faq.md", "version 0.1"])
+async def test_a_parent_folder_takes_no_new_file_from_another_owners_folder(
+    registry, store, texts, tmp_path, stored_as
+):
+    write(tmp_path, {"b/faq.md": "twenty"})
+    if stored_as == "version 0.1":
+        await store_as_version_0_1(store, tmp_path / "b/faq.md", "twenty", B)
+    else:
+        await ingest(registry.extensions, tmp_path / stored_as, metadata=B)
+    (tmp_path / "b/faq.md").unlink()
+    write(tmp_path, {"a/faq.md": "ten", "b/2027/faq.md": "secret"})
+
+    with pytest.raises(errors.Conflict, match=r'/b, which was ingested for \{"tenant":"b"\}'):
+        await ingest(registry.extensions, tmp_path, metadata=A)
+    await ingest(registry.extensions, tmp_path / "a", metadata=A)
+
+    assert (await texts(A), await texts(B)) == (["ten"], ["twenty"])
+
+
 async def test_a_document_can_change_its_owner_once_it_is_deleted(registry, texts, tmp_path):
     await ingest(registry.extensions, write(tmp_path, {"faq.md": "ten"}), metadata=A)
 

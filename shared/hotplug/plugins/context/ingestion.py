@@ -89,13 +89,15 @@ class _Job:
     async def run(self) -> Ingested:
         metadata = self._metadata | self._collection.where
         owner_of(metadata, self._collection.match_context)
-        for document in await self._affected_documents():
+        affected = await self._affected_documents()
+        for document in affected:
             if document.owner is None:
                 self._report.failed[document.source] = unknown_metadata(document).message
             elif document.belongs_to(metadata):
                 self._own[document.source].append(document)
             elif not document.uploaded and document.source in self._listing.files:
                 await self._refuse_change_of_owner(document)
+        self._refuse_folders_of_others([*self._collection.documents, *affected], metadata)
 
         await parallel([partial(self._update, file) for file in self._listing.files.values()], FILES_AT_ONCE)
         for source in sorted(self._own.keys() - self._listing.files.keys()):
@@ -131,13 +133,32 @@ class _Job:
         It is where the same folder or file is named again and now holds other text, as with a folder for uploads.
         """
         file = self._listing.files[theirs.source]
-        their_roots = [theirs.root] if theirs.root else [theirs.source, theirs.source.rpartition("/")[0]]
+        their_roots = [theirs.root] if theirs.root else [theirs.source, _parent(theirs.source)]
         same_text = theirs.text_digest == text_digest_of(await self._texts_if_readable(file.source))
         if same_text or file.root not in their_roots:
             raise Conflict(
                 f"{file.source} belongs to {as_text(theirs.owner)}, so nothing was ingested. Name only this owner's "
                 "files. To move a document to another owner, delete it first; to share one, upload it for each."
             )
+
+    def _refuse_folders_of_others(self, documents: list[StoredDocument], metadata: dict[str, Json]) -> None:
+        """Raises if another owner's folder lies inside a named one, and holds a file that is new to this owner."""
+        owners = {
+            _folder_of(document): document.owner
+            for document in documents
+            if document.owner and not document.uploaded and not document.belongs_to(metadata)
+        }
+        for file in self._listing.files.values():
+            if file.source in self._own:
+                continue
+            folder = _parent(file.source)
+            while len(folder) > len(file.root):
+                if folder in owners:
+                    raise Conflict(
+                        f"{file.source} is in {folder}, which was ingested for {as_text(owners[folder])}, so nothing "
+                        "was ingested. Name only this owner's files, or delete the other owner's documents first."
+                    )
+                folder = _parent(folder)
 
     async def _texts_if_readable(self, source: str) -> list[str]:
         """No texts for a file that is gone or cannot be read."""
@@ -206,3 +227,14 @@ class _Job:
     def _advance(self, files: float) -> None:
         self._files_done += files
         self._on_progress(min(1, round(self._files_done / len(self._listing.files), 6)))
+
+
+def _folder_of(document: StoredDocument) -> str:
+    """The folder that was named to ingest it, or else the one that it is in."""
+    if document.root and document.root != document.source:
+        return document.root
+    return _parent(document.source)
+
+
+def _parent(source: str) -> str:
+    return source.rpartition("/")[0]
