@@ -151,6 +151,21 @@ async def test_an_openai_caller_who_hangs_up_cancels_its_run_unless_it_has_a_key
     assert (await run.wait()).status == status
 
 
+async def test_the_openai_clients_retry_after_its_timeout_starts_no_second_run(fleet, client, tmp_path):
+    text = script([gate(tmp_path / "never")], ["A second run would say this."])
+
+    with pytest.raises(openai.UnprocessableEntityError, match="Idempotency-Key") as refused:
+        await chat(client.with_options(timeout=1, max_retries=5), "puppet", text)
+
+    assert (await fleet.client.run(refused.value.response.headers["hotplug-run-id"]).wait()).status == "cancelled"
+
+
+async def test_an_openai_clients_retry_runs_if_its_first_try_started_nothing(client):
+    completion = await chat(client, "puppet", "Again", extra_headers={"x-stainless-retry-count": "1"})
+
+    assert completion.choices[0].message.content == "Again"
+
+
 async def test_a_websocket_refuses_a_query_parameter_that_it_does_not_know(fleet):
     address = f"ws://127.0.0.1:{fleet.gateway.port}/events/stream"
     async with websockets.connect(f"{address}?thread_id=t", proxy=None):
@@ -243,6 +258,24 @@ async def test_ag_ui_shows_text_a_tool_call_and_its_result(fleet):
     (call,) = page.calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("add", {"a": 2, "b": 3})
     assert page.messages[2].tool_call_id == call.id
+
+
+async def test_an_ag_ui_document_becomes_a_file_of_the_thread(fleet):
+    page = Page(fleet, "/agents/adder")
+
+    await page.say(
+        [{"type": "document", "source": {"type": "data", "value": "JVBERg==", "mimeType": "application/pdf"}}]
+    )
+
+    (part,) = (await fleet.client.thread_messages(page.thread)).messages[0].parts
+    assert (part.file.media_type, part.file.content()) == ("application/pdf", b"%PDF")
+
+
+async def test_an_ag_ui_document_at_an_address_is_refused_with_the_remedy(fleet):
+    page = Page(fleet, "/agents/adder")
+
+    with pytest.raises(AssertionError, match="Send its content"):
+        await page.say([{"type": "document", "source": {"type": "url", "value": "https://a.test/a.pdf"}}])
 
 
 WITHHOLDS = {"type": "python", "target": "json:dumps"}

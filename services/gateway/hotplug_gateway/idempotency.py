@@ -1,7 +1,9 @@
 """Idempotency keys. Every gateway derives the same id from a key, and NATS remembers the body that it came with."""
 
 import json
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
+from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -10,6 +12,8 @@ from hotplug.nats.jetstream import store_once
 from hotplug.nats.streams import ensure_own_stream, nanoseconds
 from hotplug.types.base import Json, encode
 from hotplug_gateway.problems import KeyReused
+
+T = TypeVar("T")
 
 STREAM = "idempotency"
 REMEMBERED_KEYS = 1_000_000
@@ -20,19 +24,29 @@ def keyed_id(key: str | None, *scope: Json) -> str | None:
     return "k" + sha256(encode([key, *scope])).hexdigest()[:32] if key else None
 
 
+def digest_of(body: BaseModel) -> bytes:
+    return sha256(json.dumps(body.model_dump(mode="json"), sort_keys=True).encode()).digest()
+
+
 async def claim(nats: NatsConnection, key: str | None, body: BaseModel, *scope: Json) -> str | None:
     """The key's id. Refuses a key that came with another body before: its sender would get an answer to that one."""
     if claimed := keyed_id(key, *scope):
-        digest = sha256(json.dumps(body.model_dump(mode="json"), sort_keys=True).encode()).digest()
-        if await retry(lambda: _first(nats, nats.names.subject(f"{STREAM}.{claimed}"), digest), 5) != digest:
+        digest = digest_of(body)
+        subject = nats.names.subject(f"{STREAM}.{claimed}")
+        if await write_to_stream(nats, lambda: store_once(nats, STREAM, subject, digest)) != digest:
             raise KeyReused("This Idempotency-Key came with another body before. Give each request a key of its own.")
     return claimed
 
 
-async def _first(nats: NatsConnection, subject: str, digest: bytes) -> bytes:
-    try:
-        return await store_once(nats, STREAM, subject, digest)
-    except NoResponders:  # The first key makes the stream, and is then tried again.
-        limits = {"max_age": nanoseconds(nats.settings.retention), "max_msgs": REMEMBERED_KEYS}
-        await ensure_own_stream(nats, STREAM, limits)
-        raise
+async def write_to_stream(nats: NatsConnection, write: Callable[[], Awaitable[T]]) -> T:
+    """The first write makes the stream, and is then tried again."""
+
+    async def write_or_make_stream() -> T:
+        try:
+            return await write()
+        except NoResponders:
+            limits = {"max_age": nanoseconds(nats.settings.retention), "max_msgs": REMEMBERED_KEYS}
+            await ensure_own_stream(nats, STREAM, limits)
+            raise
+
+    return await retry(write_or_make_stream, 5)

@@ -49,6 +49,8 @@ class UiPart(_Camel):
             return {"type": "text", "text": self.text}
         if self.type not in ("image", "document") or not (source := self.source):
             raise Unsupported(f"A message has a part of type {self.type[:40]!r}. Send text, images and documents.")
+        if self.type == "document" and source.type == "url" and not source.value.startswith("data:"):
+            raise Unsupported("A document cannot be fetched from an address. Send its content, as a `data` source.")
         url = source.value if source.type == "url" else f"data:{source.mime_type};base64,{source.value}"
         if self.type == "document":
             return {"type": "file", "file": {"file_data": url}}

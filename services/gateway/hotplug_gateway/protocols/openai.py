@@ -1,24 +1,22 @@
 """Chat Completions, where the model is an agent."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from time import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from starlette.requests import ClientDisconnect
 
 from hotplug.events.run import Run
 from hotplug.types.base import Json, Record, as_text, encode
-from hotplug.types.errors import HotplugError
+from hotplug.types.errors import Cancelled, HotplugError
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Usage, input_messages
-from hotplug_gateway.gateway import Gateway, run_headers
+from hotplug_gateway.gateway import run_headers
 from hotplug_gateway.idempotency import claim
 from hotplug_gateway.problems import final_problem, info_of
 from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
+from hotplug_gateway.protocols.hang_ups import HangUps
 from hotplug_gateway.protocols.transcript import Transcript
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheGateway, body_of, needs
 from hotplug_gateway.streams import EventBuffer, EventStream, while_connected
@@ -73,6 +71,9 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     body = await body_of(request, ChatCompletion)
     agent, input = f"agent:{body.model}", {"messages": body.messages}
     input_messages(input)
+    hang_ups = HangUps(gateway, request, body, idempotency_key)
+    if abandoned := await hang_ups.abandoned_run():
+        return _refused_retry(abandoned)
     live = await speaks_live(gateway, agent)
     run = await gateway.invoke(
         agent,
@@ -86,13 +87,13 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     headers = run_headers(run.run_id)
 
     async def stream(outlet: EventBuffer) -> None:
-        with _cancelled_on_hang_up(gateway, run, idempotency_key):
+        with hang_ups.watching(run):
             await _stream(run, head, body.stream_options or StreamOptions(), live, outlet)
 
     if body.stream:
         return EventStream(gateway, stream, headers)
     try:
-        with _cancelled_on_hang_up(gateway, run, idempotency_key):
+        with hang_ups.watching(run):
             info = await while_connected(request, run.wait())
         message = {"role": "assistant", "content": as_text(output_of(info))}
     except HotplugError as error:  # A client that tried again would run the agent's tools again.
@@ -102,15 +103,12 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
     return Response(encode(completion), 200, headers, "application/json")
 
 
-@contextmanager
-def _cancelled_on_hang_up(gateway: Gateway, run: Run, idempotency_key: str | None) -> Iterator[None]:
-    """A caller without a key cannot come back to its run. Its retry starts another, so this one must stop."""
-    try:
-        yield
-    except (ClientDisconnect, asyncio.CancelledError):
-        if not idempotency_key:
-            gateway.service.tasks.spawn(run.cancel())
-        raise
+def _refused_retry(run_id: str) -> Response:
+    error = Cancelled(
+        f"Your client gave up waiting for run {run_id}, which was then cancelled. Its retry would run finished tools "
+        "again, so it is refused. Raise the client's timeout, or send an Idempotency-Key so that a retry joins the run."
+    )
+    return final_problem(error, run_headers(run_id))
 
 
 async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live: bool, outlet: EventBuffer) -> None:
