@@ -19,6 +19,7 @@ async def test_a_document_is_uploaded_and_deleted(servers, tmp_path):
 
         uploaded = await post("/documents", id="frogs.pdf", data=data, metadata={"tenant": "a"})
 
-        assert (uploaded.json(), model.embedded[-1]) == ({"outcome": "added", "passages": 1}, "Frogs croak???>>>")
+        assert uploaded.json() == {"outcome": "added", "passages": 1, "tokens": 0}
+        assert model.embedded[-1] == "Frogs croak???>>>"
         assert refusal(await post("/documents", id="nothing.md")) == (400, "invalid_request")
         assert (await post("/documents/delete", where={"tenant": "a"})).json() == {"documents": 1}

@@ -5,6 +5,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from hotplug import Client
+from hotplug.nats.documents import Uploaded
 from hotplug.plugins.context import ingestion
 from hotplug.plugins.context.files import File
 from hotplug.plugins.context.formats import FORMATS
@@ -35,7 +36,7 @@ async def put(output: Output, path: Path, id: str | None, adapter: str | None, m
     values = _json_object("--metadata", metadata)
     async with Client() as client:
         uploaded = await client.put_document(id, data, values, adapter=adapter, format=FORMATS.get(path.suffix.lower()))
-    output.result(uploaded, lambda: f"{id}: {uploaded.outcome}. Passages embedded: {uploaded.passages:,}.")
+    output.result(uploaded, lambda: f"{id}: {uploaded.outcome}. {_embedded(uploaded)}")
 
 
 async def delete(output: Output, id: str | None, adapter: str | None, where: str | None) -> None:
@@ -55,4 +56,9 @@ def _json_object(option: str, text: str | None) -> dict[str, Json]:
 def _summary(report: ingestion.Ingested) -> str:
     outcomes = ("added", "replaced", "unchanged", "removed", "ignored", "failed")
     counts = [f"{len(files):,} {outcome}" for outcome in outcomes if (files := getattr(report, outcome))]
-    return f"Files in {report.adapter}: {', '.join(counts) or 'none found'}. Passages embedded: {report.passages:,}."
+    return f"Files in {report.adapter}: {', '.join(counts) or 'none found'}. {_embedded(report)}"
+
+
+def _embedded(result: ingestion.Ingested | Uploaded) -> str:
+    tokens = f" Tokens: {result.tokens:,}." if result.tokens else ""
+    return f"Passages embedded: {result.passages:,}.{tokens}"

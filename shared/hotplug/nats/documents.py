@@ -45,6 +45,8 @@ class Uploaded(Record):
     outcome: Literal["added", "replaced", "unchanged"]
     passages: int
     """How many were embedded."""
+    tokens: int = 0
+    """How many that took, if the embedding provider counts them."""
 
 
 class DeleteDocuments(AdapterRequest):
@@ -103,6 +105,11 @@ class Texts(AdapterRequest):
     texts: list[str]
 
 
+class Embedded(Data):
+    tokens: int = 0
+    """How many the texts took, if the embedding provider counts them."""
+
+
 class Document(Texts):
     """A document that has been cut into passages and embedded."""
 
@@ -125,5 +132,5 @@ DELETE = Endpoint("documents.delete", DeleteDocuments, DeletedDocuments, "Delete
 LIST = Endpoint(
     "documents.list", ListDocuments, Collection, "What an adapter has stored, and how to cut documents for it."
 )
-EMBED = Endpoint("documents.embed", Texts, Data, "A row of little-endian float32 for each text.")
+EMBED = Endpoint("documents.embed", Texts, Embedded, "A row of little-endian float32 for each text.")
 PUT = Endpoint("documents.put", Document, Record, "Replaces a source's passages at once. With no texts, removes it.")

@@ -10,6 +10,7 @@ from hotplug.extensions.stores import Passage
 from hotplug.plugins.context import catalog
 from hotplug.plugins.context.ingestion import ingest
 from hotplug.testkit.offline import WordEmbeddings
+from hotplug.types.messages import Usage, Vectors
 from tests.plugins.context.samples import docx, paragraph, pdf
 from tests.plugins.context.test_rag import write
 
@@ -22,7 +23,7 @@ class Counting(WordEmbeddings):
 
     async def embed(self, texts):
         self.calls += 1
-        return await super().embed(texts)
+        return Vectors(await super().embed(texts), Usage(input_tokens=10 * len(texts)))
 
 
 @pytest.fixture
@@ -185,6 +186,15 @@ async def test_an_upload_replaces_only_its_owners_document_of_that_id(registry, 
 
     assert outcomes == ["added", "added", "unchanged", "replaced"]
     assert (await texts(A), await texts(B)) == (["eleven"], ["ten"])
+
+
+async def test_ingests_and_uploads_count_the_tokens_that_they_embed(registry, store, tmp_path):
+    write(tmp_path, {"one.md": "one", "two.md": "two"})
+
+    ingests = [await ingest(registry.extensions, tmp_path, metadata=A) for _ in range(2)]
+    uploads = [await registry.put_document("faq.md", "ten", A) for _ in range(2)]
+
+    assert [result.tokens for result in ingests + uploads] == [20, 0, 10, 0]
 
 
 async def test_an_uploads_format_comes_from_its_id_unless_it_is_given(registry, texts):

@@ -12,7 +12,6 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
 from hotplug.nats import documents, requester
-from hotplug.nats.api import Data
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.documents import (
     AdapterRequest,
@@ -20,6 +19,7 @@ from hotplug.nats.documents import (
     DeletedDocuments,
     DeleteDocuments,
     Document,
+    Embedded,
     ListDocuments,
     StoredDocument,
     Texts,
@@ -33,6 +33,7 @@ from hotplug.plugins.context.rag import RagSpec
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import ComponentNotFound, Conflict, InvalidRequest, ProviderError, Unsupported, suggest
 from hotplug.types.ids import name_of
+from hotplug.types.messages import Vectors
 
 BATCH = 32
 """How many passages are embedded in one call."""
@@ -58,13 +59,15 @@ class _Adapter:
     def catalog(self) -> Catalog:
         return Catalog(self.spec, self.provider, self.store)
 
-    async def embed(self, texts: list[str]) -> bytes:
-        rows = [array("f", vector) for vector in await self.provider.embed(texts)]
+    async def embed(self, texts: list[str]) -> Embedded:
+        vectors = await self.provider.embed(texts)
+        rows = [array("f", vector) for vector in vectors]
         same_length = all(len(row) == len(rows[0]) for row in rows)
         finite = all(row and math.isfinite(sum(row)) for row in rows)
         if len(rows) != len(texts) or not same_length or not finite:
             raise ProviderError(f"{self.spec.provider_id} must give each text a finite vector of the same length.")
-        return b"".join(rows)
+        tokens = vectors.usage.input_tokens if isinstance(vectors, Vectors) else 0
+        return Embedded(data=b"".join(rows), tokens=tokens)
 
     async def versions(self, source: str, metadata: dict[str, Json]) -> list[StoredDocument]:
         """What a new document with this source and metadata replaces."""
@@ -125,9 +128,9 @@ class DocumentIndex:
                 documents=stored,
             )
 
-    async def embed(self, request: Texts) -> Data:
+    async def embed(self, request: Texts) -> Embedded:
         with self._adapter(request) as adapter:
-            return Data(data=await adapter.embed(request.texts))
+            return await adapter.embed(request.texts)
 
     async def put(self, request: Document) -> Record:
         with self._adapter(request) as adapter:
@@ -144,17 +147,18 @@ class DocumentIndex:
             digest = await asyncio.to_thread(digest_of, texts, request.metadata)
             if [old.digest for old in earlier] == [digest]:
                 return Uploaded(outcome="unchanged", passages=0)
-            rows = [await adapter.embed(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
+            batches = [await adapter.embed(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
             document = Document(
                 model=adapter.provider.model,
                 source=request.id,
                 digest=digest,
                 texts=texts,
-                vectors=b"".join(rows),
+                vectors=b"".join(batch.data for batch in batches),
                 metadata=request.metadata,
             )
             await adapter.put(document, [old.key for old in earlier], uploaded=True)
-        return Uploaded(outcome="replaced" if earlier else "added", passages=len(texts))
+        tokens = sum(batch.tokens for batch in batches)
+        return Uploaded(outcome="replaced" if earlier else "added", passages=len(texts), tokens=tokens)
 
     async def delete(self, request: DeleteDocuments) -> DeletedDocuments:
         """Copies that an earlier embedding model left behind are deleted too."""
@@ -235,7 +239,7 @@ class RemoteDocumentIndex:
         timeout = 90 if request.find_owners else 15
         return await requester.call(self.nats, documents.LIST, request, timeout, patience=5)
 
-    async def embed(self, request: Texts) -> Data:
+    async def embed(self, request: Texts) -> Embedded:
         return await requester.call(self.nats, documents.EMBED, request, timeout=90, patience=100)
 
     async def put(self, request: Document) -> Record:

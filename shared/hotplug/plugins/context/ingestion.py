@@ -44,6 +44,8 @@ class Ingested:
     """With the cause. What was stored of it before is kept."""
     passages: int = 0
     """How many were embedded."""
+    tokens: int = 0
+    """How many that took, if the embedding provider counts them."""
 
 
 async def ingest(
@@ -205,7 +207,9 @@ class _Job:
         for start in range(0, len(texts), BATCH):
             batch = texts[start : start + BATCH]
             request = Texts(adapter=self._collection.adapter, model=self._collection.model, texts=batch)
-            rows.append((await self._index.embed(request)).data)
+            embedded = await self._index.embed(request)
+            rows.append(embedded.data)
+            self._report.tokens += embedded.tokens
             self._advance(len(batch) / len(texts))
         return b"".join(rows)
 
