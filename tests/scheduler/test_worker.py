@@ -107,6 +107,33 @@ async def test_a_run_whose_claim_was_never_heard_of_is_taken_up(one):
     assert await one.order(2) == ["gate", "unheard"]
 
 
+async def admit_two_turns_due_together(one):
+    invoked = utc_now()
+    invoke = Invoke(input="", thread_id="t", delay=0.05)
+    for run_id in ("first", "second"):
+        await one.worker.admit(new_record(run_id, "agent:batch", None, invoke, invoked, ticket=run_id))
+
+
+@pytest.mark.parametrize("lag", [0.1, 0.3], ids=["waited out", "put off"])
+async def test_delayed_turns_keep_their_order_on_a_worker_whose_clock_is_behind(one, monkeypatch, lag):
+    monkeypatch.setattr("hotplug.scheduler.worker.RETRY_SECONDS", 0.2)
+    one.worker.now = lambda: utc_now() - timedelta(seconds=lag)
+
+    await admit_two_turns_due_together(one)
+
+    assert await one.order(2) == ["first", "second"]
+
+
+async def test_a_delayed_turn_keeps_its_place_while_the_worker_has_no_room_for_it(one, monkeypatch):
+    monkeypatch.setattr("hotplug.scheduler.worker.RETRY_SECONDS", 0.01)
+    has_room = iter([False, True, True])
+    monkeypatch.setattr(one.worker, "_has_room_for", lambda record: next(has_room))
+
+    await admit_two_turns_due_together(one)
+
+    assert await one.order(2) == ["first", "second"]
+
+
 @pytest.fixture
 async def runtime():
     async def whoami(ctx: Context):

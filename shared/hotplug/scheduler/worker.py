@@ -325,11 +325,13 @@ class Worker:
                     if error := await caught_up:
                         raise error
                     return await schedules.fire(self, record, now)
-                if self._stopping or (job.due or 0) > now:
+                if (job.due or 0) > now:
                     return record
+                if self._stopping:
+                    return _hand_back(record)
                 if job.due and (lag := job.due - self.now().timestamp()) > 0:
-                    await asyncio.sleep(min(lag, RETRY_SECONDS))  # This machine's clock is behind the scheduler's.
-                    return record
+                    await _wait_for_own_clock(lag)
+                    continue
                 if record.waiting and must_make_room(record):
                     record = await self._make_room(record, record.waiting.until or record.created)
                     return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
@@ -337,7 +339,7 @@ class Worker:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
                 raise Unavailable("Redis is full.")
             if not record.abort and not self._has_room_for(record):
-                return record
+                return _hand_back(record)
             if not record.abort and (error := await caught_up):
                 raise error
             if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
@@ -355,7 +357,7 @@ class Worker:
     async def _claim_and_attempt(self, record: RunRecord) -> RunRecord | None:
         """None if the record has changed since it was read."""
         if self._stopping:
-            return record
+            return _hand_back(record)
         with self.queries() as queries:
             only_to_end = queries.states.reason_to_abort(record) is not None
         is_built = False
@@ -479,6 +481,23 @@ class Worker:
 
 class _UnbuildableError(HotplugError):
     """The run's revision cannot be built on this replica now."""
+
+
+def _hand_back(record: RunRecord) -> RunRecord:
+    """Gives up a run that this worker cannot work on now.
+
+    One that has a due time is postponed, by raising, since a release would send it to the end of its thread.
+    """
+    if job_of(record).due:
+        raise Unavailable("It is due, but this worker is stopping or short of memory.")
+    return record
+
+
+async def _wait_for_own_clock(lag: float) -> None:
+    """A run is due by the scheduler's clock, and this machine's is `lag` seconds short of that time."""
+    if lag > RETRY_SECONDS:
+        raise Unavailable(f"This machine's clock is at least {lag:.1f} s behind Redis's. Synchronise the two.")
+    await asyncio.sleep(lag)
 
 
 def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
