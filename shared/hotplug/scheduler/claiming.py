@@ -1,6 +1,7 @@
 """A worker's account of its slots, and the timing of its claims."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from math import inf
@@ -23,6 +24,7 @@ class Slots:
         self._reserved = 0
         self._usable = count
         self._large_inputs: dict[str, int] = {}
+        self._bytes_given_back = 0
 
     @property
     def free(self) -> int:
@@ -55,7 +57,11 @@ class Slots:
 
     def give_back(self, run_id: str) -> None:
         self._run_ids.remove(run_id)
-        self._large_inputs.pop(run_id, None)
+        self._bytes_given_back += self._large_inputs.pop(run_id, 0)
+        if self._bytes_given_back > MAX_INPUT_BYTES:
+            # The collector counts objects, not bytes, so it would leave hundreds of pictures in reference cycles.
+            self._bytes_given_back = 0
+            gc.collect()
 
     @contextmanager
     def reserve(self, limit: int) -> Iterator[int]:
