@@ -1,7 +1,18 @@
-"""Carries runs: admits them, claims them from the scheduler, makes an attempt at each, and releases it.
+"""Takes runs from the scheduler and executes them, in a fleet or in a single process.
 
-Two rules keep the scheduler and the records in step. A record is written before its run is woken. And a claim is a
-compare-and-set on the record, so a lease alone lets nobody work on a run.
+A run has two parts. Its *record*, in the run store, is the truth about it. Its *job*, in the scheduler, only says when
+it should next be looked at. To *carry* a run is to take it through these steps:
+
+1. `admit` stores the record and *wakes* the run: it gives the scheduler the job.
+2. `_claim` asks the scheduler for ready jobs. Each comes with a *lease*, which keeps other workers from getting it.
+3. `_carry` reads the record and decides what to do. Usually it marks the record as running on this worker.
+4. `_attempt` executes the run until it ends, has to wait, or is handed over to another worker.
+5. `_work_and_release` ends the lease, and tells the scheduler what remains to be done.
+
+When a slot is free and no run is ahead, `admit` takes the lease itself and goes straight to step 4.
+
+Two rules keep jobs and records in step. A record is written before its run is woken. And marking a record as running
+is a compare-and-set, so a lease alone lets nobody execute a run. A needless wake-up is therefore harmless.
 """
 
 import asyncio
@@ -39,7 +50,10 @@ log = logging.getLogger(__name__)
 
 CANCELLED = Cancelled("The run was cancelled.").info
 INTERNAL_TICKET = "internal"
-ALL = 2**31
+"""A record's `ticket` names the message that made it. This stands in for runs that came from no message."""
+ALL_TURNS = 2**31
+TURNS_TO_CHECK = 10
+"""How many of a thread's first turns are read to see whether it is busy. The first few may have just ended."""
 MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
 RETRY_SECONDS = 1
@@ -70,10 +84,10 @@ class Host(EventSink, Protocol):
         """Tells the other workers that runs are ready which this one has not taken."""
 
     async def announce_abort(self, record: RunRecord) -> None:
-        """Tells the other worker that is running a run to read its record again."""
+        """Tells the worker that is executing the run to read its record again."""
 
     async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
-        """A store has broken an attempt off. Ends the run, or raises to have it tried again."""
+        """Called when a store's error has stopped an attempt. Ends the run, or raises to have it tried again."""
 
     async def before_release(self, run_id: str, record: RunRecord | None) -> None:
         """The worker is about to let go of a run, whose record is None if the run was deleted or lost."""
@@ -98,10 +112,11 @@ class Worker:
         self.scheduler = scheduler
         self.now = now
         self.attempts: dict[str, Attempt] = {}
-        """Those in progress here, by run id."""
+        """The attempts in progress here, by run id."""
         self.takeovers = 0
+        """How many runs it has taken over from a worker that died in the middle of them."""
         self.implicit_stores = Stores()
-        """In memory, for the kinds of which none is registered."""
+        """Stores in memory, used for each kind of store that is not registered."""
         self._host = host
         self._slots = Slots(slots)
         self._tasks = Tasks()
@@ -125,12 +140,13 @@ class Worker:
         self._memory_is_full = used >= STOP_STARTING_AT
 
     def queries_of(self, pinned: Extensions) -> RunQueries:
+        """Reads and changes runs in the stores of one revision."""
         stores = self.implicit_stores.overlaid(pinned)
         return RunQueries(stores, RunStateMachine(stores.run, self.policy, self.now))
 
     @contextmanager
     def queries(self) -> Iterator[RunQueries]:
-        """The live revision's stores, held for the block."""
+        """As `queries_of`, for the live revision. Its stores stay open until the block ends."""
         with self.extensions.pin() as pinned:
             yield self.queries_of(pinned)
 
@@ -142,7 +158,7 @@ class Worker:
             caught_up = self._host.catch_up()
             if await self._lease_now(new):
                 stored: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
-                self._hold(new.run_id, self._start(new, caught_up, stored))
+                self._hold(new.run_id, self._create_and_attempt(new, caught_up, stored))
                 return await asyncio.shield(stored)
         with self.queries() as queries:
             record, _ = await queries.states.create(new)
@@ -170,17 +186,17 @@ class Worker:
     async def enqueue(self, record: RunRecord) -> None:
         """Hands a queued run to the scheduler. Doing so twice is harmless."""
         if must_make_room(record) and not record.waiting:
-            record = await self._make_room(record, record.created)
+            record = await self._apply_if_busy(record, record.created)
         await self.scheduler.wake(job_of(record))
         self.look_for_work()
 
-    async def _make_room(self, turn: RunRecord, arrived: datetime) -> RunRecord:
+    async def _apply_if_busy(self, turn: RunRecord, arrived: datetime) -> RunRecord:
         """Does what a new turn's `if_busy` says about the turns that came before it."""
         thread = thread_of(turn) or ""
         if turn.if_busy == "reject":
-            run_ids = await self.scheduler.turns(thread, 10)  # The first few may have just ended.
+            run_ids = await self.scheduler.turns(thread, TURNS_TO_CHECK)
         else:
-            run_ids = await self.scheduler.turns(thread, ALL)
+            run_ids = await self.scheduler.turns(thread, ALL_TURNS)
             run_ids.reverse()  # Cancelling the first turn first would let the second start.
         with self.queries() as queries:
             for run_id in run_ids:
@@ -195,6 +211,7 @@ class Worker:
         return turn
 
     async def _lease_now(self, record: RunRecord) -> bool:
+        """Asks for a run's lease without waiting for a claim. False if the run must wait its turn, or is taken."""
         if record.run_id in self._slots:
             return False
         self._slots.take(record.run_id)
@@ -205,7 +222,7 @@ class Worker:
 
     @asynccontextmanager
     async def leased(self, job: Job) -> AsyncIterator[None]:
-        """Holds an urgent job that is no run, and with it a place in its thread, for the block."""
+        """Leases a job that stands for no run, so that later turns of its thread wait until the block ends."""
         self._slots.take(job.run_id)
         try:
             if not await self.scheduler.start(job, self.id):
@@ -213,12 +230,15 @@ class Worker:
             yield
         finally:
             self._slots.give_back(job.run_id)
-            self._hold(job.run_id, asyncio.sleep(0))
+            self._hold(job.run_id, asyncio.sleep(0))  # With no work to do, this only releases the lease.
 
-    async def _start(
+    async def _create_and_attempt(
         self, new: RunRecord, caught_up: Awaitable[Unavailable | None], stored: asyncio.Future[RunRecord]
     ) -> RunRecord | None:
-        """The short way for a run with nothing ahead of it: one write both creates its record and claims it."""
+        """The short way for a run with nothing ahead of it: one write creates its record, already running.
+
+        `admit` waits for `stored`, which gets the record as soon as that is written.
+        """
         try:
             if not self._has_room_for(new):
                 with self.queries() as queries:
@@ -250,6 +270,7 @@ class Worker:
         self._claimer.request()
 
     def _wake_all(self) -> None:
+        """Has every worker, this one included, ask the scheduler for runs."""
         self.look_for_work()
         self._host.announce_ready()
 
@@ -277,7 +298,10 @@ class Worker:
                 self._hold(claim.run_id, self._carry(claim, claims.now))
 
     async def check_leases(self) -> None:
-        """Takes up the runs whose claim's reply was lost, and checks those that it works on with no lease."""
+        """Compares the leases that the scheduler lists for this worker with the runs that it has in hand.
+
+        A lease without a run means that the reply to a claim was lost. A run without a lease may have been taken over.
+        """
         held_before = self._slots.run_ids()
         leases = await self.scheduler.leases(self.id)
         self._carry_all(leases._replace(claimed=[each for each in leases.claimed if each.run_id not in held_before]))
@@ -292,6 +316,7 @@ class Worker:
         return self._tasks.spawn(self._work_and_release(run_id, work))
 
     async def _work_and_release(self, run_id: str, work: Awaitable[RunRecord | None]) -> None:
+        """Ends the lease after `work`, which gives the run's latest record. If it fails, the run is tried later."""
         any_ready = True
         try:
             try:
@@ -311,29 +336,32 @@ class Worker:
             self.look_for_work()
 
     async def _carry(self, claim: Claim, now: float) -> RunRecord | None:
-        """Does what the run's record calls for, which may be nothing. Returns the record as that left it."""
+        """Does what a leased run's record calls for, which may be nothing. Returns the record as it then is.
+
+        `now` is the scheduler's time at the claim. The loop starts again whenever the record may have changed.
+        """
         caught_up = self._host.catch_up()
         while True:
             with self.queries() as queries:
                 record = await queries.stores.run.get(claim.run_id)
                 job = remaining_job(record)
-                if record is None or job is None:
+                if record is None or job is None:  # It has ended, is gone, or waits for a person.
                     if record and claim.abandoned:
                         await self.repeat_ending(record)
                     return record
-                if record.schedule and not self._stopping:
+                if record.schedule and not self._stopping:  # It is a schedule's timer, and no run.
                     if error := await caught_up:
                         raise error
                     return await schedules.fire(self, record, now)
-                if (job.due or 0) > now:
+                if (job.due or 0) > now:  # It was woken early, and is parked again.
                     return record
                 if self._stopping:
                     return _hand_back(record)
                 if job.due and (lag := job.due - self.now().timestamp()) > 0:
                     await _wait_for_own_clock(lag)
                     continue
-                if record.waiting and must_make_room(record):
-                    record = await self._make_room(record, record.waiting.until or record.created)
+                if record.waiting and must_make_room(record):  # A delayed turn has come due.
+                    record = await self._apply_if_busy(record, record.waiting.until or record.created)
                     return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
             if self._memory_is_full and record.status == "queued" and not record.abort:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
@@ -355,7 +383,7 @@ class Worker:
         return self._slots.make_room(record.run_id, size)
 
     async def _claim_and_attempt(self, record: RunRecord) -> RunRecord | None:
-        """None if the record has changed since it was read."""
+        """Marks the record as running here, and makes an attempt. None if the record changed since it was read."""
         if self._stopping:
             return _hand_back(record)
         with self.queries() as queries:
@@ -427,7 +455,7 @@ class Worker:
     # Stopping runs
 
     async def abort(self, record: RunRecord, error: ErrorInfo) -> None:
-        """Has a root run end with `error`. One that nobody is working on is ended here and now."""
+        """Makes a root run end with `error`. If no worker is executing it, this one ends it at once."""
         with self.queries() as queries:
             record = await queries.states.abort(record, error)
         if record.finished or record.is_marker:
@@ -448,7 +476,7 @@ class Worker:
             await self._host.announce_abort(record)
 
     async def recheck(self, run_id: str) -> None:
-        """Reads the record of a run that is in progress here, and stops the run if it is aborted or another's."""
+        """Reads the record of a run that is in progress here, and passes any change on to its attempt."""
         with self.queries() as queries:
             record = await queries.stores.run.get(run_id)
         if attempt := self.attempts.get(run_id):
@@ -501,6 +529,7 @@ async def _wait_for_own_clock(lag: float) -> None:
 
 
 def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
+    """Tells an attempt that its record was lost, deleted, taken over or aborted, or that it has signals."""
     if record is None:
         attempt.abort(steps_lost(attempt.record).info)
     elif record.tombstone or record.attempt > attempt.record.attempt:
