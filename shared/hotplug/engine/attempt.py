@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import TypeAlias
 
+from hotplug.engine.agent.caller import refuse_agent_options
 from hotplug.engine.agent.loop import run_agent
 from hotplug.engine.code.agent import run_code
 from hotplug.engine.commit import Committer, EventSink, steps_lost
@@ -421,6 +422,7 @@ async def perform(scope: Scope, input: Json) -> Json:
         await check_structure(scope, target)
     if isinstance(target, Agent):
         return await run_agent(scope, target, input)
+    refuse_agent_options(scope)
     if isinstance(target, Graph):
         return await _as_turn(scope, partial(run_graph, scope, target), input)
     if callable(target):

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Annotated, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from hotplug.types.base import Json, Record, StrictModel, decode, encode
+from hotplug.types.caller_tools import CallerSchema, CallerTools, ToolChoice
 from hotplug.types.durations import Duration
 from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.types.events import Event
@@ -49,6 +50,20 @@ class RunConfig(Limits):
     """Run-time tools, each of which a registered resolver must accept."""
     fail_fast: bool = False
     """Makes the default of `outage_wait` 0, for a caller that holds a connection open."""
+    caller_tools: CallerTools = Field(default=(), exclude_if=lambda value: not value)
+    """Tools that the caller runs. A call of one is an interrupt, whose answer is its result."""
+    tool_choice: ToolChoice = Field(default="auto", exclude_if=lambda value: value == "auto")
+    """With `required`, the agent may not answer before it has called one of `caller_tools`."""
+    output_schema: CallerSchema | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The JSON Schema of the answer, for an agent that has none of its own."""
+    instructions: str = Field(default="", exclude_if=lambda value: not value)
+    """Follows the agent's own instructions, in this run alone."""
+
+    @model_validator(mode="after")
+    def _has_tools_to_choose_from(self) -> Self:
+        if self.tool_choice == "required" and not self.caller_tools:
+            raise ValueError("`tool_choice` requires a call, but there are no `caller_tools`. Add one.")
+        return self
 
 
 class Invoke(StrictModel):
@@ -153,8 +168,16 @@ class Interrupt(Record):
     @property
     def is_approval(self) -> bool:
         """Whether it asks for leave to call a tool."""
+        return self._is_about_call("approval")
+
+    @property
+    def is_tool_call(self) -> bool:
+        """Whether it is a call of one of the caller's tools, and asks for the result."""
+        return self._is_about_call("tool_call")
+
+    def _is_about_call(self, type: str) -> bool:
         asked = self.payload
-        return isinstance(asked, dict) and asked.get("type") == "approval" and {"tool", "call_id"} <= asked.keys()
+        return isinstance(asked, dict) and asked.get("type") == type and {"tool", "call_id"} <= asked.keys()
 
 
 class Approval(StrictModel):

@@ -12,7 +12,7 @@ from hotplug.engine.history import SUMMARY_KEY
 from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Middleware
-from hotplug.types.base import encode
+from hotplug.types.base import Json, encode
 from hotplug.types.errors import ContextOverflow, ErrorInfo, ProviderError
 from hotplug.types.messages import ChatRequest, Message, ToolDescriptor
 from hotplug.types.specs import Agent
@@ -32,12 +32,13 @@ class Conversation:
         agent: Agent,
         window: Window,
         tools: Sequence[ToolDescriptor],
+        output_schema: dict[str, Json] | None,
         middleware: Sequence[Middleware],
     ) -> None:
         self._scope = scope
         self._window = window
         self._tools = tools
-        self._schema = agent.output_schema
+        self._schema = output_schema
         extensions = scope.tree.extensions
         self._provider, *fallbacks = (
             scope.resolve(f"chat_provider:{name}") for name in (agent.model, *agent.fallbacks)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
+from hotplug.engine.agent.caller import RequiredCall, caller_config, output_schema
 from hotplug.engine.agent.conversation import Conversation
 from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
@@ -28,7 +29,7 @@ from hotplug.types.specs import Agent
 async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
     config = scope.tree.config
     policy = scope.tree.policy.replaced(agent.limits).tightened(config)
-    asked_for = config.tools if config and not scope.depth else ()
+    asked_for = caller_config(scope).tools
     middleware = [scope.lookup(f"middleware:{name}") for name in agent.middleware]
     passes = count()
 
@@ -48,19 +49,23 @@ async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
 async def _loop(
     scope: Scope, agent: Agent, input: Json, run_time_tools: Sequence[str], middleware: Sequence[Middleware]
 ) -> Json:
+    config = caller_config(scope)
+    schema = output_schema(scope, agent.output_schema)
+    required = RequiredCall(config)
     turn = pair_tool_results(input_messages(input))
     for index, message in enumerate(turn):
         scope.remember(f"input.{index}", message)
     toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
-    prompt = await _instructions(scope, agent, turn)
+    toolbox = toolbox.with_caller_tools(scope, config.caller_tools)
+    prompt = await _instructions(scope, agent, turn, [config.instructions, required.rule if required.is_open else ""])
     summary, earlier = await earlier_turns(scope)
     window = Window(prompt, summary, earlier, turn, turn_key(scope.run.run_id, scope.tree.record.created))
-    conversation = Conversation(scope, agent, window, toolbox.descriptors, middleware)
-    output, repeats = Output(agent.output_schema), Repeats(scope.policy.max_repeats)
+    conversation = Conversation(scope, agent, window, toolbox.descriptors, schema, middleware)
+    output, repeats = Output(schema), Repeats(scope.policy.max_repeats)
 
     for index in range(scope.policy.max_model_calls):
         answer = await conversation.next_answer(index)
-        if not answer.tool_calls and (retry_prompt := output.retry_prompt(answer)):
+        if not answer.tool_calls and (retry_prompt := required.retry_prompt() or output.retry_prompt(answer)):
             window.own += [answer, retry_prompt]
             continue
         scope.remember(f"model.{index}", answer)
@@ -72,6 +77,7 @@ async def _loop(
         ]
         results = await parallel(calls, scope.policy.max_parallel_tools)
         repeats.check(answer.tool_calls, results)
+        required.note(answer.tool_calls, results)
         window.own += [answer, *results]
 
     raise LimitExceeded(
@@ -80,8 +86,8 @@ async def _loop(
     )
 
 
-async def _instructions(scope: Scope, agent: Agent, turn: list[Message]) -> list[Message]:
-    """The system message: the agent's instructions, then what each context adapter adds."""
+async def _instructions(scope: Scope, agent: Agent, turn: list[Message], from_caller: list[str]) -> list[Message]:
+    """The system message: the agent's instructions, what each context adapter adds, and then the caller's."""
 
     async def adapt(name: str) -> str | None:
         component = f"context_adapter:{name}"
@@ -90,5 +96,5 @@ async def _instructions(scope: Scope, agent: Agent, turn: list[Message]) -> list
         return text
 
     added = await parallel([partial(adapt, name) for name in agent.context_adapters]) if agent.context_adapters else []
-    text = "\n\n".join(filter(None, [agent.instructions, *added]))
+    text = "\n\n".join(filter(None, [agent.instructions, *added, *from_caller]))
     return [Message(role="system", content=text)] if text else []

@@ -1,10 +1,11 @@
-"""What an agent offers its model: tools, and other agents as tools."""
+"""What an agent offers its model: tools, other agents as tools, and the caller's tools."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+from hotplug.engine.agent.caller import ask_caller, descriptor_of
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
 from hotplug.engine.scope import Scope, run_child
 from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
@@ -13,7 +14,15 @@ from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.functions import docstring
 from hotplug.extensions.protocols import Middleware, Tool
 from hotplug.types.base import Json
-from hotplug.types.errors import DuplicateComponent, HotplugError, InvalidArguments, LimitExceeded, Unavailable
+from hotplug.types.caller_tools import CallerTool
+from hotplug.types.errors import (
+    DuplicateComponent,
+    HotplugError,
+    InvalidArguments,
+    InvalidRequest,
+    LimitExceeded,
+    Unavailable,
+)
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
 from hotplug.types.specs import Agent
 
@@ -28,6 +37,8 @@ _AGENT_PARAMETERS = {
 
 @dataclass(frozen=True, slots=True)
 class Offer:
+    """One entry of the model's tool list, and how a call of it is made."""
+
     component: str
     descriptor: ToolDescriptor
     call: Callable[[Scope, ToolCall, Sequence[Middleware]], Awaitable[Json]]
@@ -39,6 +50,8 @@ class Offer:
 
 
 class Toolbox:
+    """All that one agent's model may call, by name."""
+
     def __init__(self, offers: list[Offer]) -> None:
         self.descriptors = tuple(offer.descriptor for offer in offers)
         self.offers = {offer.descriptor.name: offer for offer in offers}
@@ -87,6 +100,17 @@ class Toolbox:
             if name not in self.offers and (tool := await resolve_tool(scope, name)) is not None
         ]
         return Toolbox([*self.offers.values(), *added])
+
+    def with_caller_tools(self, scope: Scope, tools: Sequence[CallerTool]) -> "Toolbox":
+        """With the tools that the caller runs. None may have the name of one that the agent has."""
+        if not tools:
+            return self
+        offers = list(self.offers.values())
+        for tool in tools:
+            if tool.name in self.offers:
+                raise InvalidRequest(f"{scope.component} has a tool named {tool.name!r} of its own. Rename yours.")
+            offers.append(Offer(temporary_id(scope, "caller"), descriptor_of(tool), partial(ask_caller, tool)))
+        return Toolbox(offers)
 
     async def answer(self, scope: Scope, name: str, call: ToolCall, middleware: Sequence[Middleware]) -> Message:
         """Makes a call in a scope of that name, and returns what the model is told. An error is such an answer too."""
