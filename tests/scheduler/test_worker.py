@@ -82,6 +82,17 @@ async def test_a_routine_repair_finds_a_run_whose_wake_up_was_lost(one):
     assert await one.order(1) == ["lost"]
 
 
+async def test_a_repair_leaves_a_runs_input_whole_though_it_lists_records_without_it(one):
+    await one.admit("gate")
+    with one.worker.queries() as queries:
+        await queries.states.create(one.record("lost", context={"order": 42}))
+
+        await repair(one.worker, await one.worker.scheduler.begin_repair("w", 0))
+
+        assert (await one.worker.scheduler.backlog()).ready == 1
+        assert (await queries.stores.run.get("lost")).invoke.context == {"order": 42}
+
+
 async def test_a_rebuild_keeps_a_threads_order_and_what_is_parked(one):
     await one.admit("gate", thread_id="t")
     for run_id in ("z", "y", "x"):
