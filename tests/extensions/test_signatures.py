@@ -139,3 +139,12 @@ async def test_the_output_of_a_generator_is_all_that_it_yields_as_json():
         await registry.register_tool(headlines)
 
         assert (await call(registry, "headlines"))["output"] == [6, "cut \ufffd"]
+
+
+async def test_a_positional_only_parameter_is_refused_with_its_own_remedy():
+    def double(number: int, /) -> int:
+        return 2 * number
+
+    async with Registry() as registry:
+        with pytest.raises(InvalidSchema, match="remove the /"):
+            await registry.register_tool(double)

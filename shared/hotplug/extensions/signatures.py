@@ -58,7 +58,9 @@ class Signature:
             self.context_parameters.append(parameter.name)
         elif parameter.kind is parameter.VAR_KEYWORD:
             self._add_keywords(hint)
-        elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            raise TypeError(f"{parameter.name} cannot be passed by name; remove the / from the signature")
+        elif parameter.kind is parameter.VAR_POSITIONAL:
             raise TypeError(f"{parameter.name} cannot be passed by name; a decorator must use functools.wraps")
         else:
             self._add_field(parameter.name, hint, ... if parameter.default is parameter.empty else parameter.default)
