@@ -101,6 +101,12 @@ class Postgres(Process):
     def thaw(self):
         self._signal_all(signal.SIGCONT)
 
+    async def stop(self):
+        """SIGINT, since after SIGTERM PostgreSQL waits for every client to leave."""
+        self.popen.send_signal(signal.SIGINT)
+        await eventually(lambda: not self.alive)
+        return self.popen.returncode
+
     def remove(self):
         """Unlike a kill, this frees the server's shared memory."""
         self.thaw()
