@@ -114,6 +114,8 @@ async def ask_everything(client, run_id):
     await client.artifact(run_id, (await client.artifacts(run_id))[0])
     for ask in (client.thread_runs, client.thread_messages):
         await ask("a thread")
+    await client.fork_thread("a thread", run_id, "a fork")
+    await client.rewind_thread("a thread", run_id)
     for ask in (client.runs, client.components, client.history, client.status, client.dead_letters):
         await ask()
     await client.component("agent:support")

@@ -17,7 +17,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 documents = Typer(help="Upload and delete single documents.", no_args_is_help=True)
-threads = Typer(help="Read and delete threads.", no_args_is_help=True)
+threads = Typer(help="Read, rewind, fork and delete threads.", no_args_is_help=True)
 
 MANIFEST = Path("hotplug.yaml")
 
@@ -43,6 +43,7 @@ Revision = Annotated[int | None, Option(help="The revision that it is pinned to.
 Since = Annotated[str | None, Option(help="Created since then, such as 1h, 2027-03-01 or 2027-03-01T09:00Z.")]
 Until = Annotated[str | None, Option(help="Created before then.")]
 RunId = Annotated[str, Argument(metavar="RUN")]
+BeforeTurn = Annotated[str, Option("--before", metavar="RUN", help="The run of the first turn to leave out.")]
 
 
 class ServiceName(StrEnum):
@@ -418,6 +419,22 @@ def thread_messages(
 ) -> None:
     """Print a thread's history."""
     _run("runs:thread_messages", json, thread, after, limit, tenant=tenant, user=user)
+
+
+@threads.command("rewind")
+def thread_rewind(
+    thread: str, before: BeforeTurn, tenant: Tenant = None, user: User = None, json: AsJson = False
+) -> None:
+    """Drop a turn and the later ones, and cancel their runs."""
+    _run("runs:thread_rewind", json, thread, before, tenant=tenant, user=user)
+
+
+@threads.command("fork")
+def thread_fork(
+    thread: str, new_thread: str, before: BeforeTurn, tenant: Tenant = None, user: User = None, json: AsJson = False
+) -> None:
+    """Copy the turns before one to a new thread."""
+    _run("runs:thread_fork", json, thread, before, new_thread, tenant=tenant, user=user)
 
 
 @threads.command("delete")

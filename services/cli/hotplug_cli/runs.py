@@ -111,6 +111,18 @@ def _messages(page: MessagePage) -> Iterator[Text]:
         yield plain(f"More: --after {page.next}")
 
 
+async def thread_rewind(output: Output, thread_id: str, before: str, **owner: Unpack[Owner]) -> None:
+    async with Client() as client:
+        count = await client.rewind_thread(thread_id, before, **owner)
+    output.result({"turns": count}, lambda: f"Dropped {count} turns.")
+
+
+async def thread_fork(output: Output, thread_id: str, before: str, new_thread_id: str, **owner: Unpack[Owner]) -> None:
+    async with Client() as client:
+        count = await client.fork_thread(thread_id, before, new_thread_id, **owner)
+    output.result({"turns": count}, lambda: f"Copied {count} turns.")
+
+
 async def thread_delete(output: Output, thread_id: str, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
         count = await client.delete_thread(thread_id, **owner)

@@ -149,7 +149,7 @@ class Admission:
             yield InvokeMessage.stored(found)
 
     async def clear_thread(self, thread_id: str) -> None:
-        """For a thread about to be deleted: its invokes become runs, which the delete then finds."""
+        """For a request that changes a thread: its invokes become runs, which the request then finds."""
         async for message in self._stored(self._nats.names.turns(thread_id)):
             await self._admit_and_remove(message)
 

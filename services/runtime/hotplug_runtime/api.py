@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
 from hotplug.nats import api, dead_letters, queue
-from hotplug.scheduler import commands, deleting, schedules, signals
+from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.retry import retry
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
@@ -60,6 +60,8 @@ class Api:
         await self._answer(api.ARTIFACT, self._artifact, 25)
         await self._answer(api.DELETE_RUN, self._delete_run, 110)
         await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
+        await self._answer(api.REWIND, self._rewind, 110)
+        await self._answer(api.FORK, self._fork, 110)
         await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
         await serve_documents(self._service, self._watcher)
 
@@ -157,6 +159,16 @@ class Api:
         deleted = await deleting.delete_thread(self._worker, request.thread_key, queued_until)
         await dead_letters.delete_of_thread(nats, request.thread_key)
         return api.Deleted(runs=len(deleted))
+
+    async def _rewind(self, queries: RunQueries, request: r.Rewind) -> Record:
+        await self._admission.clear_thread(request.thread_id)
+        return api.TurnCount(turns=await rewinding.rewind(self._worker, request.thread_key, request.before))
+
+    async def _fork(self, queries: RunQueries, request: r.Fork) -> Record:
+        for thread_id in (request.thread_id, request.new_thread_id):
+            await self._admission.clear_thread(thread_id)
+        turns = await rewinding.fork(self._worker, request.thread_key, request.before, request.new_thread_key)
+        return api.TurnCount(turns=turns)
 
     async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:
         return api.RunIds(run_ids=await commands.cancel_revision(self._worker, request.revision))

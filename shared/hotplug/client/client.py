@@ -231,6 +231,15 @@ class Client(Commands, DocumentCommands):
     ) -> MessagePage:
         return await self._call(api.THREAD_MESSAGES, TIMEOUT, thread_id=thread_id, after=after, limit=limit, **owner)
 
+    async def rewind_thread(self, thread_id: str, before: str, **owner: Unpack[Owner]) -> int:
+        """Drops the turn of the run `before` and the later ones, and cancels their runs. Returns how many turns."""
+        return (await self._call(api.REWIND, 120, thread_id=thread_id, before=before, **owner)).turns
+
+    async def fork_thread(self, thread_id: str, before: str, new_thread_id: str, **owner: Unpack[Owner]) -> int:
+        """Copies the turns before that of the run `before` to a new thread. Returns how many."""
+        fields = {"thread_id": thread_id, "before": before, "new_thread_id": new_thread_id, **owner}
+        return (await self._call(api.FORK, 120, **fields)).turns
+
     async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
         return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id, **owner)).runs
 

@@ -369,7 +369,12 @@ class Attempt:
             return None
         paused = isinstance(outcome, Paused | Parked)
         messages = pair_tool_results(self._journal.messages, paused=paused)
-        turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused)
+        state = self._journal.turn_state or None
+        turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused, state=state)
+        if isinstance(outcome, Completed):
+            turn = turn.replace(ending="completed")
+        elif isinstance(outcome, Failed):
+            turn = turn.replace(ending=outcome.status, error_code=outcome.error.code)
         return ThreadTurn(record.thread_key, record.thread_lease, turn)
 
     async def _end_after(self, error: ErrorInfo) -> RunRecord:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from hotplug.engine.scope import Scope
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Record
+from hotplug.types.errors import Cancelled
 from hotplug.types.messages import Message, Turn
 from hotplug.types.runs import RunRecord
 
@@ -51,6 +52,25 @@ def is_paused(turn: Turn) -> bool:
         return turn.paused
     # The first release stored no such field, only this result for each call that waited.
     return any(message.role == "tool" and message.content == _PENDING_IN_FIRST_RELEASE for message in turn.messages)
+
+
+def pending_calls(turn: Turn) -> list[str]:
+    """The ids of the calls that a paused turn still waits for."""
+    if not is_paused(turn):
+        return []
+    return [message.tool_call_id or "" for message in turn.messages if _is_pending(message)]
+
+
+def _is_pending(message: Message) -> bool:
+    return message.role == "tool" and message.content in (PENDING, _PENDING_IN_FIRST_RELEASE)
+
+
+def closed(turn: Turn) -> Turn:
+    """The turn as a cancel would leave it, if it is paused. That is for a copy, which no run will carry on."""
+    if not is_paused(turn):
+        return turn
+    messages = pair_tool_results([message for message in turn.messages if not _is_pending(message)])
+    return turn.replace(messages=messages, paused=False, ending="cancelled", error_code=Cancelled.code)
 
 
 async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from hotplug.engine.waits import Waits
 from hotplug.events.pipeline import Pipeline
+from hotplug.types.base import Json
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import DELTAS, Event
 from hotplug.types.messages import NO_USAGE, Message, Usage
@@ -81,6 +82,8 @@ class Journal:
         """The results, by key."""
         self.messages: list[Message] = []
         """What the run adds to its thread."""
+        self.turn_state: dict[str, Json] = {}
+        """What it keeps with those messages, by name."""
         self.interrupts: dict[str, Interrupt] = {}
         """The open questions, by the key of the scope that asks."""
         self.waits = Waits(now)
@@ -179,6 +182,8 @@ class Journal:
         self._entries[step.kind, step.key, step.name] = step
         if step.kind == "intent":
             self._in_doubt.add(step.key)
+        elif step.kind == "turn_state":
+            self.turn_state[step.name] = step.value
         elif step.kind == "result":
             self.steps[step.key] = step
             cut_short = step.error and step.error.code in (TimedOut.code, OutcomeUnknown.code)

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from hotplug.engine.delayed import delay_event
+from hotplug.engine.history import pending_calls
 from hotplug.engine.states import RunStateMachine
 from hotplug.events.redaction import mapping_in
 from hotplug.stores.selection import Stores
@@ -14,9 +15,9 @@ from hotplug.types.base import decode
 from hotplug.types.errors import Cancelled, ErrorInfo, NotFound
 from hotplug.types.events import ENDINGS, Event
 from hotplug.types.ids import Position, kind_of
-from hotplug.types.messages import Message
+from hotplug.types.messages import Message, Turn
 from hotplug.types.requests import MAX_PAGE_SIZE
-from hotplug.types.runs import ACTIVE, MessagePage, RunPage, RunRecord, Status
+from hotplug.types.runs import ACTIVE, MessagePage, RunPage, RunRecord, Status, TurnInfo
 from hotplug.types.steps import Execution
 
 PAGE_BYTES = 512 * 1024
@@ -144,20 +145,43 @@ class RunQueries:
                     if not child or (child.encode() in line and decode(line)["run"]["run_id"] == child):
                         yield Position(batch.attempt, seq), line
 
-    async def messages(self, thread: str, after: int, limit: int) -> MessagePage:
-        end = after + min(limit, MAX_PAGE_SIZE)
-        messages: list[Message] = []
-        place, size = after, 0
+    async def each_turn(self, thread: str, start: int = 0) -> AsyncIterator[Turn]:
+        """Oldest first, from the place `start` on."""
         while True:
-            turns = await self.stores.session.turns(thread, place, TURNS_AT_ONCE)
+            turns = await self.stores.session.turns(thread, start, TURNS_AT_ONCE)
             for turn in turns:
-                if place == end or size > MESSAGE_PAGE_BYTES:
-                    return MessagePage(messages=messages, next=place)
-                messages += [message.replace(opaque=None) for message in turn.messages]
-                size += len(turn.encode())
-                place += 1
+                yield turn
             if len(turns) < TURNS_AT_ONCE:
-                return MessagePage(messages=messages)
+                return
+            start += len(turns)
+
+    async def messages(self, thread: str, after: int, limit: int) -> MessagePage:
+        messages: list[Message] = []
+        turns: list[TurnInfo] = []
+        size = 0
+        async for turn in self.each_turn(thread, after):
+            if len(turns) == min(limit, MAX_PAGE_SIZE) or size > MESSAGE_PAGE_BYTES:
+                return MessagePage(messages=messages, turns=turns, next=after + len(turns))
+            turns.append(await self._turn_info(turn, start=len(messages)))
+            messages += [message.replace(opaque=None) for message in turn.messages]
+            size += len(turn.encode())
+        return MessagePage(messages=messages, turns=turns)
+
+    async def _turn_info(self, turn: Turn, start: int) -> TurnInfo:
+        """A turn that does not say how its run ended takes its status from the record."""
+        info = TurnInfo(
+            run_id=turn.run_id,
+            began=turn.began,
+            start=start,
+            count=len(turn.messages),
+            status=turn.ending,
+            error_code=turn.error_code,
+            pending_calls=tuple(pending_calls(turn)),
+        )
+        record = None if turn.ending else await self.stores.run.get(turn.run_id)
+        if record is None or record.tombstone or record.created != turn.began:
+            return info
+        return info.replace(status=record.status, error_code=record.error and record.error.code)
 
     async def executions(self, run_id: str) -> list[Execution]:
         record = await self.states.get_run(run_id)

@@ -81,6 +81,13 @@ class RunStateMachine:
             record = await self.get(record.run_id)
         return record
 
+    async def note_once(self, ended: RunRecord, field: str, value: Json) -> RunRecord:
+        """Sets a field of a finished run's record unless it is set. Its `updated` goes on saying when it ended."""
+        while getattr(ended, field) is None:
+            noted = ended.replace(version=ended.version + 1, **{field: value})
+            ended = noted if await self._store.swap(ended, noted) else await self.get(ended.run_id)
+        return ended
+
     async def create(self, record: RunRecord) -> tuple[RunRecord, bool]:
         """The stored record, and whether it is this one.
 

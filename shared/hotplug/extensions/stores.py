@@ -4,7 +4,7 @@ Every write may be repeated, so that a caller who is unsure can send it again. A
 `Fenced` once the store has seen a later attempt of that run. A store that is away either waits for its server, or
 raises `Unavailable`; the run is then taken up again.
 
-`FencedDataStore`, `FencedDeleteStore` and `JointStore` are optional additions.
+Each kind has one protocol that is required. The others are optional additions.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -114,6 +114,14 @@ class SessionStore(Store, Protocol):
 
 
 @runtime_checkable
+class RewindableSessionStore(Protocol):
+    """Optional, for `threads.rewind`."""
+
+    async def truncate(self, thread_id: str, count: int) -> None:
+        """Drops all but the first `count` turns, at once. The fences stay."""
+
+
+@runtime_checkable
 class ExecutionStore(Store, Protocol):
     """The tool calls of each root run."""
 
@@ -146,6 +154,14 @@ class ArtifactStore(Store, Protocol):
     async def put(self, owner: str, name: str, data: bytes) -> None: ...
     async def names(self, owner: str) -> list[str]: ...
     async def delete(self, owner: str) -> None: ...
+
+
+@runtime_checkable
+class ListableDataStore(SessionDataStore, Protocol):
+    """Optional, for a session data store."""
+
+    async def names(self, owner: str) -> list[str]:
+        """The owner's keys, sorted."""
 
 
 @runtime_checkable

@@ -12,7 +12,7 @@ from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
-from hotplug.scheduler import commands, deleting, schedules, signals
+from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.retry import retry
 from hotplug.types.base import Json, decode, encode, utc_now
@@ -21,7 +21,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.requests import ListRuns, SendSignal, ThreadRequest
+from hotplug.types.requests import Fork, ListRuns, Rewind, SendSignal, ThreadRequest
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     ACTIVE,
@@ -178,6 +178,16 @@ class AgentRuntime:
     ) -> MessagePage:
         with self._worker.queries() as queries:
             return await queries.messages(_thread_key(thread_id, owner), after, limit)
+
+    async def rewind_thread(self, thread_id: str, before: str, **owner: Unpack[Owner]) -> int:
+        """Drops the turn of the run `before` and the later ones, and cancels their runs. Returns how many turns."""
+        request = read(Rewind, {"thread_id": thread_id, "before": before, **owner})
+        return await rewinding.rewind(self._worker, request.thread_key, request.before)
+
+    async def fork_thread(self, thread_id: str, before: str, new_thread_id: str, **owner: Unpack[Owner]) -> int:
+        """Copies the turns before that of the run `before` to a new thread. Returns how many."""
+        request = read(Fork, {"thread_id": thread_id, "before": before, "new_thread_id": new_thread_id, **owner})
+        return await rewinding.fork(self._worker, request.thread_key, request.before, request.new_thread_key)
 
     async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
         deleted = await deleting.delete_thread(self._worker, _thread_key(thread_id, owner))

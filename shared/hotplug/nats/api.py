@@ -44,6 +44,11 @@ class Deleted(Record):
     runs: int
 
 
+class TurnCount(Record):
+    turns: int
+    """How many were dropped, or copied."""
+
+
 class Executions(Record):
     executions: list[Execution]
 
@@ -113,6 +118,8 @@ ARTIFACTS = Endpoint("runs.artifacts", r.RunRequest, ArtifactNames, "The artifac
 ARTIFACT = Endpoint("runs.artifact", r.ArtifactRequest, Data, "One artifact.")
 THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, newest first.")
 THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.")
+REWIND = Endpoint("threads.rewind", r.Rewind, TurnCount, "Drops a turn and the later ones, and cancels their runs.")
+FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one to a new thread.")
 DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")

@@ -4,8 +4,8 @@
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from secrets import token_hex
 
@@ -13,7 +13,7 @@ from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
 from hotplug.scheduler.jobs import thread_holder
 from hotplug.scheduler.worker import CANCELLED, Worker
-from hotplug.types.errors import Conflict, InvalidRequest, ThreadBusy
+from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, NotFound, ThreadBusy
 from hotplug.types.runs import ACTIVE, RunRecord
 
 POLL_SECONDS = 0.02
@@ -49,16 +49,30 @@ def _check_deletable(record: RunRecord) -> None:
 async def _close_paused_turn(worker: Worker, queries: RunQueries, record: RunRecord) -> None:
     """Cancels the run, unless an answer came first. Its thread would otherwise show a pending call for ever."""
     if aborted := await queries.states.swap(record, record.replace(status="queued", abort=CANCELLED)):
-        await worker.abort(aborted, CANCELLED)
-        while not (await queries.states.get(record.run_id)).finished:
-            await asyncio.sleep(POLL_SECONDS)
+        await abort_and_wait(worker, queries, [aborted], CANCELLED)
+
+
+async def abort_and_wait(worker: Worker, queries: RunQueries, records: Sequence[RunRecord], error: ErrorInfo) -> None:
+    """Ends root runs with `error`. One whose replica is frozen ends once another has taken it over."""
+    # The latest goes first, or cancelling a thread's turn would let the next one start.
+    for record in sorted(records, key=lambda record: record.cursor, reverse=True):
+        with suppress(NotFound):
+            await worker.abort(await queries.states.get(record.run_id), error)
+    for record in records:
+        with suppress(NotFound):
+            while _is_unfinished(await queries.states.get(record.run_id), record):
+                await asyncio.sleep(POLL_SECONDS)
+
+
+def _is_unfinished(latest: RunRecord, earlier: RunRecord) -> bool:
+    return latest.came_with(earlier) and not latest.finished
 
 
 async def delete_thread(worker: Worker, thread: str, queued_until: datetime | None = None) -> list[RunRecord]:
     """Deletes a thread that has no active run, and all that its runs stored. Returns their tombstones."""
     with worker.queries() as queries:
         deleter = Deleter(queries)
-        async with _idle_thread(worker, queries, thread) as records:
+        async with idle_thread(worker, queries, thread) as records:
             # Only a paused run can become active. So these go first, while the request can still be refused whole.
             records.sort(key=lambda record: record.finished)
             marked: list[RunRecord] = []
@@ -70,9 +84,9 @@ async def delete_thread(worker: Worker, thread: str, queued_until: datetime | No
 
 
 @asynccontextmanager
-async def _idle_thread(worker: Worker, queries: RunQueries, thread: str) -> AsyncIterator[list[RunRecord]]:
+async def idle_thread(worker: Worker, queries: RunQueries, thread: str) -> AsyncIterator[list[RunRecord]]:
     """Takes the thread's place as a turn would, so that none starts during the block. Yields the thread's runs."""
-    job = thread_holder(f"delete-{token_hex(8)}", thread)
+    job = thread_holder(f"hold-{token_hex(8)}", thread)
     async with worker.leased(job):
         while True:
             is_first = await worker.scheduler.turns(job.thread or "", 1) == [job.run_id]

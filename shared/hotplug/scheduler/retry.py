@@ -12,7 +12,6 @@ from hotplug.engine.retry.inheritance import inheritance
 from hotplug.engine.retry.seeding import recorded_steps, with_steps
 from hotplug.engine.retry.turn import old_turn
 from hotplug.scheduler.worker import Worker
-from hotplug.types.base import Json
 from hotplug.types.errors import Conflict
 from hotplug.types.runs import Origin, RunRecord, Waiting
 
@@ -31,6 +30,8 @@ async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunReco
 def _check_retriable(old: RunRecord) -> None:
     if old.status not in ("failed", "cancelled"):
         raise Conflict(f"Run {old.run_id} is {old.status}. Only a run that has failed or was cancelled can be retried.")
+    if old.rewound_at:
+        raise Conflict(f"A rewind has dropped run {old.run_id} from its thread. Send the invoke again, with a new id.")
     if old.invoke is None:
         raise Conflict(f"Run {old.run_id} has no usable invoke to go on from. Send the invoke again, with a new id.")
 
@@ -48,23 +49,15 @@ async def _made_before(queries: RunQueries, old: RunRecord) -> RunRecord:
 async def _make(queries: RunQueries, old: RunRecord, latest: bool, now: datetime) -> RunRecord:
     steps = await recorded_steps(queries.stores, old)
     # The new run's steps and its record both depend on `latest`, so the first to ask settles that for all.
-    old = await _note_once(queries, old, "retry_is_latest", latest)
+    old = await queries.states.note_once(old, "retry_is_latest", latest)
     latest = bool(old.retry_is_latest)
     inherited = inheritance(old, steps, latest=latest)
     new = _new_record(old, now).replace(answers=inherited.answers)
     if not latest:
         new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
     new, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
-    await _note_once(queries, old, "retried_as", new.run_id)
+    await queries.states.note_once(old, "retried_as", new.run_id)
     return new
-
-
-async def _note_once(queries: RunQueries, old: RunRecord, field: str, value: Json) -> RunRecord:
-    """Sets a field of the old record unless it is set. Its `updated` goes on saying when it ended."""
-    while getattr(old, field) is None:
-        noted = old.replace(version=old.version + 1, **{field: value})
-        old = noted if await queries.stores.run.swap(old, noted) else await queries.states.get(old.run_id)
-    return old
 
 
 def _new_record(old: RunRecord, now: datetime) -> RunRecord:

@@ -159,6 +159,10 @@ class MemorySessionStore(MemoryStore[dict[str, bytes]]):
         found = islice(self._data.get(thread_id, {}).values(), start, None if limit is None else start + limit)
         return list(map(Turn.model_validate_json, found))
 
+    async def truncate(self, thread_id: str, count: int) -> None:
+        if turns := self._data.get(thread_id):
+            self._data[thread_id] = dict(islice(turns.items(), count))
+
 
 class MemoryExecutionStore(MemoryStore[dict[str, Execution]]):
     async def put(self, lease: Lease, executions: Sequence[Execution]) -> None:

@@ -194,6 +194,11 @@ class Turn(Record):
     messages: list[Message]
     paused: bool | None = None
     """Whether the run waits for an answer, and so will replace this turn. None in turns of the first release."""
+    ending: Literal["completed", "failed", "cancelled"] | None = None
+    """How the run ended. None while it is paused, and in turns of the first release."""
+    error_code: str | None = None
+    state: dict[str, Json] | None = None
+    """What the run left for later turns, by name. See `hotplug.engine.thread_state`."""
 
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)

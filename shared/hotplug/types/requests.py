@@ -79,6 +79,26 @@ class ThreadMessages(ThreadRequest):
     """In turns."""
 
 
+class RewindBody(StrictModel):
+    before: RunId
+    """The run id of the first turn to leave out."""
+
+
+class ForkBody(RewindBody):
+    new_thread_id: ThreadId
+    """It has the same owner."""
+
+
+class Rewind(RewindBody, ThreadRequest):
+    pass
+
+
+class Fork(ForkBody, ThreadRequest):
+    @property
+    def new_thread_key(self) -> str:
+        return thread_key(self.new_thread_id, self.tenant, self.user)
+
+
 class ArtifactRequest(RunRequest):
     name: str
 

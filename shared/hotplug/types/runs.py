@@ -267,6 +267,8 @@ class RunInfo(Record):
     """The run that this one carries on."""
     retried_as: str | None = None
     """The run that carries this one on."""
+    rewound_at: datetime | None = None
+    """When a rewind dropped the run from its thread's history."""
     created: datetime
     updated: datetime
     output: Json = None
@@ -493,7 +495,24 @@ class EventPage(Struct, frozen=True):
     status: Status
 
 
+class TurnInfo(Record):
+    """Says which run made some of a page's messages, and how that run ended."""
+
+    run_id: str
+    began: datetime | None = None
+    start: int
+    """The index of its first message in the page's `messages`."""
+    count: int
+    """How many messages it has."""
+    status: Status | None = None
+    """The run's. None for a turn of version 0.1 whose run is no longer kept."""
+    error_code: str | None = None
+    pending_calls: tuple[str, ...] = ()
+    """The ids of the tool calls that still wait. Their results in `messages` only stand in."""
+
+
 class MessagePage(Record):
     messages: list[Message]
+    turns: list[TurnInfo] = Field(default_factory=list)
     next: int | None = None
     """Pass this as `after` for the next page."""

@@ -11,12 +11,15 @@ from hotplug.types.messages import Message, Turn, Usage
 from hotplug.types.runs import Lease
 from hotplug.types.struct import Struct
 
-StepKind: TypeAlias = Literal["result", "intent", "idempotent_intent", "mark", "message", "call_order", "end"]
+StepKind: TypeAlias = Literal[
+    "result", "intent", "idempotent_intent", "mark", "message", "turn_state", "call_order", "end"
+]
 """
 - `result`: a piece of work has finished, with a value or an error.
 - `intent`, `idempotent_intent`: work that has an effect is about to start.
 - `mark`: something that must happen once in a run's life, such as a `started` event, has happened.
 - `message`: a message joins the thread's history.
+- `turn_state`: a value is kept with the run's turn, for later turns.
 - `call_order`: a call of an agent in code has started or ended.
 - `end`: the run's outcome is decided.
 """

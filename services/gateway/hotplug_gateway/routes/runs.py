@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import OwnerName, RunId, ThreadId
-from hotplug.types.requests import MAX_PAGE_SIZE, ListRuns, PageSize, SignalBody
+from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, SignalBody
 from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
 from hotplug_gateway.routing import TheGateway, body_of, needs
@@ -125,6 +125,20 @@ async def thread_messages(
 ) -> MessagePage:
     """Oldest first. `after` and `limit` count turns."""
     return await gateway.client.thread_messages(thread_id, after=after, limit=limit, **owner)
+
+
+@router.post("/threads/{thread_id:text}/rewind", **needs("invoke", RewindBody))
+async def rewind_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.TurnCount:
+    """Drops a turn and the later ones, and cancels their runs."""
+    body = await body_of(request, RewindBody)
+    return api.TurnCount(turns=await gateway.client.rewind_thread(thread_id, body.before, **owner))
+
+
+@router.post("/threads/{thread_id:text}/fork", **needs("invoke", ForkBody))
+async def fork_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.TurnCount:
+    """Copies the turns before one to a new thread."""
+    body = await body_of(request, ForkBody)
+    return api.TurnCount(turns=await gateway.client.fork_thread(thread_id, body.before, body.new_thread_id, **owner))
 
 
 @router.delete("/threads/{thread_id:text}", **needs("invoke"))

@@ -26,12 +26,18 @@ from hotplug.types.messages import ImagePart, Message, Part, TextPart, Turn
 Mark: TypeAlias = str
 """Names a whole turn (its `turn_key`), the messages at its end that got no answer, or one picture or file in it."""
 
+MARKS_PREFIX = "hotplug.withheld.v1."
+"""Starts the keys in a thread's session data that hold marks."""
 MESSAGE_NOTE = "[This message is left out, because it was refused.]"
 ATTACHMENT_NOTE = "[A picture or file is left out here, because it could not be read.]"
 
 
 def turn_key(run_id: str, began: datetime | None) -> str:
     return f"{run_id}@{began.timestamp() if began else ''}"
+
+
+def turn_of_mark(mark: Mark) -> str:
+    return mark.partition("/")[0]
 
 
 def unanswered_mark(turn: str) -> Mark:
@@ -150,6 +156,14 @@ class Suspects:
         return [group for group in still_shown if group]
 
 
+def _marks_key(provider: str | None, fingerprint: object) -> str:
+    return MARKS_PREFIX + blake2b(encode([provider, fingerprint]), digest_size=8).hexdigest()
+
+
+CODE_MARKS_KEY = _marks_key(None, None)
+"""Holds the marks that agents in code have left."""
+
+
 class MarkStore:
     """A thread's marks for one provider, in its session data. Another model may take what this one would not."""
 
@@ -169,5 +183,4 @@ class MarkStore:
     def _key(self) -> str:
         extensions = self._scope.tree.extensions
         provider = extensions.get(self._provider) if self._provider and extensions.chat_providers else None
-        identity = encode([self._provider, getattr(provider, "fingerprint", None)])
-        return f"hotplug.withheld.v1.{blake2b(identity, digest_size=8).hexdigest()}"
+        return _marks_key(self._provider, getattr(provider, "fingerprint", None))

@@ -24,6 +24,9 @@ class PostgresSessionStore(PostgresStore):
         rows = await self._database.fetch(f"SELECT turn {_TURNS} OFFSET $2 LIMIT $3", thread_id.encode(), start, limit)
         return [Turn.model_validate_json(row["turn"]) for row in rows]
 
+    async def truncate(self, thread_id: str, count: int) -> None:
+        await self._database.write("truncate_turns", thread_id.encode(), count)
+
     async def delete(self, thread_id: str) -> None:
         await self.delete_fenced(thread_id, ())
 

@@ -33,6 +33,9 @@ class RedisSessionStore(RedisStore):
         found = await self._link.call("LRANGE", self._keys.thread(thread_id)[0], start, end)
         return [Turn.model_validate_json(await self._values.expand(decompress(turn))) for turn in found]
 
+    async def truncate(self, thread_id: str, count: int) -> None:
+        await self._link.run("truncate_turns", self._keys.thread(thread_id), count, past_limit=True)
+
     async def delete(self, thread_id: str) -> None:
         await self._link.call("UNLINK", *self._keys.thread(thread_id))
 

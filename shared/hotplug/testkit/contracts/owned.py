@@ -4,7 +4,14 @@ from typing import Any
 
 import pytest
 
-from hotplug.extensions.stores import ArtifactStore, FencedDataStore, SessionDataStore, SessionStore
+from hotplug.extensions.stores import (
+    ArtifactStore,
+    FencedDataStore,
+    RewindableSessionStore,
+    SessionDataStore,
+    SessionStore,
+    offers,
+)
 from hotplug.testkit.contracts.base import FIRST, ODD_TEXT, SECOND, StoreContract
 from hotplug.types.errors import Fenced
 from hotplug.types.messages import Message, Opaque, ToolCall, Turn
@@ -44,6 +51,22 @@ class SessionStoreContract(StoreContract):
         await store.put("t", SECOND, old)
         await store.put("t", Lease("later", 1), new)
         assert await store.turns("t") == [old, new]
+
+    async def test_truncate_drops_the_later_turns_and_keeps_their_fences(self, store: Any) -> None:
+        session: SessionStore = store
+        if not offers(store, RewindableSessionStore):
+            pytest.skip("The store cannot be rewound.")
+        for lease in (Lease("r0", 1), SECOND, Lease("r2", 1)):
+            await session.put("t", lease, _turn(lease.run_id))
+        for count in (5, 1, 1):
+            await store.truncate("t", count)
+        with pytest.raises(Fenced):
+            await session.put("t", FIRST, _turn("r1"))
+        await session.put("t", Lease("r3", 1), _turn("r3"))
+        await session.put("t", Lease("r0", 2), _turn("r0", "resumed"))
+        assert await session.turns("t") == [_turn("r0", "resumed"), _turn("r3")]
+        await store.truncate("t", 0)
+        assert await session.turns("t") == []
 
     async def test_delete_removes_one_thread(self, store: SessionStore) -> None:
         for thread_id in ("t", "t2"):

@@ -219,6 +219,17 @@ BEGIN
     RETURN CASE WHEN FOUND THEN 0 ELSE -1 END;
 END $$;
 
+-- The rows of the turns that are dropped stay, for their fences.
+CREATE TYPE truncate_turns AS (thread bytea, kept bigint);
+CREATE FUNCTION truncate_turns(w truncate_turns) RETURNS bigint
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE turns SET place = NULL, turn = NULL
+    WHERE thread = w.thread
+        AND place >= (SELECT place FROM turns WHERE thread = w.thread ORDER BY place OFFSET w.kept LIMIT 1);
+    RETURN 0;
+END $$;
+
 -- Those runs keep their fences, which are raised first, so that no write of theirs can slip in.
 CREATE TYPE delete_thread AS (thread bytea, runs bytea[], attempts bigint[]);
 CREATE FUNCTION delete_thread(w delete_thread) RETURNS bigint
