@@ -9,7 +9,6 @@ import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from secrets import token_urlsafe
 
 from watchfiles import awatch
 
@@ -17,7 +16,7 @@ from hotplug import Client, HotplugError, Manifest
 from hotplug.client import dev_lock
 from hotplug.types.errors import InvalidManifest, Unavailable
 from hotplug.types.settings import Settings
-from hotplug_cli import postgres, servers
+from hotplug_cli import postgres, servers, tokens
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 from hotplug_cli.supervisor import Child, supervised
@@ -87,7 +86,8 @@ async def _started(
         "HOTPLUG_HEALTH_PORT": "",
         "HOTPLUG_LOG_FORMAT": "text",
         "HOTPLUG_GATEWAY_OPEN": "true",
-        "HOTPLUG_GATEWAY_ADMIN_TOKENS": _admin_token(data / "admin-token"),
+        "HOTPLUG_GATEWAY_ADMIN_TOKENS": tokens.secret_in(data / "admin-token"),  # The console asks for it.
+        **tokens.dev_sign_in(data),
     }
     if postgres_port:
         commands["postgres"] = postgres.server_command(postgres_port, data / "postgres")
@@ -111,14 +111,6 @@ async def _started(
             yield client
         finally:
             started = False
-
-
-def _admin_token(file: Path) -> str:
-    """What the console asks for before it changes the registry."""
-    if not file.exists():
-        file.touch(0o600)
-        file.write_text(token_urlsafe(24))
-    return file.read_text().strip()
 
 
 async def _until_up(client: Client, runtimes: int, logs: Path) -> None:

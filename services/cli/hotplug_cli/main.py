@@ -103,6 +103,19 @@ def serve(
 
 
 @app.command()
+def token(
+    user: Annotated[str, Option(help="The end user.")],
+    tenant: Annotated[str | None, Option(help="Their tenant.")] = None,
+    plan: Annotated[str | None, Option(help="The tenant's plan.")] = None,
+    scope: Annotated[list[str] | None, Option(help="Such as hotplug:approve.")] = None,
+    expires: Annotated[str, Option(help="How long it lasts, such as 90s or 24h.")] = "1h",
+    json: AsJson = False,
+) -> None:
+    """Make an end user's token, for `hotplug dev` or for a gateway whose secret you have."""
+    _run("tokens:token", json, scope or [], expires, user=user, tenant=tenant, plan=plan)
+
+
+@app.command()
 def validate(file: File = MANIFEST, json: AsJson = False) -> None:
     """Check a manifest, with no servers and no secrets."""
     _run("changes:validate", json, file)

@@ -1,23 +1,20 @@
-"""Who a caller is, and what it may do."""
+"""Who a caller is, and whether it has a role. What an end user may reach is in `ownership`."""
 
 from hashlib import sha256
 from ipaddress import ip_address
-from typing import NamedTuple
 
 from starlette.requests import HTTPConnection
 
 from hotplug.extensions.secrets import MASKER
 from hotplug.types.errors import InvalidRequest, PermissionDenied
+from hotplug.types.parsing import read
+from hotplug_gateway.callers import NOBODY, Account, Caller
 from hotplug_gateway.problems import Unauthenticated
 from hotplug_gateway.settings import PREFIX, ROLES, GatewaySettings, Role
+from hotplug_gateway.sign_in import SignIn, looks_like_jwt
 
 BEARER_PROTOCOL = "bearer."
 """A browser cannot set a WebSocket's headers, so it offers its token as a subprotocol with this prefix."""
-
-
-class Caller(NamedTuple):
-    role: Role | None
-    has_token: bool = False
 
 
 def is_loopback(host: str) -> bool:
@@ -28,6 +25,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
+    """Knows the gateway's tokens, and tells from a request who sent it."""
+
     def __init__(self, settings: GatewaySettings) -> None:
         self._roles: dict[bytes, Role] = {}
         """By a token's digest, so that the time a look-up takes says nothing of the token."""
@@ -35,7 +34,8 @@ class Access:
             for token in settings.tokens(role):
                 MASKER.add(token)
                 self._roles[_digest(token)] = role
-        self.has_tokens = bool(self._roles)
+        self._sign_in = SignIn(settings) if settings.signs_in() else None
+        self.has_tokens = bool(self._roles or self._sign_in)
         self.open = settings.open or not self.has_tokens
         """Whether callers without a token are served. If so, all callers must be local."""
         self._origins = settings.allowed_origins
@@ -64,18 +64,27 @@ class Access:
                 f"Pages from {origin[:100]!r} may not call this gateway. List it in {PREFIX}ORIGINS."
             )
 
-    def caller(self, connection: HTTPConnection) -> Caller:
-        """An open gateway passes over a token that it does not know, since OpenAI clients always send one."""
-        if role := self._roles.get(_digest(_token(connection))):
-            return Caller(max(role, "invoke", key=ROLES.index) if self.open else role, has_token=True)
-        return Caller("invoke" if self.open else None)
+    async def caller(self, connection: HTTPConnection) -> Caller:
+        """An open gateway passes over a token that it does not know, since OpenAI clients always send one.
 
-    def require(self, connection: HTTPConnection, needed: Role) -> None:
-        role, has_token = self.caller(connection)
+        It never passes over a bad JWT, or an end user whose token had expired would become the operator.
+        """
+        token, account = _token(connection), _stated_account(connection)
+        if role := self._roles.get(_digest(token)):
+            role = max(role, "invoke", key=ROLES.index) if self.open else role
+            return Caller(role, has_token=True, account=account)
+        if self._sign_in and looks_like_jwt(token):
+            if account != NOBODY:
+                raise PermissionDenied("An end user's token names their tenant, user and plan. Leave the headers out.")
+            return await self._sign_in.caller(token)
+        return Caller("invoke" if self.open else None, account=account)
+
+    def require(self, caller: Caller, needed: Role) -> None:
+        role = caller.role
         if role and ROLES.index(role) >= ROLES.index(needed):
             return
         remedy = f"Send `Authorization: Bearer <token>` with a token from {PREFIX}{needed.upper()}_TOKENS."
-        if has_token or not self.has_tokens:
+        if caller.has_token or not self.has_tokens:
             raise PermissionDenied(f"This needs the {needed} role, and the caller has {role}. {remedy}")
         raise Unauthenticated(f"This needs the {needed} role, and the request has no known token. {remedy}")
 
@@ -86,6 +95,18 @@ def _token(connection: HTTPConnection) -> str:
         return token.strip()
     offered: list[str] = connection.scope.get("subprotocols", [])
     return next((each.removeprefix(BEARER_PROTOCOL) for each in offered if each.startswith(BEARER_PROTOCOL)), "")
+
+
+def _stated_account(connection: HTTPConnection) -> Account:
+    """From the headers `Hotplug-Tenant`, `Hotplug-User` and `Hotplug-Plan`, which are UTF-8."""
+    stated = {}
+    for field in Account.model_fields:
+        if (value := connection.headers.get(f"hotplug-{field}")) is not None:
+            try:
+                stated[field] = value.encode("latin-1").decode()
+            except UnicodeDecodeError:
+                raise InvalidRequest(f"The header Hotplug-{field.title()} is not UTF-8. Encode it so.") from None
+    return read(Account, stated) if stated else NOBODY
 
 
 def _digest(token: str) -> bytes:

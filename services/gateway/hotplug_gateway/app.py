@@ -63,7 +63,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.exception_handlers.update({**problems.HANDLERS, ClientDisconnect: _gone})
     app.add_middleware(Guard, gateway.access, settings.max_body_bytes)
     if origins := settings.allowed_origins:
-        exposed = ["location", "hotplug-run-id"]
+        exposed = ["location", "hotplug-run-id", "retry-after", "www-authenticate", "x-should-retry"]
         app.add_middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return app
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from time import monotonic
 from typing import Any, Unpack
 
@@ -21,6 +22,9 @@ from hotplug.types.parsing import read
 from hotplug.types.runs import InvokeOptions, RunInfo
 from hotplug.types.specs import Descriptor
 from hotplug_gateway.access import Access
+from hotplug_gateway.callers import Caller
+from hotplug_gateway.catalog import PublicCatalog
+from hotplug_gateway.ownership import input_for, options_for, shown_run
 from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
 
@@ -50,6 +54,10 @@ class Gateway:
             raise Unavailable("The gateway has not reached NATS yet. Start NATS, or check HOTPLUG_NATS_URL.")
         return self.connected
 
+    @cached_property
+    def _public(self) -> PublicCatalog:
+        return PublicCatalog(self.client.nats)
+
     @property
     def stopping(self) -> asyncio.Event:
         return self.service.stopping
@@ -76,22 +84,23 @@ class Gateway:
         finally:
             self.streams -= 1
 
-    async def invoke(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
-        """For a caller who stays to watch."""
+    async def invoke(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+        """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`."""
         self.check_room()
-        await self.describe(component)
+        await self.describe(caller, component)
         with _backpressure():
-            return await self.client.invoke(component, input, **options)
+            return await self.client.invoke(component, input_for(caller, input), **options_for(caller, options))
 
-    async def submit(self, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
+    async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """While no runtime is up to keep a record, the stored invoke is described from here."""
-        await self.describe(component)
+        await self.describe(caller, component)
+        options = options_for(caller, options)
         with _backpressure():
-            run = await self.client.submit(component, input, admit=True, **options)
+            run = await self.client.submit(component, input_for(caller, input), admit=True, **options)
         with suppress(NotFound, Unavailable):
             info = await self.ask(api.GET_RUN, 0, run_id=run.run_id)
             run.note(info)
-            return info
+            return shown_run(caller, info)
         return RunInfo(
             run_id=run.run_id,
             root_run_id=run.run_id,
@@ -103,8 +112,14 @@ class Gateway:
             updated=utc_now(),
         )
 
-    async def describe(self, component: str) -> Descriptor | None:
-        """Refuses a name that the registry does not know. Runs need no registry, so without one this may be None."""
+    async def components(self, caller: Caller, kind: str) -> list[Descriptor]:
+        """The agents, or the graphs, that the caller may invoke."""
+        return await (self._public if caller.is_end_user else self.client).components(kind)
+
+    async def describe(self, caller: Caller, component: str) -> Descriptor | None:
+        """Refuses a name that the caller cannot invoke. Runs need no registry, so without one this may be None."""
+        if caller.is_end_user:
+            return await self._public.describe(component)
         until, descriptor = self._described.get(component, (0, None))
         if monotonic() > until:
             request, nats, keep = api.COMPONENT.request(id=check_component(component)), self.client.nats, RECHECK

@@ -11,6 +11,7 @@ from hotplug.nats.connection import NatsConnection, NoResponders, retry
 from hotplug.nats.jetstream import store_once
 from hotplug.nats.streams import ensure_own_stream, nanoseconds
 from hotplug.types.base import Json, encode
+from hotplug.types.runs import Owner
 from hotplug_gateway.problems import KeyReused
 
 T = TypeVar("T")
@@ -26,6 +27,11 @@ def keyed_id(key: str | None, *scope: Json) -> str | None:
 
 def digest_of(body: BaseModel) -> bytes:
     return sha256(json.dumps(body.model_dump(mode="json"), sort_keys=True).encode()).digest()
+
+
+def within(owner: Owner) -> list[Owner]:
+    """The part of a key's scope that makes it count within its owner. There is none for a run without one."""
+    return [owner] if any(owner.values()) else []
 
 
 async def claim(nats: NatsConnection, key: str | None, body: BaseModel, *scope: Json) -> str | None:

@@ -1,17 +1,21 @@
-"""How a route states the role that it needs, and the body and the query that it takes."""
+"""How a route states who may call it, and the body and the query that it takes."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, Header
-from fastapi.routing import APIRoute, APIWebSocketRoute
+from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import HTTPConnection, Request
 
 from hotplug.types.errors import InvalidRequest, suggest
+from hotplug.types.ids import OwnerName
 from hotplug.types.parsing import M, read_body, read_object
+from hotplug.types.runs import Owner
 from hotplug_gateway import streams
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.ownership import Users, check_route, owner_for
 from hotplug_gateway.settings import Role
 
 SCHEMAS = "#/components/schemas/{model}"
@@ -31,39 +35,58 @@ class _Text(PathConvertor):
 register_url_convertor("text", _Text())  # `{name:text}` takes any text, slashes and line breaks included.
 
 
-def needs(role: Role, body: type[BaseModel] | None = None) -> dict[str, Any]:
-    """Arguments for a route's decorator. The route reads its body with `body_of`, so only once the role is known."""
-    extra: dict[str, Any] = {"security": [{"token": [role]}]}
+def needs(role: Role, body: type[BaseModel] | None = None, *, users: Users = Users.NEVER) -> dict[str, Any]:
+    """Arguments for a route's decorator, which say who may call it.
+
+    `role` is what the operator's own services need. `users` is the rule for end users, who are refused without one:
+
+    - `Users.OWN_RUN` for a route about the run `{run_id}`;
+    - `Users.OWN_DATA` for one about threads or other data of an owner, which takes `owner: TheOwner`;
+    - `Users.PUBLIC` for one that starts runs with `gateway.invoke(caller, ...)`.
+
+    See `ownership`. The route reads its body with `body_of`, so only once the caller is known.
+    """
+    extra: dict[str, Any] = {"security": [{"token": [role]}], "x-end-users": users.value}
     if body:
         schema = body.model_json_schema(ref_template=SCHEMAS)
         extra["requestBody"] = {"required": "required" in schema, "content": {"application/json": {"schema": schema}}}
-    return {"dependencies": [requiring(role)], "openapi_extra": extra}
+    return {"dependencies": [requiring(role, users)], "openapi_extra": extra}
 
 
-def requiring(role: Role | None) -> Any:
-    """The dependency of every API route. It checks the caller's role, unless anyone may call, and then the query."""
+def requiring(role: Role | None, users: Users = Users.NEVER) -> Any:
+    """The dependency of every API route. It checks the caller, unless anyone may call, and then the query."""
 
     async def check(connection: HTTPConnection) -> None:
         if role:
-            Gateway.of(connection).access.require(connection, role)
+            connection.state.caller = await _admitted(connection, role, users)
         if connection.scope["query_string"]:
             _refuse_unknown_query(connection)
 
     return Depends(check)
 
 
+async def _admitted(connection: HTTPConnection, role: Role, users: Users) -> Caller:
+    gateway = Gateway.of(connection)
+    caller = await gateway.access.caller(connection)
+    if caller.is_end_user:
+        await check_route(users, caller, connection, gateway.client)
+    else:
+        gateway.access.require(caller, role)
+    return caller
+
+
 def _refuse_unknown_query(connection: HTTPConnection) -> None:
     """A filter that was passed over would give more than its caller asked for."""
-    known = _query_names(connection.scope["route"])
+    known = _query_names(connection.scope["route"].dependant)
     for name in connection.query_params:
         if name not in known:
             raise InvalidRequest(f"This route has no query parameter {name[:80]!r}. {suggest(name, known)}")
 
 
-def _query_names(route: APIRoute | APIWebSocketRoute) -> list[str]:
-    """A route's function takes its query parameters one by one, or as the fields of a model."""
-    names: list[str] = []
-    for parameter in route.dependant.query_params:
+def _query_names(dependant: Dependant) -> list[str]:
+    """A function takes its query parameters one by one, as the fields of a model, or through its dependencies."""
+    names = [name for dependency in dependant.dependencies for name in _query_names(dependency)]
+    for parameter in dependant.query_params:
         names += getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
     return names
 
@@ -78,4 +101,15 @@ async def _gateway(connection: HTTPConnection) -> Gateway:
     return Gateway.of(connection)
 
 
+async def _caller(connection: HTTPConnection) -> Caller:
+    return Caller.of(connection)
+
+
+async def _owner(connection: HTTPConnection, tenant: OwnerName | None = None, user: OwnerName | None = None) -> Owner:
+    return owner_for(Caller.of(connection), tenant, user)
+
+
 TheGateway = Annotated[Gateway, Depends(_gateway)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+TheOwner = Annotated[Owner, Depends(_owner)]
+"""Whose data the request is about: the end user's own, or that of the `tenant` and `user` which a service names."""

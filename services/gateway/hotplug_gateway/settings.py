@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt
 from pydantic_settings import SettingsConfigDict
 
 from hotplug.types.errors import InvalidRequest
@@ -16,6 +16,8 @@ ROLES: tuple[Role, ...] = ("read", "invoke", "admin")
 
 PREFIX = "HOTPLUG_GATEWAY_"
 _TOKEN = re.compile(r"[!-~]{16,}")
+MIN_SECRET_BYTES = 32
+CLAIM_NAMES = {"user": "sub", "tenant": "tenant", "plan": "plan", "scope": "scope"}
 _Tokens = Annotated[str, Field(repr=False)]
 
 
@@ -34,6 +36,14 @@ class GatewaySettings(Environment):
     """A file that holds more `invoke` tokens."""
     admin_tokens_file: Path | None = None
     """A file that holds more `admin` tokens."""
+    jwks_url: HttpUrl | None = None
+    """Where the issuer of end users' tokens publishes its keys."""
+    jwt_secret_file: Path | None = None
+    """In place of `jwks_url`: a file that holds the secret which those tokens are signed with."""
+    jwt_issuer: str = ""
+    jwt_audience: str = ""
+    jwt_claims: str = ""
+    """Other names for the claims, such as `tenant=org_id,plan=app_metadata.tier`."""
     open: bool = False
     """Lets callers on loopback read and invoke without a token, although there are tokens."""
     origins: str = ""
@@ -61,17 +71,61 @@ class GatewaySettings(Environment):
             )
         return tokens
 
+    def signs_in(self) -> bool:
+        """Whether end users' tokens are taken. Half a configuration is refused: it could leave the gateway open."""
+        if self.jwks_url and self.jwt_secret_file:
+            raise InvalidRequest(f"{PREFIX}JWKS_URL and {PREFIX}JWT_SECRET_FILE are both set. Unset one.")
+        needed = {
+            f"{PREFIX}JWKS_URL or {PREFIX}JWT_SECRET_FILE": self.jwks_url or self.jwt_secret_file,
+            f"{PREFIX}JWT_ISSUER": self.jwt_issuer,
+            f"{PREFIX}JWT_AUDIENCE": self.jwt_audience,
+        }
+        missing = [variable for variable, value in needed.items() if not value]
+        if missing and (self.jwt_claims or any(needed.values())):
+            raise InvalidRequest(f"Sign-in for end users is only partly set up. Also set {', and '.join(missing)}.")
+        return not missing
+
+    def jwt_secret(self) -> str:
+        assert self.jwt_secret_file
+        variable = f"{PREFIX}JWT_SECRET_FILE"
+        secret = _read(self.jwt_secret_file, variable).strip()
+        if secret.startswith(("-----BEGIN", "ssh-", "{")):
+            raise InvalidRequest(f"{variable} holds a key, and not a shared secret. For keys, use {PREFIX}JWKS_URL.")
+        if len(secret.encode()) < MIN_SECRET_BYTES or "\ufffd" in secret:
+            raise InvalidRequest(
+                f"{variable}: the secret must be text of {MIN_SECRET_BYTES} or more bytes. "
+                "Make one with `openssl rand -hex 32`."
+            )
+        return secret
+
+    def claim_names(self) -> dict[str, str]:
+        """The claim that holds each of the user, the tenant, the plan and the scopes."""
+        names = dict(CLAIM_NAMES)
+        for pair in filter(str.strip, self.jwt_claims.split(",")):
+            field, _, claim = map(str.strip, pair.partition("="))
+            if field not in names or not claim:
+                raise InvalidRequest(
+                    f"{PREFIX}JWT_CLAIMS: {pair.strip()!r} is not a pair such as tenant=org_id. "
+                    f"Start each with one of {', '.join(CLAIM_NAMES)}."
+                )
+            names[field] = claim
+        return names
+
 
 def _items(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-def _read_tokens(file: Path, variable: str) -> list[str]:
-    """An empty file is refused: taking it for "no tokens" would open the gateway."""
+def _read(file: Path, variable: str) -> str:
     try:
-        tokens = _items(file.read_text(encoding="utf-8-sig", errors="replace"))
+        return file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise InvalidRequest(f"{variable}: cannot read {file}: {error.strerror}. Mount it there.") from None
+
+
+def _read_tokens(file: Path, variable: str) -> list[str]:
+    """An empty file is refused: taking it for "no tokens" would open the gateway."""
+    tokens = _items(_read(file, variable))
     if not tokens:
         raise InvalidRequest(f"{variable}: {file} is empty. Put a token in it, or unset the variable.")
     return tokens

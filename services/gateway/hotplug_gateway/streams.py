@@ -3,15 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import aclosing, closing, suppress
+from time import time
 from typing import Any, TypeAlias, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from hotplug.types.base import Json, encode
+from hotplug.types.errors import ErrorInfo
 from hotplug.types.events import Event
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.ownership import shown_event
+from hotplug_gateway.problems import Unauthenticated
+from hotplug_gateway.sign_in import expired
 
 T = TypeVar("T")
 Source: TypeAlias = Callable[[str | None], AsyncGenerator[Event, None]]
@@ -27,13 +33,24 @@ STALL = 0.5
 class EventBuffer:
     """Frames on their way to one reader. All that gather while the last batch is being written go as the next."""
 
-    def __init__(self, producer: Producer) -> None:
-        """Starts the producer, which runs until it ends or the outlet is closed."""
+    def __init__(self, caller: Caller, producer: Producer) -> None:
+        """Starts the producer, which runs until it ends, the buffer is closed or the caller's token expires."""
+        self._caller = caller
         self._frames: list[bytes] = []
         self._size = 0
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
-        self._producing = asyncio.create_task(producer(self))
+        self._producing = asyncio.create_task(self._produce(producer))
         self._producing.add_done_callback(lambda _: self._filled.set())
+
+    async def _produce(self, producer: Producer) -> None:
+        session = self._caller.session
+        try:
+            async with asyncio.timeout(session.expires - time() if session else None) as deadline:
+                await producer(self)
+        except TimeoutError:
+            if deadline.expired():
+                raise expired() from None
+            raise
 
     def put(self, frame: bytes) -> None:
         self._frames.append(frame)
@@ -41,18 +58,18 @@ class EventBuffer:
         self._filled.set()
 
     def put_data(self, value: Json) -> None:
-        """One SSE message. JSON holds no line break, so no text can end it early."""
-        self.put(b"data: %s\n\n" % encode(value))
+        """One SSE message."""
+        self.put(_message(value))
 
     async def paced(self, source: Source, after: str | None = None) -> AsyncGenerator[Event, None]:
-        """The source's events, no faster than the reader takes frames.
+        """The source's events as the caller may see them, no faster than the reader takes frames.
 
         Nothing piles up for a reader that has stalled: the source is closed, and opened again where it left off.
         """
         while True:
             async with aclosing(source(after)) as events:
                 async for event in events:
-                    yield event
+                    yield shown_event(self._caller, event)
                     after = event.id
                     if self._size > BUFFER_BYTES and not await self._taken(STALL):
                         break
@@ -77,6 +94,11 @@ class EventBuffer:
 
     def close(self) -> None:
         self._producing.cancel()
+
+
+def _message(value: Json) -> bytes:
+    """JSON holds no line break, so no text can end the message early."""
+    return b"data: %s\n\n" % encode(value)
 
 
 async def _within(timeout: float | None, signal: asyncio.Event) -> bool:
@@ -112,12 +134,24 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 
 
 class EventStream(Response):
+    """An SSE answer. It ends with its producer, when its reader leaves, or when the reader's token expires."""
+
     media_type = MEDIA_TYPE
 
     def __init__(
-        self, gateway: Gateway, producer: Producer, headers: Mapping[str, str] | None = None, *, confirm: bool = False
+        self,
+        gateway: Gateway,
+        producer: Producer,
+        headers: Mapping[str, str] | None = None,
+        *,
+        confirm: bool = False,
+        error_message: Callable[[ErrorInfo], Json] | None = None,
     ) -> None:
-        """With `confirm`, the answer starts only once NATS has the producer's subscription."""
+        """With `confirm`, the answer starts only once NATS has the producer's subscription.
+
+        `error_message` gives the protocol's way to say that the token has expired. Without it, the stream just ends.
+        """
+        self._error_message = error_message
         self._gateway = gateway
         self._producer = producer
         self._confirm = confirm
@@ -125,13 +159,19 @@ class EventStream(Response):
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._gateway.counted(), closing(EventBuffer(self._producer)) as outlet, suppress(OSError):
+        caller = Caller.of(HTTPConnection(scope))
+        with self._gateway.counted(), closing(EventBuffer(caller, self._producer)) as outlet, suppress(OSError):
             await until(hang_up(receive), self._write(outlet, send))
 
     async def _write(self, outlet: EventBuffer, send: Send) -> None:
         if self._confirm:
             await self._gateway.flush()
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        async for batch in outlet.batches(self._gateway.settings.keepalive):
-            await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
-        await send({"type": "http.response.body"})
+        last = b""
+        try:
+            async for batch in outlet.batches(self._gateway.settings.keepalive):
+                await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
+        except Unauthenticated as error:
+            if self._error_message:
+                last = _message(self._error_message(error.info))
+        await send({"type": "http.response.body", "body": last})

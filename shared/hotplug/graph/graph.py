@@ -32,6 +32,8 @@ class Graph(Spec):
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
     priority: Priority | None = None
     """For invokes that state none: 1 (first) to 5."""
+    public: bool = False
+    """Whether end users may invoke it through the gateway."""
 
     def node(self, name: str, **options: Unpack[NodeOptions]) -> Self:
         """A graph with one more node."""

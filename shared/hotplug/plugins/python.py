@@ -125,6 +125,8 @@ class PythonAgent(Python):
 
     priority: Priority | None = None
     """For invokes that state none: 1 (first) to 5."""
+    public: bool = False
+    """Whether end users may invoke it through the gateway."""
 
     async def build(self, build_context: BuildContext) -> object:
         """The instance carries the entry's description, for a model that is offered it, and what its runs need."""

@@ -47,7 +47,9 @@ def descriptor_of(component: str, type: str, spec: Spec, instance: object = None
         "events": tuple(dict.fromkeys((*views, *_EVENTS.get(kind, ()), *getattr(spec, "emits", ())))),
         "run_modes": _RUN_MODES.get(kind, ()),
     }
-    if kind == "tool":
+    if kind in ("agent", "graph"):
+        fields["public"] = _is_public(specs)
+    elif kind == "tool":
         fields |= masked_values(_tool_fields(name, instance))
     elif kind == "embedding_provider" and isinstance(instance, EmbeddingProvider):
         fields["identity"] = instance.model
@@ -56,6 +58,12 @@ def descriptor_of(component: str, type: str, spec: Spec, instance: object = None
         fields |= each.details() | {key: label for key, label in labels.items() if label}
     descriptor = Descriptor(id=component, kind=kind, name=name, type=type, **fields)
     return descriptor.model_dump(mode="json", exclude_defaults=True)
+
+
+def _is_public(specs: list[Spec]) -> bool:
+    """What the entry says goes before what an `Agent` or a `Graph` from code says."""
+    stated = [each.model_dump(include={"public"}, exclude_unset=True) for each in reversed(specs)]
+    return next((bool(each["public"]) for each in stated if each), False)
 
 
 def _documented(instance: object) -> str:

@@ -1,6 +1,6 @@
 """When a tool's call needs a person's approval, and what they may change."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
@@ -31,6 +31,8 @@ class ApprovalRule(StrictModel):
     """With no answer by then, the call is denied."""
     editable: tuple[str, ...] = ()
     """The arguments to which an answer may give other values."""
+    by: Literal["user"] | None = None
+    """`user` lets the run's own end user answer. Otherwise that takes an approver, or one of your own services."""
 
 
 def _rule_if_mapping(value: object) -> object:

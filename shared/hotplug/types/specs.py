@@ -142,6 +142,8 @@ class Agent(Spec):
     limits: Limits | None = None
     priority: Priority | None = None
     """For invokes that state none: 1 (first) to 5."""
+    public: bool = False
+    """Whether end users may invoke it through the gateway."""
 
     def needs(self) -> Iterator[Need]:
         yield Need(f"chat_provider:{self.model}", ("model",))
@@ -211,6 +213,8 @@ class Descriptor(Record):
     events: tuple[str, ...] = ()
     """The kinds of event that it emits."""
     run_modes: tuple[str, ...] = ()
+    public: bool = False
+    """Whether end users may invoke it through the gateway."""
     tools: tuple[dict[str, Json], ...] = ()
     """The `ToolDescriptor` of each tool that it offers."""
     topology: Json = None

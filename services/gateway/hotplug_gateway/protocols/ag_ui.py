@@ -13,12 +13,14 @@ from hotplug.events.run import Run
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import InvalidRequest, Unsupported
 from hotplug.types.ids import RUN_ID, ThreadId, kind_of
-from hotplug.types.messages import input_messages
 from hotplug.types.parsing import read
+from hotplug_gateway import ownership
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway, run_headers
-from hotplug_gateway.idempotency import keyed_id
+from hotplug_gateway.idempotency import keyed_id, within
+from hotplug_gateway.ownership import Conversation, Users
 from hotplug_gateway.problems import info_of
-from hotplug_gateway.protocols.ag_ui_events import AgUiTranslator
+from hotplug_gateway.protocols.ag_ui_events import AgUiTranslator, run_error
 from hotplug_gateway.protocols.answers import speaks_live
 from hotplug_gateway.routing import STREAMED, body_of, needs
 from hotplug_gateway.streams import EventBuffer, EventStream
@@ -90,21 +92,26 @@ class RunAgentInput(_Camel):
     resume: list[ResumeEntry] | None = None
 
 
-@router.post("/agents/{name}/ag-ui", **needs("invoke", RunAgentInput))
+@router.post("/agents/{name}/ag-ui", **needs("invoke", RunAgentInput, users=Users.PUBLIC))
 async def ag_ui_agent(request: Request, name: str) -> Response:
     return await _serve(request, f"agent:{name}")
 
 
-@router.post("/graphs/{name}/ag-ui", **needs("invoke", RunAgentInput))
+@router.post("/graphs/{name}/ag-ui", **needs("invoke", RunAgentInput, users=Users.PUBLIC))
 async def ag_ui_graph(request: Request, name: str) -> Response:
     """The graph's input is `forwardedProps.input`, or else the text of the last message."""
     return await _serve(request, f"graph:{name}")
 
 
 async def _serve(request: Request, component: str) -> Response:
-    gateway, body = Gateway.of(request), await body_of(request, RunAgentInput)
-    live = await speaks_live(gateway, component)
-    run, after = await _resume(gateway, body) if body.resume else (await _start(gateway, component, body), None)
+    gateway, caller = Gateway.of(request), Caller.of(request)
+    body = await body_of(request, RunAgentInput)
+    live = await speaks_live(gateway, caller, component)
+    after: str | None = None
+    if body.resume:
+        run, after = await _resume(gateway, caller, body)
+    else:
+        run = await _start(gateway, caller, component, body)
     history = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
 
     async def produce(outlet: EventBuffer) -> None:
@@ -118,48 +125,53 @@ async def _serve(request: Request, component: str) -> Response:
         except Exception as error:
             translator.fail(info_of(error))
 
-    return EventStream(gateway, produce, run_headers(run.run_id))
+    return EventStream(gateway, produce, run_headers(run.run_id), error_message=run_error)
 
 
-async def _start(gateway: Gateway, component: str, body: RunAgentInput) -> Run:
+async def _start(gateway: Gateway, caller: Caller, component: str, body: RunAgentInput) -> Run:
     if kind_of(component) == "agent":
-        input: Json = {"messages": await _news(gateway, body)}
-        input_messages(input)
+        input: Json = Conversation(await _news(gateway, caller, body))
     elif isinstance(body.forwarded_props, dict) and "input" in body.forwarded_props:
         input = body.forwarded_props["input"]
     else:
         input = body.messages[-1].content if body.messages else None
     return await gateway.invoke(
+        caller,
         component,
         input,
-        run_id=keyed_id(body.run_id, component, body.thread_id),
+        run_id=keyed_id(body.run_id, component, body.thread_id, *within(caller.account.owner)),
         thread_id=body.thread_id,
         context=body.model_dump(include={"state", "context", "forwarded_props"}, exclude_none=True),
     )
 
 
-async def _news(gateway: Gateway, body: RunAgentInput) -> list[dict[str, Json]]:
+async def _news(gateway: Gateway, caller: Caller, body: RunAgentInput) -> list[dict[str, Json]]:
     """The client sends the whole conversation each time, of which a thread that exists lacks only the end."""
     messages = [message for message in body.messages if message.role not in ("reasoning", "activity")]
-    if len(messages) > 1 and (await gateway.client.thread_messages(body.thread_id, limit=1)).messages:
+    owner = caller.account.owner
+    if len(messages) > 1 and (await gateway.client.thread_messages(body.thread_id, limit=1, **owner)).messages:
         messages = list(takewhile(lambda message: message.role == "user", reversed(messages)))[::-1]
     if not messages:
         raise InvalidRequest("There is nothing to answer. End `messages` with a user's message, or send `resume`.")
     return [message.ours() for message in messages]
 
 
-async def _resume(gateway: Gateway, body: RunAgentInput) -> tuple[Run, str]:
+async def _resume(gateway: Gateway, caller: Caller, body: RunAgentInput) -> tuple[Run, str]:
     """The paused run, and the place in its log at which it goes on."""
     gateway.check_room()
     entries = [(found, each) for each in body.resume or () if (found := _INTERRUPT.fullmatch(each.interrupt_id))]
     if len(entries) != len(body.resume or ()) or len({found[1] for found, _ in entries}) > 1:
         raise InvalidRequest("`resume` must name interrupts of one run, by the ids that RUN_FINISHED gave.")
     run = gateway.client.run(entries[0][0][1])
-    if (info := await run.info()).thread_id != body.thread_id:
-        raise InvalidRequest(f"Run {run.run_id} is on another thread. Send the threadId that it started with.")
+    info = await ownership.reachable_run(caller, gateway.client, run.run_id)
+    if info.thread_id != body.thread_id or not ownership.owns(caller, info):
+        raise InvalidRequest(
+            f"Run {run.run_id} is on another thread. Send the threadId and owner that it started with."
+        )
     questions = {each.id for each in info.interrupts if not each.is_approval}
     if any(each.status == "cancelled" and found[3] in questions for found, each in entries):
         await run.cancel()
     else:
-        await run.resume({found[3]: each.payload if each.status == "resolved" else False for found, each in entries})
+        answers = {found[3]: each.payload if each.status == "resolved" else False for found, each in entries}
+        await ownership.resume(caller, gateway.client, run.run_id, answers)
     return run, f"{run.run_id}.{max(int(found[2]) for found, _ in entries) + 1}.0"

@@ -10,6 +10,10 @@ from hotplug.types.runs import Interrupt, RunInfo
 from hotplug_gateway.protocols.answers import is_own
 
 
+def run_error(error: ErrorInfo) -> Json:
+    return {"type": "RUN_ERROR", **error.brief()}
+
+
 class AgUiTranslator:
     def __init__(
         self, put: Callable[[Json], None], ids: dict[str, str], history: list[dict[str, Json]], live: bool
@@ -71,7 +75,7 @@ class AgUiTranslator:
             self._emit("RUN_FINISHED", **self._ids, outcome={"type": "success"}, result=info.output)
 
     def fail(self, error: ErrorInfo) -> None:
-        self._emit("RUN_ERROR", **error.brief())
+        self._put(run_error(error))
 
     def _write(self, message_id: str, text: str) -> None:
         if text and self._writing is None:

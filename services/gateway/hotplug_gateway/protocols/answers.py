@@ -5,12 +5,13 @@ from hotplug.types.errors import Interrupted
 from hotplug.types.events import Event
 from hotplug.types.ids import kind_of
 from hotplug.types.runs import RunInfo
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
 
 
-async def speaks_live(gateway: Gateway, component: str) -> bool:
+async def speaks_live(gateway: Gateway, caller: Caller, component: str) -> bool:
     """Whether what the model writes is sure to be the answer. A schema, middleware or code can make it another."""
-    described = await gateway.describe(component)
+    described = await gateway.describe(caller, component)
     return (
         gateway.settings.live_text
         and described is not None

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from fastapi import APIRouter, Request, Response
 
 from hotplug.types.errors import Unsupported
+from hotplug_gateway.ownership import Users
 from hotplug_gateway.routing import STREAMED, TheGateway, needs
 
 router = APIRouter(tags=["MCP"])
@@ -24,7 +25,7 @@ def _exchange() -> "type[Response]":
 @router.post(
     "/mcp",
     responses={200: STREAMED, 202: {"description": "A notification was taken."}, "4XX": {"description": "A refusal."}},
-    **needs("invoke"),
+    **needs("invoke", users=Users.PUBLIC),
 )
 async def mcp(gateway: TheGateway, request: Request) -> Response:
     """MCP over Streamable HTTP, with no sessions. Each agent and each graph is a tool."""

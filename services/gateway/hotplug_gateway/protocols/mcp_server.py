@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from mcp import types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import HTTPConnection
@@ -17,6 +18,7 @@ from hotplug.types.errors import ComponentNotFound, HotplugError
 from hotplug.types.ids import ThreadId
 from hotplug.types.parsing import read
 from hotplug.types.specs import Descriptor
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.protocols.answers import output_of
 
@@ -61,8 +63,14 @@ def _server(gateway: Gateway) -> Server[Any]:
     )
 
 
-async def _list(gateway: Gateway, context: object, params: object) -> types.ListToolsResult:
-    agents, graphs = await gateway.client.components("agent"), await gateway.client.components("graph")
+def _caller(context: ServerRequestContext[Any]) -> Caller:
+    assert context.request
+    return Caller.of(context.request)
+
+
+async def _list(gateway: Gateway, context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    agents = await gateway.components(_caller(context), "agent")
+    graphs = await gateway.components(_caller(context), "graph")
     taken = {agent.name for agent in agents}
     tools = [_tool(agent.name, agent, _TASK) for agent in agents]
     tools += [_tool(GRAPH * (graph.name in taken) + graph.name, graph, graph.input_schema or {}) for graph in graphs]
@@ -91,11 +99,16 @@ def _nested(schema: Json) -> Json:
     return moved
 
 
-async def _call(gateway: Gateway, context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+async def _call(
+    gateway: Gateway, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    caller = _caller(context)
     try:
         arguments = read(Arguments, params.arguments or {})
-        target = await _target(gateway, params.name)
-        run = await gateway.invoke(target, arguments.input, thread_id=arguments.thread_id, config={"fail_fast": True})
+        target = await _target(gateway, caller, params.name)
+        run = await gateway.invoke(
+            caller, target, arguments.input, thread_id=arguments.thread_id, config={"fail_fast": True}
+        )
         output = output_of(await run.wait())
     except HotplugError as error:
         return types.CallToolResult(content=[types.TextContent(text=f"{error.code}: {error.message}")], is_error=True)
@@ -103,11 +116,11 @@ async def _call(gateway: Gateway, context: object, params: types.CallToolRequest
     return types.CallToolResult(content=[types.TextContent(text=as_text(output))], structured_content=structured)
 
 
-async def _target(gateway: Gateway, name: str) -> str:
+async def _target(gateway: Gateway, caller: Caller, name: str) -> str:
     if name.startswith(GRAPH):
         return f"graph:{name.removeprefix(GRAPH)}"
     try:
-        described = await gateway.describe(f"agent:{name}")
+        described = await gateway.describe(caller, f"agent:{name}")
     except ComponentNotFound:
         return f"graph:{name}"
     return f"agent:{name}" if described else await gateway.client.target(name)

@@ -9,16 +9,16 @@ from pydantic import Field
 
 from hotplug.events.run import Run
 from hotplug.types.base import Json, Record, as_text, encode
-from hotplug.types.errors import Cancelled, HotplugError
-from hotplug.types.ids import name_of
-from hotplug.types.messages import Usage, input_messages
+from hotplug.types.errors import Cancelled, ErrorInfo, HotplugError
+from hotplug.types.messages import Usage
 from hotplug_gateway.gateway import run_headers
-from hotplug_gateway.idempotency import claim
+from hotplug_gateway.idempotency import claim, within
+from hotplug_gateway.ownership import Conversation, Users
 from hotplug_gateway.problems import final_problem, info_of
 from hotplug_gateway.protocols.answers import is_own, output_of, speaks_live
 from hotplug_gateway.protocols.hang_ups import HangUps
 from hotplug_gateway.protocols.transcript import Transcript
-from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheGateway, body_of, needs
+from hotplug_gateway.routing import STREAMED, IdempotencyKey, TheCaller, TheGateway, body_of, needs
 from hotplug_gateway.streams import EventBuffer, EventStream, while_connected
 
 router = APIRouter(tags=["OpenAI"], prefix="/v1")
@@ -54,31 +54,35 @@ class Models(Record):
     data: list[Model]
 
 
-@router.get("/models", **needs("read"))
-async def list_models(gateway: TheGateway) -> Models:
+@router.get("/models", **needs("read", users=Users.PUBLIC))
+async def list_models(gateway: TheGateway, caller: TheCaller) -> Models:
     """The agents."""
-    return Models(data=[Model(id=agent.name) for agent in await gateway.client.components("agent")])
+    return Models(data=[Model(id=agent.name) for agent in await gateway.components(caller, "agent")])
 
 
-@router.get("/models/{name}", **needs("read"))
-async def get_model(gateway: TheGateway, name: str) -> Model:
-    return Model(id=name_of((await gateway.client.component(f"agent:{name}")).id))
+@router.get("/models/{name}", **needs("read", users=Users.PUBLIC))
+async def get_model(gateway: TheGateway, caller: TheCaller, name: str) -> Model:
+    agent = f"agent:{name}"
+    described = await gateway.describe(caller, agent) or await gateway.client.component(agent)
+    return Model(id=described.name)
 
 
-@router.post("/chat/completions", responses={200: STREAMED}, **needs("invoke", ChatCompletion))
-async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+@router.post("/chat/completions", responses={200: STREAMED}, **needs("invoke", ChatCompletion, users=Users.PUBLIC))
+async def complete_chat(
+    gateway: TheGateway, caller: TheCaller, request: Request, idempotency_key: IdempotencyKey = None
+) -> Response:
     """Runs an agent on the messages, on no thread."""
     body = await body_of(request, ChatCompletion)
-    agent, input = f"agent:{body.model}", {"messages": body.messages}
-    input_messages(input)
+    agent, conversation = f"agent:{body.model}", Conversation(body.messages)
     hang_ups = HangUps(gateway, request, body, idempotency_key)
     if abandoned := await hang_ups.abandoned_run():
         return _refused_retry(abandoned)
-    live = await speaks_live(gateway, agent)
+    live = await speaks_live(gateway, caller, agent)
     run = await gateway.invoke(
+        caller,
         agent,
-        input,
-        run_id=await claim(gateway.client.nats, idempotency_key, body, agent, None),
+        conversation,
+        run_id=await claim(gateway.client.nats, idempotency_key, body, agent, None, *within(caller.account.owner)),
         metadata=body.metadata or {},
         config={"fail_fast": True},
         context=body.model_dump(include={"user"}, exclude_none=True),
@@ -91,7 +95,7 @@ async def complete_chat(gateway: TheGateway, request: Request, idempotency_key: 
             await _stream(run, head, body.stream_options or StreamOptions(), live, outlet)
 
     if body.stream:
-        return EventStream(gateway, stream, headers)
+        return EventStream(gateway, stream, headers, error_message=_error_chunk)
     try:
         with hang_ups.watching(run):
             info = await while_connected(request, run.wait())
@@ -128,13 +132,17 @@ async def _stream(run: Run, head: dict[str, Json], options: StreamOptions, live:
         info = await run.wait()
         transcript.end(as_text(output_of(info)))
     except Exception as error:
-        # Without this type, the Vercel AI SDK takes the error for a 500 and runs the agent again.
-        outlet.put_data({"error": info_of(error).brief() | {"type": "invalid_request_error"}})
+        outlet.put_data(_error_chunk(info_of(error)))
     else:
         put({}, "stop")
         if options.include_usage:
             outlet.put_data(head | {"choices": [], "usage": _usage(info.usage)})
     outlet.put(b"data: [DONE]\n\n")
+
+
+def _error_chunk(error: ErrorInfo) -> Json:
+    """Without this type, the Vercel AI SDK takes the error for a 500 and runs the agent again."""
+    return {"error": error.brief() | {"type": "invalid_request_error"}}
 
 
 def _usage(usage: Usage) -> dict[str, Json]:

@@ -12,7 +12,10 @@ from hotplug.types.errors import HotplugError, InvalidRequest, NotFound, Unavail
 from hotplug.types.events import EventFilter, Level
 from hotplug.types.ids import Position, RunId, ThreadId
 from hotplug.types.runs import ACTIVE
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.ownership import Users
+from hotplug_gateway.problems import Unauthenticated
 from hotplug_gateway.routing import STREAMED, TheGateway, needs, requiring
 from hotplug_gateway.streams import EventBuffer, EventStream, Producer, Source, hang_up, until
 
@@ -90,7 +93,7 @@ async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | N
     "/events/stream",
     response_class=Response,
     responses={200: STREAMED, 204: {"description": "The run has stopped, and no event follows that one."}},
-    **needs("read"),
+    **needs("read", users=Users.OWN_RUN),
 )
 async def stream_events(
     gateway: TheGateway,
@@ -112,7 +115,7 @@ async def stream_events(
     return EventStream(gateway, until_stopping, confirm=True)
 
 
-@router.websocket("/events/stream", dependencies=[requiring("read")])
+@router.websocket("/events/stream", dependencies=[requiring("read", Users.OWN_RUN)])
 async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
     source = await _open(gateway, watch, watch.last_event_id)
 
@@ -122,7 +125,7 @@ async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated
                 async for event in events:
                     outlet.put(event.encode())
 
-    with gateway.counted(), closing(EventBuffer(produce)) as outlet, suppress(WebSocketDisconnect):
+    with gateway.counted(), closing(EventBuffer(Caller.of(socket), produce)) as outlet, suppress(WebSocketDisconnect):
         await gateway.flush()
         await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
         await until(hang_up(socket.receive), _relay(outlet, socket))
@@ -133,6 +136,8 @@ async def _relay(outlet: EventBuffer, socket: WebSocket) -> None:
         async for batch in outlet.batches():
             for frame in batch:
                 await socket.send_text(frame.decode())
+    except Unauthenticated as error:
+        await socket.close(1008, error.code)
     except HotplugError as error:
         await socket.close(1011, error.code)
     else:

@@ -1,12 +1,15 @@
 """The fleet, this gateway, and the console."""
 
 from pathlib import Path
+from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
+from pydantic import Field
 from starlette.responses import FileResponse
 
 from hotplug.types.base import Record
 from hotplug.types.revisions import FleetStatus, Replica
+from hotplug_gateway.callers import Account
 from hotplug_gateway.routing import TheGateway, needs, requiring
 from hotplug_gateway.settings import Role
 
@@ -15,11 +18,17 @@ router = APIRouter(tags=["fleet"])
 CONSOLE = Path(__file__).parent.parent / "console"
 
 
+class EndUser(Account):
+    may_approve: bool
+
+
 class Auth(Record):
     role: Role | None
     """The caller's."""
     tokens: bool
     """Whether this gateway has any."""
+    end_user: Annotated[EndUser | None, Field(exclude_if=lambda value: value is None)] = None
+    """Who the caller is, if they have signed in as an end user."""
 
 
 class Liveness(Record):
@@ -35,7 +44,9 @@ async def fleet_status(gateway: TheGateway) -> FleetStatus:
 @router.get("/auth", dependencies=[requiring(None)])
 async def auth(gateway: TheGateway, request: Request) -> Auth:
     """What the caller may do."""
-    return Auth(role=gateway.access.caller(request).role, tokens=gateway.access.has_tokens)
+    caller = await gateway.access.caller(request)
+    end_user = EndUser(**dict(caller.account), may_approve=caller.session.may_approve) if caller.session else None
+    return Auth(role=caller.role, tokens=gateway.access.has_tokens, end_user=end_user)
 
 
 @router.get("/healthz", dependencies=[requiring(None)], responses={503: {"model": Liveness}})

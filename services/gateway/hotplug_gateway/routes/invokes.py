@@ -10,8 +10,10 @@ from hotplug.types.ids import Position
 from hotplug.types.parsing import read_object
 from hotplug.types.runs import Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
+from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway, run_headers
-from hotplug_gateway.idempotency import claim
+from hotplug_gateway.idempotency import claim, within
+from hotplug_gateway.ownership import Users, check_options, owner_for, shown_run
 from hotplug_gateway.routes.events import as_sse
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
 
@@ -30,14 +32,14 @@ _ROUTE: dict[str, Any] = {
 }
 
 
-@router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
+@router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_agent(
     request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
 ) -> Response:
     return await _invoke(request, f"agent:{name}", idempotency_key, prefer)
 
 
-@router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke))
+@router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_graph(
     request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
 ) -> Response:
@@ -45,23 +47,25 @@ async def invoke_graph(
 
 
 async def _invoke(request: Request, component: str, key: str | None, prefer: Prefer) -> Response:
-    gateway = Gateway.of(request)
+    gateway, caller = Gateway.of(request), Caller.of(request)
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
     options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
-    claimed = await claim(gateway.client.nats, key, invoke, component, invoke.thread_id)
+    check_options(caller, options)
+    owner = owner_for(caller, invoke.tenant, invoke.user)
+    claimed = await claim(gateway.client.nats, key, invoke, component, invoke.thread_id, *within(owner))
     options["run_id"] = invoke.run_id or claimed
     if "respond-async" in ",".join(prefer).lower():
-        info = await gateway.submit(component, invoke.input, **options)
+        info = await gateway.submit(caller, component, invoke.input, **options)
         headers = run_headers(info.run_id) | {"preference-applied": "respond-async"}
         return Response(info.encode(), 202, headers, "application/json")
     after = request.headers.get("last-event-id") if options["run_id"] else None
     Position.of(after)
-    run = await gateway.invoke(component, invoke.input, **options)
+    run = await gateway.invoke(caller, component, invoke.input, **options)
     if streams.MEDIA_TYPE in request.headers.get("accept", ""):
         return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
     info = await streams.while_connected(request, run.wait(or_until=_waits_long))
     status = 202 if info.status == "queued" else 200
-    return Response(info.encode(), status, run_headers(run.run_id), "application/json")
+    return Response(shown_run(caller, info).encode(), status, run_headers(run.run_id), "application/json")
 
 
 def _waits_long(run: RunInfo) -> bool:

@@ -3,16 +3,18 @@
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field, NonNegativeInt
 
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
-from hotplug.types.ids import OwnerName, RunId, ThreadId
+from hotplug.types.ids import RunId, ThreadId
 from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, SignalBody
-from hotplug.types.runs import EventPage, MessagePage, Owner, RunInfo, RunPage
+from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
-from hotplug_gateway.routing import TheGateway, body_of, needs
+from hotplug_gateway import ownership
+from hotplug_gateway.ownership import Users, shown_event, shown_page, shown_run
+from hotplug_gateway.routing import TheCaller, TheGateway, TheOwner, body_of, needs
 
 router = APIRouter(tags=["runs"])
 
@@ -30,46 +32,51 @@ class RetryOptions(StrictModel):
     """Go on with the live revision, in place of the run's own."""
 
 
-@router.get("/runs", **needs("read"))
-async def list_runs(gateway: TheGateway, query: Annotated[ListRuns, Query()]) -> RunPage:
+@router.get("/runs", **needs("read", users=Users.OWN_DATA))
+async def list_runs(gateway: TheGateway, caller: TheCaller, query: Annotated[ListRuns, Query()]) -> RunPage:
     """The root runs that match every filter, newest first."""
-    return await gateway.client.runs(**dict(query))
+    owner = ownership.listed_owner(caller, query.tenant, query.user, query.status)
+    return shown_page(caller, await gateway.client.runs(**dict(query.replace(**owner))))
 
 
-@router.get("/runs/{run_id}", **needs("read"))
-async def get_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
-    return await gateway.client.get_run(run_id)
+@router.get("/runs/{run_id}", **needs("read", users=Users.OWN_OR_PAUSED_RUN))
+async def get_run(gateway: TheGateway, caller: TheCaller, run_id: RunId) -> RunInfo:
+    return shown_run(caller, await ownership.reachable_run(caller, gateway.client, run_id, or_paused=True))
 
 
-@router.delete("/runs/{run_id}", **needs("invoke"))
+@router.delete("/runs/{run_id}", **needs("invoke", users=Users.OWN_RUN))
 async def delete_run(gateway: TheGateway, run_id: RunId) -> api.Deleted:
     """Deletes a run that is not active, with its children, steps and events."""
     return api.Deleted(runs=await gateway.client.delete_run(run_id))
 
 
-@router.get("/runs/{run_id}/events", response_model=EventPage.model(), **needs("read"))
+@router.get("/runs/{run_id}/events", response_model=EventPage.model(), **needs("read", users=Users.OWN_RUN))
 async def read_events(
-    gateway: TheGateway, run_id: RunId, after: str | None = None, limit: PageSize = MAX_PAGE_SIZE
+    gateway: TheGateway, caller: TheCaller, run_id: RunId, after: str | None = None, limit: PageSize = MAX_PAGE_SIZE
 ) -> Response:
     """A page of stored events. `after` is an event id."""
-    return Response((await gateway.client.read_events(run_id, after, limit)).encode(), media_type="application/json")
+    page = await gateway.client.read_events(run_id, after, limit)
+    page = page.replace(events=[shown_event(caller, event) for event in page.events])
+    return Response(page.encode(), media_type="application/json")
 
 
-@router.post("/runs/{run_id}/cancel", **needs("invoke"))
-async def cancel_run(gateway: TheGateway, run_id: RunId) -> RunInfo:
-    return await gateway.client.cancel(run_id)
+@router.post("/runs/{run_id}/cancel", **needs("invoke", users=Users.OWN_RUN))
+async def cancel_run(gateway: TheGateway, caller: TheCaller, run_id: RunId) -> RunInfo:
+    return shown_run(caller, await gateway.client.cancel(run_id))
 
 
-@router.post("/runs/{run_id}/resume", **needs("invoke", Answers))
-async def resume_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
+@router.post("/runs/{run_id}/resume", **needs("invoke", Answers, users=Users.OWN_OR_PAUSED_RUN))
+async def resume_run(gateway: TheGateway, caller: TheCaller, request: Request, run_id: RunId) -> RunInfo:
     """Answers some or all of a paused run's interrupts."""
-    return await gateway.client.resume(run_id, (await body_of(request, Answers)).answers)
+    return await ownership.resume(caller, gateway.client, run_id, (await body_of(request, Answers)).answers)
 
 
-@router.post("/runs/{run_id}/retry", **needs("invoke", RetryOptions))
-async def retry_run(gateway: TheGateway, request: Request, run_id: RunId) -> RunInfo:
+@router.post("/runs/{run_id}/retry", **needs("invoke", RetryOptions, users=Users.OWN_RUN))
+async def retry_run(gateway: TheGateway, caller: TheCaller, request: Request, run_id: RunId) -> RunInfo:
     """Carries on a failed or cancelled run as a new one. Asking twice gives the same run."""
-    return await gateway.client.retry(run_id, latest=(await body_of(request, RetryOptions)).latest)
+    latest = (await body_of(request, RetryOptions)).latest
+    ownership.check_retry(caller, latest=latest)
+    return shown_run(caller, await gateway.client.retry(run_id, latest=latest))
 
 
 @router.post("/runs/{run_id}/signal", **needs("invoke", SignalBody))
@@ -85,7 +92,7 @@ async def list_schedules(gateway: TheGateway) -> Schedules:
     return Schedules(schedules=await gateway.client.schedules())
 
 
-@router.get("/runs/{run_id}/artifacts", **needs("read"))
+@router.get("/runs/{run_id}/artifacts", **needs("read", users=Users.OWN_RUN))
 async def list_artifacts(gateway: TheGateway, run_id: RunId) -> api.ArtifactNames:
     """Those of the run, or of its thread."""
     return api.ArtifactNames(names=await gateway.client.artifacts(run_id))
@@ -95,7 +102,7 @@ async def list_artifacts(gateway: TheGateway, run_id: RunId) -> api.ArtifactName
     "/runs/{run_id}/artifacts/{name:text}",
     response_class=Response,
     responses={200: {"content": {DOWNLOAD: {}}}},
-    **needs("read"),
+    **needs("read", users=Users.OWN_RUN),
 )
 async def download_artifact(gateway: TheGateway, run_id: RunId, name: str) -> Response:
     """Always a download, whatever its name or content."""
@@ -103,23 +110,20 @@ async def download_artifact(gateway: TheGateway, run_id: RunId, name: str) -> Re
     return Response(await gateway.client.artifact(run_id, name), 200, {"content-disposition": disposition}, DOWNLOAD)
 
 
-async def _owner(tenant: OwnerName | None = None, user: OwnerName | None = None) -> Owner:
-    return Owner(tenant=tenant, user=user)
-
-
-TheOwner = Annotated[Owner, Depends(_owner)]
-"""A thread's id counts within its owner."""
-
-
-@router.get("/threads/{thread_id:text}/runs", **needs("read"))
+@router.get("/threads/{thread_id:text}/runs", **needs("read", users=Users.OWN_DATA))
 async def thread_runs(
-    gateway: TheGateway, thread_id: ThreadId, owner: TheOwner, after: str | None = None, limit: PageSize = 50
+    gateway: TheGateway,
+    caller: TheCaller,
+    thread_id: ThreadId,
+    owner: TheOwner,
+    after: str | None = None,
+    limit: PageSize = 50,
 ) -> RunPage:
     """Newest first."""
-    return await gateway.client.thread_runs(thread_id, after=after, limit=limit, **owner)
+    return shown_page(caller, await gateway.client.thread_runs(thread_id, after=after, limit=limit, **owner))
 
 
-@router.get("/threads/{thread_id:text}/messages", **needs("read"))
+@router.get("/threads/{thread_id:text}/messages", **needs("read", users=Users.OWN_DATA))
 async def thread_messages(
     gateway: TheGateway, thread_id: ThreadId, owner: TheOwner, after: Turns = 0, limit: PageSize = 100
 ) -> MessagePage:
@@ -127,21 +131,21 @@ async def thread_messages(
     return await gateway.client.thread_messages(thread_id, after=after, limit=limit, **owner)
 
 
-@router.post("/threads/{thread_id:text}/rewind", **needs("invoke", RewindBody))
+@router.post("/threads/{thread_id:text}/rewind", **needs("invoke", RewindBody, users=Users.OWN_DATA))
 async def rewind_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.TurnCount:
     """Drops a turn and the later ones, and cancels their runs."""
     body = await body_of(request, RewindBody)
     return api.TurnCount(turns=await gateway.client.rewind_thread(thread_id, body.before, **owner))
 
 
-@router.post("/threads/{thread_id:text}/fork", **needs("invoke", ForkBody))
+@router.post("/threads/{thread_id:text}/fork", **needs("invoke", ForkBody, users=Users.OWN_DATA))
 async def fork_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.TurnCount:
     """Copies the turns before one to a new thread."""
     body = await body_of(request, ForkBody)
     return api.TurnCount(turns=await gateway.client.fork_thread(thread_id, body.before, body.new_thread_id, **owner))
 
 
-@router.delete("/threads/{thread_id:text}", **needs("invoke"))
+@router.delete("/threads/{thread_id:text}", **needs("invoke", users=Users.OWN_DATA))
 async def delete_thread(gateway: TheGateway, request: Request, thread_id: ThreadId, owner: TheOwner) -> api.Deleted:
     """Deletes its history, runs, events, session data and artifacts."""
     # Routes match the decoded path, in which `/threads/t/messages` looks like the thread `t/messages`.

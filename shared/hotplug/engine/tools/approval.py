@@ -77,6 +77,8 @@ class ApprovalGate:
         question = {"type": "approval", "tool": call.name, "call_id": call.id, "arguments": arguments}
         if self._rule.editable:
             question["editable"] = list(self._rule.editable)
+        if self._rule.by:
+            question["by"] = self._rule.by
         try:
             answer = self._asking.ask(question, self._answer_schema(), self._rule.timeout, partial(self._shown, call))
         except TimedOut as error:
