@@ -88,15 +88,16 @@ class Gateway:
         """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`."""
         self.check_room()
         await self.describe(caller, component)
+        options = options_for(caller, options)
         with _backpressure():
-            return await self.client.invoke(component, input_for(caller, input), **options_for(caller, options))
+            return await self.client.invoke(component, input_for(caller, input, options), **options)
 
     async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """While no runtime is up to keep a record, the stored invoke is described from here."""
         await self.describe(caller, component)
         options = options_for(caller, options)
         with _backpressure():
-            run = await self.client.submit(component, input_for(caller, input), admit=True, **options)
+            run = await self.client.submit(component, input_for(caller, input, options), admit=True, **options)
         with suppress(NotFound, Unavailable):
             info = await self.ask(api.GET_RUN, 0, run_id=run.run_id)
             run.note(info)

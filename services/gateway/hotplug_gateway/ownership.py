@@ -22,12 +22,15 @@ from hotplug.client.client import Client
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidRequest, NotFound, PermissionDenied
 from hotplug.types.events import Event
-from hotplug.types.messages import FilePart, input_messages
-from hotplug.types.runs import Interrupt, InvokeOptions, Owner, RunInfo, RunPage, Status
+from hotplug.types.messages import FilePart, Message, input_messages
+from hotplug.types.parsing import read
+from hotplug.types.runs import Interrupt, InvokeOptions, Owner, RunConfig, RunInfo, RunPage, Status
 from hotplug_gateway.callers import APPROVE_SCOPE, Caller
 
 END_USERS_OPTIONS = ("thread_id", "tags", "metadata", "context", "config")
 """The fields of an invoke that an end user may set, besides the input."""
+OPERATORS_CONFIG = ("tools", "instructions")
+"""The fields of `config` that an end user may not set. Its limits can only tighten the agent's own."""
 
 
 class Users(StrEnum):
@@ -154,8 +157,8 @@ def check_options(caller: Caller, sent: Mapping[str, Json]) -> None:
     if not caller.is_end_user:
         return
     refused = [name for name, value in sent.items() if value is not None and name not in END_USERS_OPTIONS]
-    if (sent.get("config") or {}).get("tools"):
-        refused.append("config.tools")
+    config = sent.get("config") or {}
+    refused += [f"config.{name}" for name in OPERATORS_CONFIG if config.get(name)]
     if refused:
         raise PermissionDenied(f"An end user cannot set `{refused[0]}`. Leave it out.")
 
@@ -167,32 +170,50 @@ def options_for(caller: Caller, options: InvokeOptions) -> InvokeOptions:
     added["plan"] = _agreed("plan", options.get("plan"), account.plan)
     if caller.session:
         added["context"] = {**account.owner, "claims": caller.session.claims, "client": options.get("context", {})}
+        if options.get("config"):  # A protocol may have made instructions of its client's system messages.
+            added["config"] = _config_of(options).model_dump(exclude_unset=True, exclude=set(OPERATORS_CONFIG))
     return cast(InvokeOptions, options | {name: value for name, value in added.items() if value is not None})
 
 
-def input_for(caller: Caller, input: Json | Conversation) -> Json:
-    """The input of a run that this caller starts. An end user speaks neither for the system nor for a tool."""
+def _config_of(options: InvokeOptions) -> RunConfig:
+    config = options.get("config")
+    return config if isinstance(config, RunConfig) else read(RunConfig, dict(config or {}))
+
+
+def input_for(caller: Caller, input: Json | Conversation, options: InvokeOptions) -> Json:
+    """The input of a run that this caller starts. An end user speaks neither for the system nor for its tools."""
     if not caller.is_end_user:
         return {"messages": input.messages} if isinstance(input, Conversation) else input
     if isinstance(input, Conversation):
-        spoken = {"messages": _spoken(input.messages)}
-        _check_messages(spoken, ("user", "assistant"))
-        return spoken
+        clients_tools = {tool.name for tool in _config_of(options).caller_tools}
+        messages = _clients_part(input_messages({"messages": input.messages}), clients_tools)
+        _check_files(messages)
+        return {"messages": [message.model_dump(mode="json", exclude_none=True) for message in messages]}
     for conversation in _conversations_in(input):
-        _check_messages(conversation, ("user",))
+        messages = input_messages(conversation)
+        if any(message.role != "user" or message.tool_calls for message in messages):
+            raise PermissionDenied("An end user may send only user messages. Leave the others out.")
+        _check_files(messages)
     return input
 
 
-def _spoken(messages: list[dict[str, Json]]) -> list[dict[str, Json]]:
-    """What the user and the assistant said, without system messages, tool calls and their results."""
-    spoken = [
-        {"role": message["role"], "content": message["content"]}
-        for message in messages
-        if message.get("role") in ("user", "assistant") and message.get("content")
-    ]
-    if not any(message["role"] == "user" for message in spoken):
+def _clients_part(messages: list[Message], clients_tools: set[str]) -> list[Message]:
+    """What the user and the assistant said, and the calls and results of the tools that the client runs itself."""
+    kept: list[Message] = []
+    call_ids: set[str | None] = set()
+    for message in messages:
+        if message.role == "user":
+            kept.append(message.replace(tool_calls=()))
+        elif message.role == "assistant":
+            calls = tuple(call for call in message.tool_calls if call.name in clients_tools)
+            call_ids = {call.id for call in calls}
+            if calls or message.content:
+                kept.append(message.replace(tool_calls=calls))
+        elif message.role == "tool" and message.tool_call_id in call_ids:
+            kept.append(message)
+    if not kept:
         raise InvalidRequest("There is nothing to answer. Send a user's message.")
-    return spoken
+    return kept
 
 
 def _conversations_in(input: Json) -> Iterator[Json]:
@@ -212,10 +233,8 @@ def _has_roles(messages: Json) -> bool:
     return isinstance(messages, list) and any(isinstance(each, dict) and "role" in each for each in messages)
 
 
-def _check_messages(conversation: Json, roles: tuple[str, ...]) -> None:
-    for message in input_messages(conversation):
-        if message.role not in roles or message.tool_calls:
-            raise PermissionDenied("An end user may send only user messages. Leave the others out.")
+def _check_files(messages: list[Message]) -> None:
+    for message in messages:
         if any(isinstance(part, FilePart) and part.file.file_id for part in message.parts):
             raise PermissionDenied("A `file_id` may be anyone's file at the provider. Send the file as `file_data`.")
 
