@@ -52,6 +52,8 @@ async def test_in_process_a_run_joins_the_callers_span_and_a_tools_own_spans_joi
         "execute_tool lookup": "invoke_agent support",
         "SELECT": "execute_tool lookup",
     }
+    vendors = {span.name: span.attributes.get("gen_ai.provider.name") for span in spans.get_finished_spans()}
+    assert vendors["invoke_agent support"] == vendors["chat default"] == "default"
 
 
 @pytest.mark.parametrize("content", [False, True])

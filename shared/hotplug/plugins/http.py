@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from ipaddress import ip_address
+from math import isfinite
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+
+from hotplug.types.base import utc_now
 
 CONNECT_TIMEOUT = 10
 
@@ -35,3 +39,14 @@ def session_for(
     )
     session.headers.setdefault("User-Agent", "hotplug")
     return session
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. `Retry-After` holds a number of them, or a date."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if isfinite(seconds := float(headers[name]) * unit):
+                return max(0, seconds)
+    with suppress(KeyError, ValueError, TypeError):
+        return max(0, (parsedate_to_datetime(headers["retry-after"]) - utc_now()).total_seconds())
+    return None

@@ -39,7 +39,7 @@ class BuiltRevision:
         among = set(components)
         order: TopologicalSorter[str] = TopologicalSorter()
         for component in components:
-            needed = {resolve(self.entries, need.component) for need in self.needs[component]}
+            needed = {resolve(self.entries, need.component) for need in self.needs[component] if not need.is_handoff}
             order.add(component, *among.intersection(needed))
         return order
 

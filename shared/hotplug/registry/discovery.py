@@ -20,7 +20,7 @@ from hotplug.types.specs import Descriptor, Spec
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {
-    "agent": ("agent.started", "agent.compacted", "agent.withheld", "agent.completed", "agent.failed"),
+    "agent": ("agent.started", "agent.compacted", "agent.withheld", "agent.handoff", "agent.completed", "agent.failed"),
     "graph": tuple(f"graph.{what}" for what in ("started", *_NODE, "completed", "failed")),
     "tool": ("tool.started", "tool.progress", "tool.completed", "tool.failed"),
     "chat_provider": ("model.started", "model.delta", "model.reasoning", "model.completed", "model.failed"),
@@ -40,10 +40,12 @@ def descriptor_of(component: str, type: str, spec: Spec, instance: object = None
     kind, name = kind_of(component), name_of(component)
     specs = [instance, spec] if isinstance(instance, Spec) and type == "python" else [spec]
     views = (f"view.{getattr(instance, 'id', name)}",) if kind == "transformer" else ()
+    needs = [need for each in specs for need in each.needs()]
     fields: dict[str, Json] = {
         "display_name": name.replace("_", " ").replace("-", " ").capitalize(),
         "description": _documented(unwrapped(instance)) if type == "python" and kind != "resource" else "",
-        "dependencies": tuple(dict.fromkeys(need.component for each in specs for need in each.needs())),
+        "dependencies": tuple(dict.fromkeys(need.component for need in needs if not need.is_handoff)),
+        "handoffs": tuple(need.component for need in needs if need.is_handoff),
         "events": tuple(dict.fromkeys((*views, *_EVENTS.get(kind, ()), *getattr(spec, "emits", ())))),
         "run_modes": _RUN_MODES.get(kind, ()),
     }

@@ -116,10 +116,10 @@ class Validator:
             parsed = self._parsed(component, entry)
             problems += parsed.problems
             for need in parsed.needs:
-                if found := resolve(entries, need.component):
-                    edges.setdefault(component, []).append(found)
-                else:
+                if not (found := resolve(entries, need.component)):
                     problems.append(_missing(component, need, entries, removed, len(problems) < MAX_SEARCHES))
+                elif not need.is_handoff:
+                    edges.setdefault(component, []).append(found)
         return [*problems, *_cycles(edges), *_shadows(entries), *self._clashes(entries), *self._stores(entries)]
 
     def conflicts(self, entries: Entries, descriptors: Mapping[str, Json], changed: set[str]) -> list[Problem]:
@@ -169,6 +169,9 @@ def unmet(entries: Entries, descriptors: Mapping[str, Json], removed: Collection
                 edges.setdefault(component, []).append(found)
             elif descriptor["type"] == "python":
                 yield _missing(component, Need(need), entries, removed, search=True)
+        for target in descriptor.get("handoffs", ()):
+            if descriptor["type"] == "python" and not resolve(entries, target):
+                yield _missing(component, Need(target), entries, removed, search=True)
     yield from _cycles(edges)
 
 

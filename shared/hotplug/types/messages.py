@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from hotplug.types.approvals import ApprovalOption
-from hotplug.types.base import MAX_DEPTH, Json, Record, as_text, decode, depth
+from hotplug.types.base import MAX_DEPTH, Json, Record, StrictModel, as_text, decode, depth
 from hotplug.types.parsing import read
 
 
@@ -248,6 +248,25 @@ class ToolDescriptor(Record):
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
 
 
+class Sampling(StrictModel):
+    """Model settings for one run. They go before those of the provider's entry."""
+
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_tokens: PositiveInt | None = None
+    """For each answer. It can only lower the entry's own limit."""
+
+    def token_limit(self, own: int | None) -> int | None:
+        return min(filter(None, (own, self.max_tokens)), default=None)
+
+    def randomness(self) -> dict[str, float]:
+        """Those of `temperature` and `top_p` that are set. Every API calls them that."""
+        return self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+
+
+NO_SAMPLING = Sampling.model_construct()
+
+
 @dataclass(frozen=True, slots=True)
 class ChatRequest:
     messages: Sequence[Message]
@@ -258,6 +277,7 @@ class ChatRequest:
     """How many model calls the agent has finished in this run."""
     purpose: Literal["summary"] | None = None
     """Set on a call that the engine makes for itself. No event holds its answer."""
+    sampling: Sampling = NO_SAMPLING
 
 
 @dataclass(frozen=True, slots=True)

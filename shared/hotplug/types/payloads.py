@@ -63,6 +63,11 @@ class Withheld(Failed):
     """How many pictures, files or turns are now left out. `error` is what the provider said while they were in."""
 
 
+class Handoff(Record):
+    target: str
+    """The id of the agent that goes on. The event's component is the one that hands off."""
+
+
 class ModelCallPayload(Record):
     call_id: str
 
@@ -200,6 +205,7 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     Failed: ("agent.failed", "graph.failed"),
     Compacted: ("agent.compacted",),
     Withheld: ("agent.withheld",),
+    Handoff: ("agent.handoff",),
     ModelStarted: ("model.started",),
     ModelDelta: ("model.delta", "model.reasoning"),
     ModelCompleted: ("model.completed",),

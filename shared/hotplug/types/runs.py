@@ -25,7 +25,7 @@ from hotplug.types.ids import (
     kind_of,
     name_of,
 )
-from hotplug.types.messages import NO_USAGE, Message, Usage
+from hotplug.types.messages import NO_SAMPLING, NO_USAGE, Message, Sampling, Usage
 from hotplug.types.parsing import read_body
 from hotplug.types.policy import Limits, RuntimePolicy
 from hotplug.types.struct import Struct
@@ -58,6 +58,7 @@ class RunConfig(Limits):
     """The JSON Schema of the answer, for an agent that has none of its own."""
     instructions: str = Field(default="", exclude_if=lambda value: not value)
     """Follows the agent's own instructions, in this run alone."""
+    sampling: Sampling = Field(default_factory=Sampling, exclude_if=lambda value: value == NO_SAMPLING)
 
     @model_validator(mode="after")
     def _has_tools_to_choose_from(self) -> Self:

@@ -31,6 +31,8 @@ class Need(NamedTuple):
 
     component: str
     path: KeyPath = ()
+    is_handoff: bool = False
+    """Agents may hand off to each other, so such a need orders nothing and makes no cycle."""
 
     @property
     def name(self) -> str:
@@ -125,6 +127,10 @@ class ProviderOptions(Spec):
     prices: Prices | None = None
 
 
+def transfer_tool_name(agent: str) -> str:
+    return f"transfer_to_{agent}"
+
+
 class Agent(Spec):
     """A model in a loop with its tools."""
 
@@ -136,6 +142,8 @@ class Agent(Spec):
     tools: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
     """Offered to the model as tools of the same names, with one argument, `input`."""
+    handoffs: tuple[str, ...] = ()
+    """Agents to which the model may hand the conversation, each with a tool `transfer_to_<name>`."""
     context_adapters: tuple[str, ...] = ()
     middleware: tuple[str, ...] = ()
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
@@ -152,16 +160,23 @@ class Agent(Spec):
         yield from self._listed("agents", "agent")
         yield from self._listed("context_adapters", "context_adapter")
         yield from self._listed("middleware", "middleware")
+        yield from self._handoffs()
+
+    def _handoffs(self) -> Iterator[Need]:
+        return (need._replace(is_handoff=True) for need in self._listed("handoffs", "agent"))
 
     def problems(self) -> Iterator[Problem]:
         yield from self._schema_problems(self.output_schema, "output_schema")
 
     def conflicts(self, described: "Callable[[str], Descriptor | None]") -> Iterator[Problem]:
         offered: dict[str, str] = {}
-        for need in (*self._listed("tools", "tool"), *self._listed("agents", "agent")):
+        for need in (*self._listed("tools", "tool"), *self._listed("agents", "agent"), *self._handoffs()):
             descriptor = described(need.component)
             several = descriptor and descriptor.kind == "tool" and descriptor.input_schema is None
-            for name in [tool["name"] for tool in descriptor.tools] if descriptor and several else [need.name]:
+            names = [transfer_tool_name(need.name) if need.is_handoff else need.name]
+            if descriptor and several:
+                names = [tool["name"] for tool in descriptor.tools]
+            for name in names:
                 if name in offered:
                     message = f"{offered[name]} and {need.component} would both be offered as {name!r}. Keep one."
                     yield DuplicateComponent.problem(message, path=need.path)
@@ -210,6 +225,8 @@ class Descriptor(Record):
     input_schema: dict[str, Json] | None = None
     output_schema: dict[str, Json] | None = None
     dependencies: tuple[str, ...] = ()
+    handoffs: tuple[str, ...] = ()
+    """The ids of the agents to which an agent may hand a conversation."""
     events: tuple[str, ...] = ()
     """The kinds of event that it emits."""
     run_modes: tuple[str, ...] = ()

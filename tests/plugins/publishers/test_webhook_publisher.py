@@ -1,7 +1,9 @@
 """What a webhook's receiver gets, and what its answers mean."""
 
 import asyncio
+import time
 from base64 import b64encode
+from email.utils import formatdate
 
 import pytest
 from aiohttp import web
@@ -126,6 +128,16 @@ async def test_retry_after_is_passed_on(webhook, receiver):
         await (await webhook()).publish([made_up()])
 
     assert caught.value.seconds == 12
+
+
+async def test_retry_after_may_be_a_date(webhook, receiver):
+    date = formatdate(time.time() + 200, usegmt=True)
+    receiver.answer = lambda event: web.Response(status=429, headers={"Retry-After": date})
+
+    with pytest.raises(TargetBusy) as caught:
+        await (await webhook()).publish([made_up()])
+
+    assert 100 < caught.value.seconds <= 200
 
 
 async def test_an_endpoint_that_is_gone_is_sent_nothing_more(webhook, receiver):

@@ -17,7 +17,7 @@ from hotplug.types.runs import RunConfig
 from hotplug.types.schemas import violation
 
 _NOTHING_ASKED = RunConfig()
-_FOR_AGENTS_ONLY = ("caller_tools", "output_schema", "instructions")
+_FOR_AGENTS_ONLY = ("caller_tools", "output_schema", "instructions", "sampling")
 
 
 def caller_config(scope: Scope) -> RunConfig:
@@ -59,11 +59,13 @@ class RequiredCall:
         self.rule = f"Before you answer, you must call one of these tools: {', '.join(self._names)}."
         self.is_open = bool(self._names)
 
-    def note(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:
-        """Takes a round of calls. One whose arguments did not fit has not reached the caller."""
-        for call, result in zip(calls, results, strict=True):
-            if call.name in self._names and not result.text.startswith(f"Error ({InvalidArguments.code})"):
-                self.is_open = False
+    def note(self, messages: Sequence[Message]) -> None:
+        """Takes answers with their calls' results. A call whose arguments did not fit has not reached the caller."""
+        if not self.is_open:
+            return
+        calls = {call.id for message in messages for call in message.tool_calls if call.name in self._names}
+        results = (message.text for message in messages if message.tool_call_id in calls)
+        self.is_open = all(text.startswith(f"Error ({InvalidArguments.code})") for text in results)
 
     def retry_prompt(self) -> Message | None:
         """What to tell a model that has given its final answer. None if it was free to."""

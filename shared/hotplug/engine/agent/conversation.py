@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
 
+from hotplug.engine.agent.caller import caller_config
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.agent.window import Compaction, Window
 from hotplug.engine.agent.withholding import Mark, MarkStore, Suspects, is_refusal, is_rejection, unanswered_mark
@@ -39,6 +40,7 @@ class Conversation:
         self._window = window
         self._tools = tools
         self._schema = output_schema
+        self._sampling = caller_config(scope).sampling
         extensions = scope.tree.extensions
         self._provider, *fallbacks = (
             scope.resolve(f"chat_provider:{name}") for name in (agent.model, *agent.fallbacks)
@@ -46,11 +48,13 @@ class Conversation:
         self._call = partial(call_model, fallbacks=fallbacks, middleware=middleware)
         self._room = extensions.derived((_room, self._provider), partial(_room, scope, self._provider))
         self._marks = MarkStore(scope, self._provider)
+        self._is_first_call = True
 
     async def next_answer(self, index: int) -> Message:
         """The answer to the turn's model call number `index`, counted from 0."""
-        if index == 0 and Suspects(self._window.turns.values()).exist():
+        if self._is_first_call and Suspects(self._window.turns.values()).exist():
             self._window.withheld = await self._marks.read()
+        self._is_first_call = False
         try:
             return await self._answer_that_fits(f"model.{index}", index)
         except ProviderError as error:
@@ -98,7 +102,7 @@ class Conversation:
         if self._room and self._crowded(name, self._room):
             await self._compact(f"compact.{name}", index, refused=False)
         for tried in range(1, MAX_COMPACTIONS + 1):
-            request = ChatRequest(self._window.messages(), self._tools, self._schema, index)
+            request = ChatRequest(self._window.messages(), self._tools, self._schema, index, sampling=self._sampling)
             try:
                 return (await self._call(self._scope.enter(name, self._provider), request)).message
             except ContextOverflow as error:

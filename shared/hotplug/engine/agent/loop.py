@@ -1,12 +1,14 @@
 """The agent loop: call the model, run the tools that it asks for, and go on until it answers."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
 from hotplug.engine.agent.caller import RequiredCall, caller_config, output_schema
 from hotplug.engine.agent.conversation import Conversation
+from hotplug.engine.agent.handoffs import current_agent, keep_current_agent, target_agent
 from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
 from hotplug.engine.agent.window import Window
@@ -26,9 +28,40 @@ from hotplug.types.messages import Message, input_messages
 from hotplug.types.specs import Agent
 
 
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    """How far a run has come. A handoff passes it to the next agent."""
+
+    first: str
+    """The id of the agent that the run was sent to."""
+    schema: dict[str, Json] | None
+    """That agent's `output_schema`, which also holds for any later one that has none."""
+    messages: tuple[Message, ...] = ()
+    """The answers and the tools' results of the agents before."""
+    model_calls: Counter[str | None] = field(default_factory=Counter)
+    """How many each of them has made."""
+
+
 async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
-    config = scope.tree.config
-    policy = scope.tree.policy.replaced(agent.limits).tightened(config)
+    """Runs an agent, or the one to which it has handed the thread in an earlier turn."""
+    progress = _Progress(first=scope.component or "", schema=agent.output_schema)
+    current = await current_agent(scope, progress.first, agent)
+    if current != progress.first:
+        return await _hand_off(scope, current, input, progress)
+    return await _through_middleware(scope, agent, input, progress)
+
+
+async def _hand_off(scope: Scope, component: str, input: Json, progress: _Progress) -> Json:
+    """Goes on under another agent, in the same run and span."""
+    keep_current_agent(scope, progress.first, component)
+    if scope.first_time("handoff"):
+        scope.emit("agent.handoff", {"target": component})
+    inner = replace(scope, key=f"{scope.key}/handoff", component=component)
+    return await _through_middleware(inner, target_agent(scope, component), input, progress)
+
+
+async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress: _Progress) -> Json:
+    policy = scope.tree.policy.replaced(agent.limits).tightened(scope.tree.config)
     asked_for = caller_config(scope).tools
     middleware = [scope.lookup(f"middleware:{name}") for name in agent.middleware]
     passes = count()
@@ -36,34 +69,43 @@ async def run_agent(scope: Scope, agent: Agent, input: Json) -> Json:
     async def proceed(call: Call) -> Json:
         again = next(passes)  # Middleware may try again, and each pass needs steps of its own.
         inner = replace(scope, key=f"{scope.key}/again.{again}") if again else scope
-        return await _loop(inner, agent, call.input, call.tools, middleware)
+        return await _loop(inner, agent, call.input, call.tools, middleware, progress)
 
     with budgeted(scope, policy.max_tokens):
         scope.policy = policy
         if not middleware:
-            return await _loop(scope, agent, input, asked_for, ())
+            return await _loop(scope, agent, input, asked_for, (), progress)
         call = Call("agent", name_of(scope.component or ""), input, RunContext(scope), asked_for)
         return decode(policy.checked(await through(middleware, call, proceed), "The agent's output"))
 
 
 async def _loop(
-    scope: Scope, agent: Agent, input: Json, run_time_tools: Sequence[str], middleware: Sequence[Middleware]
+    scope: Scope,
+    agent: Agent,
+    input: Json,
+    run_time_tools: Sequence[str],
+    middleware: Sequence[Middleware],
+    progress: _Progress,
 ) -> Json:
     config = caller_config(scope)
-    schema = output_schema(scope, agent.output_schema)
+    schema = output_schema(scope, progress.schema if agent.output_schema is None else agent.output_schema)
     required = RequiredCall(config)
+    required.note(progress.messages)
     turn = pair_tool_results(input_messages(input))
-    for index, message in enumerate(turn):
-        scope.remember(f"input.{index}", message)
+    if not progress.messages:
+        for index, message in enumerate(turn):
+            scope.remember(f"input.{index}", message)
+
     toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
     toolbox = toolbox.with_caller_tools(scope, config.caller_tools)
     prompt = await _instructions(scope, agent, turn, [config.instructions, required.rule if required.is_open else ""])
     summary, earlier = await earlier_turns(scope)
     window = Window(prompt, summary, earlier, turn, turn_key(scope.run.run_id, scope.tree.record.created))
+    window.own += progress.messages
     conversation = Conversation(scope, agent, window, toolbox.descriptors, schema, middleware)
     output, repeats = Output(schema), Repeats(scope.policy.max_repeats)
 
-    for index in range(scope.policy.max_model_calls):
+    for index in range(progress.model_calls[scope.component], scope.policy.max_model_calls):
         answer = await conversation.next_answer(index)
         if not answer.tool_calls and (retry_prompt := required.retry_prompt() or output.retry_prompt(answer)):
             window.own += [answer, retry_prompt]
@@ -71,14 +113,15 @@ async def _loop(
         scope.remember(f"model.{index}", answer)
         if not answer.tool_calls:
             return output.value
-        calls = [
-            partial(toolbox.answer, scope, f"call.{index}.{n}", call, middleware)
-            for n, call in enumerate(answer.tool_calls)
-        ]
-        results = await parallel(calls, scope.policy.max_parallel_tools)
+
+        results = await toolbox.answer_all(scope, index, answer.tool_calls, middleware)
         repeats.check(answer.tool_calls, results)
-        required.note(answer.tool_calls, results)
+        required.note([answer, *results])
         window.own += [answer, *results]
+        if target := toolbox.handoff_target(answer.tool_calls, results):
+            model_calls = progress.model_calls | Counter({scope.component: index + 1})
+            so_far = replace(progress, messages=tuple(window.own[len(turn) :]), model_calls=model_calls)
+            return await _hand_off(scope, target, input, so_far)
 
     raise LimitExceeded(
         f"{scope.component} made max_model_calls ({scope.policy.max_model_calls}) model calls without an answer. "

@@ -1,12 +1,14 @@
-"""What an agent offers its model: tools, other agents as tools, and the caller's tools."""
+"""What an agent offers its model: tools, other agents as tools, handoffs, and the caller's tools."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
 from hotplug.engine.agent.caller import ask_caller, descriptor_of
+from hotplug.engine.agent.handoffs import target_agent, transfer, transfer_tool
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
+from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope, run_child
 from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
 from hotplug.engine.tools.listing import until_listed
@@ -16,6 +18,7 @@ from hotplug.extensions.protocols import Middleware, Tool
 from hotplug.types.base import Json
 from hotplug.types.caller_tools import CallerTool
 from hotplug.types.errors import (
+    Conflict,
     DuplicateComponent,
     HotplugError,
     InvalidArguments,
@@ -42,6 +45,7 @@ class Offer:
     component: str
     descriptor: ToolDescriptor
     call: Callable[[Scope, ToolCall, Sequence[Middleware]], Awaitable[Json]]
+    is_handoff: bool = False
 
     @classmethod
     def of_tool(cls, component: str, name: str, tool: Tool) -> "Offer":
@@ -64,8 +68,9 @@ class Toolbox:
     async def of(cls, scope: Scope, agent: Agent) -> "Toolbox":
         """Built once for each revision, unless someone wants to see its lookups."""
         extensions, build = scope.tree.extensions, partial(cls._build, scope, agent)
+        key = (cls, agent.tools, agent.agents, agent.handoffs)
         try:
-            return build() if wants_debug(extensions) else extensions.derived((cls, agent.tools, agent.agents), build)
+            return build() if wants_debug(extensions) else extensions.derived(key, build)
         except Unavailable:
             for entry in agent.tools:
                 await until_listed(scope, f"tool:{entry}")
@@ -83,6 +88,9 @@ class Toolbox:
             description = _description(scope.lookup(f"agent:{name}")) or f"Asks the {name} agent."
             descriptor = ToolDescriptor(name=name, description=description, parameters=_AGENT_PARAMETERS)
             offers.append(Offer(resolve(f"agent:{name}"), descriptor, partial(_call_agent, descriptor)))
+        for name in agent.handoffs:
+            descriptor = transfer_tool(name, target_agent(scope, f"agent:{name}"))
+            offers.append(Offer(resolve(f"agent:{name}"), descriptor, partial(transfer, descriptor), is_handoff=True))
         return cls(offers)
 
     async def extended(self, scope: Scope, names: Sequence[str]) -> "Toolbox":
@@ -112,9 +120,32 @@ class Toolbox:
             offers.append(Offer(temporary_id(scope, "caller"), descriptor_of(tool), partial(ask_caller, tool)))
         return Toolbox(offers)
 
-    async def answer(self, scope: Scope, name: str, call: ToolCall, middleware: Sequence[Middleware]) -> Message:
+    async def answer_all(
+        self, scope: Scope, index: int, calls: Sequence[ToolCall], middleware: Sequence[Middleware]
+    ) -> list[Message]:
+        """Makes the calls of the model's answer number `index`, side by side. Only its first handoff counts."""
+        branches = []
+        has_handoff = False
+        for number, call in enumerate(calls):
+            offer = self.offers.get(call.name)
+            if offer and offer.is_handoff:
+                offer = replace(offer, call=_refuse_second_handoff) if has_handoff else offer
+                has_handoff = True
+            branches.append(partial(self._answer, scope, f"call.{index}.{number}", call, offer, middleware))
+        return await parallel(branches, scope.policy.max_parallel_tools)
+
+    def handoff_target(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> str | None:
+        """The id of the agent to which these calls have handed the conversation, if they have."""
+        for call, result in zip(calls, results, strict=True):
+            offer = self.offers.get(call.name)
+            if offer and offer.is_handoff and not result.is_error:
+                return offer.component
+        return None
+
+    async def _answer(
+        self, scope: Scope, name: str, call: ToolCall, offer: Offer | None, middleware: Sequence[Middleware]
+    ) -> Message:
         """Makes a call in a scope of that name, and returns what the model is told. An error is such an answer too."""
-        offer = self.offers.get(call.name)
         inner = scope.enter(name, offer.component if offer else None)
         try:
             result = await (offer.call(inner, call, middleware) if offer else refuse_call(inner, call, self.offers))
@@ -123,6 +154,13 @@ class Toolbox:
         message = await result_message(inner, call, result)
         scope.remember(name, message)
         return message
+
+
+async def _refuse_second_handoff(scope: Scope, call: ToolCall, middleware: Sequence[Middleware]) -> Json:
+    async def work() -> Json:
+        raise Conflict("Only one agent can take over, so only the first transfer counts.")
+
+    return await scope.step(work, partial(report, scope, call, ToolDescriptor(name=call.name)))
 
 
 def _description(agent: object) -> str | None:

@@ -11,6 +11,7 @@ from hotplug.types.base import as_text
 from hotplug.types.errors import ComponentNotFound, UnknownTool
 from hotplug.types.events import Event
 from hotplug.types.ids import name_of
+from hotplug.types.specs import Agent
 
 Attributes = dict[str, str | int]
 
@@ -66,7 +67,8 @@ def labels(operation: str, event: Event, pinned: Extensions) -> tuple[str, Attri
             name = "unknown" if made_up else str(event.payload.get("name", name))
             return name, {"gen_ai.operation.name": operation, "gen_ai.tool.name": name}
         case "invoke_agent":
-            return name, {"gen_ai.operation.name": operation, "gen_ai.agent.name": name}
+            vendor = pinned.derived((_agents_vendor, event.component), lambda: _agents_vendor(event, pinned))
+            return name, {"gen_ai.operation.name": operation, "gen_ai.agent.name": name, "gen_ai.provider.name": vendor}
         case "invoke_workflow":
             return name, {"gen_ai.operation.name": operation, "gen_ai.workflow.name": name}
         case "node":
@@ -77,6 +79,15 @@ def labels(operation: str, event: Event, pinned: Extensions) -> tuple[str, Attri
     except (ComponentNotFound, KeyError):  # Any caller can make up a name.
         name = component = "unknown"
     return name, {"hotplug.component": component}
+
+
+def _agents_vendor(event: Event, pinned: Extensions) -> str | int:
+    """That of the agent's model. An agent in code has no one model, so it goes under the name of this runtime."""
+    with suppress(ComponentNotFound, KeyError):
+        if isinstance(agent := pinned.get(event.component or ""), Agent):
+            _, attributes = _of_provider(pinned.resolve(f"chat_provider:{agent.model}"), pinned)
+            return attributes["gen_ai.provider.name"]
+    return "hotplug"
 
 
 def _of_provider(component: str, pinned: Extensions) -> tuple[str, Attributes]:

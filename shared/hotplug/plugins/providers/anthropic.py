@@ -159,12 +159,13 @@ class AnthropicSpec(ChatEndpoint):
                 blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral", "ttl": self.cache}}
         return {
             "model": self.model,
-            "max_tokens": self.max_tokens or self._default_max_tokens(quirks),
+            "max_tokens": request.sampling.token_limit(self.max_tokens or self._default_max_tokens(quirks)),
             "system": system or None,
             "messages": messages,
             "tools": tools or None,
             "thinking": self.thinking,
             "stream": True,
+            **request.sampling.randomness(),
         }
 
     def _default_max_tokens(self, quirks: Quirks) -> int:

@@ -70,11 +70,14 @@ class Bridge:
             ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
             for tool in sent.tools
         ]
+        settings: dict[str, Json] = {**self._settings, **request.sampling.randomness()}
+        if max_tokens := request.sampling.token_limit(settings.get("max_tokens")):
+            settings["max_tokens"] = max_tokens
         try:
             async with model_request_stream(
                 self.model,
                 list(_history(sent, self.model.system)),
-                model_settings=self._settings,
+                model_settings=cast("ModelSettings", settings),
                 model_request_parameters=ModelRequestParameters(function_tools=tools),
             ) as streamed:
                 async for event in streamed:

@@ -14,8 +14,8 @@ from hotplug.plugins.providers.http import Endpoint, parsed
 from hotplug.plugins.providers.quirks import Quirk, Quirks, quirks_named_in
 from hotplug.plugins.providers.sse import EventParser, ServerEvent
 from hotplug.types.base import Json
-from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable, Refused, describe
-from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall
+from hotplug.types.errors import ContextOverflow, InvalidRequest, ProviderError, ProviderUnavailable, Refused, describe
+from hotplug.types.messages import ChatRequest, Chunk, Completion, Sampling, ToolCall
 from hotplug.types.specs import ProviderOptions
 
 MAX_STREAM_BYTES = 256 * 2**20
@@ -85,6 +85,7 @@ class ChatEndpoint(Endpoint, ProviderOptions):
         return [self.path, self.base_url, self.model, self.options]
 
     async def stream(self, request: ChatRequest) -> AsyncIterator[Chunk]:
+        self._check_sampling(request.sampling)
         reader = self.reader(request)
         raw: list[Json] | None = [] if self.raw else None
         parser, size = EventParser(), 0
@@ -111,6 +112,13 @@ class ChatEndpoint(Endpoint, ProviderOptions):
             yield call
         yield replace(reader.completion(), raw=raw)
         check_stop(reader.reason, reader.refusal)  # After the completion, so that its tokens are counted.
+
+    def _check_sampling(self, sampling: Sampling) -> None:
+        """The entry's `options` have the last word in a request, so a run that asks for something else is refused."""
+        for option, value in self.options.items():
+            name = "max_tokens" if option in ("max_completion_tokens", "max_output_tokens") else option
+            if name in Sampling.model_fields and getattr(sampling, name) not in (None, value):
+                raise InvalidRequest(f"The agent's model has `{option}` fixed in its options. Leave it out.")
 
     async def _send(self, request: ChatRequest, stack: AsyncExitStack) -> aiohttp.ClientResponse:
         """Posts the request. If the server's refusal names a quirk, it is sent again to suit that.

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from math import isfinite
 
 from hotplug.extensions.secrets import MASKER
-from hotplug.types.base import Json, as_text, utc_now
+from hotplug.plugins.http import retry_after
+from hotplug.types.base import Json, as_text
 from hotplug.types.errors import ContextOverflow, ProviderDenied, ProviderError, ProviderUnavailable, Refused
 
 
@@ -118,14 +116,3 @@ def _status_in(error: Mapping[str, Json]) -> int:
     if re.fullmatch("[45][0-9][0-9]", code):
         return int(code)
     return _STATUS_OF_TYPE.get(str(error.get("type"))) or _STATUS_OF_TYPE.get(code, 500)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. `Retry-After` holds a number of them, or a date."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if isfinite(seconds := float(headers[name]) * unit):
-                return max(0, seconds)
-    with suppress(KeyError, ValueError, TypeError):
-        return max(0, (parsedate_to_datetime(headers["retry-after"]) - utc_now()).total_seconds())
-    return None

@@ -67,7 +67,8 @@ class OpenAISpec(ChatEndpoint):
     def body(self, request: ChatRequest, quirks: Quirks) -> dict[str, Json]:
         api_fields = responses.request_fields if self._uses_responses else completions.request_fields
         common = {"model": self.model, "stream": True, "temperature": self.temperature}
-        return common | api_fields(shaped(request, _VALID_ID), self.max_tokens, quirks)
+        max_tokens = request.sampling.token_limit(self.max_tokens)
+        return common | request.sampling.randomness() | api_fields(shaped(request, _VALID_ID), max_tokens, quirks)
 
     def survives_edits(self, data: Json) -> bool:
         return self._uses_responses or not completions.has_anthropic_thinking(data)

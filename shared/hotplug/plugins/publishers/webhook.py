@@ -15,7 +15,7 @@ from yarl import URL
 from hotplug.events.publishing import TargetBusy
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import MASKER
-from hotplug.plugins.http import session_for
+from hotplug.plugins.http import retry_after, session_for
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.plugins.publishers.formats import Format, FormattedOptions
 from hotplug.types.errors import EventRefused, InvalidManifest, Problem, Unavailable, describe
@@ -118,6 +118,6 @@ class WebhookPublisher(Publisher):
             raise EventRefused(answer)
         if 300 <= status < 400:
             raise Unavailable(f"{answer} Redirects are not followed: put the new address in `url`.")
-        if (seconds := response.headers.get("Retry-After", "")).isdecimal():
-            raise TargetBusy(answer, min(float(seconds), MAX_RETRY_AFTER))
+        if (seconds := retry_after(response.headers)) is not None:
+            raise TargetBusy(answer, min(seconds, MAX_RETRY_AFTER))
         raise Unavailable(answer)
