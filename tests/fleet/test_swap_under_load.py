@@ -24,8 +24,11 @@ class Load:
     def __init__(self, fleet):
         self.fleet, self.applied, self.seen, self.stopping = fleet, 0, set(), False
 
-    async def change(self):
-        applied = await self.fleet.client.apply(versioned(self.fleet, version := next(VERSIONS)))
+    async def change(self, new_code=True):
+        version = next(VERSIONS)
+        if new_code:
+            self.code = version
+        applied = await self.fleet.client.apply(versioned(self.fleet, version, self.code))
         self.applied = version
         return applied
 
@@ -35,8 +38,9 @@ class Load:
         assert version >= least, "a run that was invoked after apply returned saw an older revision"
 
     async def changes(self, number):
-        for _ in range(number):
-            await self.change()
+        """A long series changes code once, which starts a process on each runtime."""
+        for index in range(number):
+            await self.change(new_code=index == CHANGES // 2)
             await self.run()
 
     async def caller(self):

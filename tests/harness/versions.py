@@ -5,14 +5,15 @@ import re
 from hotplug import Manifest
 
 
-def versioned(fleet, version):
-    """The agent `probe` answers "model <version>, tool <version>"."""
-    fleet.write("version.py", f"VERSION = {version}")
-    fleet.write("probe.py", "from version import VERSION\nasync def probe() -> int:\n    return VERSION")
+def versioned(fleet, version, code=None):
+    """The agent `probe` answers "model <version>, tool <version>". With `code`, it has that earlier version's code."""
+    fleet.write("version.py", f"VERSION = {code or version}")
+    fleet.write("probe.py", "from version import VERSION\nasync def probe(add=0) -> int:\n    return VERSION + add")
+    options = {"options": {"add": version - code}} if code else {}
     replies = [{"tool_calls": [{"name": "probe"}]}, f"model {version}, tool {{{{result}}}}"]
     sections = {
         "chat_providers": {"probe": {"type": "scripted", "replies": replies, "delay": 0.002}},
-        "tools": {"probe": {"type": "python", "target": "probe.py:probe", "idempotent": True}},
+        "tools": {"probe": {"type": "python", "target": "probe.py:probe", "idempotent": True, **options}},
         "agents": {"probe": {"model": "probe", "tools": ["probe"]}},
     }
     return Manifest(sections, fleet.folder)
