@@ -14,6 +14,7 @@ BENCHMARKS = [
     "timers",
     "takeover",
     "apply",
+    "workers",
     "graph_map",
     "providers",
     "gates",

@@ -130,7 +130,7 @@ async def speed(run):
 
 
 def cpu_ms(fleet):
-    """CPU time so far, for this process and each of the fleet's."""
+    """CPU time so far, for this process and each of the fleet's. Of a replica with workers, it is the newest's."""
     processes = {"client": os.getpid(), "nats": fleet.servers.nats.pid, "redis": fleet.servers.redis.pid}
-    processes |= {service.log_file.stem: service.pid for service in fleet.services}
+    processes |= {service.log_file.stem: service.processes[-1].pid for service in fleet.services}
     return {name: 1000 * sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in processes.items()}

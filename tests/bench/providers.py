@@ -14,7 +14,6 @@ from contextlib import asynccontextmanager
 from time import monotonic
 
 import aiohttp
-import psutil
 import uvloop
 from aiohttp import web
 
@@ -82,7 +81,7 @@ async def _streaming():
 
 async def _waiting():
     async with _fleet() as (fleet, url), aiohttp.ClientSession(url) as server:
-        memory = psutil.Process(fleet.runtimes[0].pid).memory_info
+        memory = fleet.runtimes[0].workers[-1].memory_info
         await (await fleet.client.invoke("paced", "1")).result()
         idle = memory().rss
 

@@ -6,7 +6,6 @@ import random
 from contextlib import suppress
 from time import monotonic
 
-import psutil
 from redis.asyncio import Redis
 
 from hotplug import errors
@@ -48,7 +47,7 @@ async def period(shop, seconds):
     until, fleet = monotonic() + seconds, shop.fleet
     _, *counts = await asyncio.gather(swapper(shop, until), *(caller(shop, random.Random(n), until) for n in range(4)))
     await shop.drained()
-    runtime = psutil.Process(fleet.runtimes[0].pid)
+    runtime = fleet.runtimes[0].workers[-1]
     async with Redis.from_url(fleet.servers.redis_url) as redis:
         held = {
             "the runtime's memory, MB": runtime.memory_info().rss / 1e6,

@@ -34,6 +34,7 @@ async def check(storm):
             seen["outcome unknown"] += "outcome_unknown" in json.dumps(log)
         history = (await ask(f"{fleet.namespace}.api.threads.messages", thread_id=thread_id))["messages"]
         broken += [f"{thread_id}: {fault}" for fault in _thread_faults(logs, history)]
+    broken, seen = broken + storm.bad_code.broken, seen + storm.bad_code.seen
     broken_by_retries, retries = await storm.retries.check()
     return broken + broken_by_retries, seen + retries
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from hotplug import errors
 from hotplug.nats.connection import retry
+from tests.chaos.bad_code import BadCode
 from tests.chaos.outages import Outages
 from tests.chaos.retries import Retries
 from tests.chaos.timers import Timers
@@ -44,19 +44,17 @@ class Sent:
     """The ids that `run.events()` gave, deltas aside."""
 
 
-class Unfenced(Fleet):
-    command = (sys.executable, str(Path(__file__).with_name("unfenced.py")))
-
-
 class Storm:
     def __init__(self, shop, seed, targets, actions):
         self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
         self.sent, self.blows, self.revision = [], Counter(), 0
+        self.bad_code = BadCode(shop.fleet, seed)
         self.retries = Retries(shop.fleet, seed)
         self.timers = Timers(shop.fleet, seed)
         self._seed, self._targets, self._actions = seed, targets, actions
 
     async def run(self, runs, at_once):
+        await self.bad_code.install()
         await self.retries.install()
         self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
         await self.timers.install()
@@ -66,6 +64,7 @@ class Storm:
             group.create_task(self._swap(calm))
             group.create_task(self.timers.run(calm))
             group.create_task(self.retries.run(calm))
+            group.create_task(self.bad_code.run(calm))
             await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
             calm.set()
 
@@ -102,7 +101,7 @@ class Storm:
             with suppress(errors.Unavailable, errors.ChangeRefused):
                 await self.shop.install(f"v{self.revision}")
                 self.revision = max(self.revision, (await self.client.status()).revision)
-            await asyncio.sleep(2)
+            await asyncio.sleep(8)  # Each change of code starts a process on every runtime.
 
     async def _strike(self, calm):
         chance = random.Random(self._seed)
@@ -126,10 +125,10 @@ class Storm:
 async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
     """The storm, and what `check` found after it. Without the fence it only freezes runtimes."""
     blows = (TARGETS, ("kill", "kill", "freeze", "freeze", "stop")) if fence else ({"runtime": 1}, ("freeze",))
-    kind = Fleet if fence else Unfenced
+    env = {} if fence else {"PYTHONPATH": str(Path(__file__).with_name("unfenced"))}
     async with (
         Servers(folder / "servers") as servers,
-        kind(servers, folder, runtimes=3, publishers=2, registries=2, sweep_interval=5) as fleet,
+        Fleet(servers, folder, env=env, runtimes=3, publishers=2, registries=2, sweep_interval=5) as fleet,
     ):
         raging = Storm(await Workshop(fleet).install(), seed, *blows)
         async with Outages(fleet, seed) as raging.outages:

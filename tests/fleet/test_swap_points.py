@@ -20,7 +20,7 @@ from hotplug.registry.changes import FLEET_STORES, POSTGRES_STORES
 FOLDER = pathlib.Path(os.environ["FOLDER"])
 
 async def wait_at_gate(run: str):
-    (FOLDER / f"{run}.waiting").write_text(str(os.getpid()))
+    (FOLDER / f"{run}.waiting").write_text(str(os.getppid()))
     while not (FOLDER / f"{run}.open").exists():
         await asyncio.sleep(0.01)
 
@@ -53,7 +53,7 @@ class Spy:
     def note(self, what, about=()):
         runs = re.findall("job[0-9a-f]{8}", repr(about))
         with (FOLDER / self.kind).open("a") as file:
-            print(json.dumps([what, self.version, os.getpid(), runs[0] if runs else None]), file=file)
+            print(json.dumps([what, self.version, os.getppid(), runs[0] if runs else None]), file=file)
 
     async def real(self):
         stores = POSTGRES_STORES if Settings.load().postgres_url else FLEET_STORES
@@ -129,7 +129,7 @@ async def start(fleet, **options):
 
 
 async def waiting_at_gate(fleet, run):
-    """The id of the process that waits."""
+    """The pid of the replica that waits."""
     file = fleet.folder / f"{run.run_id}.waiting"
     return int(await eventually(lambda: file.exists() and file.read_text()))
 

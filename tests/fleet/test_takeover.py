@@ -143,20 +143,21 @@ async def test_a_tool_that_outlasts_the_grace_period_is_cut_short_and_the_run_go
 
 async def test_a_run_that_keeps_killing_its_host_fails_and_its_neighbour_does_not(open_shop):
     shop = await open_shop(runtimes=1, ack_wait=1, max_takeovers=4)
-    neighbour = await shop.start("safe_gate")
-    await shop.at_gate(neighbour)
+    neighbours = [await shop.start("safe_gate") for _ in range(20)]
+    for run in neighbours:
+        await shop.at_gate(run)
     poison = await shop.start("poison")
-    ended = asyncio.create_task(poison.wait())
 
-    deaths = 0
-    while not ended.done():
-        if not shop.fleet.runtimes:
-            deaths += 1
-            shop.fleet.start("runtime")
-        if deaths >= 3:
-            shop.open(neighbour)
-        await asyncio.wait([ended], timeout=0.05)
+    ended = await poison.wait()
 
-    assert (ended.result().status, ended.result().error.code, deaths) == ("failed", "limit_exceeded", 5)
-    assert "max_takeovers" in ended.result().error.message
-    assert await neighbour.result() == "v1"
+    assert (ended.status, ended.error.code, len(shop.done(poison))) == ("failed", "limit_exceeded", 5)
+    assert "max_takeovers" in ended.error.message
+
+    async def all_go_on_together():
+        return (await shop.client.status()).in_flight == 20 == sum(each.runs for each in await shop.fleet.workers())
+
+    await eventually(all_go_on_together)
+    for run in neighbours:
+        shop.open(run)
+    assert [await run.result() for run in neighbours] == ["v1"] * 20
+    assert len({shop.effects(run)[-1]["worker"] for run in neighbours}) == 1

@@ -3,13 +3,17 @@
 import asyncio
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
 from secrets import token_hex
 from unittest.mock import patch
 
 import nats
+import psutil
 
 from hotplug import Client, Manifest
 from hotplug.service import presence
@@ -18,7 +22,51 @@ from tests.harness.processes import Process, eventually
 HOTPLUG = [sys.executable, "-m", "hotplug_cli"]
 
 
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 class Service(Process):
+    """A replica. The `pid` of a runtime or a publisher is its supervisor's, which a tool sees as `os.getppid()`."""
+
+    @property
+    def workers(self):
+        """As `psutil` processes, the oldest first."""
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.pid).children():
+                with suppress(psutil.NoSuchProcess):
+                    found += [child] if "hotplug_cli.worker" in child.cmdline() else []
+        return sorted(found, key=lambda each: each.create_time())
+
+    @property
+    def processes(self):
+        return [psutil.Process(self.pid), *self.workers]
+
+    def kill(self):
+        """Only the supervisor is killed. This returns once its workers have died with it."""
+        workers = self.workers if self.alive else []
+        super().kill()
+        deadline = time.monotonic() + 30
+        while not all(map(is_gone, workers)):
+            assert time.monotonic() < deadline, "a worker outlived its supervisor"
+            time.sleep(0.002)
+
+    def freeze(self):
+        super().freeze()
+        self._signal_workers(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_workers(signal.SIGCONT)
+        super().thaw()
+
+    def _signal_workers(self, number):
+        for worker in self.workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.send_signal(number)
+
     @property
     def id(self):
         """That of its latest start, or None before it has started."""
@@ -109,6 +157,11 @@ class Fleet:
     @property
     def runtimes(self):
         return self.live("runtime")
+
+    async def workers(self, service="runtime"):
+        """As `hotplug status` shows them."""
+        replicas = await presence.replicas(self.client.nats)
+        return [worker for replica in replicas if replica.service == service for worker in replica.workers]
 
     async def owner(self, run_id):
         """The runtime that the run's record names."""

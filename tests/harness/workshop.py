@@ -15,7 +15,8 @@ FOLDER = pathlib.Path({folder!r})
 
 def note(ctx, what):
     with (FOLDER / f"{{ctx.run.root_run_id}}.effects").open("a") as file:
-        print(json.dumps({{"what": what, "pid": os.getpid(), "key": ctx.idempotency_key}}), file=file)
+        place = {{"pid": os.getppid(), "worker": os.getpid()}}
+        print(json.dumps({{"what": what, "key": ctx.idempotency_key}} | place), file=file)
 
 def is_open(ctx):
     return (FOLDER / f"{{ctx.run.root_run_id}}.open").exists()
@@ -45,6 +46,7 @@ async def blocking(ctx: Context):
     return in_thread(ctx)
 
 async def poison(ctx: Context):
+    note(ctx, "poison")
     os._exit(1)
 
 async def large(ctx: Context):

@@ -168,6 +168,17 @@ async def test_after_everyone_was_silent_the_first_to_come_back_frees_nothing(ne
     assert await scheduler.holds("run", "a")
 
 
+async def test_only_its_holder_can_transfer_a_lease(scheduler):
+    await wake(scheduler, job("run"))
+    await claim(scheduler, 1, "first")
+
+    await scheduler.transfer("run", "other", "third")
+    await scheduler.transfer("run", "first", "second")
+    await scheduler.retire("first")
+
+    assert [await scheduler.holds("run", worker) for worker in ("first", "second", "third")] == [False, True, False]
+
+
 async def test_a_retired_workers_jobs_are_ready_at_once(scheduler):
     await wake(scheduler, *(job(f"run{number}") for number in range(600)))
     await claim(scheduler, 600, "gone")

@@ -18,8 +18,8 @@ from hotplug.types.errors import InvalidManifest, Unavailable
 from hotplug.types.settings import Settings
 from hotplug_cli import postgres, servers, tokens
 from hotplug_cli.changes import show
+from hotplug_cli.children import Child, supervised
 from hotplug_cli.output import Output
-from hotplug_cli.supervisor import Child, supervised
 
 GATEWAY_PORT = 8700
 GRACE = 5

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hotplug import Client
 from hotplug.types.errors import InvalidRequest
-from hotplug.types.revisions import FleetStatus, Replica
+from hotplug.types.revisions import FleetStatus, Replica, WorkerStatus
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 
@@ -44,12 +44,21 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
             ("provider", "state", "waiting"),
             ((name, each.state, each.waiting) for name, each in fleet.providers.items()),
         )
+    if workers := [_worker_row(worker) for replica in fleet.replicas for worker in replica.workers]:
+        yield ""
+        yield table(("worker", "role", "pid", "revisions", "runs", "memory"), workers)
     if fleet.publishers:
         columns = list(dict.fromkeys(key for facts in fleet.publishers.values() for key in facts))
         yield ""
         yield table(
             ("publisher", *columns), ((name, *map(facts.get, columns)) for name, facts in fleet.publishers.items())
         )
+
+
+def _worker_row(worker: WorkerStatus) -> tuple[object, ...]:
+    revisions = ", ".join(map(str, worker.revisions))
+    memory = f"{worker.memory / 2**20:.0f} MB" if worker.memory else ""
+    return worker.id, worker.role.replace("_", " "), worker.pid, revisions, worker.runs, memory
 
 
 def _health(replica: Replica) -> Text:

@@ -99,7 +99,12 @@ def serve(
     json: AsJson = False,
 ) -> None:
     """Run one service."""
-    _run("serve:serve", json, service.value, host, port)
+    if service in (ServiceName.runtime, ServiceName.publisher):
+        from hotplug_cli import replica
+
+        replica.serve(service.value, json)
+    else:
+        _run("serve:serve", json, service.value, host, port)
 
 
 @app.command()

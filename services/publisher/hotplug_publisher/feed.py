@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
 
 from nats.aio.msg import Msg
 
@@ -57,9 +56,14 @@ class Feed:
             messages = await self._puller.pull(PULL_SIZE if up_to_date else 0)
             if not messages:
                 continue
-            with suppress(Unavailable):  # They are delivered again, to a replica that can build the head.
+            notices = [_notice(message) for message in messages]
+            try:
                 await watcher.catch_up()
-                notices = [_notice(message) for message in messages]
+            except (Unavailable, asyncio.CancelledError) as error:  # They go to a worker that can build the head.
+                await self._reply(notices, _NAK)
+                if isinstance(error, asyncio.CancelledError):
+                    raise
+            else:
                 self.take(await self._peers.share(self._name, notices))
             await asyncio.sleep(PULL_INTERVAL)
 

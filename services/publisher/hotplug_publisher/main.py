@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 from hotplug.nats import outbox
 from hotplug.service.prepare_handler import PrepareHandler
-from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
+from hotplug.service.worker_service import WorkerService
+from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import NotFound
 from hotplug_publisher.feed import Feed
@@ -17,11 +17,13 @@ KINDS = ("event_publisher", "run_store", "runtime_event_store", "artifact_store"
 
 
 @asynccontextmanager
-async def lifespan(service: Service) -> AsyncIterator[None]:
+async def lifespan(service: WorkerService) -> AsyncIterator[None]:
     async with Feeds(service) as feeds, PrepareHandler(service, feeds):
         service.checks.append(feeds.peers.refresh)
         service.reports.append(feeds.report)
-        await service.listen(service.nats.names.of_replica(service.id, outbox.HAND_ON), outbox.Notices, feeds.take)
+        service.on_step_down.append(feeds.stop)
+        hand_on = service.nats.names.of_replica(service.id, outbox.HAND_ON)
+        await service.listen(hand_on, outbox.Notices, feeds.take, queue=service.id)
         try:
             yield
         finally:
@@ -29,10 +31,10 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
             await feeds.stop()
 
 
-class Feeds(RevisionWatcher):
+class Feeds(WorkerWatcher):
     """Keeps one feed running for each publisher of the revision that is built."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: WorkerService) -> None:
         super().__init__(service, KINDS)
         self.peers = Peers(service)
         self._feeds: dict[str, Feed] = {}
@@ -40,6 +42,8 @@ class Feeds(RevisionWatcher):
         self.on_commit.append(self._match_revision)
 
     def _match_revision(self) -> None:
+        if self._service.stopping.is_set() or not self._service.is_live:
+            return
         names = self.extensions.event_publishers.names()
         for name in self._feeds.keys() - names:
             self._service.tasks.spawn(self._feeds.pop(name).stop(0))
@@ -73,5 +77,5 @@ class Feeds(RevisionWatcher):
         return {"details": {"failing": problems} if problems else {}}
 
     async def stop(self) -> None:
-        self.on_commit.remove(self._match_revision)
-        await asyncio.gather(*(feed.stop(min(self._service.settings.grace, 2)) for feed in self._feeds.values()))
+        feeds, self._feeds = self._feeds, {}
+        await asyncio.gather(*(feed.stop(min(self._service.settings.grace, 2)) for feed in feeds.values()))

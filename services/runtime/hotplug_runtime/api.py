@@ -20,7 +20,7 @@ from hotplug.types.ids import Position
 from hotplug.types.schedules import Schedules
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.documents import serve_documents
-from hotplug_runtime.host import RECHECK, FleetHost
+from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import InvokeMessage
 
 ADMITTED = "admitted"
@@ -40,7 +40,6 @@ class Api:
 
     async def serve(self) -> None:
         service, names = self._service, self._service.nats.names
-        await service.listen(names.of_replica(service.id, RECHECK), r.RunRequest, self._recheck)
         await service.listen(names.internal(queue.BACKLOG), r.EmptyRequest, self._backlog, queue=service.name)
         await service.nats.driver.subscribe(names.internal(ADMITTED), cb=self._tell_admitted)
         await self._answer(api.GET_RUN, self._get)
@@ -125,10 +124,6 @@ class Api:
     async def _tell_admitted(self, message: Msg) -> None:
         if run_id := self._admission.recent.get(int(message.data)):
             await self._service.nats.publish(message.reply, run_id.encode())
-
-    async def _recheck(self, request: r.RunRequest) -> Record:
-        await self._worker.recheck(request.run_id)
-        return Record()
 
     async def _backlog(self, request: r.EmptyRequest) -> Record:
         return await self._worker.scheduler.backlog()

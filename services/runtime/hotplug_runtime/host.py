@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import cast
 
@@ -14,8 +14,8 @@ from hotplug.nats.connection import retry
 from hotplug.nats.requester import ask
 from hotplug.scheduler.interface import Scheduler
 from hotplug.scheduler.worker import Worker
-from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
+from hotplug.service.worker_service import WorkerService
+from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.base import Record
 from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
@@ -23,9 +23,10 @@ from hotplug.types.ids import NO_RUN
 from hotplug.types.policy import FLEET_OUTAGE_WAIT
 from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
+from hotplug_runtime.placement import Placement
 
 RECHECK = "recheck"
-"""Asks one replica to read a run's record again."""
+"""Asks one replica's workers to read a run's record again."""
 READY = "ready"
 """Tells every runtime that the scheduler has runs to claim. Its body is the sender's id."""
 ANNOUNCE_INTERVAL = 0.01
@@ -39,9 +40,10 @@ class FleetHost:
 
     default_outage_wait: float = FLEET_OUTAGE_WAIT
 
-    def __init__(self, service: Service, watcher: RevisionWatcher, scheduler: Scheduler) -> None:
+    def __init__(self, service: WorkerService, watcher: WorkerWatcher, scheduler: Scheduler) -> None:
         settings = service.settings
-        self.worker = Worker(service.id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
+        self.worker = Worker(service.worker_id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
+        self.placement = Placement(service, watcher, self.worker)
         self.has_joined = False
         """Set once its stores are built, and no runtime of version 0.1 is left."""
         self._service = service
@@ -56,7 +58,8 @@ class FleetHost:
 
     @property
     def is_ready(self) -> bool:
-        return self.has_joined and self._service.ready and self._service.write_gate.is_open
+        service = self._service
+        return self.has_joined and service.is_live and service.ready and service.write_gate.is_open
 
     # Revisions
 
@@ -72,7 +75,15 @@ class FleetHost:
             return await self._watcher.try_catch_up()
 
     def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
-        return self._watcher.pinned(None if live else record.revision, record.revision_digest)
+        if live or self.placement.is_plainly_here(record):
+            return self._watcher.pinned(None if live else record.revision, record.revision_digest)
+        return self._pinned_if_here(record)
+
+    @asynccontextmanager
+    async def _pinned_if_here(self, record: RunRecord) -> AsyncIterator[Extensions]:
+        await self.placement.require_here(record)
+        async with self._watcher.pinned(record.revision, record.revision_digest) as pinned:
+            yield pinned
 
     # The other replicas
 
@@ -84,13 +95,17 @@ class FleetHost:
     async def _announce_ready(self) -> None:
         while self._announce_again:
             self._announce_again = False
-            await self._nats.publish(self._nats.names.internal(READY), self._service.id.encode())
+            await self._nats.publish(self._nats.names.internal(READY), self.worker.id.encode())
             await asyncio.sleep(ANNOUNCE_INTERVAL)
 
     async def announce_abort(self, record: RunRecord) -> None:
         subject = self._nats.names.of_replica(record.replica or "", RECHECK)
         with suppress(Unavailable):  # A repair tells it again, or its successor finds the abort in the record.
             await ask(self._nats, subject, RunRequest(run_id=record.run_id), Record, timeout=2)
+
+    async def recheck(self, request: RunRequest) -> Record:
+        await self.worker.recheck(request.run_id)
+        return Record()
 
     # Stores
 

@@ -12,6 +12,7 @@ from hotplug.nats import jetstream, large_payloads
 from hotplug.nats.names import RUNTIMES
 from hotplug.nats.pull import Puller
 from hotplug.nats.streams import nanoseconds
+from hotplug.scheduler.interface import WrongWorker
 from hotplug.service.service import Service
 from hotplug.support.tasks import Tasks
 from hotplug.types.errors import StoreFull, Unavailable
@@ -115,6 +116,9 @@ class Intake:
         try:
             with self._service.write_gate.writing():
                 record = await self._admission.admit(message, partial(self._streak.has_all_before, message.seq))
+        except WrongWorker:
+            await self._give_back(message)
+            return
         except Exception as error:
             log.warning(
                 "The invoke of run %s goes back to the queue. %s",

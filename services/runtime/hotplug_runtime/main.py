@@ -11,19 +11,21 @@ from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
 from hotplug.scheduler.redis import RedisScheduler
 from hotplug.service.prepare_handler import PrepareHandler
-from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
+from hotplug.service.worker_service import WorkerService
+from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link, shared_link
 from hotplug.stores.redis.runs import RedisRunStore
+from hotplug.supervisor.messages import Died
 from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.base import Json
 from hotplug.types.ids import SECTION_OF
+from hotplug.types.requests import RunRequest
 from hotplug_runtime import chores
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.api import Api
 from hotplug_runtime.heartbeat import Heartbeat
-from hotplug_runtime.host import READY, FleetHost
+from hotplug_runtime.host import READY, RECHECK, FleetHost
 from hotplug_runtime.intake import Intake
 from hotplug_runtime.migration import MigrationFollower
 from hotplug_runtime.registry_events import subscribe_registry_events
@@ -32,10 +34,10 @@ KINDS = SECTION_OF.keys() - {"event_publisher"}
 
 
 @asynccontextmanager
-async def lifespan(service: Service) -> AsyncIterator[None]:
+async def lifespan(service: WorkerService) -> AsyncIterator[None]:
     async with (
         shared_link(service.settings.redis_url) as link,
-        RevisionWatcher(service, KINDS) as watcher,
+        WorkerWatcher(service, KINDS) as watcher,
         PrepareHandler(service, watcher),
     ):
         runtime = Runtime(service, watcher, link)
@@ -47,9 +49,12 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
 
 
 class Runtime:
-    """Puts a runtime's parts together, starts them, and stops them in order."""
+    """Puts the parts of one of a runtime's workers together, starts them, and stops them in order.
 
-    def __init__(self, service: Service, watcher: RevisionWatcher, link: Link) -> None:
+    Every worker carries runs. Only the live one also takes invokes, answers requests and does the chores.
+    """
+
+    def __init__(self, service: WorkerService, watcher: WorkerWatcher, link: Link) -> None:
         """`link` leads to `HOTPLUG_REDIS_URL`."""
         settings = service.settings
         self._service = service
@@ -60,10 +65,13 @@ class Runtime:
         self._worker = self._host.worker
         self._admission = Admission(service.nats, self._host)
         self._intake = Intake(service, self._host, self._admission)
-        self._heartbeat = Heartbeat(self._scheduler, settings, service.id, self._worker.look_for_work)
+        self._heartbeat = Heartbeat(self._scheduler, settings, service.worker_id, self._worker.look_for_work)
         self._committed = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
+        """Those of the live worker."""
         self._beating: list[asyncio.Task[None]] = []
+        """Those that go on for as long as the worker has runs."""
+        self._stores_built = asyncio.Event()
         self._joining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -74,37 +82,60 @@ class Runtime:
         service.on_ready += [self._intake.wake, self._worker.look_for_work]
         service.reports.append(self._report)
         nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
-        await subscribe_registry_events(nats, self._watcher.extensions)
-        await nats.driver.subscribe(nats.names.internal(READY), cb=self._hear_of_work)
+        service.revisions = self._revisions
+        service.on_hand_over.append(partial(self._worker.drain, service.settings.run_timeout))
+        await service.listen_in_any_role(nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
+        await host.placement.start()
+        if service.is_live:
+            await self._start_as_live()
+
+    async def _start_as_live(self) -> None:
+        service, host, nats = self._service, self._host, self._service.nats
+        registry_events = await subscribe_registry_events(nats, self._watcher.extensions)
+        work = await nats.driver.subscribe(nats.names.internal(READY), cb=self._hear_of_work)
+        service.on_step_down += [self._stop_taking_work, registry_events.unsubscribe, work.unsubscribe]
+        service.on_death.append(self._hand_on_runs_of)
         self._supervise("enforce retention", partial(chores.enforce_retention, service, host))
 
     def _supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         self._loops.append(task := self._service.supervise(name, loop))
         return task
 
-    async def stop(self) -> None:
+    async def _stop_taking_work(self) -> None:
         await cancel_and_wait(*self._loops)
-        await asyncio.gather(self._intake.drain(), self._worker.drain(self._service.settings.grace))
+        await self._intake.drain()
+
+    async def _hand_on_runs_of(self, died: Died) -> None:
+        await self._stores_built.wait()
+        await self._host.placement.hand_on_runs_of(died)
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._stop_taking_work(), self._worker.drain(self._service.settings.grace))
         await self._service.stop_answering()
         await cancel_and_wait(*self._beating)
         with suppress(TimeoutError):  # Redis is away, and the lease ends by itself.
-            await asyncio.wait_for(self._scheduler.retire(self._service.id), 1)
-        await self._service.nats.publish(self._service.nats.names.internal(READY), self._service.id.encode())
+            await asyncio.wait_for(self._scheduler.retire(self._worker.id), 1)
+        await self._service.nats.publish(self._service.nats.names.internal(READY), self._worker.id.encode())
 
     async def _check_joined(self) -> None:
         """Once there are stores to answer from, the replica joins the fleet.
 
         It counts as ready while it waits for old runtimes, since a rolling update stops those only then.
         """
-        if self._joining is None:
-            self._joining = self._supervise("join the fleet", self._join)
-        await asyncio.wait([self._joining], timeout=self._service.settings.ack_wait / 2)
+        service = self._service
+        if not self._stores_built.is_set():
+            self._stores_built.set()
+            self._beating.append(service.supervise("renew leases", self._heartbeat.run))
+            poll = partial(chores.poll_scheduler, service, self._host)
+            self._beating.append(service.supervise("poll the scheduler", poll))
+            if service.is_live:
+                self._joining = self._supervise("join the fleet", self._join)
+        if self._joining:
+            await asyncio.wait([self._joining], timeout=service.settings.ack_wait / 2)
 
     async def _join(self) -> None:
         service, host = self._service, self._host
         await chores.wait_for_old_runtimes(service)
-        if not self._beating:
-            self._beating.append(service.supervise("renew leases", self._heartbeat.run))
         await chores.rebuild_if_closed(service, self._worker)
         await Api(service, self._watcher, host, self._admission).serve()
         host.has_joined = True
@@ -112,7 +143,6 @@ class Runtime:
         self._supervise("hold invokes", self._intake.keep_alive)
         self._supervise("watch the backlog", self._intake.watch_backlog)
         self._supervise("set timers", partial(chores.set_schedule_timers, service, self._worker, self._committed))
-        self._supervise("poll the scheduler", partial(chores.poll_scheduler, service, host))
         self._supervise("index old runs", partial(chores.index_old_runs, service, host))
         self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))
 
@@ -127,7 +157,7 @@ class Runtime:
                     await store.check()
 
     async def _hear_of_work(self, message: Msg) -> None:
-        if self._worker.free_slots and message.data != self._service.id.encode():
+        if self._worker.free_slots and message.data != self._worker.id.encode():
             self._worker.look_for_work()
 
     def _place_scheduler(self) -> None:
@@ -143,6 +173,11 @@ class Runtime:
                 with suppress(ValueError):  # It is a reference.
                     timeouts.append(float(stated or 0))
         self._heartbeat.longest_block = max(timeouts)
+        self._service.longest_block = max(timeouts)
+
+    def _revisions(self) -> set[int]:
+        in_use = {attempt.record.revision or 0 for attempt in self._worker.attempts.values()}
+        return in_use | {self._worker.extensions.revision} if self._watcher.built else in_use
 
     def _report(self) -> dict[str, Json]:
         details = {"takeovers": self._worker.takeovers, "dropped_events": dict(DROPPED), chores.SCHEDULES_RUNS: True}

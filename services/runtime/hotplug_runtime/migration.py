@@ -62,7 +62,7 @@ class MigrationFollower:
             await cancel_and_wait(earlier)
         await self._come_to_rest()
         await self._announce(stage="still")
-        if migration.copier != self._service.id:
+        if migration.copier != self._service.id or not self._service.is_live:
             return
         try:
             # A runtime that appears meanwhile may have been frozen, and have written before it saw the hold.

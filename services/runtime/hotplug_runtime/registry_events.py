@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from hotplug.events.system import announce
 from hotplug.extensions.facade import Extensions
@@ -11,9 +12,9 @@ from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
 
 
-async def subscribe_registry_events(nats: NatsConnection, extensions: Extensions) -> None:
+async def subscribe_registry_events(nats: NatsConnection, extensions: Extensions) -> Subscription:
     async def receive(message: Msg) -> None:
         with suppress(ValueError), extensions.pin() as pinned:
             await announce(pinned, [Event.decode(message.data)])
 
-    await nats.driver.subscribe(nats.names.events(NO_RUN, "registry.>"), cb=receive)
+    return await nats.driver.subscribe(nats.names.events(NO_RUN, "registry.>"), cb=receive)

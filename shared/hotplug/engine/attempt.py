@@ -27,6 +27,7 @@ from hotplug.extensions.secrets import MASKER
 from hotplug.graph.graph import Graph
 from hotplug.stores.reserve import reserve
 from hotplug.stores.selection import Stores
+from hotplug.support.stuck import abandonable
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import (
     Cancelled,
@@ -50,6 +51,8 @@ from hotplug.types.specs import Agent
 from hotplug.types.steps import Step, ThreadTurn
 
 MAX_TRACEBACK_LENGTH = 16_000
+CANCEL_PATIENCE = 2
+"""Seconds that a run's code has to stop once it is cancelled. Then the attempt ends without it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +133,7 @@ class Attempt:
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)
         self._began = monotonic()
+        self._working: asyncio.Future[Outcome] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if record.abort:
             self.abort(record.abort)
@@ -220,7 +224,8 @@ class Attempt:
     async def _work_and_commit(self, resumed: bool) -> Outcome:
         if (thread := self.record.thread_key) and not self._journal.abort_error:
             self._tree.has_history = bool(await self._tree.stores.session.turns(thread, 0, 1))
-        work = asyncio.create_task(self._work(resumed))
+        work = self._working = abandonable(partial(self._work, resumed), CANCEL_PATIENCE)
+        work.add_done_callback(self._end_if_abandoned)
         try:
             await self._committer.commit_until_closed()
         finally:
@@ -230,7 +235,13 @@ class Attempt:
                 await asyncio.wait([work])
         if self._journal.failure:
             raise self._journal.failure
-        return work.result()
+        return self._outcome_of_suspension() if work.cancelled() else work.result()
+
+    def _end_if_abandoned(self, work: asyncio.Future[Outcome]) -> None:
+        """The run's code has swallowed its cancellation, so the work will not record the outcome itself."""
+        if work.cancelled() and self._journal.phase is not Phase.CLOSED:
+            self._record_outcome(self._outcome_of_suspension())
+            self._journal.close()
 
     async def _work(self, resumed: bool) -> Outcome:
         """Runs the root, records the outcome, and closes the journal."""
@@ -254,7 +265,7 @@ class Attempt:
         if journal.phase is not Phase.RUNNING or self.record.invoke is None:
             return self._outcome_of_suspension()
         self._watch_time()
-        journal.work = asyncio.current_task()
+        journal.work = self._working
         try:
             return Completed(await self._root_output(self.record.invoke.input))
         except Suspended:

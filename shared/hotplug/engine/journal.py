@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from typing import Any
 
 from hotplug.engine.waits import Waits
 from hotplug.events.pipeline import Pipeline
@@ -75,7 +76,7 @@ class Journal:
         self.abort_error: ErrorInfo | None = None
         self.failure: BaseException | None = None
         """Why the attempt broke off, with no outcome."""
-        self.work: asyncio.Task[None] | None = None
+        self.work: asyncio.Future[Any] | None = None
         """The task to cancel when the phase calls for that."""
 
         self.steps: dict[str, Step] = {}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from hotplug.extensions.stores import RunStore
+from hotplug.support.replica_ids import replica_of
 from hotplug.types.base import Json
 from hotplug.types.errors import (
     Conflict,
@@ -109,7 +110,7 @@ class RunStateMachine:
                 return stored, False
         return record, True
 
-    def claimed(self, record: RunRecord, replica: str, revision: int, digest: str | None = None) -> RunRecord:
+    def claimed(self, record: RunRecord, worker: str, revision: int, digest: str | None = None) -> RunRecord:
         """The record as its next attempt would store it. One found running was left by a crash."""
         is_first_attempt = record.revision is None
         return record.replace(
@@ -119,7 +120,8 @@ class RunStateMachine:
             awaited_signals=(),
             gate_waits=(),
             attempt=record.attempt + 1,
-            replica=replica,
+            replica=replica_of(worker),
+            worker=worker,
             revision=revision if is_first_attempt else record.revision,
             revision_digest=digest if is_first_attempt else record.revision_digest,
             unbuildable_since=None,

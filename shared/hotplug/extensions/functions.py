@@ -14,6 +14,7 @@ from pydantic import PydanticUserError
 from hotplug.extensions.context import Context
 from hotplug.extensions.signatures import Signature
 from hotplug.extensions.wrappers import Wrapper, unwrapped
+from hotplug.support.stuck import abandon_thread
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidSchema, LimitExceeded, describe
 from hotplug.types.messages import ToolDescriptor
@@ -38,7 +39,13 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 
 async def _threaded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
-    result = await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+    in_thread = _THREADS.submit(work)
+    try:
+        result = await asyncio.wrap_future(in_thread)
+    except asyncio.CancelledError:
+        if in_thread.running():
+            abandon_thread(in_thread)
+        raise
     return await result if inspect.isawaitable(result) else result
 
 

@@ -74,7 +74,9 @@ class Puller:
 
     async def aclose(self) -> list[Msg]:
         """Ends the open pull, and returns what it still brought."""
-        if self._subscription:
+        subscription, self._subscription = self._subscription, None
+        if subscription:
             with suppress(errors.Error, TimeoutError):
-                await asyncio.wait_for(self._subscription.drain(), 2)  # type: ignore[no-untyped-call]
-        return self._arrived
+                await asyncio.wait_for(subscription.drain(), 2)  # type: ignore[no-untyped-call]
+        arrived, self._arrived = self._arrived, []
+        return arrived

@@ -22,13 +22,15 @@ class Slots:
         self._count = count
         self._run_ids: set[str] = set()
         self._reserved = 0
+        self.used_elsewhere = 0
+        """By the other workers of the same replica."""
         self._usable = count
         self._large_inputs: dict[str, int] = {}
         self._bytes_given_back = 0
 
     @property
     def free(self) -> int:
-        free = self._usable - len(self._run_ids)
+        free = self._usable - len(self._run_ids) - self.used_elsewhere
         if sizes := self._large_inputs.values():  # A claim does not tell sizes, so the next runs may be as large.
             free = min(free, (MAX_INPUT_BYTES - sum(sizes)) // max(sizes))
         return max(0, free - self._reserved)

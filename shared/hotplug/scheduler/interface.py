@@ -20,6 +20,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from hotplug.types.errors import Unavailable
 from hotplug.types.gates import CallReport, Gate, GateWait, Passage
 from hotplug.types.status import Backlog
 
@@ -34,6 +35,14 @@ MAX_INVITATIONS = 200
 """How many jobs one claim wakes from the line of one gate."""
 
 CLOSED = "The scheduler is being rebuilt from the runs' records. Try again in a moment."
+
+
+class WrongWorker(Unavailable):
+    """This worker is not the one to carry a run. Nothing has failed."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
@@ -145,6 +154,9 @@ class Scheduler(Protocol):
 
     async def retire(self, worker: str) -> None:
         """Frees all the jobs of a worker that is known to be gone."""
+
+    async def transfer(self, run_id: str, worker: str, to: str) -> None:
+        """Gives a lease to another worker, if this one still has it."""
 
     async def leases(self, worker: str) -> Claims:
         """All that is leased to the worker."""

@@ -256,6 +256,12 @@ class MemoryScheduler:
     async def retire(self, worker: str) -> None:
         self._free_jobs(worker)
 
+    async def transfer(self, run_id: str, worker: str, to: str) -> None:
+        entry = self._entries.get(run_id)
+        if entry and entry.worker == worker:
+            self._displace(entry)
+            self._lease(entry, to)
+
     async def leases(self, worker: str) -> Claims:
         return Claims([Claim(run_id) for run_id in sorted(self._leases[worker])], self._now())
 

@@ -113,6 +113,9 @@ class RedisScheduler:
         while await self._run("retire", worker):
             pass
 
+    async def transfer(self, run_id: str, worker: str, to: str) -> None:
+        await self._run("transfer", run_id, worker, to, self._lease_seconds)
+
     async def leases(self, worker: str) -> Claims:
         now, members = await self._run("leases", worker)
         return Claims([Claim(member.decode().rpartition(" ")[2]) for member in members], float(now))

@@ -70,7 +70,7 @@ async def _restore(worker: Worker, record: RunRecord) -> bool:
     """Returns whether the scheduler was wrong about the run."""
     if record.status == "running" and record.abort:
         await worker.interrupt_attempt(record)
-    running_on = record.replica if record.status == "running" else None
+    running_on = (record.worker or record.replica) if record.status == "running" else None
     if not await worker.scheduler.restore(job_of(record), running_on):
         return False
     with worker.queries() as queries:

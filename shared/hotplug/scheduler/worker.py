@@ -18,7 +18,7 @@ is a compare-and-set, so a lease alone lets nobody execute a run. A needless wak
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from math import inf
 from typing import Any, Protocol
@@ -28,13 +28,13 @@ from hotplug.engine.commit import EventSink, steps_lost
 from hotplug.engine.delayed import delay_event
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.retry.turn import with_turn_placed
-from hotplug.engine.states import RunStateMachine, crashes_of
+from hotplug.engine.states import RunStateMachine
 from hotplug.events.system import announce
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler import schedules
 from hotplug.scheduler.claiming import Claimer, Slots
 from hotplug.scheduler.gatekeeper import Gatekeeper
-from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler
+from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler, WrongWorker
 from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job, thread_of
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
@@ -58,8 +58,6 @@ MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
 RETRY_SECONDS = 1
 """How long a run is put off after a store or a server has failed it."""
-ISOLATE_AFTER_CRASHES = 3
-"""A worker carries such runs one at a time, so that runs which only shared the guilty one's process survive."""
 BUILD_RETRY_SECONDS = 5
 MAX_UNBUILDABLE = timedelta(minutes=5)
 """How long a run waits for its revision to build, for example while a secret is missing."""
@@ -78,7 +76,7 @@ class Host(EventSink, Protocol):
         """Starts to bring the live revision up to date with every change made so far. The result says if it failed."""
 
     def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
-        """The run's own revision; or the live one, if it has none yet or `live` is set."""
+        """The run's own revision; or the live one, if it has none yet or `live` is set. May raise `WrongWorker`."""
 
     def announce_ready(self) -> None:
         """Tells the other workers that runs are ready which this one has not taken."""
@@ -122,7 +120,6 @@ class Worker:
         self._tasks = Tasks()
         self._claimer = Claimer(self._claim, self._tasks)
         self._gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
-        self._isolation = asyncio.Lock()
         self._stopping = False
         self._memory_is_full = False
 
@@ -132,7 +129,7 @@ class Worker:
 
     @property
     def is_idle(self) -> bool:
-        return not self._slots.run_ids()
+        return not (self._slots.run_ids() or self._slots.used_elsewhere)
 
     def note_memory(self, used: float) -> None:
         """Slows the worker down as its stores run short. `used` is the share of their memory that is in use."""
@@ -297,6 +294,16 @@ class Worker:
             if claim.run_id not in self._slots:
                 self._hold(claim.run_id, self._carry(claim, claims.now))
 
+    def take_up(self, run_id: str) -> None:
+        """Carries a run whose lease another worker has transferred to this one."""
+        self._carry_all(Claims([Claim(run_id)], now=inf))
+
+    def note_runs_elsewhere(self, count: int) -> None:
+        """That many of the slots are in use in the replica's other workers."""
+        before, self._slots.used_elsewhere = self._slots.used_elsewhere, count
+        if count < before:
+            self.look_for_work()
+
     async def check_leases(self) -> None:
         """Compares the leases that the scheduler lists for this worker with the runs that it has in hand.
 
@@ -326,6 +333,8 @@ class Worker:
             await self._host.before_release(run_id, record)
             any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record))
             any_ready = any_ready or bool(record and (record.waiting or record.wake_at))
+        except WrongWorker as error:
+            await self.scheduler.postpone(run_id, self.id, error.retry_after)
         except Exception as error:
             log.warning("Run %s is put off. %s", run_id, error, exc_info=not isinstance(error, HotplugError))
             seconds = BUILD_RETRY_SECONDS if isinstance(error, _UnbuildableError) else RETRY_SECONDS
@@ -372,9 +381,8 @@ class Worker:
                 raise error
             if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
                 raise Fenced(f"This worker was silent for too long, and lost run {record.run_id}.")
-            async with self._isolation if crashes_of(record) >= ISOLATE_AFTER_CRASHES else nullcontext():
-                if ended := await self._claim_and_attempt(record):
-                    return ended
+            if ended := await self._claim_and_attempt(record):
+                return ended
 
     def _has_room_for(self, record: RunRecord) -> bool:
         """Whether the worker has the memory for a run that it holds. If so, that is now taken."""

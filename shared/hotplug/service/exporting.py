@@ -33,8 +33,12 @@ _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 class Exporting:
     """Its providers also become the global ones, so that a tool's own spans and metrics go the same way."""
 
-    def __init__(self, replica: Replica, traces: Sequence[str], pushed: Sequence[str], *, scraped: bool) -> None:
+    def __init__(
+        self, replica: Replica, worker_id: str, traces: Sequence[str], pushed: Sequence[str], *, scraped: bool
+    ) -> None:
         own = {"service.name": f"hotplug-{replica.service}", "service.instance.id": replica.id}
+        if worker_id != replica.id:  # Each worker counts from zero, so a collector must be able to tell them apart.
+            own["hotplug.worker"] = worker_id
         resource = Resource.create(own | {"service.version": version("hotplug")}).merge(OTELResourceDetector().detect())
         self._registry = CollectorRegistry()
         self.tracers = _tracers(resource, traces) if traces else None

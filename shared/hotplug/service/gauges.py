@@ -34,6 +34,9 @@ _METRICS = {
     "hotplug.revision": _Metric("", "The revision that the replica is on."),
     "hotplug.ready": _Metric("", "1 if the replica is ready, and otherwise 0."),
     "hotplug.runs.active": _Metric("{run}", "Root runs that the replica is working on."),
+    "hotplug.worker.runs": _Metric("{run}", "Root runs that each of the replica's workers is working on."),
+    "hotplug.worker.memory": _Metric("By", "The resident memory of each worker."),
+    "hotplug.worker.revision": _Metric("", "1 for each revision that a worker has in use."),
     "hotplug.takeovers": _Metric("{run}", "Runs that the replica took over after a crash.", rises=True),
     "hotplug.listener.dropped": _Metric("{event}", "Events that a listener lost to a full queue.", rises=True),
     "hotplug.queue.depth": _Metric("{run}", "Runs that wait for a slot, or for an earlier turn of their thread."),
@@ -94,7 +97,20 @@ def _own(replica: Replica) -> Readings:
     if replica.service == "runtime":
         figures |= {"hotplug.runs.active": replica.runs, "hotplug.takeovers": replica.details.get("takeovers", 0)}
     readings = {name: [Observation(figure, named)] for name, figure in figures.items()}
-    return readings | {"hotplug.listener.dropped": _by("hotplug.component", DROPPED)}
+    readings |= _workers(replica) | {"hotplug.listener.dropped": _by("hotplug.component", DROPPED)}
+    if replica.workers and replica.workers[0].role != "live":  # The live worker speaks for the replica.
+        return {name: found for name, found in readings.items() if _METRICS[name].rises}
+    return readings
+
+
+def _workers(replica: Replica) -> Readings:
+    runs, memory, revisions = [], [], []
+    for worker in replica.workers:
+        named = {"worker": worker.id, "role": worker.role}
+        runs.append(Observation(worker.runs, named))
+        memory.append(Observation(worker.memory, named))
+        revisions += [Observation(1, named | {"revision": str(number)}) for number in worker.revisions]
+    return {"hotplug.worker.runs": runs, "hotplug.worker.memory": memory, "hotplug.worker.revision": revisions}
 
 
 async def _queue(nats: NatsConnection, known_providers: set[str]) -> Readings:

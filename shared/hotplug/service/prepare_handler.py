@@ -1,16 +1,14 @@
 """A replica's part in a proposed change: it builds the change, says how that went, and waits for the outcome."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from hotplug.extensions.secrets import MASKER
-from hotplug.service.revision_watcher import RevisionWatcher
+from hotplug.service.revision_watcher import RevisionWatcher, as_refusal
 from hotplug.service.service import Service
-from hotplug.stores.migration.staleness import stale_stores
 from hotplug.types.base import Record
-from hotplug.types.errors import HotplugError, describe
+from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Difference, PrepareResult, changed, store_differences
 
 PREPARE = "prepare"
@@ -53,8 +51,11 @@ class PrepareHandler:
 
     async def __aenter__(self) -> Self:
         service, names = self._service, self._service.nats.names
-        await service.listen(names.of_replica(service.id, PREPARE), Prepare, self._prepare)
-        await service.listen(names.of_replica(service.id, OUTCOME), ChangeOutcome, self._take_outcome)
+        if not service.is_live:
+            return self
+        # Through a queue, since for a moment a worker and its successor both listen.
+        await service.listen(names.of_replica(service.id, PREPARE), Prepare, self._prepare, queue=service.id)
+        await service.listen(names.of_replica(service.id, OUTCOME), ChangeOutcome, self._take_outcome, queue=service.id)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -75,28 +76,28 @@ class PrepareHandler:
             proposal = self._proposals[request.proposal] = _Proposal(request.base)
             task = self._service.tasks.spawn(self._build_and_hold(request, proposal))
             task.add_done_callback(lambda _: self._proposals.pop(request.proposal))
-        return await asyncio.shield(proposal.result)
+        result = await asyncio.shield(proposal.result)
+        if not self._service.is_live:
+            raise Unavailable("This worker has been replaced. Ask again, to reach its successor.")
+        return result
 
     async def _build_and_hold(self, request: Prepare, proposal: _Proposal) -> None:
         """Keeps the new instances running until the proposal is decided, so that the commit need not start them."""
         result = PrepareResult(replica=self._service.id, service=self._service.name)
-        try:
-            before = await self._watcher.entries_at(request.base)
-            entries = changed(before, request.differences)
-            built = await self._watcher.build(entries, request.examine)
-        except Exception as error:
-            failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
-            problems = failure.problems or (failure.problem(failure.message),)
-            proposal.result.set_result(result.replace(problems=problems))
-            return
-        try:
-            if self._service.name == "runtime" and store_differences(request.differences):
-                result = result.replace(stale=tuple(await stale_stores(self._watcher.builder, before, entries)))
-            proposal.result.set_result(result.replace(descriptors=built.descriptors))
+        compare_stores = self._service.name == "runtime" and bool(store_differences(request.differences))
+        async with AsyncExitStack() as holding:
+            try:
+                entries = changed(await self._watcher.entries_at(request.base), request.differences)
+                preparing = self._watcher.prepared(entries, request.examine, compare_stores)
+                found = await holding.enter_async_context(preparing)
+            except Exception as error:
+                failure = as_refusal(error)
+                problems = failure.problems or (failure.problem(failure.message),)
+                proposal.result.set_result(result.replace(problems=problems))
+                return
+            proposal.result.set_result(result.replace(descriptors=found.descriptors, stale=found.stale))
             with suppress(TimeoutError):
                 await asyncio.wait_for(proposal.decided.wait(), 3 * self._service.settings.prepare_timeout)
-        finally:
-            await self._watcher.component_set.close(built)
 
     async def _take_outcome(self, request: ChangeOutcome) -> Record:
         failure = await self._watcher.try_catch_up()

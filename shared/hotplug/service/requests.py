@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
+from faststream import FastStream
 from faststream.message import StreamMessage
 from faststream.nats import NatsBroker
 from nats import errors
@@ -54,6 +55,12 @@ class RequestServer:
         self._responses = Tasks()
         self._storage = Storage(nats)
 
+    @classmethod
+    async def start(cls, nats: NatsConnection) -> Self:
+        server = cls(nats)
+        await FastStream(server.broker, logger=None).start()
+        return server
+
     async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:
         """Replicas that give the same `queue` share the requests."""
 
@@ -65,13 +72,13 @@ class RequestServer:
         await subscriber.start()
         self._subscribers.append(subscriber)
 
-    async def stop(self) -> None:
-        """Leaves new requests to the other replicas, and answers those that it has."""
+    async def stop(self, patience: float = 3) -> None:
+        """Leaves new requests to the other replicas, and answers those that it has, for up to `patience` seconds."""
         with suppress(errors.Error, TimeoutError):
             async with asyncio.timeout(2):
                 await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._subscribers))
         self._subscribers.clear()
-        await self._responses.join(3)
+        await self._responses.join(patience)
         await self._responses.aclose()
 
     async def _respond(self, message: Msg, model: type[Q], handler: Handler[Q]) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -15,24 +15,25 @@ from hotplug.events.system import SystemEvents
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Reconnecting
+from hotplug.extensions.secrets import MASKER
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.component_set import BuiltRevision, ComponentSet
 from hotplug.registry.validation import Validator
-from hotplug.service.service import Service
-from hotplug.types.base import Json
-from hotplug.types.errors import ChangeRefused, Conflict, HotplugError, Unavailable
+from hotplug.service.service import MAX_DRAINING_REPORTED, Service
+from hotplug.stores.migration.staleness import stale_stores
+from hotplug.types.base import Json, Record
+from hotplug.types.errors import ChangeRefused, Conflict, HotplugError, Unavailable, describe
 from hotplug.types.ids import STORE_KINDS, kind_of
-from hotplug.types.revisions import Entries, RevisionInfo, changed, digest_after, same
+from hotplug.types.revisions import CODE, Entries, RevisionInfo, changed, digest_after, same
 from hotplug.types.specs import Entry
 
 log = logging.getLogger(__name__)
 
 REBUILD_PAUSE = 2
 """Seconds between tries at a revision that could not be built."""
-MAX_DRAINING_REPORTED = 100
 
 _ENGINE_STORES = set(STORE_KINDS) - {"embedding_store"}
 
@@ -48,11 +49,19 @@ class _RefusedEntry(NamedTuple):
         return same(entries.get(self.component), self.entry)
 
 
+class Prepared(Record):
+    """What a replica found as it built a proposal."""
+
+    descriptors: dict[str, Json] = {}
+    stale: tuple[str, ...] = ()
+    """The stores that it points at an old copy of their data."""
+
+
 class RevisionWatcher:
     """Follows the revision log, and keeps `extensions` on its latest revision."""
 
-    def __init__(self, service: Service, kinds: Collection[str]) -> None:
-        """`kinds` are those that this service builds."""
+    def __init__(self, service: Service, kinds: Collection[str], *, plain: bool = False) -> None:
+        """`kinds` are those that this service builds. With `plain`, users' modules have their ordinary names."""
         settings = service.settings
         self.log = RevisionLog(service.nats)
         self.extensions = Extensions(queue=True)
@@ -66,7 +75,7 @@ class RevisionWatcher:
         """The revision that `extensions` holds."""
         self.on_commit: list[Callable[[], object]] = []
         validator = Validator(FactoryRegistry.installed(), settings, fleet=True)
-        host = Host(settings, Importer(self.log.bundle, settings), service.nats)
+        host = Host(settings, Importer(self.log.bundle, settings, plain=plain), service.nats)
         self.builder = ComponentBuilder(validator, host, kinds, self._announce_instantiation)
         self.component_set = ComponentSet(self.builder, self.extensions)
         self._service = service
@@ -76,6 +85,8 @@ class RevisionWatcher:
         self._rebuild_at = 0.0
         self._build_failure = ""
         self._refused: list[_RefusedEntry] = []
+        self._past: list[tuple[int, BuiltRevision]] = []
+        """The earlier revisions that were built again for runs, with their numbers."""
         self._reconnections = 0
         self._verified_at_reconnection = 0
         """While this is behind, NATS may have lost its disk since `head` was read."""
@@ -117,13 +128,15 @@ class RevisionWatcher:
         else:
             revision = await self.log.find(number, digest)
             digest = revision.digest
-            entries = _with_stores_of(self.component_set.live.entries, revision.entries)
+            entries = with_stores_of(self.component_set.live.entries, revision.entries)
         try:
             built = await self.component_set.build(entries)
         except HotplugError as error:
             await self.log.after(number)  # If NATS is away, that is the cause, and the caller may try again.
             raise ChangeRefused(f"Revision {number} cannot be built here. {error.message}") from None
         closing.push_async_callback(self.component_set.close, built)
+        self._past.append((number, built))
+        closing.callback(self._past.remove, (number, built))
         return self.component_set.facade_for(built, number, digest, debug=_asks_for_debug(self.entries))
 
     # Following the log
@@ -195,38 +208,72 @@ class RevisionWatcher:
         head, entries = self.head, self.entries
         if head is None or self.built is head:
             return
-        if monotonic() < self._rebuild_at:
+        if self._is_pausing():
             raise Unavailable(self._build_failure)
         try:
-            built = await self.build(entries)
+            await self._switch_to(head, entries)
         except HotplugError as error:
             self._build_failure = f"Revision {head.number} cannot be built here. {error.message}"
             if self.head is head:
-                self._rebuild_at = monotonic() + REBUILD_PAUSE
+                self._rebuild_at = monotonic() + self._rebuild_pause()
             self._service.mark_unready(self._build_failure)
             raise Unavailable(self._build_failure) from None
-        self.component_set.commit(built, head.number, head.digest, debug=_asks_for_debug(entries))
         self.built = head
+        self._rebuild_at = 0
         self._refused = [refused for refused in self._refused if refused.base >= head.number]
         self.builder.validator.forget_all_but(entries)
-        log.info("On revision %d", head.number)
+        if self._service.is_live:
+            log.info("On revision %d", head.number)
         for callback in self.on_commit:
             callback()
 
+    def _is_pausing(self) -> bool:
+        """Whether it is too soon for another try at a head that could not be built."""
+        return monotonic() < self._rebuild_at
+
+    def _rebuild_pause(self) -> float:
+        return REBUILD_PAUSE
+
+    async def _switch_to(self, head: RevisionInfo, entries: Entries) -> None:
+        built = await self.build(entries)
+        self.component_set.commit(built, head.number, head.digest, debug=_asks_for_debug(self.entries))
+
     async def build(self, entries: Entries, examine: Collection[str] = ()) -> BuiltRevision:
         """Builds `entries` beside the live revision. It health-checks those in `examine`, and any refused before."""
+        with self._checking(entries, examine) as to_check:
+            return await self.component_set.build(entries, to_check)
+
+    @asynccontextmanager
+    async def prepared(
+        self, entries: Entries, examine: Collection[str], compare_stores: bool
+    ) -> AsyncIterator[Prepared]:
+        """Builds a proposal and checks it. A commit within the block need start nothing."""
+        built = await self.build(entries, examine)
+        try:
+            yield await self._findings(built, entries, compare_stores)
+        finally:
+            await self.component_set.close(built)
+
+    async def _findings(self, built: BuiltRevision, entries: Entries, compare_stores: bool) -> Prepared:
+        stale = []
+        if compare_stores:
+            stale = await stale_stores(self.builder, with_stores_of(self.entries, entries), entries)
+        return Prepared(descriptors=dict(built.descriptors), stale=tuple(stale))
+
+    @contextmanager
+    def _checking(self, entries: Entries, examine: Collection[str]) -> Iterator[set[str]]:
+        """Gives the components that a build must health-check, and remembers them if it fails."""
         base = self.head.number if self.head else 0
         to_check = set(examine)
         for refused in self._refused:
             if refused.is_in(entries) and not refused.is_in(self.component_set.live.entries):
                 to_check.add(refused.component)
         try:
-            built = await self.component_set.build(entries, to_check)
+            yield to_check
         except HotplugError:
             self._refused += [_RefusedEntry(base, component, entries[component]) for component in examine]
             raise
         self._refused = [refused for refused in self._refused if not refused.is_in(entries)]
-        return built
 
     async def entries_at(self, base: int) -> Entries:
         """The entries that a proposal changes. One that is not based on the head has lost its race, and is refused."""
@@ -247,7 +294,10 @@ class RevisionWatcher:
 
     def _report(self) -> dict[str, Json]:
         draining = [started.component for started in islice(self.component_set.draining(), MAX_DRAINING_REPORTED)]
-        return {"revision": self.built.number if self.built else 0, "draining": draining}
+        live = self.component_set.live.instances
+        for _, past in self._past:
+            draining += [component for component, each in past.instances.items() if live.get(component) is not each]
+        return {"revision": self.built.number if self.built else 0, "draining": draining[:MAX_DRAINING_REPORTED]}
 
     def _abandon_unreachable_stores(self) -> None:
         """A replaced store's server may never come back. Runs that wait for it fail over to the new store."""
@@ -265,14 +315,24 @@ def _follows(known: RevisionInfo, following: RevisionInfo) -> bool:
     return known.digest is not None and following.digest == digest_after(known.digest, following.differences)
 
 
-def _with_stores_of(live: Entries, past: Entries) -> Entries:
+def with_stores_of(live: Entries, past: Entries) -> Entries:
     """A past revision runs on today's stores: they hold the same data, and the old addresses may be gone."""
     entries = {component: entry for component, entry in past.items() if kind_of(component) not in _ENGINE_STORES}
     for component, entry in live.items():
         target = entry.get("target", component) if kind_of(component) == "alias" else component
         if kind_of(target) in STORE_KINDS:
-            entries[component] = entry
+            keeps_own_code = CODE in entry and _apart_from_code(entry) == _apart_from_code(past.get(component, {}))
+            entries[component] = past[component] if keeps_own_code else entry
     return entries
+
+
+def _apart_from_code(entry: Entry) -> Entry:
+    return {key: value for key, value in entry.items() if not key.startswith("$")}
+
+
+def as_refusal(error: Exception) -> HotplugError:
+    """What a build raised, in a form that can be sent to the registry."""
+    return error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
 
 
 def _asks_for_debug(entries: Entries) -> bool:

@@ -2,15 +2,10 @@
 
 import asyncio
 import logging
-import re
 import signal
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
-from secrets import token_hex
 from typing import Any, TypeAlias, TypeVar
-
-from faststream import FastStream
 
 from hotplug.extensions.secrets import MASKER
 from hotplug.nats import api, large_payloads
@@ -20,8 +15,9 @@ from hotplug.nats.streams import provision
 from hotplug.service import presence
 from hotplug.service.health import health_server
 from hotplug.service.requests import Handler, RequestServer
-from hotplug.service.telemetry import telemetry
+from hotplug.service.telemetry import Scrape, telemetry
 from hotplug.service.write_gate import READING_REQUESTS, WriteGate
+from hotplug.support.replica_ids import new_replica_id
 from hotplug.support.tasks import SupervisedTasks
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import HotplugError, Unavailable, describe
@@ -30,9 +26,10 @@ from hotplug.types.settings import Settings
 
 log = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=Record)
-Lifespan: TypeAlias = Callable[["Service"], AbstractAsyncContextManager[object]]
+Lifespan: TypeAlias = Callable[[Any], AbstractAsyncContextManager[object]]
 """What one kind of service does: entered once NATS is there, and left when the service stops."""
 
+MAX_DRAINING_REPORTED = 100
 _NO_SUCH_STREAM = 10059
 
 
@@ -45,8 +42,9 @@ class Service:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.settings = settings
-        host = re.sub(r"[^a-z0-9-]", "-", socket.gethostname().lower())[-24:]
-        self.id = f"{name}-{host}-{token_hex(3)}"
+        self.id = new_replica_id(name)
+        self.worker_id = self.id
+        """This process's id, where a replica has several."""
         self._beat_due = asyncio.Event()
         self.tasks = SupervisedTasks(on_change=self._beat_due.set)
         """Everything that runs in the background. It is cancelled when the service ends."""
@@ -60,6 +58,11 @@ class Service:
         self.on_ready: list[Callable[[], object]] = []
         """Each is called whenever the checks have passed."""
         self._monitor = ConnectionMonitor(settings, self.id)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether this process speaks for its replica. Of a replica's workers, only one does."""
+        return True
 
     @property
     def alive(self) -> bool:
@@ -95,8 +98,8 @@ class Service:
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
         async with (
             aclosing(self.tasks),
-            telemetry(self.settings, self.state, lambda: getattr(self, "nats", None), self.supervise) as scrape,
-            health_server(self.settings, lambda: self.alive, self.state, scrape),
+            telemetry(self.settings, self.worker_id, self.state, self._fleet, self.supervise) as scrape,
+            self._serving_health(scrape),
             AsyncExitStack() as stack,
         ):
             starting = asyncio.create_task(self._start(stack, lifespan))
@@ -113,15 +116,28 @@ class Service:
         if closed_by_server:
             raise Unavailable(f"NATS closed the connection for good: {self.nats.driver.last_error}.")
 
+    def _fleet(self) -> NatsConnection | None:
+        """The connection over which to read the fleet's gauges, if that is for this process to do."""
+        return getattr(self, "nats", None) if self.is_live else None
+
+    def _serving_health(self, scrape: Scrape | None) -> AbstractAsyncContextManager[None]:
+        return health_server(self.settings, lambda: self.alive, self.state, scrape)
+
     async def _start(self, stack: AsyncExitStack, lifespan: Lifespan) -> None:
         self.nats = await NatsConnection.connect(self._monitor, patience=None)
-        self._requests = RequestServer(self.nats)
-        stack.push_async_callback(self._leave)
+        await self._start_answering(stack)
         await self._provision()
         self._monitor.on_reconnect.append(lambda: self.tasks.spawn(self._provision()))
-        await FastStream(self._requests.broker, logger=None).start()
-        await self.listen(self.nats.names.api(api.PART), api.PartRequest, self._part, queue="parts")
         await stack.enter_async_context(lifespan(self))
+        if self.is_live:
+            await self.listen(self.nats.names.api(api.PART), api.PartRequest, self._part, queue="parts")
+        await self._announce_start()
+
+    async def _start_answering(self, stack: AsyncExitStack) -> None:
+        self._requests = await RequestServer.start(self.nats)
+        stack.push_async_callback(self._leave)
+
+    async def _announce_start(self) -> None:
         self.supervise("heartbeat", self._beat_forever)
         log.info("%s started", self.id)
 
@@ -136,8 +152,9 @@ class Service:
     async def _leave(self) -> None:
         await self.stop_answering()
         await self.tasks.aclose()
-        with suppress(Unavailable):
-            await presence.leave(self.nats, self.id)
+        if self.is_live:
+            with suppress(Unavailable):
+                await presence.leave(self.nats, self.id)
         await self.nats.aclose()
 
     def state(self) -> Replica:

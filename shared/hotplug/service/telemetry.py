@@ -23,6 +23,7 @@ def exporters(signal: str) -> list[str]:
 @asynccontextmanager
 async def telemetry(
     settings: Settings,
+    worker_id: str,
     state: Callable[[], Replica],
     nats: Callable[[], NatsConnection | None],
     supervise: Callable[[str, Callable[[], Awaitable[None]]], object],
@@ -36,7 +37,7 @@ async def telemetry(
     from hotplug.service.exporting import Exporting
     from hotplug.service.gauges import Gauges
 
-    exporting = Exporting(state(), traces, metrics, scraped=scraped)
+    exporting = Exporting(state(), worker_id, traces, metrics, scraped=scraped)
     gauges = Gauges(exporting.meters, state, nats) if exporting.meters else None
     if gauges and metrics:
         supervise("read gauges", gauges.poll)

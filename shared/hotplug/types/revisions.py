@@ -193,6 +193,19 @@ class Applied(Record):
     verdicts: tuple[PrepareResult, ...] = ()
 
 
+class WorkerStatus(Record):
+    """One of the processes in which a runtime or a publisher runs users' code."""
+
+    id: str
+    pid: int
+    role: Literal["live", "candidate", "draining", "on_demand"]
+    revisions: tuple[int, ...] = ()
+    """Those that it has in use."""
+    runs: int = 0
+    memory: int = 0
+    """Resident bytes; 0 where the system does not tell."""
+
+
 class Replica(Record):
     """What a service process says of itself with each heartbeat."""
 
@@ -207,6 +220,8 @@ class Replica(Record):
     slots: int = 0
     draining: tuple[str, ...] = ()
     """Replaced components that runs in flight still hold."""
+    workers: tuple[WorkerStatus, ...] = ()
+    """The live one comes first."""
     details: dict[str, Json] = {}
     migration: MigrationProgress | None = None
 

@@ -352,6 +352,10 @@ class RunRecord(RunInfo):
     retry_is_latest: bool | None = None
     """Whether this run's retry takes the live revision. Set just before that is made."""
     crashes: int = 0
+    suspect: bool = False
+    """A worker died while it was executing this run, so the run now gets a worker of its own."""
+    worker: str | None = None
+    """Which of its replica's workers last claimed it."""
     active_seconds: float = 0
     steps_stored: int = 0
     """How many steps the run had when an attempt last ended. A later one that finds fewer knows that some were lost."""

@@ -58,6 +58,10 @@ class Settings(RuntimePolicy, Environment):
     health_host: str = "127.0.0.1"
     slots: PositiveInt = 5000
     """How many runs one runtime works on at once."""
+    max_old_workers: PositiveInt = 4
+    """How many workers a replica keeps beside its live one, for runs of old code and runs that may kill their host."""
+    worker_idle: Annotated[float, Field(ge=1)] = 30
+    """Seconds without a run after which a worker that was started for old code exits."""
     ack_wait: Annotated[float, Field(ge=0.5)] = 4
     """Seconds of a replica's silence after which its runs are taken over."""
     grace: NonNegativeFloat = 25

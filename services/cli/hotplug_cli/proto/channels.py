@@ -16,6 +16,7 @@ from hotplug.types.status import Backlog
 from hotplug.types.struct import Struct
 from hotplug_runtime.api import ADMITTED
 from hotplug_runtime.host import READY, RECHECK
+from hotplug_runtime.placement import TAKE
 
 Body: TypeAlias = type[Record] | Literal["text", "bytes"]
 
@@ -109,6 +110,7 @@ INTERNAL = [
     _of_replica("prepare", "Builds and checks a proposed change.", Prepare, PrepareResult),
     _of_replica("settle", "The proposal was committed or dropped.", ChangeOutcome),
     _of_replica(RECHECK, "Asks a runtime to read a run's record again.", RunRequest),
+    _of_replica(TAKE, "Tells a worker, by its own id, that it has been given a run's lease.", RunRequest),
     _of_replica(outbox.HAND_ON, "Gives a publisher replica the notices of its runs.", outbox.Notices),
     _request(queue.BACKLOG, _N.internal(queue.BACKLOG), "Asks a runtime for the scheduler.", EmptyRequest, Backlog),
     Channel(READY, _N.internal(READY), "The scheduler has runs to claim. The body is the sender's id.", ("text",)),

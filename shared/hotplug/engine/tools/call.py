@@ -17,6 +17,7 @@ from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
+from hotplug.support.stuck import abandonable
 from hotplug.types.base import Json, as_text, decode
 from hotplug.types.errors import ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
 from hotplug.types.ids import name_of
@@ -25,6 +26,9 @@ from hotplug.types.results import jsonable
 from hotplug.types.steps import Execution
 
 log = logging.getLogger(__name__)
+
+CANCEL_PATIENCE = 0.5
+"""Seconds that a tool has to stop, after its timeout or its run's end. Then the run goes on without it."""
 
 
 def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
@@ -136,7 +140,7 @@ async def _run(
     try:
         async with asyncio.timeout(seconds) as limit:
             with scope.tree.journal.pipeline.inside(scope.run):
-                output = await ready(RunContext(scope, call.id))
+                output = await abandonable(partial(ready, RunContext(scope, call.id)), CANCEL_PATIENCE)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise

@@ -1,0 +1,83 @@
+"""Work that goes on after it was cancelled."""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+import pytest
+
+from hotplug import Registry, Scripted
+from hotplug.support import stuck
+from hotplug.support.stuck import abandonable, stuck_work
+from hotplug.types.specs import Agent
+
+
+class Stubborn:
+    def __init__(self):
+        self.started, self.released = asyncio.Event(), asyncio.Event()
+
+    async def wait(self):
+        self.started.set()
+        while not self.released.is_set():
+            with suppress(asyncio.CancelledError):
+                await self.released.wait()
+
+
+@pytest.fixture
+async def stubborn():
+    yield (stubborn := Stubborn())
+    stubborn.released.set()
+
+
+async def test_a_cancelled_caller_waits_for_the_works_cleanup():
+    cleaned = []
+
+    async def work():
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await abandonable(work, patience=60)
+
+    assert cleaned
+
+
+async def test_work_that_will_not_stop_is_left_behind_and_reported(stubborn, monkeypatch):
+    monkeypatch.setattr(stuck, "MAX_TASK_SECONDS", 0)
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await abandonable(stubborn.wait, patience=0.01)
+
+    assert "cancelled" in stuck_work()
+
+
+async def test_sys_exit_reaches_the_caller_and_not_the_loop():
+    async def work():
+        sys.exit(1)
+
+    with pytest.raises(SystemExit):
+        await abandonable(work, patience=1)
+
+
+async def test_a_run_ends_although_its_model_swallows_the_cancel(stubborn, monkeypatch):
+    monkeypatch.setattr("hotplug.engine.attempt.CANCEL_PATIENCE", 0.01)
+
+    class Model(Scripted):
+        async def stream(self, request):
+            await stubborn.wait()
+            yield "Late"
+
+    async with Registry() as registry:
+        await registry.register_model("default", Model(replies=["Unused"]))
+        await registry.register_agent("host", Agent())
+        run = await registry.agent("host").start("Hi")
+        await stubborn.started.wait()
+
+        await run.cancel()
+
+        assert (await run.wait()).status == "cancelled"
