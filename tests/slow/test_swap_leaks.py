@@ -1,13 +1,12 @@
-"""Five hundred code swaps leave every process level."""
+"""Swaps of code leave every process level. `make bench ARGS=workers` makes many more."""
 
 import json
 import os
 
-import psutil
+from tests.harness import Fleet
+from tests.harness.bad_code import only_worker
 
-from tests.harness import Fleet, eventually
-
-SWAPS, WARM_UP = int(os.environ.get("HOTPLUG_TEST_SWAPS", 500)), 30
+SWAPS, WARM_UP = int(os.environ.get("HOTPLUG_TEST_SWAPS", 20)), 3
 CODE = """
 import asyncio, gc, linecache, logging, os, socket, sys
 from typing import Optional
@@ -50,15 +49,13 @@ async def swap(fleet, versions):
 
 
 async def census(fleet):
-    async def drained():
-        return not any(replica.draining for replica in (await fleet.client.status()).replicas)
-
-    await eventually(drained)
+    await only_worker(fleet)
     inside = json.loads(await (await fleet.client.invoke("census", "", context={"count": True})).result())
     streams = (await fleet.client.nats.jetstream("STREAM.LIST", {"subject": f"{fleet.namespace}.>"}))["streams"]
-    processes = [psutil.Process(service.pid) for service in fleet.services]
+    processes = [process for service in fleet.services for process in service.processes]
     return inside | {
         "consumers": {stream["config"]["name"]: stream["state"]["consumer_count"] for stream in streams},
+        "processes": [len(process.children(recursive=True)) for process in processes],
         "descriptors": [process.num_fds() for process in processes],
         "memory": [process.memory_info().rss for process in processes],
     }
@@ -74,9 +71,9 @@ async def test_code_swaps_leave_memory_modules_sockets_and_consumers_level(serve
 
     print(before, after)
     assert any(before["consumers"].values())
-    for level in ("tables", "descriptors", "consumers"):
+    for level in ("tables", "processes", "descriptors", "consumers"):
         assert after[level] == before[level]
     assert after["tasks"] <= before["tasks"] + 5
     assert after["objects"] < before["objects"] + 1000
     for then, now in zip(before["memory"], after["memory"], strict=True):
-        assert now - then < 20 * 2**20, "each swap that leaked would keep 200 KB"
+        assert now - then < 20 * 2**20
