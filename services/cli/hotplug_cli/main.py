@@ -357,6 +357,17 @@ def signal(
 
 
 @app.command()
+def score(
+    run: RunId,
+    name: Annotated[str, Argument(help="Such as helpful.")],
+    value: Annotated[float, Argument(help="From 0 (worst) to 1 (best).")],
+    json: AsJson = False,
+) -> None:
+    """Attach feedback to a run."""
+    _run("runs:score", json, run, name, value)
+
+
+@app.command()
 def schedules(json: AsJson = False) -> None:
     """List the schedules, with their next ticks."""
     _run("waiting:schedules", json)

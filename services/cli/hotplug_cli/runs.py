@@ -84,6 +84,12 @@ async def _stored(client: Client, run_id: str) -> list[Event]:
             return found
 
 
+async def score(output: Output, run_id: str, name: str, value: float) -> None:
+    async with Client() as client:
+        info = await client.score(run_id, name, value)
+    output.result(info, lambda: f"Run {info.run_id} scores {value:g} for {name}.")
+
+
 async def delete(output: Output, run_id: str) -> None:
     async with Client() as client:
         count = await client.delete_run(run_id)

@@ -11,6 +11,7 @@ from hotplug.engine.queries import RunQueries
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.retry import retry
+from hotplug.scheduler.scores import score
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types import requests as r
@@ -48,6 +49,7 @@ class Api:
         await self._answer(api.RESUME, self._resume)
         await self._answer(api.RETRY, self._retry, 25)
         await self._answer(api.SIGNAL, self._signal)
+        await self._answer(api.SCORE, self._score)
         await self._answer(api.SCHEDULES, self._schedules)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
@@ -100,6 +102,9 @@ class Api:
 
     async def _signal(self, queries: RunQueries, request: r.SendSignal) -> Record:
         return (await signals.send(self._worker, request)).info()
+
+    async def _score(self, queries: RunQueries, request: r.ScoreRun) -> Record:
+        return (await score(self._worker, request)).info()
 
     async def _schedules(self, queries: RunQueries, request: r.EmptyRequest) -> Record:
         await self._watcher.catch_up()

@@ -185,6 +185,10 @@ class Client(Commands, DocumentCommands):
         key = token_hex(12) if key is None else key  # The request may be sent again after a timeout.
         return await self._call(api.SIGNAL, run_id=run_id, name=name, value=value, key=key)
 
+    async def score(self, run_id: str, name: str, value: float) -> RunInfo:
+        """Attaches feedback, from 0 to 1. It replaces an earlier score of that name."""
+        return await self._call(api.SCORE, run_id=run_id, name=name, value=value)
+
     async def schedules(self) -> list[ScheduleInfo]:
         return (await self._call(api.SCHEDULES)).schedules
 

@@ -11,6 +11,7 @@ from hotplug.extensions import stores as s
 from hotplug.extensions.point import ExtensionPoint, Hold, Holds
 from hotplug.support.refcount import RefCount
 from hotplug.types.errors import ComponentNotFound, Unsupported, suggest
+from hotplug.types.evaluation import Judge
 from hotplug.types.ids import KIND_OF, POINTS, kind_of, name_of
 from hotplug.types.specs import Agent, Alias, Spec
 
@@ -64,6 +65,7 @@ class Extensions:
         self.redactors: ExtensionPoint[p.Redactor] = point("redactors")
         self.resources: ExtensionPoint[Any] = point("resources")
         self.schedules: ExtensionPoint[Spec] = point("schedules")
+        self.evaluators: ExtensionPoint[Judge | p.Evaluator] = point("evaluators")
         self.aliases: ExtensionPoint[Alias] = point("aliases")
         if queue:
             point("event_publishers")

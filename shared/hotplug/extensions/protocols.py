@@ -9,6 +9,7 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from hotplug.extensions.context import AgentContext, Context
 from hotplug.types.base import Json
+from hotplug.types.evaluation import EvaluatedRun
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.messages import ChatRequest, Chunk, Message, ToolDescriptor
 from hotplug.types.specs import Prices
@@ -170,6 +171,14 @@ class Listener(Protocol):
     """
 
     def __call__(self, event: Event, /) -> Awaitable[None] | None: ...
+
+
+@runtime_checkable
+class Evaluator(Protocol):
+    """Scores a run that has ended."""
+
+    def __call__(self, run: EvaluatedRun, /) -> Awaitable[float | None] | float | None:
+        """From 0 (worst) to 1 (best). None means that it does not apply to this run."""
 
 
 @runtime_checkable

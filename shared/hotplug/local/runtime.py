@@ -15,13 +15,14 @@ from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.retry import retry
+from hotplug.scheduler.scores import score
 from hotplug.types.base import Json, decode, encode, utc_now
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.requests import Fork, ListRuns, Rewind, SendSignal, ThreadRequest
+from hotplug.types.requests import Fork, ListRuns, Rewind, ScoreRun, SendSignal, ThreadRequest
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     ACTIVE,
@@ -128,6 +129,10 @@ class AgentRuntime:
             raise InvalidRequest(f"A signal's value must be JSON: {error}.") from None
         request = read(SendSignal, {"run_id": run_id, "name": name, "value": value, "key": key})
         return (await signals.send(self._worker, request)).info()
+
+    async def score(self, run_id: str, name: str, value: float) -> RunInfo:
+        """Attaches feedback, from 0 to 1. It replaces an earlier score of that name."""
+        return (await score(self._worker, read(ScoreRun, {"run_id": run_id, "name": name, "value": value}))).info()
 
     async def schedules(self) -> list[ScheduleInfo]:
         return await schedules.describe(self._worker)

@@ -110,6 +110,7 @@ RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a pa
 DELETE_RUN = Endpoint("runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.")
 RETRY = Endpoint("runs.retry", r.Retry, RunInfo, "Carries on a failed or cancelled run as a new one.")
 SIGNAL = Endpoint("runs.signal", r.SendSignal, RunInfo, "Delivers a signal, which is kept until the run reads it.")
+SCORE = Endpoint("runs.score", r.ScoreRun, RunInfo, "Attaches feedback to a run: a number from 0 to 1.")
 LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.")
 ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
 TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")

@@ -49,6 +49,7 @@ _TYPES = {
     | _in("plugins.redactors.python", python="PythonRedactor"),
     "resolvers": {},
     "schedules": _in("types.schedules", schedule="Schedule"),
+    "evaluators": _in("types.evaluation", judge="Judge"),
     "aliases": _in("types.specs", alias="Alias"),
 }
 

@@ -16,6 +16,7 @@ from hotplug.extensions.tools import Described, DescribedSet
 from hotplug.stores.memory import MemoryStore
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, TypeMismatch, refusal
+from hotplug.types.evaluation import Judge
 from hotplug.types.ids import Priority
 from hotplug.types.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec, ToolOptions
 
@@ -40,6 +41,7 @@ PROTOCOLS: dict[str, Any] = {
     "listener": protocols.Listener,
     "transformer": protocols.Transformer,
     "redactor": protocols.Redactor,
+    "evaluator": Judge | protocols.Evaluator,
     "resource": object,
     "alias": Alias,
 }

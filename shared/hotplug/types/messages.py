@@ -242,6 +242,7 @@ class ToolDescriptor(Record):
     returns: dict[str, Json] | None = None
     """The JSON Schema of its output, where that is known."""
     idempotent: bool = False
+    read_only: bool = False
     approval: ApprovalOption = False
     timeout: float | None = None
     sensitive: tuple[str, ...] = ()

@@ -48,6 +48,16 @@ class SendSignal(SignalBody, RunRequest):
     pass
 
 
+class ScoreBody(StrictModel):
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    value: Annotated[float, Field(ge=0, le=1, strict=True)]
+    """1 is best."""
+
+
+class ScoreRun(ScoreBody, RunRequest):
+    pass
+
+
 class ListRuns(RunFilter):
     after: str | None = None
     limit: PageSize = 50

@@ -279,6 +279,8 @@ class RunInfo(Record):
     interrupts: tuple[Interrupt, ...] = ()
     """Those still open."""
     answers: dict[str, Json] = Field(default_factory=dict)
+    scores: dict[str, float] = Field(default_factory=dict)
+    """Feedback from 0 to 1, by name."""
 
     @property
     def finished(self) -> bool:

@@ -22,7 +22,7 @@ PUBLIC = "public"
 """Annotates a field whose references resolve to something that is no secret, such as a model's name."""
 
 RETRIES = 2
-TOOL_OPTIONS = ("idempotent", "approval", "timeout", "sensitive", "description")
+TOOL_OPTIONS = ("idempotent", "read_only", "approval", "timeout", "sensitive", "description")
 """The fields of `ToolDescriptor` that an entry may set."""
 
 
@@ -85,6 +85,8 @@ class ToolOptions(Spec):
 
     idempotent: bool = False
     """It may run again, with the same idempotency key, after a crash cut it short."""
+    read_only: bool = False
+    """It changes nothing, so a backtest may run it. This implies `idempotent`."""
     approval: ApprovalOption = False
     """Each call waits for a person, or those that a rule picks out."""
     timeout: PositiveFloat | None = None
@@ -92,7 +94,8 @@ class ToolOptions(Spec):
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
 
     def descriptor_fields(self) -> dict[str, Json]:
-        return {name: getattr(self, name) for name in TOOL_OPTIONS if name in self.model_fields_set}
+        fields = {name: getattr(self, name) for name in TOOL_OPTIONS if name in self.model_fields_set}
+        return fields | {"idempotent": True} if self.read_only else fields
 
 
 class Prices(StrictModel):

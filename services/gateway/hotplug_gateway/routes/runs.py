@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import RunId, ThreadId
-from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, SignalBody
+from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, ScoreBody, SignalBody
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
 from hotplug_gateway import ownership
@@ -84,6 +84,13 @@ async def signal_run(gateway: TheGateway, request: Request, run_id: RunId) -> Ru
     """Delivers a signal, once for each `key`. It is kept until the run asks for it, even if that has yet to start."""
     signal = await body_of(request, SignalBody)
     return await gateway.client.signal(run_id, signal.name, signal.value, key=signal.key)
+
+
+@router.post("/runs/{run_id}/score", **needs("invoke", ScoreBody, users=Users.OWN_RUN))
+async def score_run(gateway: TheGateway, caller: TheCaller, request: Request, run_id: RunId) -> RunInfo:
+    """Attaches feedback, from 0 to 1. It replaces an earlier score of that name."""
+    score = await body_of(request, ScoreBody)
+    return shown_run(caller, await gateway.client.score(run_id, score.name, score.value))
 
 
 @router.get("/schedules", **needs("read"))

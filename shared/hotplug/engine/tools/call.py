@@ -51,7 +51,8 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequen
         if intended:  # Middleware tries again, knowing how the last try went.
             await scope.confirm_ownership()
         else:
-            await scope.intend(idempotent=descriptor.idempotent, announce=partial(announce, scope, call, descriptor))
+            idempotent = descriptor.idempotent or descriptor.read_only
+            await scope.intend(idempotent=idempotent, announce=partial(announce, scope, call, descriptor))
             intended = True
         return await _run(scope, descriptor, call, ready)
 

@@ -55,7 +55,8 @@ class HttpSpec(RemoteSpec):
         guard(self.headers | {"url": self.url})
         if problems := list(self._address_problems()):
             raise refusal(problems)
-        session = session_for(self.url, middlewares=() if self.idempotent or self.method == "GET" else (_send_once,))
+        may_repeat = self.idempotent or self.read_only or self.method == "GET"
+        session = session_for(self.url, middlewares=() if may_repeat else (_send_once,))
         return HttpTool(
             self,
             self.descriptor(build_context.name),
