@@ -18,6 +18,7 @@ BENCHMARKS = [
     "graph_map",
     "providers",
     "gates",
+    "plans",
     "events",
     "gateway",
     "growth",

@@ -10,6 +10,7 @@ from pathlib import Path
 from hotplug import errors
 from hotplug.nats.connection import retry
 from tests.chaos.bad_code import BadCode
+from tests.chaos.budgets import Budgets
 from tests.chaos.outages import Outages
 from tests.chaos.retries import Retries
 from tests.chaos.timers import Timers
@@ -50,12 +51,14 @@ class Storm:
         self.sent, self.blows, self.revision = [], Counter(), 0
         self.bad_code = BadCode(shop.fleet, seed)
         self.retries = Retries(shop.fleet, seed)
+        self.budgets = Budgets(shop.fleet)
         self.timers = Timers(shop.fleet, seed)
         self._seed, self._targets, self._actions = seed, targets, actions
 
     async def run(self, runs, at_once):
         await self.bad_code.install()
         await self.retries.install()
+        await self.budgets.install()
         self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
         await self.timers.install()
         threads, calm = iter(range(runs // 4)), asyncio.Event()
@@ -64,6 +67,7 @@ class Storm:
             group.create_task(self._swap(calm))
             group.create_task(self.timers.run(calm))
             group.create_task(self.retries.run(calm))
+            group.create_task(self.budgets.run(calm))
             group.create_task(self.bad_code.run(calm))
             await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
             calm.set()
@@ -135,6 +139,7 @@ async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
             await raging.run(runs, at_once)
         await fleet.ready(*fleet.services)
         late, timed = await raging.timers.check()
+        overspent, spending = await raging.budgets.check()
         await raging.shop.drained()
         broken, seen = await check(raging)
-        return raging, (broken + late, seen + timed)
+        return raging, (broken + overspent + late, seen + spending + timed)

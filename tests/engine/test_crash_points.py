@@ -120,7 +120,7 @@ class World:
 
         async def handle():
             new = new_record(self.run_id, "agent:main", None, Invoke(input="Go", thread_id=self.run_id), self.sent)
-            await worker.scheduler.restore(job_of(new), "dead")
+            await worker.scheduler.restore(job_of(new, worker.extensions), "dead")
             with worker.queries() as queries:
                 await queries.states.create(new)
             await worker.scheduler.retire("dead")

@@ -368,6 +368,19 @@ def score(
 
 
 @app.command()
+def usage(
+    by: Annotated[str, Option(help="tenant, user, component, model, revision or day.")] = "tenant",
+    tenant: Annotated[str | None, Option(help="Only this tenant's.")] = None,
+    since: Annotated[str | None, Option(help="From this day in UTC, such as 2027-03-01 or 7d.")] = None,
+    until: Annotated[str | None, Option(help="Before this day.")] = None,
+    csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Add up runs, tokens and cost."""
+    _run("usage:usage", json, by, csv, tenant=tenant, since=since, until=until)
+
+
+@app.command()
 def schedules(json: AsJson = False) -> None:
     """List the schedules, with their next ticks."""
     _run("waiting:schedules", json)

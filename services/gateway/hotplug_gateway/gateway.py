@@ -27,6 +27,7 @@ from hotplug_gateway.catalog import PublicCatalog
 from hotplug_gateway.ownership import input_for, options_for, shown_run
 from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
+from hotplug_gateway.waiting_cap import WaitingCap
 
 RECHECK = 1
 """Seconds for which the registry's word on a component is kept."""
@@ -41,6 +42,7 @@ class Gateway:
         self.access = Access(settings)
         self.connected: Client | None = None
         self.streams = 0
+        self._waiting_cap = WaitingCap(settings.max_waiting)
         self._described: dict[str, tuple[float, Descriptor | None]] = {}
 
     @staticmethod
@@ -89,15 +91,17 @@ class Gateway:
         self.check_room()
         await self.describe(caller, component)
         options = options_for(caller, options)
-        with _backpressure():
-            return await self.client.invoke(component, input_for(caller, input, options), **options)
+        async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
+            with _backpressure():
+                return await self.client.invoke(component, input_for(caller, input, options), **options)
 
     async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """While no runtime is up to keep a record, the stored invoke is described from here."""
         await self.describe(caller, component)
         options = options_for(caller, options)
-        with _backpressure():
-            run = await self.client.submit(component, input_for(caller, input, options), admit=True, **options)
+        async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
+            with _backpressure():
+                run = await self.client.submit(component, input_for(caller, input, options), admit=True, **options)
         with suppress(NotFound, Unavailable):
             info = await self.ask(api.GET_RUN, 0, run_id=run.run_id)
             run.note(info)

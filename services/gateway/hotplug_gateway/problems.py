@@ -47,6 +47,7 @@ _STATUSES: dict[type[HotplugError], int] = {
     errors.InvalidRequest: 400,
     errors.InvalidName: 400,
     Unauthenticated: 401,
+    errors.BudgetExceeded: 402,
     errors.PermissionDenied: 403,
     errors.NotFound: 404,
     errors.ComponentNotFound: 404,

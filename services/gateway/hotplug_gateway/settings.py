@@ -51,6 +51,8 @@ class GatewaySettings(Environment):
     max_body_bytes: PositiveInt = 33 * 2**20
     max_streams: PositiveInt = 10_000
     """Open streams and waiting invokes, together."""
+    max_waiting: PositiveInt = 100
+    """How many runs one user may have queued."""
     keepalive: PositiveFloat = 15
     """Seconds of quiet after which an SSE stream carries a comment."""
     live_text: bool = True

@@ -8,6 +8,7 @@ from nats.aio.msg import Msg
 
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
+from hotplug.engine.usage import report_usage
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.retry import retry
@@ -51,6 +52,7 @@ class Api:
         await self._answer(api.SIGNAL, self._signal)
         await self._answer(api.SCORE, self._score)
         await self._answer(api.SCHEDULES, self._schedules)
+        await self._answer(api.USAGE, lambda a, q: report_usage(a.stores.run, q, self._worker.now()), 110)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))

@@ -59,10 +59,13 @@ async def poll_scheduler(service: Service, host: FleetHost) -> None:
 
 
 async def make_repairs(service: Service, host: FleetHost, admission: Admission) -> None:
-    """Makes each repair that falls to this replica."""
+    """Makes each repair that falls to this replica, and one at once when the plans have changed."""
     worker, settings = host.worker, service.settings
+    applied_plans = dict(worker.extensions.plans.items())
     while True:
-        kind = await worker.scheduler.begin_repair(worker.id, settings.sweep_interval) if host.is_ready else None
+        plans = dict(worker.extensions.plans.items())
+        interval = settings.sweep_interval if plans == applied_plans else 0
+        kind = await worker.scheduler.begin_repair(worker.id, interval) if host.is_ready else None
         if kind is None:
             await asyncio.sleep(min(settings.sweep_interval, settings.ack_wait / 4))
             continue
@@ -70,7 +73,8 @@ async def make_repairs(service: Service, host: FleetHost, admission: Admission) 
             if kind != Repair.REBUILD:
                 await admission.clear_overdue()
         try:
-            await repair(worker, kind)
+            await repair(worker, Repair.FULL if kind == Repair.ROUTINE and plans != applied_plans else kind)
+            applied_plans = plans
         except Unavailable:
             await asyncio.sleep(settings.ack_wait / 4)
 

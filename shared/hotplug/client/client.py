@@ -44,6 +44,7 @@ from hotplug.types.schedules import ScheduleInfo
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
+from hotplug.types.usage import Dimension, UsageOptions, UsageReport
 
 TIMEOUT = 4
 """Seconds that one try of a request waits."""
@@ -188,6 +189,10 @@ class Client(Commands, DocumentCommands):
     async def score(self, run_id: str, name: str, value: float) -> RunInfo:
         """Attaches feedback, from 0 to 1. It replaces an earlier score of that name."""
         return await self._call(api.SCORE, run_id=run_id, name=name, value=value)
+
+    async def usage(self, by: Dimension = "tenant", **filters: Unpack[UsageOptions]) -> UsageReport:
+        """Runs, tokens and cost, added up by tenant, user, component, model, revision or day."""
+        return await self._call(api.USAGE, 120, by=by, **filters)
 
     async def schedules(self) -> list[ScheduleInfo]:
         return (await self._call(api.SCHEDULES)).schedules

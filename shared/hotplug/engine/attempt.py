@@ -18,6 +18,8 @@ from hotplug.engine.gates import NO_GATES, Gates
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
+from hotplug.engine.models.accounts import pay_unreserved
+from hotplug.engine.plans import check_plan
 from hotplug.engine.retry.structure import check_structure
 from hotplug.engine.scope import Scope, StartRun, Tree, as_failure, root_scope, run_component, start_no_run
 from hotplug.engine.states import RunStateMachine
@@ -29,6 +31,7 @@ from hotplug.stores.reserve import reserve
 from hotplug.stores.selection import Stores
 from hotplug.support.stuck import abandonable
 from hotplug.types.base import Json, as_text
+from hotplug.types.charges import total_cost
 from hotplug.types.errors import (
     Cancelled,
     DataLoss,
@@ -120,6 +123,7 @@ class Attempt:
         now: Callable[[], datetime],
         gates: Gates = NO_GATES,
         start_run: StartRun = start_no_run,
+        live: Extensions | None = None,
     ) -> None:
         self.record = record
         self.was_decided = False
@@ -128,7 +132,7 @@ class Attempt:
         self._states = RunStateMachine(stores.run, policy, now)
         self._pipeline = Pipeline(pinned, record)
         self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
-        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates, start_run)
+        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates, start_run, live)
         self._scope = root_scope(self._tree)
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)
@@ -251,6 +255,8 @@ class Attempt:
                 self._scope.emit("run.resumed" if resumed else "run.started", {"replica": self.record.replica})
             outcome = await self._run_root()
             journal.drain()
+            with suppress(Suspended):  # The store is away, and the journal has been told.
+                await pay_unreserved(self._scope)
             if self._readers.can_affect_run and not isinstance(outcome, HandedOver):
                 await self._let_readers_finish()
             if journal.abort_error and not isinstance(outcome, Failed):
@@ -283,6 +289,8 @@ class Attempt:
                 self._timer.cancel()
 
     async def _root_output(self, input: Json) -> Json:
+        if self.record.attempt == 1:
+            check_plan(self.record, self._tree.live or self._tree.extensions)
         invoked = self.record.component or ""
         component = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
         try:
@@ -356,12 +364,15 @@ class Attempt:
         """The last commit, then the record, and only then the last events: their readers find the record ready."""
         self._journal.close()
         last = await self._committer.commit(self._turn(outcome))
+        charges = self._journal.charges("")
         try:
             record = await self._states.settle(
                 self.record,
                 self._journal.has_read,
                 **_record_fields(outcome),
                 usage=self._scope.usage,
+                charges=charges,
+                cost_usd=total_cost(charges),
                 steps_stored=self._committer.steps_stored,
                 active_seconds=self._active_seconds(),
             )

@@ -13,6 +13,7 @@ from typing import Protocol
 from hotplug.engine.journal import Journal, Phase, Uncommitted
 from hotplug.events.pipeline import Readers
 from hotplug.stores.selection import Stores
+from hotplug.types.charges import total_cost
 from hotplug.types.errors import Conflict, DataLoss, Fenced
 from hotplug.types.events import Batch, Event
 from hotplug.types.ids import Position
@@ -200,7 +201,13 @@ class Committer:
         if step.kind != "result":
             return record
         status = "failed" if step.error else "completed"
-        return record.replace(status=status, output=step.value, error=step.error, usage=self._journal.usage(step.key))
+        return record.replace(
+            status=status,
+            output=step.value,
+            error=step.error,
+            usage=self._journal.usage(step.key),
+            cost_usd=total_cost(self._journal.charges(step.key)),
+        )
 
 
 def _latest_of_children(steps: Sequence[Step]) -> list[Step]:

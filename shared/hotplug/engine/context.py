@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
+from hotplug.engine.models.meter import add_unreserved
 from hotplug.engine.scope import Scope, span_id
 from hotplug.engine.submit import submit
 from hotplug.extensions.protocols import Call, Middleware, Proceed
@@ -16,7 +17,7 @@ from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
-from hotplug.types.messages import NO_USAGE, Usage
+from hotplug.types.messages import Usage
 from hotplug.types.runs import InvokeOptions
 
 _OWN_KIND = re.compile(
@@ -107,8 +108,8 @@ class RunContext:
         self._submitted[key] += 1
         return await submit(self.scope, f"{key} {self._submitted[key]}", name, input, options)
 
-    def add_usage(self, usage: Usage) -> None:
-        self.scope.spent = (self.scope.spent or NO_USAGE) + usage
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        add_unreserved(self.scope, usage, model)
 
     def _emit(self, kind: str, payload: dict[str, Json]) -> None:
         payload = decode(self.scope.policy.checked(payload, f"The payload of {kind}"))

@@ -10,6 +10,7 @@ from typing import Any
 from hotplug.engine.waits import Waits
 from hotplug.events.pipeline import Pipeline
 from hotplug.types.base import Json
+from hotplug.types.charges import Charge, merged
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import DELTAS, Event
 from hotplug.types.messages import NO_USAGE, Message, Usage
@@ -91,6 +92,7 @@ class Journal:
         self._entries: dict[tuple[StepKind, str, str], Step] = {}
         self._in_doubt: set[str] = set()
         self._usage: dict[str, Usage] = {}
+        self._charges: dict[str, list[Charge]] = {}
 
         self.last_seq = 0
         self.uncommitted = Uncommitted()
@@ -198,6 +200,7 @@ class Journal:
         while step.usage and key:
             key = key.rpartition("/")[0]
             self._usage[key] = self._usage[key] + step.usage if key in self._usage else step.usage
+            self._charges.setdefault(key, []).extend(step.charges)
 
     # Asking
 
@@ -210,6 +213,10 @@ class Journal:
     def usage(self, key: str) -> Usage:
         """The tokens that all the steps below `key` have used."""
         return self._usage.get(key, NO_USAGE)
+
+    def charges(self, key: str) -> tuple[Charge, ...]:
+        """The same by day and model, with their cost."""
+        return merged(self._charges.get(key, ()))
 
     def in_doubt(self, key: str) -> bool:
         """Whether work at or below `key` that is not idempotent was cut short, and so may have had its effect."""

@@ -17,6 +17,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json
+from hotplug.types.charges import Charge
 from hotplug.types.errors import (
     Cancelled,
     ErrorInfo,
@@ -69,6 +70,10 @@ class Tree:
     """Runs the agent or graph that a scope is for."""
     gates: Gates = NO_GATES
     start_run: StartRun = start_no_run
+    live: Extensions | None = None
+    """The live revision, whose plans limit the run. None for an attempt that has no worker."""
+    unreserved: list[Charge] = field(default_factory=list)
+    """What `ctx.add_usage` has reported, and the budgets have not been charged yet."""
     gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
@@ -107,6 +112,8 @@ class Scope:
     """Whether something above handles a provider's failure, so that calls wait out no outage unless told to."""
     spent: Usage | None = None
     """Set by a step's work, to be recorded with it."""
+    charges: tuple[Charge, ...] = ()
+    """The same by model, with its cost."""
     execution: Execution | None = None
     """Set by a tool call's work, to be recorded with it."""
     sensitive: bool = False
@@ -210,6 +217,7 @@ class Scope:
             value=value,
             error=error,
             usage=self.spent,
+            charges=self.charges,
             execution=self.execution,
             sensitive=self.sensitive,
             child=self.child,
@@ -217,9 +225,23 @@ class Scope:
         line = step.encode()
         if error is None and len(line) > self.policy.max_value_bytes:
             self.policy.checked(value, f"The result of {self.component}")
+        self.spent, self.charges = None, ()
         if report:
             report(value, error)
         self.tree.journal.add_step(step, line)
+
+    def spend(self, usage: Usage, charge: Charge) -> None:
+        """Notes what a call has used, to be recorded with this scope's step."""
+        self.spent = self.spent + usage if self.spent else usage
+        self.charges += (charge,)
+
+    def record_spending(self) -> None:
+        """Records it now, for an event that tells of it before the step has a result. A crash keeps both or neither."""
+        if self.charges:
+            journal = self.tree.journal
+            name = f"spent.{self.tree.record.run_id}.{journal.lease.attempt}.{journal.last_seq}"
+            journal.add_step(Step("mark", self.key, name, usage=self.spent, charges=self.charges))
+            self.spent, self.charges = None, ()
 
     def first_time(self, name: str) -> bool:
         """True once in the life of the run. The mark that it leaves is stored with whatever is emitted next."""

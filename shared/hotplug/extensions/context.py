@@ -72,8 +72,11 @@ class Context(Protocol):
         However often the caller is replayed, one run starts.
         """
 
-    def add_usage(self, usage: Usage) -> None:
-        """Counts tokens that a tool or a context adapter used by itself, as for embeddings, in the run's usage."""
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        """Counts tokens that a tool or a context adapter used by itself, in the run's usage and against its budgets.
+
+        They have a cost if `model` is in the price list.
+        """
 
 
 class AgentContext(Context, Protocol):

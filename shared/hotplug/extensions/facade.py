@@ -13,6 +13,7 @@ from hotplug.support.refcount import RefCount
 from hotplug.types.errors import ComponentNotFound, Unsupported, suggest
 from hotplug.types.evaluation import Judge
 from hotplug.types.ids import KIND_OF, POINTS, kind_of, name_of
+from hotplug.types.plans import Plan
 from hotplug.types.specs import Agent, Alias, Spec
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class Extensions:
         self.resources: ExtensionPoint[Any] = point("resources")
         self.schedules: ExtensionPoint[Spec] = point("schedules")
         self.evaluators: ExtensionPoint[Judge | p.Evaluator] = point("evaluators")
+        self.plans: ExtensionPoint[Plan] = point("plans")
         self.aliases: ExtensionPoint[Alias] = point("aliases")
         if queue:
             point("event_publishers")

@@ -14,9 +14,11 @@ from hotplug.types.base import Json, Record
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
+from hotplug.types.plans import Balance, Reservation
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Commit, Execution
+from hotplug.types.usage import UsageEntry
 
 T = TypeVar("T")
 
@@ -62,6 +64,42 @@ class ReplicatedRunStore(Protocol):
 
     async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
         """Returns once the records would survive a failover, with False for each that one has lost already."""
+
+
+@runtime_checkable
+class Ledger(Protocol):
+    """Optional, for a run store that keeps usage and budgets, which outlast the runs.
+
+    Its `swap` also adds `usage_added(old, new)` from `hotplug.types.usage`, if and only if it replaces the record.
+    """
+
+    async def usage_days(self) -> list[str]:
+        """The days that have usage, in order."""
+
+    def usage_on(self, day: str, tenant: str | None = None) -> AsyncIterator[UsageEntry]:
+        """A day's usage, of one tenant or of all. A key may come several times, and its counts then add up."""
+
+    async def anonymize_usage(self, tenant: str | None, user: str | None) -> None:
+        """Takes a user's name out of a tenant's usage, or with no `user` every name. The totals stay."""
+
+    async def reserve(self, tenant: str, hold_id: str, reservations: Sequence[Reservation], now: float) -> bool:
+        """Holds all the amounts, or none if an account is over its `max_total`. A later period starts at zero."""
+
+    async def settle(
+        self, tenant: str, hold_id: str, reservations: Sequence[Reservation], used: Sequence[float]
+    ) -> None:
+        """Replaces each amount that is held by what was used, once, in the accounts whose period is still the same."""
+
+    async def balances(self, tenant: str, accounts: Sequence[str] | None = None) -> dict[str, Balance]:
+        """Of those accounts that have one, or of all."""
+
+    def tenants_with_balances(self) -> AsyncIterator[str]: ...
+
+    async def put_usage(self, day: str, entries: Sequence[UsageEntry]) -> None:
+        """Replaces a day's usage, for `hotplug migrate`."""
+
+    async def put_balances(self, tenant: str, balances: Mapping[str, Balance]) -> None:
+        """Replaces a tenant's balances, for `hotplug migrate`."""
 
 
 @runtime_checkable

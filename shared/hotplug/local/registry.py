@@ -126,6 +126,7 @@ class Registry(Commands, DocumentCommands):
             raise
         if applied.committed:
             await self.runtime.start_schedules()
+            await self.runtime.apply_plans()
             await self._announce(self._system_events.committed(self._history[applied.revision - 1]))
         return applied
 

@@ -8,12 +8,14 @@ from math import inf
 from typing import Self, Unpack
 
 from hotplug.engine.listing import list_runs
+from hotplug.engine.usage import report_usage
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.jobs import new_record
+from hotplug.scheduler.plans import apply_plans
 from hotplug.scheduler.retry import retry
 from hotplug.scheduler.scores import score
 from hotplug.types.base import Json, decode, encode, utc_now
@@ -36,6 +38,7 @@ from hotplug.types.runs import (
     new_invoke,
 )
 from hotplug.types.schedules import ScheduleInfo
+from hotplug.types.usage import Dimension, UsageOptions, UsageReport, UsageRequest
 
 
 class AgentRuntime:
@@ -56,6 +59,7 @@ class AgentRuntime:
         self._worker = self._host.worker
         self._new_id = new_id
         self._tickets = count()
+        self._applied_plans = dict(extensions.plans.items())
 
     def extensions(self) -> Extensions:
         return self._worker.extensions
@@ -136,6 +140,19 @@ class AgentRuntime:
 
     async def schedules(self) -> list[ScheduleInfo]:
         return await schedules.describe(self._worker)
+
+    async def usage(self, by: Dimension = "tenant", **filters: Unpack[UsageOptions]) -> UsageReport:
+        """Runs, tokens and cost, added up by tenant, user, component, model, revision or day."""
+        request = read(UsageRequest, {"by": by, **filters})
+        with self._worker.queries() as queries:
+            return await report_usage(queries.stores.run, request, self._worker.now())
+
+    async def apply_plans(self) -> None:
+        """Call it after changing `extensions.plans`, for the runs that wait. A `Registry` does so by itself."""
+        plans = dict(self.extensions().plans.items())
+        if plans != self._applied_plans:
+            self._applied_plans = plans
+            await apply_plans(self._worker, self._host.scheduler.run_ids())
 
     async def start_schedules(self) -> None:
         """Call it after changing `extensions.schedules`. A `Registry` does so by itself."""

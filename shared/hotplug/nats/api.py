@@ -15,6 +15,7 @@ from hotplug.types.schedules import Schedules
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 from hotplug.types.struct import Struct
+from hotplug.types.usage import UsageReport, UsageRequest
 
 Q = TypeVar("Q", bound=Record)
 A = TypeVar("A", bound=Record | Struct)
@@ -124,6 +125,7 @@ FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one 
 DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
+USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")
 CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
 COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
 COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")

@@ -50,6 +50,7 @@ _TYPES = {
     "resolvers": {},
     "schedules": _in("types.schedules", schedule="Schedule"),
     "evaluators": _in("types.evaluation", judge="Judge"),
+    "plans": _in("types.plans", plan="Plan"),
     "aliases": _in("types.specs", alias="Alias"),
 }
 

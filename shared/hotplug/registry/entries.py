@@ -13,7 +13,7 @@ from hotplug.types.parsing import KeyPath, findings
 from hotplug.types.revisions import CODE, PINS, RELOADED, REQUIREMENTS
 from hotplug.types.specs import PUBLIC, VERBATIM, Entry, Need, Spec
 
-IMPLIED_TYPES = {"agent": "agent", "graph": "graph", "alias": "alias", "schedule": "schedule"}
+IMPLIED_TYPES = {"agent": "agent", "graph": "graph", "alias": "alias", "schedule": "schedule", "plan": "plan"}
 _NOT_IN_SPECS = ("type", CODE, REQUIREMENTS, PINS, RELOADED)
 _LITERAL = "A secret must not be written here, even as a default. Use a reference: ${NAME} or ${file:/path}."
 _UNKNOWN_FORM = (

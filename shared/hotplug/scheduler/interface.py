@@ -171,7 +171,8 @@ class Scheduler(Protocol):
     async def restore(self, job: Job, worker: str | None = None) -> bool:
         """Like `wake`, also while closed, but it leaves a leased job alone. Returns whether anything was amiss.
 
-        With a `worker`, a job that is missing comes back as leased to that one.
+        With a `worker`, a job that is missing comes back as leased to that one. A job that is there, leased or not,
+        takes on the flow, the weight and the gate of `job`, which is how a change of plan reaches it.
         """
 
     async def end_repair(self, worker: str, *, completed: bool) -> None:

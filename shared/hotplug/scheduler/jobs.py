@@ -4,11 +4,17 @@ from datetime import datetime
 from hashlib import blake2b
 from math import inf
 
+from hotplug.engine.plans import plan_of
 from hotplug.events.redaction import masked
+from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.interface import URGENT, Job
 from hotplug.types.base import Json
+from hotplug.types.gates import Gate
 from hotplug.types.ids import DEFAULT_PRIORITY
+from hotplug.types.plans import Plan
 from hotplug.types.runs import ACTIVE, Invoke, RunRecord, Waiting
+
+_NO_PLAN = Plan()
 
 
 def new_record(
@@ -37,30 +43,35 @@ def new_record(
     )
 
 
-def job_of(record: RunRecord) -> Job:
+def job_of(record: RunRecord, live: Extensions) -> Job:
     """What the scheduler must have for a run that is queued or running, or is paused until a time."""
     wake_at = record.wake_at.timestamp() if record.wake_at else None
     if record.schedule:
         return Job(record.run_id, "", URGENT, 1, None, wake_at)
-    flow = _digest(f"{record.component} {record.tenant or ''}")
+    plan = plan_of(record, live) or _NO_PLAN
+    # A new weight makes a new flow, which owes nothing for the turns that the old one was given.
+    flow = _digest(f"{plan.weight} {record.component} {record.tenant or ''}")
+    gate = Gate(f"tenant:{_digest(record.tenant or '')}", plan.max_running) if plan.max_running else None
     thread = thread_of(record)
     if record.abort:
         return Job(record.run_id, flow, URGENT, 1, thread if record.status == "running" else None)
     if record.waiting is None:
-        return Job(record.run_id, flow, record.priority, 1, thread, wake_at)
+        return Job(record.run_id, flow, record.priority, plan.weight, thread, wake_at, gate)
     due = record.waiting.until.timestamp() if record.waiting.until else inf
     if record.gate_waits:
-        return Job(record.run_id, flow, record.priority, 1, thread, waits=record.gate_waits, deadline=due)
+        return Job(
+            record.run_id, flow, record.priority, plan.weight, thread, None, gate, waits=record.gate_waits, deadline=due
+        )
     if must_make_room(record):  # A worker does that when the run is due, and only then does it join its thread.
         return Job(record.run_id, flow, URGENT, 1, None, due)
-    return Job(record.run_id, flow, record.priority, 1, thread, due)
+    return Job(record.run_id, flow, record.priority, plan.weight, thread, due, gate)
 
 
-def remaining_job(record: RunRecord | None) -> Job | None:
+def remaining_job(record: RunRecord | None, live: Extensions) -> Job | None:
     """None if the run has ended, is gone, or is paused for as long as it takes."""
     if record is None or (record.is_marker and not record.schedule):
         return None
-    return job_of(record) if record.status in ACTIVE or record.wake_at else None
+    return job_of(record, live) if record.status in ACTIVE or record.wake_at else None
 
 
 def thread_of(record: RunRecord) -> str | None:

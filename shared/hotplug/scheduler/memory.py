@@ -72,6 +72,10 @@ class MemoryScheduler:
         """When the first parked job is due."""
         return self._due[0][0] if self._due else None
 
+    def run_ids(self) -> list[str]:
+        """Those of all the jobs, in the order in which they were added."""
+        return list(self._entries)
+
     async def start(self, job: Job, worker: str) -> bool:
         if not self._is_open:
             return False
@@ -282,6 +286,7 @@ class MemoryScheduler:
 
     async def restore(self, job: Job, worker: str | None = None) -> bool:
         if entry := self._entries.get(job.run_id):
+            self._change_terms(entry, job)
             return worker is None and entry.state != "leased" and self._bring_forward(entry, job)
         entry = self._add(job)
         if worker:
@@ -465,6 +470,23 @@ class MemoryScheduler:
             entry.job = job
             self._place(entry)
         return became_urgent or due_sooner
+
+    def _change_terms(self, entry: _Entry, job: Job) -> None:
+        """Gives a job another weight or gate. One that is in line at its gate keeps its position."""
+        old = entry.job
+        if URGENT in (old.priority, job.priority) or (old.weight, old.gate) == (job.weight, job.gate):
+            return
+        entry.job = replace(old, flow=job.flow, weight=job.weight, gate=job.gate)
+        if old.gate:
+            self._give_back_place(entry, old.gate.name, old.run_id)
+        is_in_line = entry.state == "blocked" and bool(entry.positions)
+        if entry.state == "leased":
+            self._take_job_place(entry)
+        elif is_in_line and job.gate:
+            self._fill_places(job.gate.name)
+        elif is_in_line or entry.state == "ready":
+            self._displace(entry)
+            self._admit(entry)
 
     def _apply_wake(self, entry: _Entry) -> None:
         if entry.woken:

@@ -57,7 +57,7 @@ async def _repair_label(worker: Worker, kind: Repair, label: str) -> bool:
 
 
 async def _repair_page(worker: Worker, kind: Repair, records: Sequence[RunRecord]) -> None:
-    records = [record for record in records if remaining_job(record)]
+    records = [record for record in records if remaining_job(record, worker.extensions)]
     if kind == Repair.REBUILD:
         # A run that version 0.1 queued still has its message, and the messages know the order of a thread's turns.
         records = [record for record in records if record.status == "running" or record.queue_seq is None]
@@ -71,12 +71,12 @@ async def _restore(worker: Worker, record: RunRecord) -> bool:
     if record.status == "running" and record.abort:
         await worker.interrupt_attempt(record)
     running_on = (record.worker or record.replica) if record.status == "running" else None
-    if not await worker.scheduler.restore(job_of(record), running_on):
+    if not await worker.scheduler.restore(job_of(record, worker.extensions), running_on):
         return False
     with worker.queries() as queries:
         latest = await queries.stores.run.get(record.run_id)
     if latest and latest.version == record.version:
         return True
     # The run went on after its record was read, so the job is stale. Whoever claims it now sets that right.
-    await worker.scheduler.restore(job_of(record.replace(waiting=None, wake_at=None)))
+    await worker.scheduler.restore(job_of(record.replace(waiting=None, wake_at=None), worker.extensions))
     return False

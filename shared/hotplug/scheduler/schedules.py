@@ -34,7 +34,7 @@ async def set_timers(worker: "Worker") -> None:
                 timer, _ = await queries.states.create(_new_timer(name, schedule, worker.now()))
         if timer.schedule and timer.schedule.timing != schedule.timing:
             timer = timer.replace(wake_at=None)  # Whoever claims it now sets it anew.
-        await worker.scheduler.wake(job_of(timer))
+        await worker.scheduler.wake(job_of(timer, worker.extensions))
         worker.look_for_work()
 
 

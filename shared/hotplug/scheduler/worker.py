@@ -184,7 +184,7 @@ class Worker:
         """Hands a queued run to the scheduler. Doing so twice is harmless."""
         if must_make_room(record) and not record.waiting:
             record = await self._apply_if_busy(record, record.created)
-        await self.scheduler.wake(job_of(record))
+        await self.scheduler.wake(job_of(record, self.extensions))
         self.look_for_work()
 
     async def _apply_if_busy(self, turn: RunRecord, arrived: datetime) -> RunRecord:
@@ -213,7 +213,7 @@ class Worker:
             return False
         self._slots.take(record.run_id)
         try:
-            return await self.scheduler.start(job_of(record), self.id)
+            return await self.scheduler.start(job_of(record, self.extensions), self.id)
         finally:
             self._slots.give_back(record.run_id)
 
@@ -331,7 +331,7 @@ class Worker:
             except (Fenced, NotFound):  # Another worker has the run, or it was deleted.
                 record = None
             await self._host.before_release(run_id, record)
-            any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record))
+            any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record, self.extensions))
             any_ready = any_ready or bool(record and (record.waiting or record.wake_at))
         except WrongWorker as error:
             await self.scheduler.postpone(run_id, self.id, error.retry_after)
@@ -353,7 +353,7 @@ class Worker:
         while True:
             with self.queries() as queries:
                 record = await queries.stores.run.get(claim.run_id)
-                job = remaining_job(record)
+                job = remaining_job(record, self.extensions)
                 if record is None or job is None:  # It has ended, is gone, or waits for a person.
                     if record and claim.abandoned:
                         await self.repeat_ending(record)
@@ -365,7 +365,7 @@ class Worker:
                 if (job.due or 0) > now:  # It was woken early, and is parked again.
                     return record
                 if self._stopping:
-                    return _hand_back(record)
+                    return _hand_back(record, self.extensions)
                 if job.due and (lag := job.due - self.now().timestamp()) > 0:
                     await _wait_for_own_clock(lag)
                     continue
@@ -376,7 +376,7 @@ class Worker:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
                 raise Unavailable("Redis is full.")
             if not record.abort and not self._has_room_for(record):
-                return _hand_back(record)
+                return _hand_back(record, self.extensions)
             if not record.abort and (error := await caught_up):
                 raise error
             if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
@@ -393,7 +393,7 @@ class Worker:
     async def _claim_and_attempt(self, record: RunRecord) -> RunRecord | None:
         """Marks the record as running here, and makes an attempt. None if the record changed since it was read."""
         if self._stopping:
-            return _hand_back(record)
+            return _hand_back(record, self.extensions)
         with self.queries() as queries:
             only_to_end = queries.states.reason_to_abort(record) is not None
         is_built = False
@@ -436,6 +436,7 @@ class Worker:
             self.now,
             self._gates,
             self.start_run,
+            self.extensions,
         )
         self.attempts[claimed.run_id] = attempt
         if self._stopping:
@@ -519,12 +520,12 @@ class _UnbuildableError(HotplugError):
     """The run's revision cannot be built on this replica now."""
 
 
-def _hand_back(record: RunRecord) -> RunRecord:
+def _hand_back(record: RunRecord, live: Extensions) -> RunRecord:
     """Gives up a run that this worker cannot work on now.
 
     One that has a due time is postponed, by raising, since a release would send it to the end of its thread.
     """
-    if job_of(record).due:
+    if job_of(record, live).due:
         raise Unavailable("It is due, but this worker is stopping or short of memory.")
     return record
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 REBUILD_PAUSE = 2
 """Seconds between tries at a revision that could not be built."""
 
-_ENGINE_STORES = set(STORE_KINDS) - {"embedding_store"}
+_ONLY_LIVE = {*STORE_KINDS, "plan"} - {"embedding_store"}
 
 
 class _RefusedEntry(NamedTuple):
@@ -316,11 +316,14 @@ def _follows(known: RevisionInfo, following: RevisionInfo) -> bool:
 
 
 def with_stores_of(live: Entries, past: Entries) -> Entries:
-    """A past revision runs on today's stores: they hold the same data, and the old addresses may be gone."""
-    entries = {component: entry for component, entry in past.items() if kind_of(component) not in _ENGINE_STORES}
+    """A past revision runs on today's stores: they hold the same data, and the old addresses may be gone.
+
+    It also has today's plans, since a tenant has one set of limits whichever revisions its runs are on.
+    """
+    entries = {component: entry for component, entry in past.items() if kind_of(component) not in _ONLY_LIVE}
     for component, entry in live.items():
         target = entry.get("target", component) if kind_of(component) == "alias" else component
-        if kind_of(target) in STORE_KINDS:
+        if kind_of(target) in (*STORE_KINDS, "plan"):
             keeps_own_code = CODE in entry and _apart_from_code(entry) == _apart_from_code(past.get(component, {}))
             entries[component] = past[component] if keeps_own_code else entry
     return entries

@@ -7,12 +7,14 @@ from itertools import islice
 from typing import Generic, TypeVar
 from uuid import uuid4
 
+from hotplug.stores.memory_ledger import MemoryLedger
 from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Execution
+from hotplug.types.usage import usage_added
 
 T = TypeVar("T")
 
@@ -46,8 +48,9 @@ class MemoryStore(Generic[T]):
         self._fences[key] = dict(leases)
 
 
-class MemoryRunStore:
+class MemoryRunStore(MemoryLedger):
     def __init__(self) -> None:
+        super().__init__()
         self._identity = str(uuid4())
         self._records: dict[str, RunRecord] = {}
         self._lists: dict[str, list[str]] = {}
@@ -68,6 +71,7 @@ class MemoryRunStore:
         if stored:
             await self.delete(stored)
         self._records[new.run_id] = new
+        self._add_usage(usage_added(old, new))
         cursor = new.cursor
         for label in new.labels:
             insort(self._lists.setdefault(label, []), cursor)

@@ -22,6 +22,8 @@ class ScriptedModel:
     """Each call takes the next reply, whichever run or agent makes it. Text is streamed word by word."""
 
     retries = 0
+    counts_tokens = False
+    """Its usage is made up."""
 
     def __init__(self, *replies: Line) -> None:
         self.requests: list[ChatRequest] = []

@@ -165,6 +165,10 @@ class LimitExceeded(HotplugError, code="limit_exceeded"):
     """A size, count or budget went past its limit."""
 
 
+class BudgetExceeded(LimitExceeded, code="budget_exceeded"):
+    """A budget of the run's plan has no room for a call."""
+
+
 class StoreFull(LimitExceeded):
     """A store has no room for a write."""
 

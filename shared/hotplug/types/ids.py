@@ -44,9 +44,8 @@ POINTS = (
 """The 13 extension points."""
 
 _OTHERS = ("agents", "graphs", "middleware", "resolvers", "listeners", "transformers", "redactors", "resources")
-KIND_OF = {section: section.removesuffix("s") for section in (*POINTS, *_OTHERS, "evaluators", "schedules")} | {
-    "aliases": "alias"
-}
+_SECTIONS = (*POINTS, *_OTHERS, "evaluators", "schedules", "plans")
+KIND_OF = {section: section.removesuffix("s") for section in _SECTIONS} | {"aliases": "alias"}
 SECTION_OF = {kind: section for section, kind in KIND_OF.items()}
 STORE_KINDS = tuple(kind for kind in SECTION_OF if kind.endswith("_store"))
 

@@ -38,6 +38,10 @@ Moment = Annotated[
 Text = Annotated[str, Field(min_length=1)]
 
 
+def time_of(moment: datetime | float, now: datetime) -> datetime:
+    return moment if isinstance(moment, datetime) else now - timedelta(seconds=moment)
+
+
 class RunFilter(StrictModel):
     """A root run matches if it meets every field that is set."""
 
@@ -80,7 +84,7 @@ class RunFilter(StrictModel):
         def cursor(moment: datetime | float | None) -> str | None:
             if moment is None:
                 return None
-            return cursor_at(moment if isinstance(moment, datetime) else now - timedelta(seconds=moment))
+            return cursor_at(time_of(moment, now))
 
         return cursor(self.since), cursor(self.until)
 

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from hotplug.types.base import Json, Record, StrictModel, decode, encode
 from hotplug.types.caller_tools import CallerSchema, CallerTools, ToolChoice
+from hotplug.types.charges import Charge
 from hotplug.types.durations import Duration
 from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, LimitExceeded
 from hotplug.types.events import Event
@@ -276,6 +277,8 @@ class RunInfo(Record):
     error: ErrorInfo | None = None
     traceback: str | None = None
     usage: Usage = NO_USAGE
+    cost_usd: float | None = None
+    """What `usage` cost. None until the run first ends or waits, and if a model's price is not known."""
     interrupts: tuple[Interrupt, ...] = ()
     """Those still open."""
     answers: dict[str, Json] = Field(default_factory=dict)
@@ -353,6 +356,8 @@ class RunRecord(RunInfo):
     """Set for a retry."""
     retry_is_latest: bool | None = None
     """Whether this run's retry takes the live revision. Set just before that is made."""
+    charges: tuple[Charge, ...] | None = None
+    """What the ledger has counted for the run. None until it has counted the run itself."""
     crashes: int = 0
     suspect: bool = False
     """A worker died while it was executing this run, so the run now gets a worker of its own."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from hotplug.types.base import Json, decode, encode
+from hotplug.types.charges import Charge
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.events import Batch
 from hotplug.types.messages import Message, Turn, Usage
@@ -58,6 +59,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     value: Json = None
     error: ErrorInfo | None = None
     usage: Usage | None = None
+    charges: tuple[Charge, ...] = ()
+    """The same usage by model, with its cost."""
     execution: Execution | None = None
     message: Message | None = None
     sensitive: bool = False

@@ -15,6 +15,7 @@ from hotplug.engine.code.history import read_history, withhold_input
 from hotplug.engine.context import RunContext
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import BREATH, Answer
+from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.extensions import functions
@@ -23,7 +24,7 @@ from hotplug.types.base import Json
 from hotplug.types.durations import seconds_in, time_in
 from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, ProviderError, TypeMismatch
 from hotplug.types.ids import check_signal_name
-from hotplug.types.messages import ChatRequest, Chunk, Message, input_messages
+from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Message, input_messages
 from hotplug.types.runs import InvokeOptions
 from hotplug.types.schemas import check_schema
 
@@ -181,17 +182,21 @@ class CodeContext(RunContext):
 
 
 async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) -> str:
-    answer, received = Answer(scope, ChatRequest(())), count(1)
-    try:
-        async for chunk in chunks():
-            answer.add(chunk)
-            if not next(received) % BREATH or scope.tree.journal.uncommitted.is_full:
-                await scope.apply_backpressure()
-        reply = answer.reply()
-    except BaseException as error:
-        if scope.tree.journal.phase is not Phase.LEAVING:
-            answer.close(None, scope.abort_error or as_failure(error, AgentError).info)
-        raise
-    scope.spent = reply.usage
+    async with Meter(scope, None) as meter:
+        answer, received = Answer(scope, ChatRequest(())), count(1)
+        try:
+            async for chunk in chunks():
+                answer.add(chunk)
+                if not next(received) % BREATH:
+                    await scope.apply_backpressure()
+            reply = answer.reply()
+        except BaseException as error:
+            answer.tell(meter)
+            if scope.tree.journal.phase is not Phase.LEAVING:
+                answer.close(None, scope.abort_error or as_failure(error, AgentError).info)
+                scope.record_spending()
+            raise
+        if reply.usage != NO_USAGE:  # Text that the agent made up itself costs nothing.
+            answer.tell(meter)
     answer.close(reply)
     return reply.message.text

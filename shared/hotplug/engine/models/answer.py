@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
 
+from hotplug.engine.models.meter import Meter
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.events.redaction import Holdback
@@ -110,6 +111,13 @@ class Answer:
             taken.add(call.id)
             calls.append(call)
         return tuple(calls)
+
+    def tell(self, meter: Meter, *, was_cancelled: bool = False) -> None:
+        """Tells a meter what the try has used. One that failed before any answer came has used nothing."""
+        if self.completion.usage != NO_USAGE:
+            meter.record(self.completion.usage, self.completion.model)
+        elif self._text or self._calls or was_cancelled:
+            meter.guess(sum(len(text.encode()) for text in self._text))
 
     def close(self, reply: Reply | None, error: ErrorInfo | None = None, **details: Json) -> None:
         if reply:

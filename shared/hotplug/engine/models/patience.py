@@ -63,8 +63,8 @@ class Patience:
             ask_again = until
         if await journal.waits.in_place(scope.key, Wait(Waiting(reason=reason, until=ask_again))):
             return
-        if self.failures or self._outage_began or scope.spent:
+        if self.failures or self._outage_began:
             began = self._outage_began and self._outage_began.isoformat()
             value = {"failures": dict(self.failures), "outage_began": began}
-            journal.add_step(Step("mark", scope.key, self._mark, value=value, usage=scope.spent))
+            journal.add_step(Step("mark", scope.key, self._mark, value=value))
         scope.suspend(reason, until, gates=tuple(gates))

@@ -31,12 +31,7 @@ class ProviderGate:
 
     def prompt_tokens(self, request: ChatRequest) -> float:
         """A rough count of the request's text, or 0 if tokens are not limited."""
-        if self._limit.tokens is None:
-            return 0
-        size = sum(len(message.text.encode()) for message in request.messages)
-        size += sum(len(encode(call.arguments)) for message in request.messages for call in message.tool_calls)
-        size += sum(len(tool.description) + len(encode(tool.parameters)) for tool in request.tools)
-        return size / BYTES_A_TOKEN
+        return 0 if self._limit.tokens is None else rough_tokens(request)
 
     def gate(self, prompt_tokens: float) -> Gate:
         """With the estimated cost of a call."""
@@ -55,3 +50,11 @@ class ProviderGate:
         by_requests = 1 / self._limit.requests if self._limit.requests else 0
         by_tokens = tokens / self._limit.tokens if self._limit.tokens else 0
         return max(by_requests, by_tokens) * 60 / SHARE_OF_LIMIT
+
+
+def rough_tokens(request: ChatRequest) -> float:
+    """Guessed from the size of the request's text."""
+    size = sum(len(message.text.encode()) for message in request.messages)
+    size += sum(len(encode(call.arguments)) for message in request.messages for call in message.tool_calls)
+    size += sum(len(tool.description) + len(encode(tool.parameters)) for tool in request.tools)
+    return size / BYTES_A_TOKEN

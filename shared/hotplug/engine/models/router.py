@@ -9,8 +9,9 @@ from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.backoff import FIRST_PAUSE, MAX_PAUSE, MAX_RETRY_AFTER, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
 from hotplug.engine.models.budget import check_budgets
+from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.patience import Patience
-from hotplug.engine.models.provider_gate import ProviderGate
+from hotplug.engine.models.provider_gate import ProviderGate, rough_tokens
 from hotplug.engine.models.truncation import TruncationDetector
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
@@ -139,8 +140,10 @@ class Router:
         while True:
             gate, is_probe = terms.gate(prompt_tokens), False
             try:
-                is_probe = await self._enter(gate, last=last)
-                return await self._try_and_leave(component, provider, request, gate, prompt_tokens)
+                # The budgets come first, so that a run which is over one takes no turn from the others.
+                async with Meter(self._scope, component, lambda: rough_tokens(request)) as meter:
+                    is_probe = await self._enter(gate, last=last)
+                    return await self._try_and_leave(component, provider, request, gate, prompt_tokens, meter)
             except _ShutError as shut:
                 if not last or patience.outage_wait or patience.failures[component] >= retries:
                     self._outages.append((GateWait(gate, "outage"), None))
@@ -195,11 +198,17 @@ class Router:
         raise _HeldBackError(gate, passage.state)
 
     async def _try_and_leave(
-        self, component: str, provider: ChatProvider, request: ChatRequest, gate: Gate, prompt_tokens: float
+        self,
+        component: str,
+        provider: ChatProvider,
+        request: ChatRequest,
+        gate: Gate,
+        prompt_tokens: float,
+        meter: Meter,
     ) -> Reply:
         """Makes a try that has passed the gate, and tells the gate how it went."""
         scope, report = self._scope, CallReport("abandoned")
-        answer = self._start(component, request)
+        answer, was_cancelled = self._start(component, request), False
         try:
             reply = await self._try(answer, component, provider, request)
             report = _ANSWERED
@@ -211,7 +220,11 @@ class Router:
         except ProviderError:
             report = _ANSWERED
             raise
+        except asyncio.CancelledError:
+            was_cancelled = True
+            raise
         finally:
+            answer.tell(meter, was_cancelled=was_cancelled)
             if extra_cost := self._terms(component, provider).settle(gate, prompt_tokens, answer.completion.usage):
                 report = replace(report, extra_cost=extra_cost)
             await scope.tree.gates.leave(scope.tree.record.run_id, self._call_id, gate, report)
@@ -237,9 +250,6 @@ class Router:
         except ProviderError as error:
             self._failure = error.info
             raise
-        finally:
-            spent, usage = self._scope.spent, answer.completion.usage
-            self._scope.spent = spent + usage if spent else usage
         if (opaque := answer.completion.opaque) is not None:
             reply = reply.replace(message=bound(component, provider, request, reply.message, opaque))
         self._reply = reply
@@ -269,4 +279,5 @@ class Router:
         """Ends the open try, if there is one."""
         if self._open:
             self._open.close(reply, error, **details)
+            self._scope.record_spending()
         self._open = self._reply = self._failure = None

@@ -26,7 +26,7 @@ async def with_steps(stores: Stores, new: RunRecord, steps: Sequence[Step]) -> R
 
     Doing this twice is harmless. What the steps cost, their executions and their child runs stay the earlier run's.
     """
-    lines = [step.replace(usage=None, execution=None, child=None).encode() for step in steps]
+    lines = [step.replace(usage=None, charges=(), execution=None, child=None).encode() for step in steps]
     if lines:
         with suppress(Fenced):  # Someone else has done it, and the run has started.
             await stores.for_run(new).snapshot.append(Lease(new.run_id, 0), 0, lines, Batch(0, 1, ()))

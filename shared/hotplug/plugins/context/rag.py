@@ -7,6 +7,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hotplug.engine.context import RunContext
+from hotplug.engine.models.meter import Meter
+from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.extensions.context import Context
 from hotplug.extensions.protocols import EmbeddingProvider
 from hotplug.extensions.stores import EmbeddingStore, Passage
@@ -73,10 +75,9 @@ class RagSpec(Spec):
             query = f"{query[: MAX_QUERY_LENGTH // 2]}\n{query[-MAX_QUERY_LENGTH // 2 :]}"
         provider: EmbeddingProvider = ctx.component(self.provider_id)
         store: EmbeddingStore = ctx.component(self.store_id)
-        vectors = await provider.embed([query])
+        vectors = await self._embed(provider, query, ctx)
         counted: dict[str, Json] = {}
         if isinstance(vectors, Vectors):
-            ctx.add_usage(vectors.usage)
             counted = {"provider": self.provider_id, "model": provider.model, "usage": vectors.usage}
         searching = store.search(provider.model, vectors[0], self.top_k, where)
         nearest = await (ctx.scope.use_store(searching) if isinstance(ctx, RunContext) else searching)
@@ -84,6 +85,17 @@ class RagSpec(Spec):
         sources = [{"source": passage.source, "score": round(passage.score, 4)} for passage in found]
         ctx.emit("retrieval.completed", {"passages": sources} | counted)
         return found
+
+    async def _embed(self, provider: EmbeddingProvider, query: str, ctx: Context) -> Sequence[Sequence[float]]:
+        if not isinstance(ctx, RunContext):
+            return await provider.embed([query])
+        async with Meter(ctx.scope, self.provider_id, lambda: len(query.encode()) / BYTES_A_TOKEN) as meter:
+            vectors = await provider.embed([query])
+            if isinstance(vectors, Vectors):
+                meter.record(vectors.usage, provider.model)
+            else:
+                meter.guess(answer_bytes=0)
+        return vectors
 
     def _callers_values(self, context: Json) -> dict[str, Json]:
         values = {key: context.get(key) if isinstance(context, dict) else None for key in self.match_context}

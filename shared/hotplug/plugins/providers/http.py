@@ -10,6 +10,7 @@ import aiohttp
 from pydantic import Field
 from yarl import URL
 
+from hotplug.engine.models.pricing import load_price_list
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import MASKER, guard
 from hotplug.plugins.http import session_for
@@ -46,6 +47,8 @@ class Endpoint(Factory):
             yield InvalidManifest.problem("It must start with http:// or https://.", path=("base_url",))
 
     async def build(self, build_context: BuildContext) -> object:
+        if not getattr(self, "prices", None):
+            await load_price_list()
         return await build_context.start(self.model_copy())
 
     async def __aenter__(self) -> Self:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
 
+from hotplug.engine.models.pricing import load_price_list
 from hotplug.extensions.factories import BuildContext, Factory
 from hotplug.extensions.secrets import guard
 from hotplug.types.base import Json
@@ -38,6 +39,8 @@ class PydanticAISpec(Factory, ProviderOptions):
         guard(self.provider | {"api_key": self.api_key, "base_url": self.base_url})
 
     async def build(self, build_context: BuildContext) -> object:
+        if not self.prices:
+            await load_price_list()
         return await build_context.start(self.model_copy())
 
     @cached_property

@@ -1,19 +1,17 @@
 """`type: usage`."""
 
-import asyncio
 from contextlib import suppress
-from importlib import import_module
 from typing import Self
 
 from pydantic import ValidationError
 
+from hotplug.engine.models.pricing import cost_of, load_price_list
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import BuildContext
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
 from hotplug.types.errors import ComponentNotFound
 from hotplug.types.events import Event
 from hotplug.types.messages import NO_USAGE, Usage
-from hotplug.types.specs import Prices
 
 
 class UsageAndCost(View):
@@ -62,28 +60,7 @@ class UsageAndCost(View):
         provider = None
         with suppress(ComponentNotFound):
             provider = self._extensions.get(provider_id) if self._extensions and provider_id else None
-        if prices := getattr(provider, "prices", None):
-            return _at(Prices.model_validate(prices), usage)
-        model = event.payload.get("model") or getattr(provider, "model", None)
-        from hotplug.plugins.transformers.price_list import cost
-
-        if not model:
-            return None
-        url = getattr(provider, "base_url", None)
-        return cost(str(model), url, usage, event.time, cached_for_an_hour=getattr(provider, "cache", None) == "1h")
-
-
-def _at(prices: Prices, usage: Usage) -> float:
-    cached_price = prices.input if prices.cached is None else prices.cached
-    write_price = prices.input if prices.cache_write is None else prices.cache_write
-    uncached_tokens = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
-    microdollars = (
-        uncached_tokens * prices.input
-        + usage.cached_tokens * cached_price
-        + usage.cache_write_tokens * write_price
-        + usage.output_tokens * prices.output
-    )
-    return round(microdollars / 1e6, 12)
+        return cost_of(provider, event.payload.get("model"), usage, event.time)
 
 
 class UsageSpec(ViewSpec):
@@ -92,5 +69,5 @@ class UsageSpec(ViewSpec):
     view = UsageAndCost
 
     async def build(self, build_context: BuildContext) -> object:
-        await asyncio.to_thread(import_module, "hotplug.plugins.transformers.price_list")
+        await load_price_list()
         return await super().build(build_context)

@@ -1,9 +1,11 @@
 """Run records: a row each, and a row for each of their labels."""
 
-from hotplug.stores.postgres.base import PostgresStore, digest
+from hotplug.stores.postgres.base import digest
+from hotplug.stores.postgres.ledger import PostgresLedger, usage_rows
 from hotplug.types.base import encode
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
+from hotplug.types.usage import usage_added
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
@@ -37,7 +39,7 @@ _HAS_LABEL = "(SELECT true FROM {schema}.run_labels WHERE label = ANY ($NUMBER) 
 """Not `EXISTS`, which the planner may turn into a scan of the whole list."""
 
 
-class PostgresRunStore(PostgresStore):
+class PostgresRunStore(PostgresLedger):
     """See `RunStore` and `SearchableRunStore`."""
 
     async def get(self, run_id: str) -> RunRecord | None:
@@ -58,8 +60,7 @@ class PostgresRunStore(PostgresStore):
         output = None if new.output is None else encode(new.output)
         if new.tombstone:
             invoke = output = b"null"
-        swapped = await self._database.write(
-            "swap_run",
+        swap = (
             new.run_id.encode(),
             old.version if old else 0,
             new.version,
@@ -69,7 +70,9 @@ class PostgresRunStore(PostgresStore):
             invoke,
             output,
         )
-        return bool(swapped)
+        if usage := usage_added(old, new):
+            return bool(await self._database.write("swap_run_with_usage", swap[0], swap, usage_rows(usage)))
+        return bool(await self._database.write("swap_run", *swap))
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         if oldest_first:

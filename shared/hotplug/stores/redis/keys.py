@@ -48,6 +48,15 @@ class Keys:
         """How far the records of version 0.1 have been added to the lists that it did not keep."""
         return self._key("runs_indexed:{runs0}")
 
+    def usage(self, shard: int, day: str) -> str:
+        return self._key(f"usage:{{runs{shard}}}:{day}")
+
+    def usage_days(self, shard: int) -> str:
+        return self._key(f"usage_days:{{runs{shard}}}")
+
+    def balances(self, tenant: str) -> str:
+        return self._key(f"balances:{{{_text(tenant)}}}")
+
     @cached_property
     def scheduler(self) -> tuple[str, ...]:
         """In the order in which `scheduler/lua/keys.lua` names them."""

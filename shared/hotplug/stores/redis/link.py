@@ -59,9 +59,9 @@ class Script:
 
 @cache
 def script(name: str, past_limit: bool) -> Script:
-    """A file from `lua/`, behind the prelude that defines `fence`."""
+    """A file from `lua/`, behind the preludes that define the functions which scripts share."""
     folder = files(__package__) / "lua"
-    source = (folder / "fence.lua").read_text() + (folder / f"{name}.lua").read_text()
+    source = "".join((folder / f"{part}.lua").read_text() for part in ("fence", "usage", name))
     return Script.of(source, past_limit=past_limit or name in _BOOKKEEPING)
 
 

@@ -7,13 +7,14 @@ from heapq import nlargest, nsmallest
 from itertools import chain
 
 from hotplug.stores.packing import compress, decompress
-from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import SHARDS, Keys
+from hotplug.stores.redis.ledger import RedisLedger
 from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
 from hotplug.types.errors import DataLoss, StoreFull
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import ACTIVE, RunRecord, run_data_key
+from hotplug.types.usage import usage_added
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
@@ -26,7 +27,7 @@ def _labels(record: RunRecord | None) -> set[str]:
     return {*record.labels, *record.search_labels} if record else set()
 
 
-class RedisRunStore(RedisStore):
+class RedisRunStore(RedisLedger):
     """See `RunStore`, `SearchableRunStore` and `ReplicatedRunStore`."""
 
     @property
@@ -68,9 +69,10 @@ class RedisRunStore(RedisStore):
         moved = old is not None and old.created != new.created
         before, after = _labels(old), _labels(new)
         leaves, joins = (before, after) if moved else (before - after, after - before)
-        keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins))
+        usage_keys, usage = self._usage_arguments(self._keys.shard(new.run_id), usage_added(old, new))
+        keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins), *usage_keys)
         cursors = (old.cursor if old else "", new.cursor)
-        arguments = (old.version if old else 0, len(leaves), *cursors, *fields)
+        arguments = (old.version if old else 0, len(leaves), *cursors, usage, *fields)
         is_new_work = old is None and new.invoke is not None  # A full Redis refuses that, and no change of state.
         return bool(await self._link.run("swap_run", keys, *arguments, past_limit=not is_new_work))
 

@@ -1,12 +1,22 @@
--- KEYS: the record, the lists that it leaves, the lists that it joins.
--- ARGV: the expected version, how many lists it leaves, the old cursor, the new cursor, 'head', the head, more fields.
+-- KEYS: the record, the lists that it leaves, the lists that it joins, the days with usage, a day for each entry.
+-- ARGV: the expected version, how many lists it leaves, the old cursor, the new cursor, the entries of usage to add,
+-- 'head', the head, more fields.
 local version = redis.call('HGET', KEYS[1], 'version') or '0'
 if version ~= ARGV[1] then
-  return redis.call('HGET', KEYS[1], 'head') == ARGV[6] and 1 or 0
+  return redis.call('HGET', KEYS[1], 'head') == ARGV[7] and 1 or 0
 end
-redis.call('HSET', KEYS[1], unpack(ARGV, 5))
+redis.call('HSET', KEYS[1], unpack(ARGV, 6))
+
+local entries = cmsgpack.unpack(ARGV[5])
+local days = #KEYS - #entries
+for i, entry in ipairs(entries) do
+  local day, key, counts = unpack(entry)
+  redis.call('SADD', KEYS[days], day)
+  add_usage(KEYS[days + i], key, counts)
+end
+
 local leaves = tonumber(ARGV[2])
-for i = 2, #KEYS do
+for i = 2, days - 1 do
   if i <= leaves + 1 then
     redis.call('ZREM', KEYS[i], ARGV[3])
   else

@@ -1,0 +1,210 @@
+"""Plans, budgets and usage, in one process."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from hotplug import Context, Registry
+from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
+from hotplug.types.messages import Completion, Usage, Vectors
+from tests.harness import eventually
+
+USAGE = Usage(input_tokens=20, output_tokens=80)
+ENDS_OF_TRIES = ("model.completed", "model.failed")
+
+
+class Model:
+    """Each call uses 100 tokens, which cost $0.1."""
+
+    counts_tokens = False
+    retries = 1
+
+    def __init__(self):
+        self.prices = {"input": 1000, "output": 1000}
+        self.calls = self.failures = 0
+        self.may_answer = asyncio.Event()
+        self.may_answer.set()
+
+    async def stream(self, request):
+        self.calls += 1
+        await self.may_answer.wait()
+        await asyncio.sleep(0)
+        yield "Hello"
+        yield Completion(usage=USAGE, model="made-up")
+        if self.failures:
+            self.failures -= 1
+            raise ProviderUnavailable("The line dropped.")
+
+
+class Embedder:
+    model = "made-up-embeddings"
+
+    async def embed(self, texts):
+        return Vectors([[1.0, 0.0] for _ in texts], Usage(input_tokens=100))
+
+
+async def asks(input, ctx):
+    return (await ctx.model("Hi")).text
+
+
+async def delegates(input, ctx):
+    return [await ctx.agent("chat", str(number)) for number in range(input)]
+
+
+async def streams(input, ctx):
+    return await ctx.stream("own", lambda: Model().stream(None))
+
+
+async def own_model(ctx: Context):
+    ctx.add_usage(USAGE, "own")
+
+
+async def uses_tool(input, ctx):
+    await ctx.tool("own_model")
+
+
+async def submits(input, ctx):
+    return await ctx.submit("chat", "Hi")
+
+
+@pytest.fixture
+def model():
+    return Model()
+
+
+@pytest.fixture
+def on(model):
+    @asynccontextmanager
+    async def on(**plans):
+        async with Registry() as registry:
+            await registry.register("chat_provider:default", model)
+            await registry.register("tool:own_model", own_model)
+            await registry.apply({"plans": plans, "agents": {"chat": {}}})
+            for agent in (asks, delegates, streams, uses_tool, submits):
+                await registry.register(f"agent:{agent.__name__}", agent)
+            yield registry
+
+    return on
+
+
+def tokens(count, per="day"):
+    return {"tokens": count, "per": per}
+
+
+async def ended(registry, name="chat", input="Hi", **options):
+    return await (await registry.runtime.invoke(name, input, **options)).wait()
+
+
+async def usage(registry, by, **filters):
+    return [tuple(row.model_dump().values()) for row in (await registry.runtime.usage(by, **filters)).rows]
+
+
+@pytest.mark.parametrize("budget", [tokens(5000), {"usd": 5.001, "per": "month"}])
+async def test_runs_at_once_use_a_budget_up_and_stay_within_it(on, model, budget, monkeypatch):
+    monkeypatch.setattr("hotplug.engine.models.accounts.MAX_PAUSE", 0.02)
+    async with on(default={"budget": budget}) as registry:
+        infos = await asyncio.gather(*(ended(registry, tenant="acme") for _ in range(80)))
+
+        assert model.calls == 50
+        assert [info.error.code for info in infos if info.error] == ["budget_exceeded"] * 30
+        assert await usage(registry, "tenant") == [("acme", 80, 1000, 4000, 5)]
+        assert (await ended(registry, tenant="other")).cost_usd == 0.1
+        assert (await ended(registry)).status == "completed"
+
+
+async def test_each_user_has_a_budget_within_the_tenants(on):
+    async with on(default={"budget": tokens(200, "month"), "user_budget": tokens(100)}) as registry:
+        errors = [(await ended(registry, tenant="acme", user=user)).error for user in "aabc"]
+
+    assert [error and error.message[:18] for error in errors] == [
+        None,
+        "The user's budget ",
+        None,
+        "The tenant's budge",
+    ]
+
+
+@pytest.mark.parametrize("name", ["asks", "streams", "uses_tool"])
+async def test_agents_in_code_are_charged(on, name):
+    async with on(default={"budget": tokens(100)}) as registry:
+        assert (await ended(registry, name, tenant="acme")).usage == USAGE
+        assert (await ended(registry, tenant="acme")).error.code == "budget_exceeded"
+        assert (await usage(registry, "component"))[0 if name == "asks" else 1][:4] == (f"agent:{name}", 1, 20, 80)
+
+
+async def test_embeddings_are_charged(on):
+    async with on(default={"budget": tokens(200)}) as registry:
+        await registry.register("embedding_provider:default", Embedder())
+        await registry.apply(
+            {
+                "embedding_stores": {"default": {"type": "memory"}},
+                "context_adapters": {"docs": {"type": "rag"}},
+                "agents": {"reader": {"context_adapters": ["docs"]}},
+            }
+        )
+        assert (await ended(registry, "reader", tenant="acme")).status == "completed"
+        assert (await ended(registry, "reader", tenant="acme")).error.code == "budget_exceeded"
+        assert await usage(registry, "model") == [("made-up", 1, 20, 80, 0.1), ("made-up-embeddings", 1, 100, 0, 0)]
+
+
+async def test_a_run_whose_children_went_over_is_retried_on_a_raised_budget_and_counted_once(on, model):
+    async with on(pro={"budget": tokens(200)}) as registry:
+        run = await registry.runtime.invoke("delegates", 3, tenant="acme", plan="pro")
+        with pytest.raises(BudgetExceeded):
+            await run.result()
+        await registry.replace("plan:pro", {"budget": tokens(300)})
+        again = await (await run.retry()).wait()
+
+        assert (again.output, again.plan, again.cost_usd, model.calls) == (["Hello"] * 3, "pro", 0.1, 3)
+        await registry.runtime.delete_run(run.run_id)
+        assert await usage(registry, "tenant") == [("acme", 2, 60, 240, 0.3)]
+
+
+async def test_a_try_that_failed_counts_as_its_event_says(on, model):
+    model.failures = 1
+    async with on() as registry:
+        run = await registry.runtime.invoke("chat", "Hi")
+        told = [each.payload["usage"]["output_tokens"] async for each in run.events() if each.kind in ENDS_OF_TRIES]
+
+        assert told == [80, 80]
+        assert (await run.info()).usage == USAGE + USAGE
+        assert await usage(registry, "model") == [("made-up", 1, 40, 160, 0.2)]
+
+
+async def test_a_budget_in_dollars_refuses_a_model_with_no_price(on, model):
+    model.prices = None
+    async with on(default={"budget": {"usd": 50, "per": "month"}}) as registry:
+        assert "has no known price" in (await ended(registry, tenant="acme")).error.message
+        assert model.calls == 0
+        assert (await ended(registry)).cost_usd is None
+
+
+async def test_max_running_holds_a_tenant_back_until_its_plan_changes(on, model):
+    model.may_answer.clear()
+    async with on(default={"max_running": 2}) as registry:
+        runs = [await registry.runtime.invoke("chat", "Hi", tenant=tenant) for tenant in "aaaaab"]
+        await eventually(lambda: model.calls == 3)
+        assert [(await run.info()).status for run in runs] == ["running"] * 2 + ["queued"] * 3 + ["running"]
+
+        await registry.replace("plan:default", {"max_running": 4})
+        await eventually(lambda: model.calls == 5)
+        assert (await runs[4].info()).status == "queued"
+        model.may_answer.set()
+        assert [await run.result() for run in runs] == ["Hello"] * 6
+
+
+async def test_a_submitted_run_has_the_plan_and_an_unknown_plan_starts_nothing(on):
+    async with on(pro={}) as registry:
+        submitter = await ended(registry, "submits", tenant="acme", plan="pro")
+        assert (await registry.runtime.run(submitter.output).wait()).plan == "pro"
+        with pytest.raises(ComponentNotFound, match="pro"):
+            await (await registry.runtime.invoke("chat", "Hi", tenant="acme", plan="pr0")).result()
+
+
+async def test_bad_plans_and_bad_questions_are_refused(on):
+    async with on() as registry:
+        with pytest.raises(HotplugError, match="needs `usd` or `tokens`"):
+            await registry.register("plan:default", {"budget": {"per": "day"}})
+        with pytest.raises(InvalidRequest):
+            await registry.runtime.usage("colour")
