@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from mmap import mmap
 from time import monotonic
 from typing import NamedTuple
@@ -141,12 +142,13 @@ class Placement:
             asyncio.get_running_loop().call_later(remembered, self._starts.pop, place)
 
     async def _pass_on(self, record: RunRecord, other: str) -> None:
-        """If the other worker misses the request, it finds the lease when it next looks. If it is gone, that ends."""
+        """A worker that misses the request finds the lease at its next poll. If it has gone, the lease runs out."""
         await self._worker.scheduler.transfer(record.run_id, self._worker.id, other)
         self._passed_on[record.run_id] = monotonic()
         self._count_runs_elsewhere()
         request = RunRequest(run_id=record.run_id)
-        await retry(lambda: ask(self._service.nats, self._take_subject(other), request, Record, timeout=2), 1)
+        with suppress(Unavailable):
+            await retry(lambda: ask(self._service.nats, self._take_subject(other), request, Record, timeout=2), 1)
 
     def _take_subject(self, worker: str) -> str:
         return self._service.nats.names.of_replica(worker, TAKE)

@@ -283,12 +283,15 @@ class RevisionWatcher:
         return self.entries
 
     async def _announce_instantiation(self, kind: str, component: str) -> None:
+        if (revision := self._debugged_revision()) is not None:
+            event = self._system_events.event(kind, component, revision, {"replica": self._service.id}, "debug")
+            with suppress(Unavailable):
+                await outbox.announce(self._service.nats, [event])
+
+    def _debugged_revision(self) -> int | None:
+        """The number of the live revision, if one of its listeners or publishers wants debug events."""
         with self.extensions.pin() as pinned:
-            if wants_debug(pinned):
-                payload = {"replica": self._service.id}
-                event = self._system_events.event(kind, component, pinned.revision, payload, "debug")
-                with suppress(Unavailable):
-                    await outbox.announce(self._service.nats, [event])
+            return pinned.revision if wants_debug(pinned) else None
 
     # Replaced instances
 

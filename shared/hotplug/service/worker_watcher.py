@@ -34,6 +34,7 @@ class _Assignment(Record):
     revision: Revision
     examine: list[str] = []
     compare_stores: bool = False
+    debugged_revision: int | None = None
 
 
 class _Outcome(Record):
@@ -61,6 +62,7 @@ class WorkerWatcher(RevisionWatcher):
         self._loading: tuple[str, asyncio.Timeout] | None = None
         self._last_refusal: tuple[Entries, HotplugError] | None = None
         """Should `force` commit those entries, the first try at them has been made already."""
+        self._assigned_debugged_revision: int | None = None
         self._proposals = 0
         self._failures = 0
 
@@ -98,6 +100,7 @@ class WorkerWatcher(RevisionWatcher):
         service = self._service
         assignment = _Assignment.model_validate_json(service.welcome.order.assignment)
         entries = assignment.revision.entries
+        self._assigned_debugged_revision = assignment.debugged_revision
         self.code, self._may_load = self.code_of(entries), False
         if service.role == "on_demand":
             self._kept = assignment.revision
@@ -112,6 +115,10 @@ class WorkerWatcher(RevisionWatcher):
         service.supervisor.tell(m.Loaded(service.worker_id, outcome.encode(), succeeded=outcome.error is None))
         if service.role == "candidate" or outcome.error:
             await service.made_live.wait()
+
+    def _debugged_revision(self) -> int | None:
+        """A new worker has no listeners yet, so it goes by those of the worker that asked for it."""
+        return super()._debugged_revision() if self.built else self._assigned_debugged_revision
 
     async def _close_assignment(self) -> None:
         assigned, self._assigned = self._assigned, None
@@ -132,7 +139,12 @@ class WorkerWatcher(RevisionWatcher):
         """Returns its id and what it found, once it has built the revision."""
         python = await python_for(self._own(revision.entries), self._service.settings, self.log.bundle)
         lean = Revision.model_construct(number=revision.number, digest=revision.digest, entries=revision.entries)
-        assignment = _Assignment(revision=lean, examine=list(examine), compare_stores=compare_stores).encode()
+        assignment = _Assignment(
+            revision=lean,
+            examine=list(examine),
+            compare_stores=compare_stores,
+            debugged_revision=self._debugged_revision(),
+        ).encode()
         order = m.StartWorker(role, str(python), assignment, purpose)
         asking = self._service.tasks.spawn(self._service.supervisor.ask(order))
         try:

@@ -8,7 +8,7 @@ fenced = link.script
 
 def unfenced(name, past_limit):
     source = fenced(name, past_limit).source.replace("latest > tonumber(attempt)", "false")
-    return link.Script.of(source, past_limit=False)
+    return link.Script.of(source, past_limit=False)  # The source has the flag already, if it needs it.
 
 
 link.script = unfenced

@@ -158,7 +158,7 @@ async def _run(
 
 def _log_place(call: ToolCall, error: BaseException) -> None:
     """Not the error's words, which may quote an argument."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
+    frames = traceback.extract_tb(error.__traceback__)[2:]
     places = "".join(f"\n  {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
     log.warning("Tool %s raised %s%s", call.name, type(error).__name__, places)
 
