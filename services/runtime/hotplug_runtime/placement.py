@@ -154,6 +154,7 @@ class Placement:
         return self._service.nats.names.of_replica(worker, TAKE)
 
     async def _take(self, request: RunRequest) -> Record:
+        await self._watcher.catch_up()  # A worker that has just started has no stores yet to find the record in.
         self._worker.take_up(request.run_id)
         return Record()
 
