@@ -45,12 +45,14 @@ async def fleet(shared):
 async def test_apply_prints_the_difference_and_each_verdict_and_a_dry_run_stops_there(fleet):
     fleet.write("tools.py", greeting("Hej"))
     file = fleet.write("hotplug.yaml", MANIFEST.replace("[greet]}", "[greet], instructions: Smile.}\n  other:"))
-    difference = ["~ tool:greet", "    its code changed", "~ agent:greeter", '    instructions: (unset) → "Smile."']
+    difference = ["~ tool:greet", "~ agent:greeter", '    instructions: (unset) → "Smile."', "+ agent:other"]
+    code = ["@@ -1,3 +1,3 @@", " def greet() -> str:", '     """Greets."""', "-    return 'Hello'", "+    return 'Hej'"]
+    difference += ["~ tools.py", *(f"    {line}" for line in code)]
     verdicts = [f"{service.id} agreed" for service in (*fleet.live("publisher"), *fleet.runtimes)]
     revision = (await fleet.client.status()).revision
 
     *lines, last = (await fleet.cli("apply", file, "--dry-run", cwd="/")).stdout.splitlines()
-    assert (lines, last) == ([*difference, "+ agent:other", *verdicts], f"Dry run: still on revision {revision}.")
+    assert (lines, last) == ([*difference, *verdicts], f"Dry run: still on revision {revision}.")
     assert await greet(fleet.client) == "Hello"
 
     assert (await fleet.cli("apply", file, cwd="/")).stdout.splitlines() == [
@@ -81,9 +83,26 @@ async def test_rollback_brings_back_code_that_is_gone_from_the_disk_and_history_
     assert [line.split("  ")[0] for line in lines if line[0] != " "] == [
         f"Revision {revision + 1}",
         "~ tool:greet",
+        "~ tools.py",
         f"Revision {revision}",
         "~ tool:greet",
+        "~ tools.py",
     ]
+    assert lines[0].endswith(f"rolled back to revision {revision - 1}")
+
+
+async def test_diff_runs_no_code_and_finds_no_difference_in_an_export(fleet):
+    assert (await fleet.cli("export", "--to", "exported")).returncode == 0
+    assert (await fleet.cli("diff", "exported/hotplug.yaml", "--prune")).returncode == 0
+    fleet.write("tools.py", f"open({str(fleet.folder / 'ran')!r}, 'w')\n" + greeting("Hello"))
+    fleet.write("prod.yaml", "agents: {greeter: {instructions: Be brief.}}")
+
+    done = await fleet.cli("diff", "hotplug.yaml", "prod.yaml")
+
+    assert done.returncode == 2
+    assert "    +open(" in done.stdout
+    assert "Be brief." in done.stdout
+    assert not (fleet.folder / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
-"""The commands that change the registry, and `history`."""
+"""The commands that change the registry, and those that compare and export its revisions."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,34 +9,83 @@ from typing import Any
 from rich.text import Text
 
 from hotplug import Client, Manifest
-from hotplug.types.base import encode
-from hotplug.types.errors import InvalidManifest
-from hotplug.types.revisions import CODE, PINS, RELOADED, Applied, Difference
-from hotplug.types.specs import Entry
+from hotplug.manifest.export import Export
+from hotplug.types.errors import InvalidManifest, InvalidRequest
+from hotplug.types.revisions import Applied, RevisionInfo
+from hotplug_cli.differences import draw_differences
 from hotplug_cli.output import Output, plain
 
-WIDTH = 70
-_MARKS = {"added": ("+", "green"), "replaced": ("~", "yellow"), "removed": ("-", "red")}
+DIFFERENT = 2
+"""The exit status of `diff` when there is a difference."""
 
 
-async def validate(output: Output, file: Path) -> None:
-    manifest = Manifest.load(file)
+async def validate(output: Output, files: Sequence[Path]) -> None:
+    manifest = Manifest.load(files)
     manifest.validate()
     components = list(manifest.entries)
-    output.result({"valid": True, "components": components}, lambda: f"{file} is valid: {len(components)} components.")
+    said = f"{_names(files)} is valid: {len(components)} components."
+    output.result({"valid": True, "components": components}, lambda: said)
 
 
-async def apply(output: Output, file: Path, **options: bool) -> None:
-    manifest = Manifest.load(file)
+async def apply(output: Output, files: Sequence[Path], **options: Any) -> None:
+    manifest = Manifest.load(files)
     if not manifest.entries:
         manifest.check_read()
         if options.get("prune"):
-            raise InvalidManifest(f"{file} is empty, so --prune would remove everything. For that: hotplug rollback 0.")
+            problem = f"{_names(files)} is empty, so --prune would remove everything."
+            raise InvalidManifest(f"{problem} For that: hotplug rollback 0.")
     async with Client() as client:
         show(output, await client.apply(manifest, on_progress=output.remark, **options))
 
 
-async def change(output: Output, method: str, *args: Any, **options: bool) -> None:
+def _names(files: Sequence[Path]) -> str:
+    return " with ".join(map(str, files))
+
+
+async def diff(output: Output, files: Sequence[Path], *, prune: bool) -> None:
+    manifest = Manifest.load(files)
+    async with Client() as client:
+        found = await client.diff(manifest, prune=prune)
+    if not found.differences:
+        output.result(found, lambda: f"No difference from revision {found.revision}.")
+        return
+    output.result(found, lambda: draw_differences(found.differences, found.edits, whole=True))
+    sys.exit(DIFFERENT)
+
+
+async def export(output: Output, revision: int | None, folder: Path | None) -> None:
+    async with Client() as client:
+        exported = await client.export(revision)
+    if folder:
+        manifest = _write(exported, folder)
+        said = f"Revision {exported.revision} is in {manifest}."
+        output.result({"revision": exported.revision, "manifest": str(manifest)}, lambda: said)
+    elif output.as_json:
+        print(exported.encode().decode())
+    else:
+        output.write(exported.as_yaml())
+        if exported.files:
+            output.remark("To get its code too: hotplug export --to FOLDER")
+
+
+def _write(exported: Export, folder: Path) -> Path:
+    """Returns the manifest's path. It is below the folder's top if some of its code is above it."""
+    depth = max((Path(path).parts.count("..") for path in exported.files), default=0)
+    manifest = folder.joinpath(*["deploy"] * depth, "hotplug.yaml")
+    files = exported.files | {manifest.name: exported.as_yaml().encode()}
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InvalidRequest(f"{folder} is not empty. Name a new folder, so that nothing is overwritten.")
+        for path, data in files.items():
+            file = Path(os.path.normpath(manifest.parent / path))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from None
+    return manifest
+
+
+async def change(output: Output, method: str, *args: Any, **options: Any) -> None:
     async with Client() as client:
         show(output, await getattr(client, method)(*args, **options))
 
@@ -51,20 +102,35 @@ async def history(output: Output, before: int | None, limit: int) -> None:
 
     def draw() -> Iterator[Text]:
         for revision in revisions:
-            when = revision.time and revision.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-            note = "  locked" if revision.locked else "" if revision.differences else "  unlocked"
-            note = "  held" if revision.migration else note
-            yield plain(f"Revision {revision.number}  {when}{note}", "bold")
-            yield from _differences(revision.differences)
+            yield plain(_heading(revision), "bold")
+            if revision.message:
+                yield plain(f"    {revision.message}", "italic")
+            yield from draw_differences(revision.differences, revision.edits)
         if not revisions:
             yield plain("Nothing has been applied yet.")
 
     output.result({"revisions": revisions}, draw)
 
 
+def _heading(revision: RevisionInfo) -> str:
+    when = revision.time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if revision.time else None
+    parts = [f"Revision {revision.number}", when, revision.author and f"by {revision.author}", _summary(revision)]
+    return "  ".join(filter(None, parts))
+
+
+def _summary(revision: RevisionInfo) -> str:
+    if revision.rollback_to is not None:
+        return f"rolled back to revision {revision.rollback_to}"
+    if revision.migration:
+        return "held"
+    if revision.locked:
+        return "locked"
+    return "" if revision.differences else "unlocked"
+
+
 def show(output: Output, applied: Applied) -> None:
     def draw() -> Iterator[Text]:
-        yield from _differences(applied.differences)
+        yield from draw_differences(applied.differences, applied.edits)
         for verdict in applied.verdicts:
             if verdict.problems:
                 yield plain(f"{verdict.replica} refused, and --force passed it:", "red")
@@ -77,40 +143,3 @@ def show(output: Output, applied: Applied) -> None:
             yield plain(f"{'Dry run' if applied.differences else 'No change'}: still on revision {applied.revision}.")
 
     output.result(applied, draw)
-
-
-def _differences(differences: Sequence[Difference]) -> Iterator[Text]:
-    for difference in differences:
-        mark, style = _MARKS[difference.action]
-        yield plain(f"{mark} {difference.component}", style)
-        if difference.before is not None and difference.after is not None:
-            yield from (plain(f"    {line}") for line in _edits(difference.before, difference.after, difference.keys))
-
-
-def _edits(before: Entry, after: Entry, keys: list[str]) -> Iterator[str]:
-    for key in keys:
-        if key == CODE:
-            yield "its code changed"
-        elif key == PINS:
-            yield from _package_edits(before, after)
-        elif key != RELOADED:
-            old, new = (encode(entry[key]).decode() if key in entry else "(unset)" for entry in (before, after))
-            alike = next((at for at, char in enumerate(old) if new[at : at + 1] != char), 0)
-            start = alike - WIDTH // 3 if max(len(old), len(new)) > WIDTH else 0
-            yield f"{key}: {_excerpt(old, start)} → {_excerpt(new, start)}"
-        elif key in after:
-            yield "built again"
-
-
-def _package_edits(before: Entry, after: Entry) -> Iterator[str]:
-    old, new = (set(entry.get(PINS, {}).get("versions", ())) for entry in (before, after))
-    yield from (f"- {version}" for version in sorted(old - new))
-    yield from (f"+ {version}" for version in sorted(new - old))
-    if old == new:
-        yield "its packages were pinned again"
-
-
-def _excerpt(text: str, start: int) -> str:
-    """A long value is shown from a little before the place where it differs."""
-    text = f"…{text[start:]}" if start > 0 else text
-    return text if len(text) <= WIDTH else f"{text[: WIDTH - 1]}…"

@@ -30,7 +30,11 @@ User = Annotated[str | None, Option(help="The user who owns it.")]
 After = Annotated[str | None, Option(help="The cursor that the last page gave.")]
 Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
 Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
-File = Annotated[Path, Argument()]
+Files = Annotated[
+    list[Path] | None, Argument(metavar="[FILE...]", help="Later ones override earlier. By default hotplug.yaml.")
+]
+Prune = Annotated[bool, Option("--prune", help="Remove the entries that FILE does not have.")]
+Note = Annotated[str | None, Option("--message", "-m", help="Why. The history shows it.")]
 RunIds = Annotated[list[str] | None, Argument(metavar="[RUN...]", help="Or choose the runs with filters.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how many runs match, and stop there.")]
 Status = Annotated[str | None, Option(help="Such as interrupted.")]
@@ -121,33 +125,61 @@ def token(
 
 
 @app.command()
-def validate(file: File = MANIFEST, json: AsJson = False) -> None:
+def validate(files: Files = None, json: AsJson = False) -> None:
     """Check a manifest, with no servers and no secrets."""
-    _run("changes:validate", json, file)
+    _run("changes:validate", json, files or [MANIFEST])
+
+
+@app.command()
+def diff(files: Files = None, prune: Prune = False, json: AsJson = False) -> None:
+    """Show what `apply` would change. It runs no code, and exits 2 if there is a difference."""
+    _run("changes:diff", json, files or [MANIFEST], prune=prune)
+
+
+@app.command()
+def export(
+    revision: Annotated[int | None, Argument(min=0, help="By default the live one.")] = None,
+    to: Annotated[Path | None, Option(metavar="FOLDER", help="Write it and its code to a new folder.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Print a revision as a manifest."""
+    _run("changes:export", json, revision, to)
 
 
 @app.command()
 def apply(
-    file: File = MANIFEST,
-    dry_run: Annotated[bool, Option("--dry-run", help="Have every replica check it, and stop there.")] = False,
-    prune: Annotated[bool, Option("--prune", help="Remove the entries that FILE does not have.")] = False,
+    files: Files = None,
+    message: Note = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Run its code on every replica to check it, and stop there. `diff` runs none.")
+    ] = False,
+    prune: Prune = False,
     abandon_data: Abandon = False,
     force: Force = False,
     json: AsJson = False,
 ) -> None:
     """Make one change, on every replica together."""
-    _run("changes:apply", json, file, dry_run=dry_run, prune=prune, abandon_data=abandon_data, force=force)
+    _run(
+        "changes:apply",
+        json,
+        files or [MANIFEST],
+        message=message,
+        dry_run=dry_run,
+        prune=prune,
+        abandon_data=abandon_data,
+        force=force,
+    )
 
 
 @app.command()
 def migrate(
-    file: File = MANIFEST,
+    files: Files = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Delete what only the new stores hold.")] = False,
     abandon_data: Abandon = False,
     json: AsJson = False,
 ) -> None:
     """Hold the fleet still, copy its data to the stores that FILE names, verify it, and apply FILE."""
-    _run("migrate:migrate", json, file, overwrite=overwrite, abandon_data=abandon_data)
+    _run("migrate:migrate", json, files or [MANIFEST], overwrite=overwrite, abandon_data=abandon_data)
 
 
 @app.command()
@@ -165,12 +197,13 @@ def release(json: AsJson = False) -> None:
 @app.command()
 def rollback(
     revision: Annotated[int | None, Argument(min=0, help="By default, undo the last change.")] = None,
+    message: Note = None,
     abandon_data: Abandon = False,
     force: Force = False,
     json: AsJson = False,
 ) -> None:
     """Go back to an earlier revision's entries and code."""
-    _run("changes:change", json, "rollback", revision, abandon_data=abandon_data, force=force)
+    _run("changes:change", json, "rollback", revision, message=message, abandon_data=abandon_data, force=force)
 
 
 @app.command()

@@ -21,13 +21,13 @@ PATIENCE = 60
 """Seconds for which NATS, the registry or all runtimes may be away."""
 
 
-async def migrate(output: Output, file: Path, *, overwrite: bool, abandon_data: bool) -> None:
-    manifest = Manifest.load(file)
+async def migrate(output: Output, files: list[Path], *, overwrite: bool, abandon_data: bool) -> None:
+    manifest = Manifest.load(files)
     async with Client() as client:
         planned = await manifest.send(client.change, dry_run=True, migration="plan", abandon_data=abandon_data)
         differences = store_differences(planned.differences)
         if not differences:
-            output.remark(f"The fleet already has the stores that {file} names, so there is nothing to copy.")
+            output.remark("The fleet already has the stores that the manifest names, so there is nothing to copy.")
             show(output, await client.apply(manifest, abandon_data=abandon_data))
             return
         request = Migration(id="", differences=differences, overwrite=overwrite, abandon_data=abandon_data)

@@ -10,11 +10,11 @@ from time import monotonic
 from hotplug.code.pins import Pins, Say, new_pins
 from hotplug.code.requirements import requirements_of
 from hotplug.events.system import SystemEvents
-from hotplug.extensions.factories import FactoryRegistry
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.registry import discovery, safety
-from hotplug.registry.changes import Proposal, propose, starting_point
+from hotplug.registry.changes import Proposal, propose, starting_point, with_rollback_target
+from hotplug.registry.edits import edits_of
 from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
 from hotplug.service.prepare_handler import Prepare
@@ -41,11 +41,11 @@ class ChangeCoordinator:
     Replicas of the registry need no lock between them: the commit is a compare-and-set, and the loser starts again.
     """
 
-    def __init__(self, service: Service, head: Head) -> None:
+    def __init__(self, service: Service, head: Head, validator: Validator) -> None:
         self._service = service
         self._nats = service.nats
         self._head = head
-        self._validator = Validator(FactoryRegistry.installed(), service.settings, fleet=True)
+        self._validator = validator
         self._system_events = SystemEvents.of_replica()
         self._one_at_a_time = asyncio.Lock()
         self._in_progress: dict[str, asyncio.Task[Applied | HotplugError]] = {}
@@ -61,6 +61,8 @@ class ChangeCoordinator:
         outcome = await asyncio.shield(self._in_progress[key])
         if isinstance(outcome, HotplugError):
             raise outcome
+        with suppress(Unavailable):  # The change stands all the same.
+            return outcome.replace(edits=await edits_of(outcome.differences, self._head.log.bundle))
         return outcome
 
     async def finish(self) -> None:
@@ -83,6 +85,7 @@ class ChangeCoordinator:
         base = await self._head.read()
         if done := await self._committed_already(change, base):
             return done
+        change = await with_rollback_target(base, change, self._head.log.get)
         start = await starting_point(base, change, self._head.log.get)
         proposal = propose(self._validator, base, change, start)
         say = partial(self._say, change)

@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from hotplug.extensions.factories import FactoryRegistry
 from hotplug.nats import api
+from hotplug.registry.validation import Validator
 from hotplug.service.service import Service
 from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
@@ -14,7 +16,9 @@ from hotplug_registry.unused_bundles import keep_removing_unused_bundles
 @asynccontextmanager
 async def lifespan(service: Service) -> AsyncIterator[None]:
     head = Head(service.nats)
-    coordinator, queries = ChangeCoordinator(service, head), Queries(service.nats, head)
+    validator = Validator(FactoryRegistry.installed(), service.settings, fleet=True)
+    coordinator = ChangeCoordinator(service, head, validator)
+    queries = Queries(service.nats, head, validator)
     service.checks.append(coordinator.tidy)
     service.reports.append(lambda: {"revision": head.known.number})
     service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
@@ -22,6 +26,8 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     await service.answer(api.COMPONENTS, queries.components)
     await service.answer(api.COMPONENT, queries.component)
     await service.answer(api.HISTORY, queries.history)
+    await service.answer(api.DIFF, queries.diff)
+    await service.answer(api.EXPORT, queries.export)
     await service.answer(api.STATUS, queries.status)
     await service.answer(api.DEAD_LETTERS, queries.dead_letters)
     yield

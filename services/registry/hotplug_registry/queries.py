@@ -1,19 +1,24 @@
-"""What the registry can tell: components, history, the fleet's status, and dead letters."""
+"""What the registry can tell: components, history, differences, the fleet's status, and dead letters."""
 
 import asyncio
 from collections.abc import Sequence
 
+from hotplug.manifest.export import Export, export
 from hotplug.nats import api, dead_letters, outbox, queue, refusals, storage
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.jetstream import backlog, stream_state
 from hotplug.registry import discovery
+from hotplug.registry.changes import revision_named
+from hotplug.registry.diff import DiffRequest, diff
+from hotplug.registry.edits import with_edits
+from hotplug.registry.validation import Validator
 from hotplug.service import presence
 from hotplug.support.paging import page_of
 from hotplug.types import requests
 from hotplug.types.base import Json
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import kind_of, name_of
-from hotplug.types.revisions import FleetStatus, Replica, Revision
+from hotplug.types.revisions import Diff, FleetStatus, Replica, Revision
 from hotplug.types.specs import Descriptor
 from hotplug_registry.head import Head
 
@@ -21,9 +26,10 @@ from hotplug_registry.head import Head
 class Queries:
     """The handlers of the registry's requests that change nothing."""
 
-    def __init__(self, nats: NatsConnection, head: Head) -> None:
+    def __init__(self, nats: NatsConnection, head: Head, validator: Validator) -> None:
         self._nats = nats
         self._head = head
+        self._validator = validator
         self._storage = storage.Storage(nats)
         self._listed: tuple[Revision, str | None, list[str]] | None = None
         """The last list's revision, kind and ids, so that its pages share one sort."""
@@ -39,10 +45,21 @@ class Queries:
         return discovery.find(await self._head.read(), request.id)
 
     async def history(self, request: requests.History) -> api.Revisions:
-        numbers = _newest((await self._head.read()).number, request)
-        return api.Revisions(
-            revisions=[found for number in numbers if (found := await self._head.log.after(number - 1))]
-        )
+        log = self._head.log
+        revisions = []
+        for number in _newest((await self._head.read()).number, request):
+            if found := await log.after(number - 1):
+                revisions.append(await with_edits(found, log.bundle))
+        return api.Revisions(revisions=revisions)
+
+    async def diff(self, request: DiffRequest) -> Diff:
+        log = self._head.log
+        return await diff(request, await self._head.read(), self._validator, log.get, log.bundle)
+
+    async def export(self, request: requests.ExportRevision) -> Export:
+        log = self._head.log
+        revision = await revision_named(request.revision, await self._head.read(), log.get)
+        return await export(revision, (await log.get(0)).entries, log.bundle)
 
     async def status(self, request: requests.EmptyRequest) -> FleetStatus:
         head = await self._head.read()

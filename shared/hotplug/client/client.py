@@ -13,21 +13,23 @@ from nats.errors import Error as NatsError
 from pydantic_core import PydanticSerializationError
 
 from hotplug.client import dev_lock
-from hotplug.client.commands import Commands
+from hotplug.client.commands import Commands, signed
 from hotplug.client.documents import DocumentCommands
 from hotplug.client.feeds import Feeds
 from hotplug.code.bundles import Bundle
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
+from hotplug.manifest.export import Export
 from hotplug.nats import api, documents, queue, requester
 from hotplug.nats.bundle_store import BundleStore
 from hotplug.nats.connection import NatsConnection, Silence
+from hotplug.registry.diff import DiffRequest
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
-from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
+from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     EventPage,
@@ -263,7 +265,7 @@ class Client(Commands, DocumentCommands):
     # The registry
 
     async def change(self, change: Change, bundles: Mapping[str, Bundle] = {}) -> Applied:
-        if problems := list(_not_json(change)):
+        if problems := list(_not_json(change.put)):
             raise refusal(problems)
         try:
             await asyncio.gather(*(BundleStore(self.nats).put(bundle, self._patience) for bundle in bundles.values()))
@@ -271,7 +273,7 @@ class Client(Commands, DocumentCommands):
             await self.status()  # If no fleet is running, this says so.
             raise
         self._targets.clear()
-        change = change.replace(id=change.id or token_hex(8))
+        change = signed(change).replace(id=change.id or token_hex(8))
         deadline = asyncio.get_running_loop().time() + 4 * self.settings.prepare_timeout
         while True:
             try:
@@ -303,8 +305,16 @@ class Client(Commands, DocumentCommands):
     async def component(self, component: str) -> Descriptor:
         return await self._call(api.COMPONENT, id=component)
 
-    async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
+    async def history(self, *, before: int | None = None, limit: int = 20) -> list[HistoryEntry]:
         return (await self._call(api.HISTORY, 30, before=before, limit=limit)).revisions
+
+    async def export(self, revision: int | None = None) -> Export:
+        return await self._call(api.EXPORT, 30, revision=revision)
+
+    async def _diff(self, request: DiffRequest) -> Diff:
+        if problems := list(_not_json(request.put)):
+            raise refusal(problems)
+        return await requester.call(self.nats, api.DIFF, request, 30, self._patience)
 
     async def status(self) -> FleetStatus:
         return await self._call(api.STATUS)
@@ -318,8 +328,8 @@ def _check_for(component: str, invoke: Invoke) -> Callable[[RunInfo], None] | No
     return (lambda info: info.check_same_run(component, invoke)) if invoke.run_id else None
 
 
-def _not_json(change: Change) -> Iterator[Problem]:
-    for component, entry in change.put.items():
+def _not_json(entries: Entries) -> Iterator[Problem]:
+    for component, entry in entries.items():
         for key, value in entry.items():
             try:
                 encode(value)

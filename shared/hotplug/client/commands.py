@@ -1,17 +1,22 @@
 """The ways to change a registry: the same in process and through a `Client`."""
 
+import getpass
+import os
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
-from os import PathLike
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from hotplug.code.bundles import Bundle
-from hotplug.manifest.manifest import Manifest
+from hotplug.manifest.export import Export
+from hotplug.manifest.manifest import Manifest, ManifestLike
+from hotplug.registry.diff import DiffRequest
 from hotplug.types.base import Json
 from hotplug.types.errors import NotFound
 from hotplug.types.ids import POINTS, SECTION_OF
-from hotplug.types.revisions import Applied, Change
+from hotplug.types.parsing import read
+from hotplug.types.revisions import Applied, Change, Diff
 from hotplug.types.specs import Descriptor
 
 
@@ -26,6 +31,17 @@ class Commands(ABC):
     async def components(self, kind: str | None = None) -> list[Descriptor]:
         """Sorted by id."""
 
+    @abstractmethod
+    async def export(self, revision: int | None = None) -> Export:
+        """A revision as a manifest, with its files. By default the live one."""
+
+    @abstractmethod
+    async def _diff(self, request: DiffRequest) -> Diff: ...
+
+    async def diff(self, manifest: ManifestLike, *, prune: bool = False) -> Diff:
+        """What `apply` would change. It runs none of the manifest's code, and stores nothing."""
+        return await Manifest.of(manifest).compare(self._diff, prune=prune)
+
     async def populated_categories(self) -> int:
         """How many of the 13 extension points have an entry."""
         return len({SECTION_OF[each.kind] for each in await self.components()}.intersection(POINTS))
@@ -39,21 +55,29 @@ class Commands(ABC):
 
     async def apply(
         self,
-        manifest: Manifest | Mapping[str, Any] | str | PathLike[str],
+        manifest: ManifestLike,
         *,
         prune: bool = False,
         dry_run: bool = False,
         abandon_data: bool = False,
         force: bool = False,
+        message: str | None = None,
         on_progress: Callable[[str], object] | None = None,
     ) -> Applied:
         """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`.
 
+        In a list of paths, later files override earlier ones. A `dry_run` runs the manifest's code on every replica.
         `on_progress` is given a line of text as the manifest's requirements are resolved and installed.
         """
         async with self.progress_inbox(on_progress) if on_progress else nullcontext() as inbox:
             return await Manifest.of(manifest).send(
-                self.change, prune=prune, dry_run=dry_run, abandon_data=abandon_data, force=force, progress_to=inbox
+                self.change,
+                prune=prune,
+                dry_run=dry_run,
+                abandon_data=abandon_data,
+                force=force,
+                message=message,
+                progress_to=inbox,
             )
 
     async def register(self, component: str, entry: Any, **options: Json) -> Applied:
@@ -72,13 +96,19 @@ class Commands(ABC):
         return await self.change(Change(reload=components, abandon_data=abandon_data, force=force))
 
     async def rollback(
-        self, revision: int | None = None, *, abandon_data: bool = False, force: bool = False
+        self,
+        revision: int | None = None,
+        *,
+        abandon_data: bool = False,
+        force: bool = False,
+        message: str | None = None,
     ) -> Applied:
         """Commits the entries of an earlier revision as a new one; by default those from before the last change."""
         if revision is not None and revision < 0:
             raise NotFound(f"There is no revision {revision}. See `hotplug history`.")
         target = -1 if revision is None else revision
-        return await self.change(Change(rollback=target, abandon_data=abandon_data, force=force))
+        fields = {"rollback": target, "abandon_data": abandon_data, "force": force, "message": message}
+        return await self.change(read(Change, fields))
 
     async def lock(self) -> Applied:
         return await self.change(Change(locked=True))
@@ -90,3 +120,13 @@ class Commands(ABC):
         manifest = Manifest()
         manifest.add(component, self._entry(component, entry), **options)
         return manifest
+
+
+def signed(change: Change) -> Change:
+    """With an author: its own, or else `HOTPLUG_AUTHOR`, or else the user and the machine."""
+    author = change.author or os.environ.get("HOTPLUG_AUTHOR")
+    if not author:
+        author = socket.gethostname()
+        with suppress(KeyError, OSError):  # A container's user may have no name.
+            author = f"{getpass.getuser()}@{author}"
+    return change.replace(author=author[:256])

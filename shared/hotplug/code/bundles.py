@@ -1,5 +1,6 @@
 """The form in which code travels to the replicas, and the targets that point into it."""
 
+import posixpath
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from hashlib import sha256
@@ -61,6 +62,19 @@ class Bundle(Record):
     @cached_property
     def digest(self) -> str:
         return sha256(self.encode()).hexdigest()[:32]
+
+    @property
+    def manifest_folder(self) -> str:
+        return next((target.roots[-1] for target in self.targets.values()), ".")
+
+    def from_manifest(self, path: str) -> str:
+        """One of its paths, as seen from the manifest's folder."""
+        return posixpath.relpath(f"/{path}", f"/{self.manifest_folder}")
+
+    def contents(self) -> dict[str, bytes]:
+        """Every file, by its path from the manifest's folder."""
+        files = {path: source.encode() for path, source in self.files.items()} | self.data
+        return {self.from_manifest(path): data for path, data in files.items()}
 
     def path_of(self, place: str) -> str:
         """The file that a target such as `shop/tools.py:refund` means by `shop/tools.py`."""

@@ -4,9 +4,10 @@ import ast
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache, cached_property, lru_cache
 from importlib.util import decode_source
 from itertools import takewhile
@@ -39,6 +40,32 @@ class Disk:
         """As in a shell, `*` and `**` skip names that start with a dot, so that `.env` travels only if it is named."""
         names = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
         return (folder / name for name in names if "__pycache__" not in name and (folder / name).is_file())
+
+
+class MemoryDisk(Disk):
+    """Some files, such as a request's, at the root of a disk that holds nothing else."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = {Path("/", name.lstrip("/")): source.removeprefix("\ufeff") for name, source in files.items()}
+
+    def has(self, file: Path) -> bool:
+        return file in self._files
+
+    def size(self, file: Path) -> int:
+        return len(self.source(file))
+
+    def source(self, file: Path) -> str:
+        if not self.has(file):
+            raise InvalidManifest(f"The request has no file {str(file)[1:257]!r}. Send its source in `files`.")
+        return self._files[file]
+
+    def read(self, file: Path) -> bytes:
+        return self.source(file).encode()
+
+    def matching(self, folder: Path, pattern: str) -> Iterable[Path]:
+        """Here `*` matches across folders too. The caller chose every file, so none can be matched by surprise."""
+        whole = str(folder / pattern).replace("**/", "*")
+        return [file for file in self._files if fnmatchcase(str(file), whole)]
 
 
 class Import(NamedTuple):
@@ -114,11 +141,14 @@ class Packer:
     def add(self, target: str) -> None:
         """Adds a target's file and all that it imports. Raises if the file plainly lacks the target's name."""
         place, name = split_target(target)
-        if place not in self._targets:
-            self._targets[place] = self._follow_imports(place)
+        self.add_file(place)
         module = self._modules[self._targets[place].file]
         if name.partition(".")[0] not in module.words and not _MAKES_NAMES.search(module.source):
             raise InvalidManifest(f"{place} defines no {name!r}. {suggest(name, _DEFINITION.findall(module.source))}")
+
+    def add_file(self, place: str) -> None:
+        if place not in self._targets:
+            self._targets[place] = self._follow_imports(place)
 
     def _follow_imports(self, place: str) -> _Target:
         main = Path(os.path.normpath(self._folder / place.replace("\\", "/")))

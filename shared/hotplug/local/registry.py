@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any, Self, Unpack
 
-from hotplug.client.commands import Commands
+from hotplug.client.commands import Commands, signed
 from hotplug.client.documents import DocumentCommands
 from hotplug.code.bundles import Bundle
 from hotplug.code.importer import Importer
@@ -20,14 +20,17 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
 from hotplug.local.runtime import AgentRuntime
+from hotplug.manifest.export import Export, export
 from hotplug.manifest.manifest import entry_of
 from hotplug.nats.documents import DeletedDocuments, DeleteDocuments, Upload, Uploaded
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
 from hotplug.registry import discovery
 from hotplug.registry.builder import ComponentBuilder
-from hotplug.registry.changes import propose, starting_point
+from hotplug.registry.changes import propose, revision_named, starting_point, with_rollback_target
 from hotplug.registry.component_set import ComponentSet
+from hotplug.registry.diff import DiffRequest, diff
+from hotplug.registry.edits import edits_of, with_edits
 from hotplug.registry.validation import Validator
 from hotplug.support.paging import page_of
 from hotplug.types.base import Json, utc_now
@@ -35,7 +38,7 @@ from hotplug.types.errors import HotplugError, InvalidRequest
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import kind_of, new_run_id
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.revisions import Applied, Change, Revision, RevisionInfo, changed
+from hotplug.types.revisions import Applied, Change, Diff, HistoryEntry, Revision, RevisionInfo, changed
 from hotplug.types.runs import InvokeOptions
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor, Spec
@@ -119,7 +122,7 @@ class Registry(Commands, DocumentCommands):
         try:
             async with self._changing:
                 self._proposed_bundles = bundles
-                applied = await self._change(change)
+                applied = await self._change(signed(change))
         except HotplugError as error:
             if error.problems:
                 await self._announce([self._system_events.refused(self._head.number, error.problems)])
@@ -134,6 +137,7 @@ class Registry(Commands, DocumentCommands):
         if self._closed:
             raise InvalidRequest("The registry is closed. Make changes inside `async with Registry() as registry:`.")
         base = self._head
+        change = await with_rollback_target(base, change, self._revision)
         proposal = propose(self._validator, base, change, await starting_point(base, change, self._revision))
         if proposal.is_empty:
             return Applied(revision=base.number, committed=False)
@@ -143,7 +147,18 @@ class Registry(Commands, DocumentCommands):
             self._head = revision
             self._bundles |= self._proposed_bundles
             self._history.append(revision.info())
-        return Applied(revision=self._head.number, committed=not change.dry_run, differences=revision.differences)
+        return Applied(
+            revision=self._head.number,
+            committed=not change.dry_run,
+            differences=proposal.differences,
+            edits=await edits_of(proposal.differences, self._bundle),
+        )
+
+    async def _diff(self, request: DiffRequest) -> Diff:
+        return await diff(request, self._head, self._validator, self._revision, self._bundle)
+
+    async def export(self, revision: int | None = None) -> Export:
+        return await export(await revision_named(revision, self._head, self._revision), {}, self._bundle)
 
     async def _revision(self, number: int) -> Revision:
         past = self._history[:number]
@@ -190,9 +205,9 @@ class Registry(Commands, DocumentCommands):
     async def component(self, component: str) -> Descriptor:
         return discovery.find(self._head, component)
 
-    async def history(self, *, before: int | None = None, limit: int = 20) -> list[RevisionInfo]:
+    async def history(self, *, before: int | None = None, limit: int = 20) -> list[HistoryEntry]:
         numbers, _ = page_of(range(1, len(self._history) + 1), before, limit, descending=True)
-        return [self._history[number - 1] for number in numbers]
+        return [await with_edits(self._history[number - 1], self._bundle) for number in numbers]
 
     async def aclose(self) -> None:
         self._closed = True

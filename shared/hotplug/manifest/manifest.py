@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import getitem
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError
 
@@ -19,19 +19,23 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.manifest import code_section
 from hotplug.manifest.code_section import ManifestCode
-from hotplug.manifest.source import Source
+from hotplug.manifest.overlays import Overlays
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.changes import FLEET_STORES, Proposal, propose
 from hotplug.registry.component_set import ComponentSet
+from hotplug.registry.diff import DiffRequest
 from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
 from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
 from hotplug.types.ids import KIND_OF, SECTION_OF, kind_of, name_of
-from hotplug.types.parsing import KeyPath
-from hotplug.types.revisions import Applied, Change, Entries, Revision
+from hotplug.types.parsing import KeyPath, read
+from hotplug.types.revisions import Applied, Change, Diff, Entries, Revision
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Spec
+
+File: TypeAlias = str | PathLike[str]
+ManifestLike: TypeAlias = "Manifest | Mapping[str, Any] | File | Sequence[File]"
 
 
 class Manifest:
@@ -52,27 +56,25 @@ class Manifest:
         self.problems: list[Problem] = []
         """Those found in reading it. `validate` finds the rest."""
         self._code = ManifestCode(Path(folder).resolve(), disk or Disk(), self.files, self.problems)
-        self._file: Path | None = None
-        self._source: Source | None = None
+        self._source: Overlays | None = None
         self._add_sections(sections)
 
     @classmethod
-    def of(cls, given: "Manifest | Mapping[str, Any] | str | PathLike[str]") -> "Manifest":
-        """From a file's path, or from sections as a mapping."""
+    def of(cls, given: ManifestLike) -> "Manifest":
+        """From a file's path, a list of them, or sections as a mapping."""
         if isinstance(given, Manifest):
             return given
-        return cls(given) if isinstance(given, Mapping) else cls.load(Path(given))
+        return cls(given) if isinstance(given, Mapping) else cls.load(given)
 
     @classmethod
-    def load(cls, file: Path | str, factories: FactoryRegistry | None = None) -> Self:
-        """Reads a YAML or JSON file."""
-        manifest = cls(folder=Path(file).parent)
-        try:
-            data = Path(file).read_bytes()
-        except OSError as error:
-            raise InvalidManifest(f"Cannot read {file}: {error.strerror}. `hotplug init` writes a manifest.") from None
-        manifest._file, manifest._source = Path(file), Source(data)
-        manifest.files.add(Path(file).resolve())
+    def load(cls, file: File | Sequence[File], factories: FactoryRegistry | None = None) -> Self:
+        """Reads a YAML or JSON file. Of several, later ones override earlier, and paths are relative to the first."""
+        files = [Path(file)] if isinstance(file, str | PathLike) else list(map(Path, file))
+        if not files:
+            raise InvalidManifest("The list of manifest files is empty. Name one at least.")
+        manifest = cls(folder=files[0].parent)
+        manifest._source = Overlays(files)
+        manifest.files.update(each.resolve() for each in files)
         manifest.problems += manifest._source.problems
         manifest._add_sections(manifest._source.value)
         manifest._respell(manifest._source, factories or FactoryRegistry.installed())
@@ -122,7 +124,7 @@ class Manifest:
     def _settings(self) -> Settings:
         return Settings.load()
 
-    def _respell(self, source: Source, factories: FactoryRegistry) -> None:
+    def _respell(self, source: Overlays, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""
         spelt: dict[str, dict[KeyPath, str]] = {}
         for path, spelling in source.numerals.items():
@@ -158,14 +160,22 @@ class Manifest:
         path = tuple(problem.path)
         if problem.component:
             path = (*_place(problem.component), *path)
-        return problem.replace(file=str(self._file), line=problem.line or self._source.line(path))
+        file, line = self._source.place(path)
+        return problem.replace(file=problem.file or file, line=problem.line or line)
 
     async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[Applied]], **fields: Json) -> Applied:
         """Makes it a `Change`. One that could not be read whole is only validated, so all problems show at once."""
+        change = read(Change, fields).replace(put=self.entries, validate_only=bool(self.problems))
         with self._located():
-            applied = await to(Change(put=self.entries, validate_only=bool(self.problems), **fields), self.bundles)
+            applied = await to(change, self.bundles)
         self.check_read()
         return applied
+
+    async def compare(self, to: Callable[[DiffRequest], Awaitable[Diff]], *, prune: bool) -> Diff:
+        with self._located():
+            found = await to(DiffRequest(put=self.entries, prune=prune, bundles=self.bundles))
+        self.check_read()
+        return found
 
     def validate(self, factories: FactoryRegistry | None = None) -> Entries:
         """The entries that a new fleet would have, or raises with every problem. It needs no servers or secrets."""

@@ -100,10 +100,17 @@ class Source:
     def _fault(self, code: str, message: str, node: yaml.Node) -> None:
         self.problems.append(Problem(code=code, message=message, line=node.start_mark.line + 1))
 
+    def has(self, path: KeyPath) -> bool:
+        return bool(path) and path[-1] in self._lines.get(path[:-1], {})
+
     def line(self, path: KeyPath) -> int | None:
         """The line of `path`, or of the nearest key above it."""
         found = (self._lines.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
         return next(filter(None, found), None)
+
+
+def is_read_as_text(unquoted: str) -> bool:
+    return not _PLAIN.fullmatch(unquoted)
 
 
 def _as_yaml(data: bytes) -> bytes:

@@ -6,10 +6,12 @@ from typing import Annotated, Generic, TypeVar
 
 from pydantic import ConfigDict, Field
 
+from hotplug.manifest.export import Export
+from hotplug.registry.diff import DiffRequest
 from hotplug.types import requests as r
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import ErrorInfo
-from hotplug.types.revisions import Applied, Change, FleetStatus, RevisionInfo
+from hotplug.types.revisions import Applied, Change, Diff, FleetStatus, HistoryEntry
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
 from hotplug.types.specs import Descriptor
@@ -86,7 +88,7 @@ class Components(Record):
 
 
 class Revisions(Record):
-    revisions: list[RevisionInfo]
+    revisions: list[HistoryEntry]
 
 
 class DeadLetter(Record):
@@ -130,6 +132,8 @@ CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every
 COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
 COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")
 HISTORY = Endpoint("registry.history", r.History, Revisions, "Revisions with their differences, newest first.")
+DIFF = Endpoint("registry.diff", DiffRequest, Diff, "What a change would do. It runs no code.")
+EXPORT = Endpoint("registry.export", r.ExportRevision, Export, "A revision as a manifest, with its files.")
 STATUS = Endpoint("registry.status", r.EmptyRequest, FleetStatus, "The replicas and the queue.")
 DEAD_LETTERS = Endpoint("registry.dead_letters", r.History, DeadLetters, "Invokes that could not start, newest first.")
 

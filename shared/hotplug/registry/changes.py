@@ -40,6 +40,8 @@ POSTGRES_STORES: Entries = {store: {"type": "postgres"} for store in FLEET_STORE
 """What a new fleet has in their place where `HOTPLUG_POSTGRES_URL` is set."""
 REMEMBERED_CHANGES = 100
 
+ReadRevision = Callable[[int], Awaitable[Revision]]
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -106,6 +108,9 @@ class Proposal:
             migration=self.migration,
             differences=self.differences,
             digest=digest_after(base.digest or digest_of(base.entries), self.differences),
+            message=self.change.message,
+            author=self.change.author,
+            rollback_to=self.change.rollback,
             entries=self.entries,
             descriptors=descriptors,
         )
@@ -127,19 +132,31 @@ class Proposal:
                 yield from safety.foreign_vectors(self.base, revision, store, set(models))
 
 
-async def starting_point(base: Revision, change: Change, read: Callable[[int], Awaitable[Revision]]) -> Entries:
-    """The entries that a change goes on top of."""
-    if change.rollback is None:
-        return (await read(0)).entries if change.prune else base.entries
-    if change.rollback > base.number:
-        raise NotFound(f"There is no revision {change.rollback}: the latest is {base.number}. See `hotplug history`.")
-    if change.rollback >= 0:
-        return (await read(change.rollback)).entries
+async def with_rollback_target(base: Revision, change: Change, read: ReadRevision) -> Change:
+    """Gives a rollback that is to undo the last change the number of the revision before that."""
+    if change.rollback != -1:
+        return change
     while base.number:
         undone, base = base, await read(base.number - 1)
         if any(each.action != "replaced" or each.keys != [RELOADED] for each in undone.differences):
-            return base.entries  # A lock, an unlock or a reload is nothing to undo.
+            return change.replace(rollback=base.number)  # A lock, an unlock or a reload is nothing to undo.
     raise NotFound("There is nothing to roll back: no change has been applied yet.")
+
+
+async def starting_point(base: Revision, change: Change, read: ReadRevision) -> Entries:
+    """The entries that a change goes on top of. A rollback must have its target."""
+    if change.rollback is None:
+        return (await read(0)).entries if change.prune else base.entries
+    return (await revision_named(change.rollback, base, read)).entries
+
+
+async def revision_named(number: int | None, head: Revision, read: ReadRevision) -> Revision:
+    """The revision that a person means by that number. By default the live one."""
+    if number is None:
+        return head
+    if number > head.number:
+        raise NotFound(f"There is no revision {number}: the latest is {head.number}. See `hotplug history`.")
+    return await read(number)
 
 
 def propose(validator: Validator, base: Revision, change: Change, start: Entries, pins: Json = None) -> Proposal:

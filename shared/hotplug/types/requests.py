@@ -132,3 +132,8 @@ class History(StrictModel):
     before: PositiveInt | None = None
     """A revision."""
     limit: PageSize = 20
+
+
+class ExportRevision(StrictModel):
+    revision: NonNegativeInt | None = None
+    """By default the live one."""

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from hotplug.types.base import Json, Record, StrictModel
+from hotplug.types.edits import Action, Edits
 from hotplug.types.errors import Problem
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import STORE_KINDS, kind_of
@@ -27,10 +28,13 @@ PINS = "$pins"
 RELOADED = "$reloaded"
 """The key whose change rebuilds an entry that is otherwise the same."""
 
+Note = Annotated[str, Field(max_length=2000)]
+Author = Annotated[str, Field(max_length=256)]
+
 
 class Difference(Record):
     component: str
-    action: Literal["added", "replaced", "removed"]
+    action: Action
     before: Entry | None = None
     after: Entry | None = None
 
@@ -91,6 +95,10 @@ class Change(StrictModel):
     abandon_data: bool = False
     force: bool = False
     """Pass replicas that refuse, as long as one runtime agrees."""
+    message: Note | None = None
+    """Why it is made."""
+    author: Author | None = None
+    """Who makes it, by their own account."""
     id: str | None = None
     """Makes a retry harmless."""
     progress_to: Annotated[str, Field(pattern=r"^_INBOX\.\S+$", max_length=256)] | None = None
@@ -155,10 +163,18 @@ class RevisionInfo(Record):
     differences: tuple[Difference, ...] = ()
     digest: str | None = None
     """Identifies its entries by their content. The history of release 0.1 has none."""
+    message: str | None = None
+    author: str | None = None
+    rollback_to: int | None = None
+    """The revision whose entries it brings back, if it is a rollback."""
 
     def is_same_commit(self, other: "RevisionInfo") -> bool:
         """A number alone does not tell, since a log that was lost gives its numbers out again."""
         return (self.number, self.time) == (other.number, other.time)
+
+
+class HistoryEntry(RevisionInfo):
+    edits: Edits = Edits()
 
 
 class Revision(RevisionInfo):
@@ -190,7 +206,17 @@ class Applied(Record):
     committed: bool
     """False for a dry run, and when nothing differed."""
     differences: tuple[Difference, ...] = ()
+    edits: Edits = Edits()
     verdicts: tuple[PrepareResult, ...] = ()
+
+
+class Diff(Record):
+    """What applying a manifest would change."""
+
+    revision: int
+    """The one that it was compared with."""
+    differences: tuple[Difference, ...] = ()
+    edits: Edits = Edits()
 
 
 class WorkerStatus(Record):

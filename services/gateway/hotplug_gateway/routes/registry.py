@@ -1,20 +1,17 @@
 """Reading and changing the registry."""
 
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from hotplug.code.packing import Disk
+from hotplug.code.packing import MemoryDisk
+from hotplug.manifest.export import Export
 from hotplug.manifest.manifest import Manifest
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
-from hotplug.types.errors import InvalidManifest
 from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
-from hotplug.types.revisions import Applied, Change
+from hotplug.types.revisions import Applied, Author, Change, Diff, Note
 from hotplug.types.specs import Descriptor
 from hotplug_gateway.idempotency import claim
 from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
@@ -31,9 +28,12 @@ class _Overrides(StrictModel):
     abandon_data: bool = False
     force: bool = False
     """Pass replicas that refuse, as long as one runtime agrees."""
+    message: Note | None = None
+    """Why the change is made. The history shows it."""
+    author: Author = "gateway"
 
 
-class Apply(_Overrides):
+class SentManifest(StrictModel):
     manifest: dict[str, Json]
     """Entries by section."""
     files: dict[SourcePath, str] = {}
@@ -41,36 +41,17 @@ class Apply(_Overrides):
     prune: bool = False
     """Remove whatever is not in the manifest."""
 
+    def read(self) -> Manifest:
+        return Manifest(self.manifest, "/", disk=MemoryDisk(self.files))
+
+
+class Apply(SentManifest, _Overrides):
+    pass
+
 
 class Rollback(_Overrides):
     revision: NonNegativeInt | None = None
     """By default, the one before the last change."""
-
-
-class SentFiles(Disk):
-    """A request's files, at the root of a disk that holds nothing else."""
-
-    def __init__(self, files: Mapping[str, str]) -> None:
-        self._files = {Path("/", name.lstrip("/")): source.removeprefix("\ufeff") for name, source in files.items()}
-
-    def has(self, file: Path) -> bool:
-        return file in self._files
-
-    def size(self, file: Path) -> int:
-        return len(self.source(file))
-
-    def source(self, file: Path) -> str:
-        if not self.has(file):
-            raise InvalidManifest(f"The request has no file {str(file)[1:257]!r}. Send its source in `files`.")
-        return self._files[file]
-
-    def read(self, file: Path) -> bytes:
-        return self.source(file).encode()
-
-    def matching(self, folder: Path, pattern: str) -> Iterable[Path]:
-        """Here `*` matches across folders too. The caller chose every file, so none can be matched by surprise."""
-        whole = str(folder / pattern).replace("**/", "*")
-        return [file for file in self._files if fnmatchcase(str(file), whole)]
 
 
 @router.get("/components", **needs("read"))
@@ -92,11 +73,24 @@ async def history(gateway: TheGateway, before: PositiveInt | None = None, limit:
     return api.Revisions(revisions=await gateway.client.history(before=before, limit=limit))
 
 
+@router.post("/diff", **needs("read", SentManifest))
+async def diff(gateway: TheGateway, request: Request) -> Diff:
+    """What applying a manifest would change. It runs none of its code."""
+    body = await body_of(request, SentManifest)
+    return await gateway.client.diff(body.read(), prune=body.prune)
+
+
+@router.get("/export", **needs("admin"))
+async def export(gateway: TheGateway, revision: NonNegativeInt | None = None) -> Export:
+    """A revision as a manifest, with its files. By default the live one."""
+    return await gateway.client.export(revision)
+
+
 @router.post("/apply", **needs("admin", Apply))
 async def apply(gateway: TheGateway, request: Request, idempotency_key: IdempotencyKey = None) -> Applied:
     """Adds or replaces every entry of a manifest, on all replicas or on none."""
     body = await body_of(request, Apply)
-    return await Manifest(body.manifest, "/", disk=SentFiles(body.files)).send(
+    return await body.read().send(
         gateway.client.change,
         id=await claim(gateway.client.nats, idempotency_key, body, "apply", body.dry_run),
         **body.model_dump(exclude={"manifest", "files"}),
