@@ -86,10 +86,10 @@ async def done() -> str:
 async def test_a_tool_run_takes_one_round_trip_for_its_intent_and_one_for_its_ending(host, monkeypatch):
     await host.start(done)
     claimed = await host.claim()
-    scripts = {link.script(name).sha: name for name in ("write_run", "put_turn", "swap_run")}
+    scripts = {link.script(name, False).sha: name for name in ("write_run", "put_turn", "list_thread", "swap_run")}
     async with Redis.from_url(host.stores.run._link.address) as redis:
         for name in scripts.values():
-            await redis.script_load(link.script(name).source)
+            await redis.script_load(link.script(name, False).source)
     trips, exchange = [], link.exchange
 
     async def counted(client, commands):
@@ -99,7 +99,7 @@ async def test_a_tool_run_takes_one_round_trip_for_its_intent_and_one_for_its_en
     monkeypatch.setattr(link, "exchange", counted)
 
     assert (await host.attempt(claimed)).output == "Done."
-    assert trips == [["LRANGE"], ["write_run"], ["write_run", "put_turn"], ["swap_run"]]
+    assert trips == [["LRANGE"], ["write_run"], ["write_run", "put_turn", "list_thread"], ["swap_run"]]
 
 
 @on_redis

@@ -164,6 +164,21 @@ async def test_an_owner_reads_their_own(http, adas_runs):
     assert (await http.get("/auth", headers=ADA)).json()["end_user"]["user"] == "ada"
 
 
+async def test_a_user_lists_their_own_threads_and_the_operator_a_whole_tenants(fleet, http):
+    lin, namesake = signed_in("lin", "initech"), signed_in("lin", None)
+    for headers, thread in ((lin, "first"), (signed_in("max", "initech"), "his"), (lin, "second"), (namesake, "hers")):
+        await start(http, "agents/chat", headers, f"About {thread}", thread_id=thread)
+
+    async def listed(headers, **query):
+        threads = (await http.get("/threads", params=query, headers=headers)).json()["threads"]
+        return [thread["last_message"]["text"] for thread in threads]
+
+    assert await listed(lin) == ["About second", "About first"]
+    assert await listed(namesake) == ["About hers"]
+    assert await listed(OPERATOR, tenant="initech") == ["About second", "About his", "About first"]
+    assert "About his" in (await fleet.cli("threads", "list", "--user", "max")).stdout
+
+
 async def test_an_own_run_id_beside_anothers_opens_no_stream(http, adas_runs):
     bob = STRANGERS["a colleague"]
     run_ids = [(await start(http, "agents/chat", bob))["run_id"], adas_runs[0]["run_id"]]

@@ -24,10 +24,11 @@ NEEDS = {
     "read": "GET /events/stream, GET /runs, GET /runs/{run_id}, GET /runs/{run_id}/events, GET /status, "
     "GET /runs/{run_id}/artifacts, GET /runs/{run_id}/artifacts/{name}, GET /threads/{thread_id}/runs, "
     "GET /threads/{thread_id}/messages, GET /registry/components, GET /registry/components/{kind}/{name}, "
-    "GET /registry/history, GET /v1/models, GET /v1/models/{name}",
+    "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads",
     "invoke": "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
     "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, POST /agents/{name}/ag-ui, "
-    "POST /graphs/{name}/ag-ui, POST /mcp",
+    "POST /graphs/{name}/ag-ui, POST /mcp, DELETE /runs/{run_id}, POST /runs/{run_id}/retry, "
+    "POST /runs/{run_id}/signal, POST /threads/{thread_id}/rewind, POST /threads/{thread_id}/fork",
     "admin": "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete",
 }
 ROUTES = {route: role for role, routes in NEEDS.items() for route in routes.split(", ")}
@@ -57,7 +58,9 @@ def test_every_route_is_listed_here_with_the_role_that_it_documents():
 
 @pytest.mark.parametrize("route", ROUTES)
 async def test_a_route_admits_its_role_and_those_above_it(fleet, route):
-    method, path = route.format(run_id="done", thread_id="t", kind="agent", name="adder").split()
+    method, path = route.format(
+        run_id="gone" if "DELETE" in route else "done", thread_id="t", kind="agent", name="adder"
+    ).split()
     query = {"run_id": "done"} if "stream" in path else {}
 
     for role in ROLES:
@@ -111,7 +114,7 @@ def schema():
 async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, schema, route):
     method, path = route.split()
     operation = schema[path][method]
-    real = {"run_id": "done", "name": "adder", "kind": "agent"}
+    real = {"run_id": "gone" if method == "DELETE" else "done", "name": "adder", "kind": "agent"}
     cases = st.one_of(*(operation.as_strategy(generation_mode=mode) for mode in GenerationMode))
 
     @given(case=cases, hit=st.booleans())

@@ -101,6 +101,7 @@ async def test_all_that_the_release_stored_opens_and_its_runs_go_on(servers, rel
         assert await client.artifact(finished.run_id, "note.txt") == b"kept"
         assert await (await shop.start("keep", "quick", thread_id="kept")).result() == "2 v2"
         assert len((await client.thread_runs("kept")).runs) == 2
+        assert {"kept", "paused", "line"} <= {thread.thread_id for thread in (await client.threads()).threads}
         with pytest.raises(errors.Cancelled):
             await (await shop.start("quick", run_id="marked")).result()
         reader = await client.invoke("reader", "bark")

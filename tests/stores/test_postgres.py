@@ -178,8 +178,8 @@ async def test_a_fenced_delete_removes_the_data_and_still_refuses_earlier_attemp
 async def test_a_write_that_the_server_rejects_fails_alone(connect):
     database = await connect()
     good, bad = await asyncio.gather(
-        database.write("put_turn", b"t", b"r", 1, b"{}"),
-        database.write("put_turn", b"t", b"r2", None, b"{}"),
+        database.write("put_turn", b"t", b"r", 1, b"{}", *[None] * 4),
+        database.write("put_turn", b"t", b"r2", None, b"{}", *[None] * 4),
         return_exceptions=True,
     )
     assert (good, type(bad)) == (0, HotplugError)

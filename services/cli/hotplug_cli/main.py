@@ -475,6 +475,14 @@ def delete_documents(
     _run("ingest:delete", json, id, adapter, where)
 
 
+@threads.command("list")
+def list_threads(
+    tenant: Tenant = None, user: User = None, after: After = None, limit: Limit = 50, json: AsJson = False
+) -> None:
+    """List threads, the latest first."""
+    _run("runs:threads", json, after, limit, tenant=tenant, user=user)
+
+
 @threads.command("runs")
 def thread_runs(
     thread: str, tenant: Tenant = None, user: User = None, after: After = None, limit: Limit = 50, json: AsJson = False

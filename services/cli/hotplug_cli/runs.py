@@ -13,6 +13,7 @@ from hotplug.types.base import as_text
 from hotplug.types.requests import MAX_PAGE_SIZE
 from hotplug.types.run_filter import RunFilter
 from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage
+from hotplug.types.threads import ThreadPage
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
 
@@ -94,6 +95,28 @@ async def delete(output: Output, run_id: str) -> None:
     async with Client() as client:
         count = await client.delete_run(run_id)
     output.result({"runs": count}, lambda: f"Run {run_id} is deleted.")
+
+
+async def threads(output: Output, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:
+    async with Client() as client:
+        page = await client.threads(after=after, limit=limit, **owner)
+    output.result(page, partial(_threads, page))
+
+
+def _threads(page: ThreadPage) -> Iterator[RenderableType]:
+    rows = (
+        (
+            thread.thread_id,
+            thread.tenant,
+            thread.user,
+            f"{thread.updated.astimezone():%Y-%m-%d %H:%M:%S}",
+            thread.last_message and thread.last_message.text[:60],
+        )
+        for thread in page.threads
+    )
+    yield table(("thread", "tenant", "user", "updated", "last message"), rows)
+    if page.next:
+        yield f"More: --after {page.next}"
 
 
 async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:

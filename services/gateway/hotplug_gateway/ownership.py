@@ -25,6 +25,7 @@ from hotplug.types.events import Event
 from hotplug.types.messages import FilePart, Message, input_messages
 from hotplug.types.parsing import read
 from hotplug.types.runs import Interrupt, InvokeOptions, Owner, RunConfig, RunInfo, RunPage, Status
+from hotplug.types.threads import ThreadInfo, ThreadPage
 from hotplug_gateway.callers import APPROVE_SCOPE, Caller
 
 END_USERS_OPTIONS = ("thread_id", "tags", "metadata", "context", "config")
@@ -77,8 +78,8 @@ async def reachable_run(caller: Caller, client: Client, run_id: str, *, or_pause
     raise missing
 
 
-def owns(caller: Caller, run: RunInfo) -> bool:
-    return (run.tenant, run.user) == (caller.account.tenant, caller.account.user)
+def owns(caller: Caller, found: RunInfo | ThreadInfo) -> bool:
+    return (found.tenant, found.user) == (caller.account.tenant, caller.account.user)
 
 
 def _is_approver(caller: Caller) -> bool:
@@ -127,6 +128,12 @@ def shown_page(caller: Caller, page: RunPage) -> RunPage:
         return RunPage(runs=runs)
     time, colon, run_id = page.next.partition(":")
     return RunPage(runs=runs, next=page.next if runs and runs[-1].run_id == run_id else time + colon)
+
+
+def shown_threads(caller: Caller, page: ThreadPage) -> ThreadPage:
+    if not caller.is_end_user:
+        return page
+    return page.replace(threads=[thread for thread in page.threads if owns(caller, thread)])
 
 
 def shown_event(caller: Caller, event: Event) -> Event:

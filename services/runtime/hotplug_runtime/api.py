@@ -8,6 +8,7 @@ from nats.aio.msg import Msg
 
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
+from hotplug.engine.thread_listing import list_threads
 from hotplug.engine.usage import report_usage
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
@@ -56,6 +57,7 @@ class Api:
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
+        await self._answer(api.LIST_THREADS, lambda a, q: list_threads(a.stores.session, q), 25)
         await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_key, q.after, q.limit))
         await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_key, q.after, q.limit))
         await self._answer(api.EXECUTIONS, self._executions)
@@ -169,7 +171,7 @@ class Api:
     async def _fork(self, queries: RunQueries, request: r.Fork) -> Record:
         for thread_id in (request.thread_id, request.new_thread_id):
             await self._admission.clear_thread(thread_id)
-        turns = await rewinding.fork(self._worker, request.thread_key, request.before, request.new_thread_key)
+        turns = await rewinding.fork(self._worker, request)
         return api.TurnCount(turns=turns)
 
     async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:

@@ -14,6 +14,7 @@ from hotplug.scheduler.worker import Worker
 from hotplug.service import presence
 from hotplug.service.service import Service
 from hotplug.stores.redis.runs import RedisRunStore
+from hotplug.stores.redis.sessions import RedisSessionStore
 from hotplug.types.errors import StoreFull, Unavailable
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.host import FleetHost
@@ -87,6 +88,15 @@ async def index_old_runs(service: Service, host: FleetHost) -> None:
             if isinstance(store := queries.stores.run, RedisRunStore):
                 is_done = await store.index_old_runs()
         await asyncio.sleep(service.settings.sweep_interval if is_done else 0.25)
+
+
+async def index_old_threads(service: Service, host: FleetHost) -> None:
+    """Adds the threads of version 0.1 to the lists of a session store on Redis."""
+    while True:
+        with suppress(Unavailable, StoreFull), host.worker.queries() as queries:
+            if isinstance(store := queries.stores.session, RedisSessionStore):
+                await store.index_old_threads()
+        await asyncio.sleep(service.settings.sweep_interval)
 
 
 async def set_schedule_timers(service: Service, worker: Worker, revision_changed: asyncio.Event) -> None:

@@ -46,6 +46,7 @@ from hotplug.types.schedules import ScheduleInfo
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
+from hotplug.types.threads import ThreadPage
 from hotplug.types.usage import Dimension, UsageOptions, UsageReport
 
 TIMEOUT = 4
@@ -231,6 +232,10 @@ class Client(Commands, DocumentCommands):
         return (await self._call(api.ARTIFACT, 30, run_id=run_id, name=name)).data
 
     # Threads
+
+    async def threads(self, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]) -> ThreadPage:
+        """The threads that have the tenant and the user given, the latest first."""
+        return await self._call(api.LIST_THREADS, 30, after=after, limit=limit, **owner)
 
     async def thread_runs(
         self, thread_id: str, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]

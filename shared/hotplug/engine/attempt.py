@@ -52,6 +52,7 @@ from hotplug.types.policy import RuntimePolicy
 from hotplug.types.runs import Interrupt, Lease, RunRecord, Signal, Status, Waiting
 from hotplug.types.specs import Agent
 from hotplug.types.steps import Step, ThreadTurn
+from hotplug.types.threads import entry_of
 
 MAX_TRACEBACK_LENGTH = 16_000
 CANCEL_PATIENCE = 2
@@ -393,6 +394,7 @@ class Attempt:
         messages = pair_tool_results(self._journal.messages, paused=paused)
         state = self._journal.turn_state or None
         turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused, state=state)
+        turn = turn.replace(thread=entry_of(record, self._journal.now()))
         if isinstance(outcome, Completed):
             turn = turn.replace(ending="completed")
         elif isinstance(outcome, Failed):

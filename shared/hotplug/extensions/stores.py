@@ -18,6 +18,7 @@ from hotplug.types.plans import Balance, Reservation
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Commit, Execution
+from hotplug.types.threads import ListThreads, StoredThread
 from hotplug.types.usage import UsageEntry
 
 T = TypeVar("T")
@@ -157,6 +158,18 @@ class RewindableSessionStore(Protocol):
 
     async def truncate(self, thread_id: str, count: int) -> None:
         """Drops all but the first `count` turns, at once. The fences stay."""
+
+
+@runtime_checkable
+class ListableSessionStore(Protocol):
+    """Optional, for `threads.list`.
+
+    Each `put` gives its thread the entry `entry_for(thread_id, turn)`, unless that is None or the thread has a later
+    one. A `delete` removes the entry. The functions are in `hotplug.types.threads`.
+    """
+
+    async def threads(self, request: ListThreads) -> list[StoredThread]:
+        """Up to `request.limit` matching threads whose `cursor_of` is below `request.after`, the highest first."""
 
 
 @runtime_checkable

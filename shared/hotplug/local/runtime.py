@@ -8,6 +8,7 @@ from math import inf
 from typing import Self, Unpack
 
 from hotplug.engine.listing import list_runs
+from hotplug.engine.thread_listing import list_threads
 from hotplug.engine.usage import report_usage
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
@@ -38,6 +39,7 @@ from hotplug.types.runs import (
     new_invoke,
 )
 from hotplug.types.schedules import ScheduleInfo
+from hotplug.types.threads import ListThreads, ThreadPage
 from hotplug.types.usage import Dimension, UsageOptions, UsageReport, UsageRequest
 
 
@@ -189,6 +191,12 @@ class AgentRuntime:
         with self._worker.queries() as queries:
             return await list_runs(queries.stores.run, request, self._worker.now())
 
+    async def threads(self, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]) -> ThreadPage:
+        """The threads that have the tenant and the user given, the latest first."""
+        request = read(ListThreads, {"after": after, "limit": limit, **owner})
+        with self._worker.queries() as queries:
+            return await list_threads(queries.stores.session, request)
+
     async def thread_runs(
         self, thread_id: str, *, after: str | None = None, limit: int = 50, **owner: Unpack[Owner]
     ) -> RunPage:
@@ -209,7 +217,7 @@ class AgentRuntime:
     async def fork_thread(self, thread_id: str, before: str, new_thread_id: str, **owner: Unpack[Owner]) -> int:
         """Copies the turns before that of the run `before` to a new thread. Returns how many."""
         request = read(Fork, {"thread_id": thread_id, "before": before, "new_thread_id": new_thread_id, **owner})
-        return await rewinding.fork(self._worker, request.thread_key, request.before, request.new_thread_key)
+        return await rewinding.fork(self._worker, request)
 
     async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
         deleted = await deleting.delete_thread(self._worker, _thread_key(thread_id, owner))

@@ -17,6 +17,7 @@ from hotplug.types.schedules import Schedules
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 from hotplug.types.struct import Struct
+from hotplug.types.threads import ListThreads, ThreadPage
 from hotplug.types.usage import UsageReport, UsageRequest
 
 Q = TypeVar("Q", bound=Record)
@@ -120,6 +121,7 @@ TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an ag
 EXECUTIONS = Endpoint("runs.executions", r.RunRequest, Executions, "A run's tool calls, with their durations.")
 ARTIFACTS = Endpoint("runs.artifacts", r.RunRequest, ArtifactNames, "The artifacts of a run, or of its thread.")
 ARTIFACT = Endpoint("runs.artifact", r.ArtifactRequest, Data, "One artifact.")
+LIST_THREADS = Endpoint("threads.list", ListThreads, ThreadPage, "The threads of a tenant or a user, the latest first.")
 THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, newest first.")
 THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.")
 REWIND = Endpoint("threads.rewind", r.Rewind, TurnCount, "Drops a turn and the later ones, and cancels their runs.")

@@ -22,7 +22,10 @@ from hotplug.scheduler.interface import Job
 from hotplug.scheduler.jobs import thread_holder
 from hotplug.scheduler.worker import ALL_TURNS, Worker
 from hotplug.types.errors import Cancelled, Conflict, InvalidRequest, NotFound, ThreadBusy, Unsupported
+from hotplug.types.messages import ThreadEntry
+from hotplug.types.requests import Fork
 from hotplug.types.runs import Lease, RunRecord
+from hotplug.types.threads import key_of
 
 REWOUND = Cancelled("The run was cancelled, because its thread was rewound.").info
 
@@ -132,8 +135,9 @@ def _turns_of(record: RunRecord) -> set[TurnId]:
     return turns
 
 
-async def fork(worker: Worker, thread: str, before: str, new_thread: str) -> int:
+async def fork(worker: Worker, request: Fork) -> int:
     """Copies the turns before that of the run `before` to a new thread. Returns how many."""
+    thread, before, new_thread = request.thread_key, request.before, request.new_thread_key
     if new_thread == thread:
         raise InvalidRequest("`new_thread_id` is the thread's own id. To go back in place, rewind the thread.")
     in_use = Conflict("`new_thread_id` names a thread that is in use, so nothing was copied. Choose another id.")
@@ -145,16 +149,19 @@ async def fork(worker: Worker, thread: str, before: str, new_thread: str) -> int
                 if records or copied != cut.kept[: len(copied)]:
                     raise in_use
                 await copy_code_marks(queries.stores, thread, new_thread, cut.kept_keys)
-                await _copy_turns(queries, thread, new_thread, len(copied), len(cut.kept))
+                entry = ThreadEntry(
+                    thread_id=request.new_thread_id, tenant=request.tenant, user=request.user, updated=worker.now()
+                )
+                await _copy_turns(queries, thread, entry, len(copied), len(cut.kept))
         except ThreadBusy:
             raise in_use from None
     return len(cut.kept)
 
 
-async def _copy_turns(queries: RunQueries, source: str, target: str, start: int, end: int) -> None:
+async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, start: int, end: int) -> None:
     place = start
     async for turn in queries.each_turn(source, start):
         if place >= end:
             return
-        await queries.stores.session.put(target, Lease(f"fork:{place}", 1), closed(turn))
+        await queries.stores.session.put(key_of(target), Lease(f"fork:{place}", 1), closed(turn).replace(thread=target))
         place += 1

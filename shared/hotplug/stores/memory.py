@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import islice
 from typing import Generic, TypeVar
 from uuid import uuid4
@@ -11,9 +12,10 @@ from hotplug.stores.memory_ledger import MemoryLedger
 from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
-from hotplug.types.messages import Turn
+from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Execution
+from hotplug.types.threads import ListThreads, StoredThread, cursor_of, entry_for
 from hotplug.types.usage import usage_added
 
 T = TypeVar("T")
@@ -44,7 +46,7 @@ class MemoryStore(Generic[T]):
         self._fences.pop(key, None)
 
     async def delete_fenced(self, key: str, leases: Sequence[Lease]) -> None:
-        self._data.pop(key, None)
+        await self.delete(key)
         self._fences[key] = dict(leases)
 
 
@@ -152,12 +154,31 @@ class MemoryEventStore(MemoryStore[_Log]):
 class MemorySessionStore(MemoryStore[dict[str, bytes]]):
     """Threads are kept for good, so their turns are kept as JSON, which the garbage collector need not search."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: dict[str, ThreadEntry] = {}
+
     async def open(self, thread_id: str, lease: Lease) -> None:
         self._fence(thread_id, lease)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
         self._fence(thread_id, lease)
         self._data.setdefault(thread_id, {})[lease.run_id] = turn.encode()
+        if entry := entry_for(thread_id, turn):
+            self._entries[thread_id] = max(self._entries.get(thread_id, entry), entry, key=lambda each: each.updated)
+
+    async def threads(self, request: ListThreads) -> list[StoredThread]:
+        matching = {
+            cursor_of(entry): StoredThread(entry, len(self._data[thread]))
+            for thread, entry in self._entries.items()
+            if request.tenant in (None, entry.tenant) and request.user in (None, entry.user)
+        }
+        cursors = (cursor for cursor in matching if request.after is None or cursor < request.after)
+        return [matching[cursor] for cursor in nlargest(request.limit, cursors)]
+
+    async def delete(self, key: str) -> None:
+        self._entries.pop(key, None)
+        await super().delete(key)
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         found = islice(self._data.get(thread_id, {}).values(), start, None if limit is None else start + limit)

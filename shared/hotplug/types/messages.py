@@ -185,6 +185,16 @@ def input_messages(input: Json) -> list[Message]:
     return [Message(role="user", content=as_text(input))]
 
 
+class ThreadEntry(Record):
+    """What lists show of a thread. The key under which stores keep an owner's thread does not tell."""
+
+    thread_id: str
+    tenant: str | None = None
+    user: str | None = None
+    updated: datetime
+    """When a turn was last stored in it."""
+
+
 class Turn(Record):
     """What one run added to its thread."""
 
@@ -199,6 +209,8 @@ class Turn(Record):
     error_code: str | None = None
     state: dict[str, Json] | None = None
     """What the run left for later turns, by name. See `hotplug.engine.thread_state`."""
+    thread: ThreadEntry | None = None
+    """Its thread, as of when the turn was stored. None in turns of the first release."""
 
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)

@@ -12,6 +12,7 @@ from hotplug.types.ids import RunId, ThreadId
 from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, ScoreBody, SignalBody
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
+from hotplug.types.threads import ThreadPage
 from hotplug_gateway import ownership
 from hotplug_gateway.ownership import Users, shown_event, shown_page, shown_run
 from hotplug_gateway.routing import TheCaller, TheGateway, TheOwner, body_of, needs
@@ -115,6 +116,14 @@ async def download_artifact(gateway: TheGateway, run_id: RunId, name: str) -> Re
     """Always a download, whatever its name or content."""
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     return Response(await gateway.client.artifact(run_id, name), 200, {"content-disposition": disposition}, DOWNLOAD)
+
+
+@router.get("/threads", **needs("read", users=Users.OWN_DATA))
+async def list_threads(
+    gateway: TheGateway, caller: TheCaller, owner: TheOwner, after: str | None = None, limit: PageSize = 50
+) -> ThreadPage:
+    """The threads that have the tenant and the user given, the latest first."""
+    return ownership.shown_threads(caller, await gateway.client.threads(after=after, limit=limit, **owner))
 
 
 @router.get("/threads/{thread_id:text}/runs", **needs("read", users=Users.OWN_DATA))

@@ -3,22 +3,44 @@
 from collections.abc import AsyncIterator, Sequence
 
 from hotplug.stores.postgres.base import PostgresStore
-from hotplug.types.messages import Turn
+from hotplug.types.base import encode
+from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.runs import Lease
+from hotplug.types.threads import ListThreads, StoredThread, cursor_of, entry_for
 
 LARGE_FILE_BYTES = 64 * 1024
 
 _TURNS = "FROM {schema}.turns WHERE thread = $1 AND place IS NOT NULL ORDER BY place"
+_TURN_COUNT = "SELECT count(place) FROM {schema}.turns WHERE turns.thread = threads.thread"
 
 
 class PostgresSessionStore(PostgresStore):
     """A row for each turn. See `SessionStore` and `MovableSessionStore`."""
 
     async def open(self, thread_id: str, lease: Lease) -> None:
-        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, None)
+        await self._put(thread_id, lease, None, None)
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, turn.encode())
+        await self._put(thread_id, lease, turn.encode(), entry_for(thread_id, turn))
+
+    async def _put(self, thread_id: str, lease: Lease, turn: bytes | None, entry: ThreadEntry | None) -> None:
+        listed: tuple[bytes | None, ...] = (None, None, None, None)
+        if entry:
+            listed = (cursor_of(entry).encode(), _name(entry.tenant), _name(entry.user), encode(entry))
+        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, turn, *listed)
+
+    async def threads(self, request: ListThreads) -> list[StoredThread]:
+        names = {"tenant": _name(request.tenant), "user_name": _name(request.user)}
+        wanted = {column: name for column, name in names.items() if name}
+        conditions = "".join(f" AND {column} = ${number}" for number, column in enumerate(wanted, 3))
+        rows = await self._database.fetch(
+            f"SELECT entry, ({_TURN_COUNT}) FROM {{schema}}.threads WHERE cursor < $1{conditions} "
+            "ORDER BY cursor DESC LIMIT $2",
+            request.after.encode() if request.after else b"\xff",
+            request.limit,
+            *wanted.values(),
+        )
+        return [StoredThread(ThreadEntry.model_validate_json(entry), count) for entry, count in rows]
 
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         rows = await self._database.fetch(f"SELECT turn {_TURNS} OFFSET $2 LIMIT $3", thread_id.encode(), start, limit)
@@ -82,6 +104,10 @@ class PostgresFileStore(PostgresStore):
 
     def owners(self) -> AsyncIterator[str]:
         return self._distinct("owner", "files", "kind = $2", self._kind)
+
+
+def _name(name: str | None) -> bytes | None:
+    return name.encode() if name else None
 
 
 def _columns(leases: Sequence[Lease]) -> tuple[list[bytes], list[int]]:

@@ -79,6 +79,17 @@ class Keys:
         tag = _text(thread_id)
         return self._key(f"turns:{{{tag}}}"), self._key(f"thread:{{{tag}}}")
 
+    def thread_entries(self) -> str:
+        return self._key("thread_entries:{threads}")
+
+    def thread_list(self, tenant: str, user: str) -> str:
+        """The threads of that tenant and user. An empty name stands for any."""
+        return self._key(f"thread_list:{{threads}}:{_text(tenant)}:{_text(user)}")
+
+    def thread_index_progress(self) -> str:
+        """Which threads of version 0.1 have been added to the lists, which it did not keep."""
+        return self._key("threads_indexed:{threads}")
+
     def session_data(self, owner: str) -> str:
         return self._key(f"data:{{{_text(owner)}}}")
 

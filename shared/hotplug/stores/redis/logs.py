@@ -97,7 +97,7 @@ class RedisSnapshotStore(RedisStore):
             *(executions.part(commit.lease, each) for each in commit.executions),
         )
         if commit.turn:
-            await asyncio.gather(written, sessions.send_turn(commit.turn.thread_key, commit.turn.lease, turn))
+            await asyncio.gather(written, sessions.send_turn(*commit.turn, turn))
         else:
             await written
 

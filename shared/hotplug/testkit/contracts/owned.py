@@ -1,5 +1,6 @@
 """The contracts of the stores whose data belongs to a thread."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from hotplug.extensions.stores import (
     ArtifactStore,
     FencedDataStore,
+    ListableSessionStore,
     RewindableSessionStore,
     SessionDataStore,
     SessionStore,
@@ -14,8 +16,9 @@ from hotplug.extensions.stores import (
 )
 from hotplug.testkit.contracts.base import FIRST, ODD_TEXT, SECOND, StoreContract
 from hotplug.types.errors import Fenced
-from hotplug.types.messages import Message, Opaque, ToolCall, Turn
+from hotplug.types.messages import Message, Opaque, ThreadEntry, ToolCall, Turn
 from hotplug.types.runs import Lease
+from hotplug.types.threads import ListThreads, cursor_of, key_of
 
 
 def _turn(run_id: str, text: str = "") -> Turn:
@@ -51,6 +54,31 @@ class SessionStoreContract(StoreContract):
         await store.put("t", SECOND, old)
         await store.put("t", Lease("later", 1), new)
         assert await store.turns("t") == [old, new]
+
+    async def test_threads_are_listed_by_owner_the_latest_first_until_they_are_deleted(self, store: Any) -> None:
+        session: SessionStore = store
+        if not offers(store, ListableSessionStore):
+            pytest.skip("The store cannot list threads.")
+        owners = [(None, None), (ODD_TEXT, "ada"), (ODD_TEXT, "bob"), ("globex", "ada")]
+        nobodys, adas, bobs, namesakes = (
+            ThreadEntry(thread_id="t", tenant=tenant, user=user, updated=datetime(2027, 1, day, tzinfo=UTC))
+            for day, (tenant, user) in enumerate(owners, 1)
+        )
+        later = adas.replace(updated=datetime(2027, 2, 1, tzinfo=UTC))
+        for number, entry in enumerate((nobodys, later, adas, bobs, namesakes)):
+            await session.put(key_of(entry), Lease(f"r{number}", 1), _turn("r").replace(thread=entry))
+
+        assert await store.threads(ListThreads()) == [(later, 2), (namesakes, 1), (bobs, 1), (nobodys, 1)]
+        assert await store.threads(ListThreads(after=cursor_of(later), limit=1)) == [(namesakes, 1)]
+        assert await store.threads(ListThreads(tenant=ODD_TEXT)) == [(later, 2), (bobs, 1)]
+        assert await store.threads(ListThreads(user="ada")) == [(later, 2), (namesakes, 1)]
+        assert await store.threads(ListThreads(tenant=ODD_TEXT, user="ada")) == [(later, 2)]
+
+        await session.delete(key_of(adas))
+        await session.open(key_of(adas), SECOND)
+        with pytest.raises(Fenced):
+            await session.put(key_of(adas), FIRST, _turn("r1").replace(thread=later))
+        assert await store.threads(ListThreads(tenant=ODD_TEXT)) == [(bobs, 1)]
 
     async def test_truncate_drops_the_later_turns_and_keeps_their_fences(self, store: Any) -> None:
         session: SessionStore = store

@@ -206,8 +206,17 @@ CREATE TABLE turns (
 CREATE INDEX ON turns (thread, place);
 CREATE SEQUENCE turn_places;
 
--- With no turn, it only fences.
-CREATE TYPE put_turn AS (thread bytea, run bytea, attempt bigint, turn bytea);
+-- What lists show of each thread, with an index for each filter.
+CREATE TABLE threads (thread bytea PRIMARY KEY, cursor bytea NOT NULL, tenant bytea, user_name bytea, entry bytea NOT NULL);
+CREATE INDEX ON threads (cursor);
+CREATE INDEX ON threads (tenant, cursor) WHERE tenant IS NOT NULL;
+CREATE INDEX ON threads (user_name, cursor) WHERE user_name IS NOT NULL;
+CREATE INDEX ON threads (tenant, user_name, cursor) WHERE tenant IS NOT NULL AND user_name IS NOT NULL;
+
+-- With no turn, it only fences. The last four fields are the thread's row in `threads`, or null.
+CREATE TYPE put_turn AS (
+    thread bytea, run bytea, attempt bigint, turn bytea, cursor bytea, tenant bytea, user_name bytea, entry bytea
+);
 CREATE FUNCTION put_turn(w put_turn) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
 BEGIN
@@ -216,7 +225,15 @@ BEGIN
     ON CONFLICT (thread, run) DO UPDATE
     SET fence = excluded.fence, place = coalesce(turns.place, excluded.place), turn = coalesce(excluded.turn, turns.turn)
     WHERE turns.fence <= excluded.fence;
-    RETURN CASE WHEN FOUND THEN 0 ELSE -1 END;
+    IF NOT FOUND THEN
+        RETURN -1;
+    END IF;
+    IF w.entry IS NOT NULL THEN
+        INSERT INTO threads VALUES (w.thread, w.cursor, w.tenant, w.user_name, w.entry)
+        ON CONFLICT (thread) DO UPDATE SET cursor = excluded.cursor, entry = excluded.entry
+        WHERE threads.cursor < excluded.cursor;
+    END IF;
+    RETURN 0;
 END $$;
 
 -- The rows of the turns that are dropped stay, for their fences.
@@ -238,6 +255,7 @@ BEGIN
     INSERT INTO turns (thread, run, fence) SELECT w.thread, * FROM unnest(w.runs, w.attempts)
     ON CONFLICT (thread, run) DO UPDATE SET fence = excluded.fence, place = NULL, turn = NULL;
     DELETE FROM turns WHERE thread = w.thread AND run <> ALL (w.runs);
+    DELETE FROM threads WHERE thread = w.thread;
     RETURN 0;
 END $$;
 
