@@ -1,4 +1,4 @@
-"""The shop's database: SQLite, so that the example needs no further server."""
+"""The shops' database: SQLite, so that the example needs no further server."""
 
 import asyncio
 import sqlite3
@@ -8,15 +8,17 @@ from queue import SimpleQueue
 
 SAMPLE = """
 CREATE TABLE IF NOT EXISTS orders (
-    id INTEGER PRIMARY KEY, customer TEXT NOT NULL, item TEXT NOT NULL, cents INTEGER NOT NULL, status TEXT NOT NULL
+    id INTEGER PRIMARY KEY, shop TEXT NOT NULL, customer TEXT NOT NULL,
+    item TEXT NOT NULL, cents INTEGER NOT NULL, status TEXT NOT NULL
 );
 CREATE TABLE IF NOT EXISTS refunds (
     key TEXT PRIMARY KEY, order_id INTEGER NOT NULL REFERENCES orders, cents INTEGER NOT NULL, reason TEXT NOT NULL
 );
 INSERT OR IGNORE INTO orders VALUES
-    (41, 'c-100', 'Camping stove', 5900, 'shipped'),
-    (42, 'c-100', 'Two-person tent', 24900, 'delivered'),
-    (43, 'c-200', 'Hiking boots', 13500, 'delivered');
+    (41, 'summit', 'c-100', 'Camping stove', 5900, 'shipped'),
+    (42, 'summit', 'c-100', 'Two-person tent', 24900, 'delivered'),
+    (43, 'summit', 'c-200', 'Hiking boots', 13500, 'delivered'),
+    (44, 'tidewater', 'c-100', 'Wetsuit', 18900, 'delivered');
 """
 
 
