@@ -25,6 +25,9 @@ tools:
   list_orders: {type: python, target: "tools.py:list_orders", resources: [db], idempotent: true}
   refund: {type: python, target: "tools.py:refund", resources: [db], idempotent: true, approval: true}
 
+plans:                               # for each shop, so that one customer cannot spend all of its tokens
+  default: {max_running: 20, user_budget: {tokens: 200000, per: day}}
+
 agents:
   support:
     public: true                     # end users may invoke it

@@ -85,6 +85,7 @@ async def call(http, method, path, run, headers, **query):
         query["run_id"] = run["run_id"]
     bodies = {
         "resume": {"answers": {each["id"]: True for each in run["interrupts"]}},
+        "score": {"name": "helpful", "value": 1},
         "rewind": {"before": run["run_id"]},
         "fork": {"before": run["run_id"], "new_thread_id": "copy"},
     }
