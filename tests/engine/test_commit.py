@@ -86,10 +86,11 @@ async def done() -> str:
 async def test_a_tool_run_takes_one_round_trip_for_its_intent_and_one_for_its_ending(host, monkeypatch):
     await host.start(done)
     claimed = await host.claim()
-    scripts = {link.script(name, False).sha: name for name in ("write_run", "put_turn", "list_thread", "swap_run")}
+    scripts = {}
     async with Redis.from_url(host.stores.run._link.address) as redis:
-        for name in scripts.values():
-            await redis.script_load(link.script(name, False).source)
+        for name in ("write_run", "put_turn", "list_thread", "swap_run"):
+            for past_limit in (False, True):
+                scripts[await redis.script_load(link.script(name, past_limit).source)] = name
     trips, exchange = [], link.exchange
 
     async def counted(client, commands):
