@@ -11,7 +11,8 @@ import pytest
 from hotplug import Manifest
 from hotplug.engine.usage import report_usage
 from hotplug.stores.migration.copying import Copier
-from hotplug.stores.migration.movers import MOVERS, Surroundings
+from hotplug.stores.migration.ledger import LedgerMover
+from hotplug.stores.migration.movers import Surroundings
 from hotplug.types.charges import Charge
 from hotplug.types.plans import Balance, Reservation
 from hotplug.types.runs import RunRecord
@@ -126,7 +127,7 @@ async def test_usage_and_balances_move_to_another_store_and_back(store, new_stor
         async def may_overwrite(name):
             return True
 
-        mover = MOVERS["run_store"](source, target, Surroundings({}, {}))
+        mover = LedgerMover(source, target, Surroundings({}, {}))
         await Copier({"run_store:it": mover}, lambda *progress: None).run(may_overwrite)
 
     async def contents(ledger):

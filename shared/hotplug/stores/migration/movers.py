@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
 from hotplug.extensions.stores import (
-    Ledger,
     MovableDataStore,
     MovableEmbeddingStore,
     MovableSessionStore,
@@ -19,7 +18,6 @@ from hotplug.extensions.stores import (
 )
 from hotplug.stores.jetstream import JetStreamArtifacts
 from hotplug.stores.large_values import values_owner
-from hotplug.stores.migration.ledger import ledger_keys
 from hotplug.types.errors import DataLoss, Fenced, Unsupported
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
@@ -127,44 +125,6 @@ class RunMover(Mover[str, list[RunRecord]]):
     async def delete(self, key: str) -> None:
         for record in reversed(await self.read(self.target, key)):
             await self.target.delete(record)
-
-
-class RunAndLedgerMover(RunMover):
-    """Also moves the usage and the budgets that a run store keeps. A run's key is text, and theirs are not."""
-
-    async def keys(self, store: Any) -> AsyncIterator[Any]:
-        async for run_id in super().keys(store):
-            yield run_id
-        if offers(self.target, Ledger):
-            async for key in ledger_keys(store):
-                yield key
-
-    async def read(self, store: Any, key: Any) -> list[Any]:
-        if isinstance(key, str):
-            return await super().read(store, key)
-        return list(await key.read(store)) if offers(store, Ledger) else []
-
-    async def write(self, key: Any, item: list[Any]) -> None:
-        if isinstance(key, str):
-            await super().write(key, item)
-        else:
-            await key.write(self.target, item)
-
-    async def delete(self, key: Any) -> None:
-        if isinstance(key, str):
-            await super().delete(key)
-        else:
-            await key.write(self.target, [])
-
-    async def check(self) -> None:
-        await super().check()
-        if offers(self.target, Ledger) or await anext(ledger_keys(self.source), None) is None:
-            return
-        if not self.around.abandon_data:
-            raise DataLoss(
-                f"{type(self.target).__name__} cannot keep this fleet's usage and budgets. "
-                "Give it the methods of `Ledger`, or pass --abandon-data to leave them behind."
-            )
 
 
 class _LogMover(Mover[Lease, Item]):
@@ -372,7 +332,7 @@ class EmbeddingMover(Mover[tuple[str, str], str | None]):
 
 
 MOVERS: dict[str, type[Mover[Any, Any]]] = {
-    "run_store": RunAndLedgerMover,
+    "run_store": RunMover,
     "snapshot_store": SnapshotMover,
     "runtime_event_store": EventMover,
     "execution_store": ExecutionMover,

@@ -8,6 +8,7 @@ from hotplug.extensions.wrappers import unwrapped
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.validation import store_in_use
 from hotplug.stores.large_values import LargeValues, large_values_in
+from hotplug.stores.migration.ledger import LedgerMover
 from hotplug.stores.migration.movers import MOVERS, Mover, Surroundings
 from hotplug.types.ids import kind_of
 from hotplug.types.revisions import Entries, same
@@ -55,7 +56,10 @@ async def open_movers(
         if artifacts := store_in_use(before, "artifact_store"):
             values = large_values_in(await build(before, artifacts))
         around = Surroundings(await in_use(before), await in_use(after), **options)
-        yield {
-            move.target: MOVERS[move.kind](await build(before, move.source), await build(after, move.target), around)
-            for move in moves_between(before, after)
-        }
+        movers: dict[str, Mover[Any, Any]] = {}
+        for move in moves_between(before, after):
+            source, target = await build(before, move.source), await build(after, move.target)
+            movers[move.target] = MOVERS[move.kind](source, target, around)
+            if move.kind == "run_store":
+                movers[f"{move.target} (usage)"] = LedgerMover(source, target, around)
+        yield movers
