@@ -23,6 +23,7 @@ BENCHMARKS = [
     "gateway",
     "growth",
     "retry",
+    "backtest",
     "memory",
     "interfaces",
 ]

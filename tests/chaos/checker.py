@@ -36,7 +36,8 @@ async def check(storm):
         broken += [f"{thread_id}: {fault}" for fault in _thread_faults(logs, history)]
     broken, seen = broken + storm.bad_code.broken, seen + storm.bad_code.seen
     broken_by_retries, retries = await storm.retries.check()
-    return broken + broken_by_retries, seen + retries
+    broken_by_backtests, backtests = await storm.backtests.check()
+    return broken + broken_by_retries + broken_by_backtests, seen + retries + backtests
 
 
 def _kinds(log):

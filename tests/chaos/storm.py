@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hotplug import errors
 from hotplug.nats.connection import retry
+from tests.chaos.backtests import Backtests
 from tests.chaos.bad_code import BadCode
 from tests.chaos.budgets import Budgets
 from tests.chaos.outages import Outages
@@ -50,6 +51,7 @@ class Storm:
         self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
         self.sent, self.blows, self.revision = [], Counter(), 0
         self.bad_code = BadCode(shop.fleet, seed)
+        self.backtests = Backtests(shop.fleet)
         self.retries = Retries(shop.fleet, seed)
         self.budgets = Budgets(shop.fleet)
         self.timers = Timers(shop.fleet, seed)
@@ -57,6 +59,7 @@ class Storm:
 
     async def run(self, runs, at_once):
         await self.bad_code.install()
+        await self.backtests.install()
         await self.retries.install()
         await self.budgets.install()
         self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
@@ -66,6 +69,7 @@ class Storm:
             group.create_task(self._strike(calm))
             group.create_task(self._swap(calm))
             group.create_task(self.timers.run(calm))
+            group.create_task(self.backtests.run(calm))
             group.create_task(self.retries.run(calm))
             group.create_task(self.budgets.run(calm))
             group.create_task(self.bad_code.run(calm))

@@ -172,6 +172,46 @@ def apply(
 
 
 @app.command()
+def backtest(
+    context: Context,
+    file: File = MANIFEST,
+    cases: Annotated[Path | None, Option(help="A file from `runs --export`, in place of filters.")] = None,
+    status: Annotated[str | None, Option(help="By default, completed and failed.")] = None,
+    tenant: Tenant = None,
+    user: User = None,
+    component: Component = None,
+    thread_id: Thread = None,
+    tag: Tag = None,
+    error: ErrorCode = None,
+    waiting: Waiting = None,
+    revision: Revision = None,
+    since: Since = None,
+    until: Until = None,
+    sample: Annotated[int | None, Option(min=1, help="Only so many of the runs, chosen at random.")] = None,
+    tolerance: Annotated[float, Option(min=0, help="How far an evaluator's mean may fall.")] = 0.05,
+    max_cost: Annotated[float | None, Option(metavar="USD", help="Start no run that would take it over this.")] = None,
+    concurrency: Annotated[int, Option(min=1, max=256, help="How many runs go on at once.")] = 32,
+    junit: Annotated[Path | None, Option(help="Write a report for CI to this file, as JUnit XML.")] = None,
+    prune: Annotated[bool, Option("--prune", help="Leave out the entries that FILE does not have.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Run past runs again on FILE, with no effects, and compare. FILE's code and models really run."""
+    _run(
+        "backtest:backtest",
+        json,
+        file,
+        junit,
+        context.params,
+        cases=cases,
+        sample=sample,
+        tolerance=tolerance,
+        max_cost=max_cost,
+        concurrency=concurrency,
+        prune=prune,
+    )
+
+
+@app.command()
 def migrate(
     files: Files = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Delete what only the new stores hold.")] = False,
@@ -307,11 +347,15 @@ def runs(
     since: Since = None,
     until: Until = None,
     after: After = None,
-    limit: Limit = 50,
+    limit: Annotated[int | None, Option(min=1, help="How many. By default 50, or all with --export.")] = None,
+    export: Annotated[Path | None, Option(metavar="FILE", help="Write those that have ended as cases.")] = None,
     json: AsJson = False,
 ) -> None:
     """List the runs that match every filter, newest first."""
-    _run("runs:runs", json, run, context.params, after, limit)
+    if export:
+        _run("backtest:export", json, export, run, context.params, limit)
+    else:
+        _run("runs:runs", json, run, context.params, after, limit or 50)
 
 
 @app.command()

@@ -14,10 +14,13 @@ from hotplug_gateway import problems
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
 from hotplug_gateway.protocols import ag_ui, mcp, openai
-from hotplug_gateway.routes import documents, events, fleet, invokes, registry, runs, usage
+from hotplug_gateway.routes import backtests, documents, events, fleet, invokes, registry, runs, usage
 from hotplug_gateway.routing import SCHEMAS
 
-ROUTERS = [module.router for module in (invokes, events, runs, usage, documents, registry, fleet, openai, ag_ui, mcp)]
+ROUTERS = [
+    module.router
+    for module in (invokes, events, runs, usage, documents, registry, backtests, fleet, openai, ag_ui, mcp)
+]
 
 _PROBLEM = {
     "description": "A refusal or a failure.",

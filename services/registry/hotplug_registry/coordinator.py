@@ -12,6 +12,7 @@ from hotplug.code.requirements import requirements_of
 from hotplug.events.system import SystemEvents
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
+from hotplug.nats.trials import put_trial
 from hotplug.registry import discovery, safety
 from hotplug.registry.changes import Proposal, propose, starting_point, with_rollback_target
 from hotplug.registry.edits import edits_of
@@ -19,6 +20,7 @@ from hotplug.registry.entries import type_of
 from hotplug.registry.validation import Validator
 from hotplug.service.prepare_handler import Prepare
 from hotplug.service.service import Service
+from hotplug.types.backtests import Trial
 from hotplug.types.base import utc_now
 from hotplug.types.errors import HotplugError, Unavailable
 from hotplug.types.events import Event
@@ -112,6 +114,15 @@ class ChangeCoordinator:
             differences=revision.differences,
             verdicts=tuple(result.replace(descriptors={}) for result in results),
         )
+
+    async def trial(self, change: Change) -> Trial:
+        """Validates a change and stores what it would make, apart from the log. No replica is asked or told."""
+        base = await self._head.read()
+        start = await starting_point(base, change, self._head.log.get)
+        proposal = propose(self._validator, base, change, start)
+        if pins := await self._pin(proposal, partial(self._say, change)):
+            proposal = propose(self._validator, base, change, start, pins.as_entry_value())
+        return Trial(id=await put_trial(self._head.log.bundles, proposal.entries))
 
     async def _pin(self, proposal: Proposal, say: Say) -> Pins | None:
         """Only a change that brings requirements can get new pins, so a rollback or a removal never needs the index."""

@@ -23,6 +23,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     service.reports.append(lambda: {"revision": head.known.number})
     service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
     await service.answer(api.CHANGE, coordinator.change)
+    await service.answer(api.TRIAL, coordinator.trial)
     await service.answer(api.COMPONENTS, queries.components)
     await service.answer(api.COMPONENT, queries.component)
     await service.answer(api.HISTORY, queries.history)

@@ -24,6 +24,7 @@ from hotplug.types.requests import RunRequest
 from hotplug_runtime import chores
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.api import Api
+from hotplug_runtime.backtests import Backtests
 from hotplug_runtime.heartbeat import Heartbeat
 from hotplug_runtime.host import READY, RECHECK, FleetHost
 from hotplug_runtime.intake import Intake
@@ -65,6 +66,7 @@ class Runtime:
         self._worker = self._host.worker
         self._admission = Admission(service.nats, self._host)
         self._intake = Intake(service, self._host, self._admission)
+        self._backtests = Backtests(service, watcher, self._worker)
         self._heartbeat = Heartbeat(self._scheduler, settings, service.worker_id, self._worker.look_for_work)
         self._committed = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
@@ -86,6 +88,7 @@ class Runtime:
         service.on_hand_over.append(partial(self._worker.drain, service.settings.run_timeout))
         await service.listen_in_any_role(nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
         await host.placement.start()
+        await self._backtests.start()
         if service.is_live:
             await self._start_as_live()
 
@@ -138,6 +141,7 @@ class Runtime:
         await chores.wait_for_old_runtimes(service)
         await chores.rebuild_if_closed(service, self._worker)
         await Api(service, self._watcher, host, self._admission).serve()
+        await self._backtests.serve()
         host.has_joined = True
         self._supervise("pull invokes", self._intake.run)
         self._supervise("hold invokes", self._intake.keep_alive)
@@ -182,4 +186,5 @@ class Runtime:
 
     def _report(self) -> dict[str, Json]:
         details = {"takeovers": self._worker.takeovers, "dropped_events": dict(DROPPED), chores.SCHEDULES_RUNS: True}
-        return {"runs": len(self._worker.attempts), "slots": self._service.settings.slots, "details": details}
+        runs = len(self._worker.attempts) + self._backtests.cases_held
+        return {"runs": runs, "slots": self._service.settings.slots, "details": details}

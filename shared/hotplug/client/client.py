@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 from secrets import token_hex
 from time import monotonic
 from typing import Any, Self, Unpack
@@ -13,23 +14,28 @@ from nats.errors import Error as NatsError
 from pydantic_core import PydanticSerializationError
 
 from hotplug.client import dev_lock
+from hotplug.client.backtests import BacktestCommands, OpenTrial
 from hotplug.client.commands import Commands, signed
 from hotplug.client.documents import DocumentCommands
 from hotplug.client.feeds import Feeds
+from hotplug.client.trials import run_case_in_fleet, store_trial
 from hotplug.code.bundles import Bundle
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.manifest.export import Export
+from hotplug.manifest.manifest import Manifest
 from hotplug.nats import api, documents, queue, requester
 from hotplug.nats.bundle_store import BundleStore
 from hotplug.nats.connection import NatsConnection, Silence
 from hotplug.registry.diff import DiffRequest
+from hotplug.types.backtests import Case
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
-from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry
+from hotplug.types.requests import ListRuns
+from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry, RevisionInfo
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     EventPage,
@@ -55,7 +61,7 @@ TARGET_MEMORY = 2
 """Seconds for which a name is taken to be of the kind that it last was."""
 
 
-class Client(Commands, DocumentCommands):
+class Client(Commands, DocumentCommands, BacktestCommands):
     """Use it as `async with Client() as client`. What is not given comes from the `HOTPLUG_*` variables.
 
     With no address in either, it goes to this folder's `hotplug dev`, or else to the usual port.
@@ -266,6 +272,19 @@ class Client(Commands, DocumentCommands):
 
     async def _delete_documents(self, request: documents.DeleteDocuments) -> documents.DeletedDocuments:
         return await requester.call(self.nats, documents.DELETE, request, 120, self._patience)
+
+    # Backtests
+
+    async def case(self, run_id: str) -> Case:
+        return await self._call(api.EXPORT_CASE, 30, run_id=run_id)
+
+    async def _list_runs(self, request: ListRuns) -> RunPage:
+        return await requester.call(self.nats, api.LIST_RUNS, request, TIMEOUT, self._patience)
+
+    @asynccontextmanager
+    async def _trial(self, manifest: Manifest, *, prune: bool) -> AsyncIterator[OpenTrial]:
+        trial = await store_trial(self.nats, manifest, self._patience, prune=prune)
+        yield trial.id, partial(run_case_in_fleet, self.nats, self._patience)
 
     # The registry
 

@@ -14,6 +14,7 @@ from hotplug.engine.agent.caller import refuse_agent_options
 from hotplug.engine.agent.loop import run_agent
 from hotplug.engine.code.agent import run_code
 from hotplug.engine.commit import Committer, EventSink, steps_lost
+from hotplug.engine.effects import Playback
 from hotplug.engine.gates import NO_GATES, Gates
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
@@ -125,6 +126,7 @@ class Attempt:
         gates: Gates = NO_GATES,
         start_run: StartRun = start_no_run,
         live: Extensions | None = None,
+        playback: Playback | None = None,
     ) -> None:
         self.record = record
         self.was_decided = False
@@ -134,6 +136,7 @@ class Attempt:
         self._pipeline = Pipeline(pinned, record)
         self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
         self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates, start_run, live)
+        self._tree.playback = playback
         self._scope = root_scope(self._tree)
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)

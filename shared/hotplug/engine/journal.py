@@ -165,7 +165,7 @@ class Journal:
         self.changed.set()
 
     def mark_read(self, signal: Signal) -> None:
-        self.add_step(Step("mark", "", f"signal.{signal.id}"))
+        self.add_step(Step("mark", "", f"signal.{signal.id}", {"name": signal.name, "sent": signal.sent.isoformat()}))
 
     def commit_soon(self) -> None:
         self.uncommitted.due = True

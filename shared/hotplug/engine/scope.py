@@ -8,6 +8,7 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
+from hotplug.engine.effects import Playback
 from hotplug.engine.gates import NO_GATES, Gates, GateTime
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.waits import Wait
@@ -74,6 +75,8 @@ class Tree:
     """The live revision, whose plans limit the run. None for an attempt that has no worker."""
     unreserved: list[Charge] = field(default_factory=list)
     """What `ctx.add_usage` has reported, and the budgets have not been charged yet."""
+    playback: Playback | None = None
+    """Set in a backtest, where it stands in for tools and steps."""
     gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
@@ -247,10 +250,10 @@ class Scope:
         """True once in the life of the run. The mark that it leaves is stored with whatever is emitted next."""
         return self._add_once("mark", name)
 
-    def _add_once(self, kind: StepKind, name: str = "", message: Message | None = None) -> bool:
+    def _add_once(self, kind: StepKind, name: str = "", message: Message | None = None, value: Json = None) -> bool:
         if self.tree.journal.find(kind, self.key, name):
             return False
-        self.tree.journal.add_step(Step(kind, self.key, name, message=message))
+        self.tree.journal.add_step(Step(kind, self.key, name, value, message=message))
         return True
 
     def remember(self, name: str, message: Message) -> None:
@@ -258,14 +261,17 @@ class Scope:
         if self.run.thread_id and not self.depth:
             self._add_once("message", name, message)
 
-    async def intend(self, *, idempotent: bool, announce: Callable[[], None] | None = None) -> None:
+    async def intend(
+        self, *, idempotent: bool, announce: Callable[[], None] | None = None, digest: str | None = None
+    ) -> None:
         """Stores the intent to cause an effect, which also proves that this attempt still owns the run.
 
-        Raises `OutcomeUnknown` if an earlier attempt had that intent, unless the effect is idempotent.
+        Raises `OutcomeUnknown` if an earlier attempt had that intent, unless the effect is idempotent. `digest` stands
+        for a call's arguments, which events may hide.
         """
         if idempotent:
-            self._add_once("idempotent_intent")
-        elif not self._add_once("intent"):
+            self._add_once("idempotent_intent", value=digest)
+        elif not self._add_once("intent", value=digest):
             raise OutcomeUnknown(
                 "A crash cut this call short, and it may or may not have taken effect. Check before you repeat it."
             )

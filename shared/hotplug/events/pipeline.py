@@ -14,7 +14,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.types.base import Json
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.events import DELTAS, ENDINGS, Event, RunRef
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import BACKTEST_TICKET, RunRecord
 
 __all__ = ["Emit", "Pipeline", "Readers", "wants_debug"]
 
@@ -36,7 +36,8 @@ class Pipeline:
     """The first half of the way, for one attempt: redacts each event as it is emitted, and shows it to telemetry."""
 
     def __init__(self, pinned: Extensions, record: RunRecord) -> None:
-        self.observers = [observe(record, pinned) for observe in OBSERVERS]
+        observers = () if record.ticket == BACKTEST_TICKET else OBSERVERS
+        self.observers = [observe(record, pinned) for observe in observers]
         self.sensitive = SensitiveValues()
         self.ended = False
         """Whether the attempt's last event has been emitted."""

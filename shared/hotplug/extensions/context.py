@@ -104,14 +104,33 @@ class AgentContext(Context, Protocol):
     async def graph(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
         """Likewise."""
 
-    async def step(self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False) -> Json:
+    async def step(
+        self,
+        name: str,
+        work: Callable[[], Awaitable[Json] | Json],
+        *,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> Json:
         """The result of your own code: the place for I/O, clocks and chance.
 
         If a crash cuts it short, it runs again only if it is `idempotent`, and otherwise raises `OutcomeUnknown`.
+        A backtest gives it its recorded result. If there is none, it runs only if it is `read_only`, which implies
+        `idempotent`.
         """
 
-    async def stream(self, name: str, chunks: Callable[[], AsyncIterable[Chunk]], *, idempotent: bool = False) -> str:
-        """A step whose text goes out piece by piece as a model call's does, and is returned whole."""
+    async def stream(
+        self,
+        name: str,
+        chunks: Callable[[], AsyncIterable[Chunk]],
+        *,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> str:
+        """A step whose text goes out piece by piece as a model call's does, and is returned whole.
+
+        One that is `read_only` counts as a model call in a backtest, and really runs.
+        """
 
     async def ask(
         self, payload: Json, *, schema: dict[str, Json] | None = None, timeout: float | str | timedelta | None = None

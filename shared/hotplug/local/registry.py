@@ -1,13 +1,18 @@
 """The registry in one process: the fleet's validation, aliases and discovery, around an `AgentRuntime`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import count
 from typing import Any, Self, Unpack
 
+from hotplug.backtest.isolation import entries_of_kinds
+from hotplug.backtest.recording import for_export
+from hotplug.backtest.runner import run_case, stored_case
+from hotplug.client.backtests import BacktestCommands, OpenTrial
 from hotplug.client.commands import Commands, signed
 from hotplug.client.documents import DocumentCommands
 from hotplug.code.bundles import Bundle
@@ -21,25 +26,27 @@ from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
 from hotplug.local.runtime import AgentRuntime
 from hotplug.manifest.export import Export, export
-from hotplug.manifest.manifest import entry_of
+from hotplug.manifest.manifest import Manifest, entry_of
 from hotplug.nats.documents import DeletedDocuments, DeleteDocuments, Upload, Uploaded
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
 from hotplug.registry import discovery
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.changes import propose, revision_named, starting_point, with_rollback_target
-from hotplug.registry.component_set import ComponentSet
+from hotplug.registry.component_set import BuiltRevision, ComponentSet
 from hotplug.registry.diff import DiffRequest, diff
 from hotplug.registry.edits import edits_of, with_edits
 from hotplug.registry.validation import Validator
 from hotplug.support.paging import page_of
+from hotplug.types.backtests import Case
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import HotplugError, InvalidRequest
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import kind_of, new_run_id
 from hotplug.types.policy import RuntimePolicy
+from hotplug.types.requests import ListRuns
 from hotplug.types.revisions import Applied, Change, Diff, HistoryEntry, Revision, RevisionInfo, changed
-from hotplug.types.runs import InvokeOptions
+from hotplug.types.runs import InvokeOptions, RunPage
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor, Spec
 
@@ -62,7 +69,7 @@ class Handle:
         return self.runtime.stream(self.id, input, **options)
 
 
-class Registry(Commands, DocumentCommands):
+class Registry(Commands, DocumentCommands, BacktestCommands):
     """Each `register_*` takes an object of your own, a spec such as `Agent(…)`, or a manifest entry as a dict.
 
     `options` are further keys of the entry, such as `idempotent=True`.
@@ -198,6 +205,28 @@ class Registry(Commands, DocumentCommands):
 
     async def _delete_documents(self, request: DeleteDocuments) -> DeletedDocuments:
         return await DocumentIndex(self.extensions).delete(request)
+
+    async def case(self, run_id: str) -> Case:
+        return for_export(await stored_case(self.runtime.worker, run_id))
+
+    async def _list_runs(self, request: ListRuns) -> RunPage:
+        return await self.runtime.runs(**dict(request))
+
+    @asynccontextmanager
+    async def _trial(self, manifest: Manifest, *, prune: bool) -> AsyncIterator[OpenTrial]:
+        built = await manifest.send(self._build_trial, prune=prune)
+        try:
+            with self._component_set.facade_for(built, 0, None, debug=False).pin() as trial:
+                yield "local", partial(run_case, self.runtime.worker, trial)
+        finally:
+            await self._component_set.close(built)
+
+    async def _build_trial(self, change: Change, bundles: Mapping[str, Bundle]) -> BuiltRevision:
+        async with self._changing:
+            self._proposed_bundles = bundles
+            start = await starting_point(self._head, change, self._revision)
+            proposal = propose(self._validator, self._head, change, start)
+            return await self._component_set.build({} if change.validate_only else entries_of_kinds(proposal.entries))
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
         return discovery.descriptors(self._head, discovery.listed(self._head, kind))

@@ -19,6 +19,7 @@ from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.plans import apply_plans
 from hotplug.scheduler.retry import retry
 from hotplug.scheduler.scores import score
+from hotplug.scheduler.worker import Worker
 from hotplug.types.base import Json, decode, encode, utc_now
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
@@ -62,6 +63,10 @@ class AgentRuntime:
         self._new_id = new_id
         self._tickets = count()
         self._applied_plans = dict(extensions.plans.items())
+
+    @property
+    def worker(self) -> Worker:
+        return self._worker
 
     def extensions(self) -> Extensions:
         return self._worker.extensions

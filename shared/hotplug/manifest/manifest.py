@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import getitem
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 
@@ -36,6 +36,12 @@ from hotplug.types.specs import Spec
 
 File: TypeAlias = str | PathLike[str]
 ManifestLike: TypeAlias = "Manifest | Mapping[str, Any] | File | Sequence[File]"
+from hotplug.types.parsing import KeyPath
+from hotplug.types.revisions import Change, Entries, Revision
+from hotplug.types.settings import Settings
+from hotplug.types.specs import Spec
+
+T = TypeVar("T")
 
 
 class Manifest:
@@ -163,7 +169,7 @@ class Manifest:
         file, line = self._source.place(path)
         return problem.replace(file=problem.file or file, line=problem.line or line)
 
-    async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[Applied]], **fields: Json) -> Applied:
+    async def send(self, to: Callable[[Change, Mapping[str, Bundle]], Awaitable[T]], **fields: Json) -> T:
         """Makes it a `Change`. One that could not be read whole is only validated, so all problems show at once."""
         change = read(Change, fields).replace(put=self.entries, validate_only=bool(self.problems))
         with self._located():

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from hotplug.manifest.export import Export
 from hotplug.registry.diff import DiffRequest
 from hotplug.types import requests as r
+from hotplug.types.backtests import Case, CaseProgress, RunCase, Trial
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.revisions import Applied, Change, Diff, FleetStatus, HistoryEntry
@@ -130,6 +131,9 @@ DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a 
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
 USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")
+EXPORT_CASE = Endpoint("backtests.case", r.RunRequest, Case, "A run that has ended, as a case for backtests.")
+RUN_CASE = Endpoint("backtests.run", RunCase, CaseProgress, "Runs one case on a trial, with no effects, and compares.")
+TRIAL = Endpoint("registry.trial", Change, Trial, "Stores the revision that a change would make, to be backtested.")
 CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
 COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
 COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")

@@ -128,6 +128,10 @@ class Worker:
         return self._slots.free if self._host.is_ready and not self._stopping else 0
 
     @property
+    def gates(self) -> Gatekeeper:
+        return self._gates
+
+    @property
     def is_idle(self) -> bool:
         return not (self._slots.run_ids() or self._slots.used_elsewhere)
 

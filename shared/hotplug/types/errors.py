@@ -243,6 +243,10 @@ class ReplayDiverged(HotplugError, code="replay_diverged"):
     """Code asked for another step than the one that its run recorded."""
 
 
+class Unrecorded(HotplugError, code="unrecorded"):
+    """A backtest's run needs a result, an answer or a signal that the past run does not have."""
+
+
 class EventRefused(HotplugError, code="event_refused"):
     """A publisher's target will never take this event, so it is noted and passed over."""
 

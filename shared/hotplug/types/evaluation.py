@@ -15,7 +15,9 @@ from hotplug.types.specs import VERBATIM, Need, Spec
 class RecordedCall(StrictModel):
     """A call of a tool, or a `ctx.step`, and what came of it."""
 
-    kind: Literal["tool", "step"] = "tool"
+    kind: Literal["tool", "step", "other"] = "tool"
+    """`other` is a call that reached no tool: one of an agent, a handoff or a caller's tool, or one that middleware
+    answered."""
     name: str
     arguments: Json = {}
     """As the run's events show them. A step has none."""
@@ -23,6 +25,10 @@ class RecordedCall(StrictModel):
     """Stands for the real arguments, where events hide some of them."""
     output: Json = None
     error: ErrorInfo | None = None
+    finished: bool = True
+    """False if the run ended before the call did."""
+    sensitive: bool = False
+    """Whether events hide its output."""
 
 
 class Outcome(StrictModel):
@@ -32,7 +38,7 @@ class Outcome(StrictModel):
     output: Json = None
     error: ErrorInfo | None = None
     calls: list[RecordedCall] = []
-    """In the order in which they started, those of child runs included."""
+    """In order, those of child runs included."""
     usage: Usage = NO_USAGE
     cost_usd: float | None = None
     """None if a model has no price."""

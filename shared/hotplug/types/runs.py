@@ -40,6 +40,8 @@ RUNNABLE = "runnable"
 """The label of the queued runs that wait for nothing but their turn."""
 DELETING, DELETED = "deleting", "deleted"
 """The labels of tombstones: while the run's data may still be there, and once it is erased."""
+BACKTEST_TICKET = "backtest"
+"""The `ticket` of a run in a backtest, whose record is only ever in memory."""
 _OWNED = "\x1fowned:"
 """Starts the key of a thread that has an owner. An id that starts so is hashed too, and so cannot pass for one."""
 

@@ -141,10 +141,22 @@ class CodeContext(RunContext):
 
         return str(await self._call("submit", name, input, work))
 
-    async def step(self, name: str, work: Callable[[], Awaitable[Json] | Json], *, idempotent: bool = False) -> Json:
+    async def step(
+        self,
+        name: str,
+        work: Callable[[], Awaitable[Json] | Json],
+        *,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> Json:
         if not callable(work):
             raise InvalidRequest("ctx.step() takes a function to call, such as `lambda: fetch(url)`, not its result.")
-        return await self._call("step", name, None, lambda step: self._step(self._scope.enter(step), work, idempotent))
+
+        def take(step: str) -> Awaitable[Json]:
+            scope = self._scope.enter(step)
+            return self._step(scope, _played_back(scope, work, read_only), idempotent or read_only)
+
+        return await self._call("step", name, None, take)
 
     async def _step(self, scope: Scope, work: Callable[[], Awaitable[Json] | Json], idempotent: bool) -> Json:
         async def guarded() -> Json:
@@ -159,10 +171,20 @@ class CodeContext(RunContext):
 
         return await scope.step(guarded)
 
-    async def stream(self, name: str, chunks: Callable[[], AsyncIterable[Chunk]], *, idempotent: bool = False) -> str:
+    async def stream(
+        self,
+        name: str,
+        chunks: Callable[[], AsyncIterable[Chunk]],
+        *,
+        idempotent: bool = False,
+        read_only: bool = False,
+    ) -> str:
         def work(step: str) -> Awaitable[Json]:
             scope = self._scope.enter(step)
-            return self._step(scope, partial(_streamed, scope, chunks), idempotent)
+            streaming = partial(_streamed, scope, chunks)
+            return self._step(
+                scope, streaming if read_only else _played_back(scope, streaming, False), idempotent or read_only
+            )
 
         return str(await self._call("stream", name, None, work))
 
@@ -179,6 +201,13 @@ class CodeContext(RunContext):
             return
         if self.scope is not self._scope or self._scope.first_time(self._calls.name("emit", kind, None)):
             super()._emit_if_open(kind, payload)
+
+
+def _played_back(scope: Scope, work: Callable[[], Json], read_only: bool) -> Callable[[], Json]:
+    """A step's work, or in a backtest what stands in for it."""
+    if playback := scope.tree.playback:
+        return partial(playback.step, scope, partial(functions.call, work), read_only=read_only)
+    return work
 
 
 async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) -> str:

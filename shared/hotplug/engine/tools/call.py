@@ -11,6 +11,7 @@ from hashlib import blake2b
 from time import perf_counter
 
 from hotplug.engine.context import RunContext, through
+from hotplug.engine.effects import OwnResult, digest_of
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.tools.approval import ApprovalGate
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
@@ -39,7 +40,9 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
 
 async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = ()) -> Json:
     """The tool's output as JSON. `scope` is the call's own."""
-    descriptor, intended = tool.descriptor, False
+    descriptor = tool.descriptor
+    intended: str | None = None
+    own_result = OwnResult() if middleware else None
     gate = ApprovalGate(scope, tool, behind_middleware=bool(middleware)) if descriptor.approval else None
 
     async def run(call: ToolCall) -> Json:
@@ -48,21 +51,33 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequen
         if gate:  # Nobody is asked about arguments that do not fit. Those that run are those that were approved.
             call = await gate.approved(call)
             ready = with_arguments(tool, call.arguments)
+        digest = digest_of(call.arguments)
         if intended:  # Middleware tries again, knowing how the last try went.
             await scope.confirm_ownership()
         else:
             idempotent = descriptor.idempotent or descriptor.read_only
-            await scope.intend(idempotent=idempotent, announce=partial(announce, scope, call, descriptor))
-            intended = True
-        return await _run(scope, descriptor, call, ready)
+            await scope.intend(
+                idempotent=idempotent, announce=partial(announce, scope, call, descriptor), digest=digest
+            )
+            intended = digest
+        execute = partial(_run, scope, descriptor, call, ready)
+        if playback := scope.tree.playback:
+            execute = partial(playback.tool, scope, descriptor, call, execute)
+        return await (own_result.of(execute) if own_result and digest == intended else execute())
 
     async def work() -> Json:
         started, clock, failure = scope.tree.journal.now(), perf_counter(), None
         try:
-            return await wrapped(scope, call, descriptor, middleware, run)
+            output = await wrapped(scope, call, descriptor, middleware, run)
         except HotplugError as error:
             failure = as_failure(error).info
+            if own_result:
+                own_result.record_unless_same(scope, None, failure)
             raise
+        else:
+            if own_result:
+                own_result.record_unless_same(scope, output, None)
+            return output
         finally:
             scope.execution = Execution(
                 key=scope.key,
