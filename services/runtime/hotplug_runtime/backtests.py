@@ -162,6 +162,7 @@ class Backtests:
 
     async def _prepare(self, trial: str, closing: AsyncExitStack) -> Extensions | str:
         watcher = self._watcher
+        await watcher.catch_up()  # A worker that has just started has no stores yet to find the runs in.
         stated = await get_trial(watcher.log.bundles, trial)
         entries = entries_of_kinds(stated, (*KINDS, *STORE_KINDS))
         code = watcher.code_of(entries)
