@@ -31,11 +31,13 @@ _ORDER = ("failed", "unrecorded", "changed")
 _COLORS = {"-": "red", "+": "green"}
 
 
-async def backtest(output: Output, file: Path, junit: Path | None, params: Mapping[str, Any], **options: Any) -> None:
+async def backtest(
+    output: Output, files: list[Path], junit: Path | None, params: Mapping[str, Any], **options: Any
+) -> None:
     with _writing(junit) if junit else nullcontext() as written:  # A bad path is found before any money is spent.
         async with Client() as client:
             with _progress(output) as on_progress:
-                report = await client.backtest(file, on_progress=on_progress, **options, **filters_in(params))
+                report = await client.backtest(files, on_progress=on_progress, **options, **filters_in(params))
         if written:
             written.write(junit_xml(report))
     output.result(report, partial(_drawn, report))

@@ -174,7 +174,7 @@ def apply(
 @app.command()
 def backtest(
     context: Context,
-    file: File = MANIFEST,
+    files: Files = None,
     cases: Annotated[Path | None, Option(help="A file from `runs --export`, in place of filters.")] = None,
     status: Annotated[str | None, Option(help="By default, completed and failed.")] = None,
     tenant: Tenant = None,
@@ -199,7 +199,7 @@ def backtest(
     _run(
         "backtest:backtest",
         json,
-        file,
+        files or [MANIFEST],
         junit,
         context.params,
         cases=cases,

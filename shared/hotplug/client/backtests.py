@@ -1,15 +1,15 @@
 """Backtests: the same in process and through a `Client`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from os import PathLike
 from secrets import token_hex
-from typing import Any, TypeAlias, Unpack
+from typing import TypeAlias, Unpack
 
 from hotplug.backtest.batch import Batch, Chosen, OnProgress, sample_of
 from hotplug.backtest.files import read_cases
-from hotplug.manifest.manifest import Manifest
+from hotplug.manifest.manifest import Manifest, ManifestLike
 from hotplug.types.backtests import BacktestOptions, BacktestReport, Case, Comparison, RunCase
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.parsing import read
@@ -37,7 +37,7 @@ class BacktestCommands(ABC):
 
     async def backtest(
         self,
-        manifest: Manifest | Mapping[str, Any] | str | PathLike[str] | None = None,
+        manifest: "ManifestLike | None" = None,
         *,
         cases: Iterable[Case] | str | PathLike[str] | None = None,
         status: Status | None = None,

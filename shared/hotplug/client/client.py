@@ -35,7 +35,7 @@ from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.requests import ListRuns
-from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry, RevisionInfo
+from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     EventPage,

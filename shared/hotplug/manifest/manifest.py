@@ -30,16 +30,12 @@ from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, refusal, suggest
 from hotplug.types.ids import KIND_OF, SECTION_OF, kind_of, name_of
 from hotplug.types.parsing import KeyPath, read
-from hotplug.types.revisions import Applied, Change, Diff, Entries, Revision
+from hotplug.types.revisions import Change, Diff, Entries, Revision
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Spec
 
 File: TypeAlias = str | PathLike[str]
 ManifestLike: TypeAlias = "Manifest | Mapping[str, Any] | File | Sequence[File]"
-from hotplug.types.parsing import KeyPath
-from hotplug.types.revisions import Change, Entries, Revision
-from hotplug.types.settings import Settings
-from hotplug.types.specs import Spec
 
 T = TypeVar("T")
 

@@ -2,21 +2,15 @@
 
 from fastapi import APIRouter, Request
 
-from hotplug.manifest.manifest import Manifest
 from hotplug.types.backtests import BacktestOptions, BacktestReport, Case
-from hotplug.types.base import Json
 from hotplug.types.ids import RunId
-from hotplug_gateway.routes.registry import SentFiles, SourcePath
+from hotplug_gateway.routes.registry import SentManifest
 from hotplug_gateway.routing import TheGateway, body_of, needs
 
 router = APIRouter(tags=["backtests"])
 
 
-class Backtest(BacktestOptions):
-    manifest: dict[str, Json]
-    """Entries by section, as for an apply."""
-    files: dict[SourcePath, str] = {}
-    prune: bool = False
+class Backtest(SentManifest, BacktestOptions):
     cases: list[Case] | None = None
     """In place of the runs that `filters` choose."""
 
@@ -26,7 +20,7 @@ async def backtest(gateway: TheGateway, request: Request) -> BacktestReport:
     """Runs past runs again as if the manifest had been applied, with no effects. It answers when all are done."""
     body = await body_of(request, Backtest)
     return await gateway.client.backtest(
-        Manifest(body.manifest, "/", disk=SentFiles(body.files)),
+        body.read(),
         cases=body.cases,
         **body.model_dump(exclude={"manifest", "files", "cases", "filters"}),
         **dict(body.filters),
