@@ -24,14 +24,15 @@ NEEDS = {
     "read": "GET /events/stream, GET /runs, GET /runs/{run_id}, GET /runs/{run_id}/events, GET /status, "
     "GET /runs/{run_id}/artifacts, GET /runs/{run_id}/artifacts/{name}, GET /threads/{thread_id}/runs, "
     "GET /threads/{thread_id}/messages, GET /registry/components, GET /registry/components/{kind}/{name}, "
-    "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage",
+    "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage, "
+    "POST /registry/diff",
     "invoke": "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
     "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, POST /agents/{name}/ag-ui, "
     "POST /graphs/{name}/ag-ui, POST /mcp, DELETE /runs/{run_id}, POST /runs/{run_id}/retry, "
     "POST /runs/{run_id}/signal, POST /threads/{thread_id}/rewind, POST /threads/{thread_id}/fork, "
     "POST /runs/{run_id}/score",
     "admin": "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete, "
-    "POST /backtests, GET /runs/{run_id}/case",
+    "POST /backtests, GET /runs/{run_id}/case, GET /registry/export",
 }
 ROUTES = {route: role for role, routes in NEEDS.items() for route in routes.split(", ")}
 
