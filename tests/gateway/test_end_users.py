@@ -2,11 +2,13 @@
 
 import json
 import re
+from contextlib import AsyncExitStack
 from pathlib import Path
 from time import time
 
 import jwt
 import pytest
+from openai import AsyncOpenAI
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
@@ -52,7 +54,9 @@ async def fleet(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
     (folder / "secret").write_text(f"{SECRET}\n")
     sign_in = {"jwt_secret_file": folder / "secret", "jwt_issuer": "shop", "jwt_audience": "agents"}
-    async with served(servers, folder, invoke_tokens=TOKENS["invoke"], origins=PAGE, **sign_in) as fleet:
+    async with served(
+        servers, folder, invoke_tokens=TOKENS["invoke"], origins=PAGE, max_requests_per_user=8, **sign_in
+    ) as fleet:
         await fleet.client.apply(Manifest.load(Path(__file__).parent / "sample" / "product.yaml"))
         yield fleet
         assert "Traceback" not in fleet.gateway.log
@@ -402,6 +406,28 @@ async def test_every_stream_ends_when_its_token_does(fleet, http, tmp_path):
     assert "expired" in last[2]["error"]["message"]
     assert refusal(await http.get("/runs", headers=headers)) == (401, "permission_denied")
     assert await fleet.client.run(run_id).result() == "Wait."
+
+
+async def test_one_user_cannot_take_every_stream(http, tmp_path):
+    greedy, body = signed_in("greedy"), {"input": script([gate(tmp_path / "go"), "Done."])}
+    async with AsyncExitStack() as stack:
+        opening = (http.stream("POST", "/agents/chat/invoke", json=body, headers=greedy | SSE) for _ in range(8))
+        streams = [await stack.enter_async_context(each) for each in opening]
+
+        assert refusal(await http.get("/runs", headers=greedy)) == (429, "limit_exceeded")
+        assert (await http.get("/runs", headers=ADA)).status_code == 200
+        (tmp_path / "go").touch()
+        for stream in streams:
+            await stream.aread()
+    assert (await http.get("/runs", headers=greedy)).status_code == 200
+
+
+async def test_openais_client_signs_in_with_the_token_as_its_key(fleet):
+    async with AsyncOpenAI(base_url=f"{fleet.gateway.url}/v1", api_key=token("ada")) as client:
+        answer = await client.chat.completions.create(**completion("whoami", user="bob"))
+
+    said = json.loads(answer.choices[0].message.content)
+    assert (said["user"], said["context"]["client"]) == ("ada", {"user": "bob"})
 
 
 async def test_a_listed_page_may_call_and_read_refusals(http):

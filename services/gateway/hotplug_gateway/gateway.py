@@ -1,6 +1,7 @@
 """What the routes share: the way to the fleet, and the count of callers who wait on it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -42,6 +43,7 @@ class Gateway:
         self.access = Access(settings)
         self.connected: Client | None = None
         self.streams = 0
+        self._open_requests: Counter[tuple[str | None, str | None]] = Counter()
         self._waiting_cap = WaitingCap(settings.max_waiting)
         self._described: dict[str, tuple[float, Descriptor | None]] = {}
 
@@ -85,6 +87,23 @@ class Gateway:
             yield
         finally:
             self.streams -= 1
+
+    @contextmanager
+    def serving(self, caller: Caller) -> Iterator[None]:
+        """Counts an end user's open requests, so that one user cannot take all the room."""
+        if not caller.is_end_user:
+            yield
+            return
+        user = caller.account.tenant, caller.account.user
+        if self._open_requests[user] >= self.settings.max_requests_per_user:
+            raise Overloaded(f"You have {self._open_requests[user]:,} requests open. Wait for one to end.")
+        self._open_requests[user] += 1
+        try:
+            yield
+        finally:
+            self._open_requests[user] -= 1
+            if not self._open_requests[user]:
+                del self._open_requests[user]
 
     async def invoke(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
         """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`."""

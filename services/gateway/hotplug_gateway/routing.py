@@ -1,5 +1,6 @@
 """How a route states who may call it, and the body and the query that it takes."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import Depends, Header
@@ -56,11 +57,13 @@ def needs(role: Role, body: type[BaseModel] | None = None, *, users: Users = Use
 def requiring(role: Role | None, users: Users = Users.NEVER) -> Any:
     """The dependency of every API route. It checks the caller, unless anyone may call, and then the query."""
 
-    async def check(connection: HTTPConnection) -> None:
-        if role:
-            connection.state.caller = await _admitted(connection, role, users)
+    async def check(connection: HTTPConnection) -> AsyncIterator[None]:
+        caller = await _admitted(connection, role, users) if role else Caller()
+        connection.state.caller = caller
         if connection.scope["query_string"]:
             _refuse_unknown_query(connection)
+        with Gateway.of(connection).serving(caller):
+            yield  # Until the whole answer is sent.
 
     return Depends(check)
 

@@ -51,6 +51,8 @@ class GatewaySettings(Environment):
     max_body_bytes: PositiveInt = 33 * 2**20
     max_streams: PositiveInt = 10_000
     """Open streams and waiting invokes, together."""
+    max_requests_per_user: PositiveInt = 500
+    """How many requests and streams one end user may have open."""
     max_waiting: PositiveInt = 100
     """How many runs one user may have queued."""
     keepalive: PositiveFloat = 15

@@ -23,7 +23,7 @@ READ_AT_ONCE = 16
 
 async def list_threads(store: SessionStore, request: ListThreads) -> ThreadPage:
     """The latest first."""
-    sessions = store
+    sessions = store  # The check below narrows the type of `store` to the one method.
     if not offers(store, ListableSessionStore):
         raise Unsupported(f"{type(store).__name__} cannot list threads. Give it the method of `ListableSessionStore`.")
     limit = min(request.limit, MAX_PAGE_SIZE)
