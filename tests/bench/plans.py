@@ -68,13 +68,14 @@ async def _start_ms(client):
 
 
 async def _backlog():
+    """The busy tenant's calls differ in length, as real ones do, or its slots would all free at the same moment."""
     async with bench_fleet(runtimes=2, slots=16, max_queued=2 * BACKLOG) as fleet:
         await metered.install(fleet, default={"max_running": 1})
         alone = await _start_ms(fleet.client)
-        await _store(fleet, ["agent.metered"] * BACKLOG, b'{"input": "busy 0.2", "tenant": "busy"}')
+        await _store(fleet, ["agent.metered"] * BACKLOG, b'{"input": "busy 0.1 0.3", "tenant": "busy"}')
         await _admitted(fleet, timeout=600)
         await fleet.apply({"plans": {"default": {}}})
-        while (await fleet.client.usage(tenant="busy")).rows == [] or await _running(fleet.client) < 24:
+        while await _running(fleet.client) < 24:
             await asyncio.sleep(0.2)
         added = await _start_ms(fleet.client) - alone
     return Row(

@@ -13,7 +13,7 @@ from tests.harness import Fleet, eventually, metered
 async def fleet(servers, tmp_path_factory):
     async with Fleet(servers, tmp_path_factory.mktemp("plans"), runtimes=2, ack_wait=2) as fleet:
         fleet.gateway = launch(fleet, max_waiting=3)
-        await metered.install(fleet, small={"budget": {"usd": 1.05, "per": "month"}}, single={"max_running": 1})
+        await metered.install(fleet, small={"budget": {"usd": 1.0005, "per": "month"}}, single={"max_running": 1})
         await fleet.ready(fleet.gateway)
         async with fleet.gateway.http:
             yield fleet
@@ -26,14 +26,13 @@ async def test_a_budget_holds_across_replicas_and_usage_agrees(fleet):
     refused = await fleet.gateway.http.post("/agents/metered/invoke", json={"input": "acme 0"} | owner)
     await fleet.client.delete_run(runs[0].run_id)
 
-    calls = metered.calls_made(fleet, "acme")
-    assert calls in (10, 11)  # A replica's first call has no estimate of its answer.
-    assert sum(info.cost_usd for info in infos) == pytest.approx(calls / 10)
+    assert metered.calls_made(fleet, "acme") == 10
+    assert sum(info.cost_usd for info in infos) == pytest.approx(1)
     assert refused.json()["error"]["code"] == "budget_exceeded"
-    row = {"key": "=acme", "runs": 21, "input_tokens": 20 * calls, "output_tokens": 80 * calls, "cost_usd": calls / 10}
+    row = {"key": "=acme", "runs": 21, "input_tokens": 200, "output_tokens": 800, "cost_usd": 1}
     assert (await fleet.gateway.http.get("/usage", params={"tenant": "=acme"})).json() == {"rows": [row]}
     exported = await fleet.cli("usage", "--tenant", "=acme", "--csv")
-    assert list(csv.reader(exported.stdout.splitlines()))[1][:3] == ["'=acme", "21", str(20 * calls)]
+    assert list(csv.reader(exported.stdout.splitlines()))[1][:3] == ["'=acme", "21", "200"]
 
 
 async def test_a_change_of_plan_reaches_the_runs_that_wait(fleet):

@@ -133,6 +133,20 @@ async def test_agents_in_code_are_charged(on, name):
         assert (await usage(registry, "component"))[0 if name == "asks" else 1][:4] == (f"agent:{name}", 1, 20, 80)
 
 
+async def test_summaries_are_charged(on, model):
+    model.context_window = 1000
+    async with on(default={"budget": tokens(10_000)}) as registry:
+        purposes = []
+        for _ in range(4):
+            run = await registry.runtime.invoke("chat", "word " * 300, tenant="acme", thread_id="t")
+            purposes += [each.payload.get("purpose") async for each in run.events() if each.kind == "model.completed"]
+        assert "summary" in purposes
+        assert (await usage(registry, "tenant"))[0][:4] == ("acme", 4, 20 * model.calls, 80 * model.calls)
+
+        await registry.replace("plan:default", {"budget": tokens(100 * model.calls)})
+        assert (await ended(registry, tenant="acme")).error.code == "budget_exceeded"
+
+
 async def test_embeddings_are_charged(on):
     async with on(default={"budget": tokens(200)}) as registry:
         await registry.register("embedding_provider:default", Embedder())
