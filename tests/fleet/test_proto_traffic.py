@@ -126,6 +126,7 @@ async def ask_everything(client, run_id):
         await client.change(Change(remove=["tool:report"]))
     await client.delete_run((await client.thread_runs("a thread")).runs[0].run_id)
     await client.delete_thread("a thread")
+    await client.forget("a tenant")
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,8 @@ NEEDS = {
     "POST /graphs/{name}/ag-ui, POST /mcp, DELETE /runs/{run_id}, POST /runs/{run_id}/retry, "
     "POST /runs/{run_id}/signal, POST /threads/{thread_id}/rewind, POST /threads/{thread_id}/fork, "
     "POST /runs/{run_id}/score",
-    "admin": "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete, "
+    "admin": "POST /forget, "
+    "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete, "
     "POST /backtests, GET /runs/{run_id}/case, GET /registry/export",
 }
 ROUTES = {route: role for role, routes in NEEDS.items() for route in routes.split(", ")}

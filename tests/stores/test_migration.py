@@ -5,7 +5,7 @@ from secrets import token_hex
 
 import pytest
 
-from hotplug import Manifest
+from hotplug import Manifest, Registry
 from hotplug.extensions.stores import Passage
 from hotplug.stores.memory import MemorySessionStore
 from hotplug.stores.migration.copying import Copier
@@ -161,3 +161,33 @@ async def test_artifacts_whose_owner_nothing_names_are_left_behind_only_with_lea
 async def test_a_store_that_cannot_list_its_threads_is_no_source():
     with pytest.raises(Unsupported, match="MovableSessionStore"):
         await SessionMover(MemorySessionStore(), MemorySessionStore(), Surroundings({}, {})).check()
+
+
+async def test_forks_rewinds_and_memory_move_and_can_then_be_forgotten(places):
+    owner = {"tenant": "acme", "user": "ann"}
+
+    async def count(input, ctx):
+        await ctx.memory.set("count", await ctx.memory.get("count", 0) + 1)
+        return [await ctx.memory.get("count"), len(await ctx.history())]
+
+    async def install(registry, stores):
+        for kind, store in stores.items():
+            await registry.register(f"{kind}:it", store)
+        await registry.register_agent("count", count)
+        return registry.agent("count").invoke
+
+    async with Registry() as old, Registry() as new:
+        say = await install(old, places[0])
+        for run_id in ("a", "b", "c"):
+            await say("Hi", run_id=run_id, thread_id="t", **owner)
+        await old.runtime.fork_thread("t", "c", "fork", **owner)
+        await old.runtime.rewind_thread("t", "b", **owner)
+
+        await move(places[0], places[1])
+
+        say = await install(new, places[1])
+        assert await new.runtime.rewind_thread("t", "b", **owner) == 0
+        assert await say("Hi", thread_id="t", **owner) == [4, 2]
+        assert len((await new.runtime.thread_messages("fork", **owner)).turns) == 2
+        await new.runtime.forget("acme")
+        assert await say("Hi", thread_id="fork", **owner) == [1, 0]

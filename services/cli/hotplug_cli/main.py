@@ -527,6 +527,17 @@ def list_threads(
     _run("runs:threads", json, after, limit, tenant=tenant, user=user)
 
 
+@app.command()
+def forget(
+    tenant: Annotated[str | None, Option(help="The tenant to forget, or that of the user.")] = None,
+    user: Annotated[str | None, Option(help="Forget only this user.")] = None,
+    no_tenant: Annotated[bool, Option("--no-tenant", help="The user has no tenant.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Cancel and erase all that a tenant or a user owns. This cannot be undone."""
+    _run("runs:forget", json, tenant, user, no_tenant)
+
+
 @threads.command("runs")
 def thread_runs(
     thread: str, tenant: Tenant = None, user: User = None, after: After = None, limit: Limit = 50, json: AsJson = False

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from hotplug import Client, Event, EventFilter
 from hotplug.types.base import as_text
+from hotplug.types.errors import InvalidRequest
 from hotplug.types.requests import MAX_PAGE_SIZE
 from hotplug.types.run_filter import RunFilter
 from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage
@@ -117,6 +118,14 @@ def _threads(page: ThreadPage) -> Iterator[RenderableType]:
     yield table(("thread", "tenant", "user", "updated", "last message"), rows)
     if page.next:
         yield f"More: --after {page.next}"
+
+
+async def forget(output: Output, tenant: str | None, user: str | None, no_tenant: bool) -> None:
+    if (tenant is None) != no_tenant:
+        raise InvalidRequest("Give --tenant, or else --no-tenant for a user who has none.")
+    async with Client() as client:
+        count = await client.forget(tenant, user)
+    output.result({"runs": count}, lambda: f"Erased {count} runs, and all else that they owned.")
 
 
 async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from math import inf
 from weakref import WeakValueDictionary
 
+from hotplug.engine.deletion import Deleter
 from hotplug.engine.scope import as_failure
 from hotplug.events.observers import OBSERVERS
 from hotplug.nats import api, dead_letters, jetstream, large_payloads
@@ -74,7 +75,11 @@ class Admission:
         record = await self._admitted_before(message)
         if record is None and not message.is_wake_up:
             async with self._one_large_at_a_time if message.is_large else nullcontext():
-                record = await self._worker.admit(await self._new_record(message))
+                new = await self._new_record(message)
+                record = await self._worker.admit(new)
+            if record.tombstone:
+                with self._worker.queries() as queries:
+                    await Deleter(queries).erase_late_values(new)
         if record and is_dead_letter(message, record):
             await self._keep_dead_letter(message, record)
         self.recent[message.seq] = message.run_id

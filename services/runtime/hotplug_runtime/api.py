@@ -23,6 +23,7 @@ from hotplug.types.ids import Position
 from hotplug.types.schedules import Schedules
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.documents import serve_documents
+from hotplug_runtime.forgetting import forget
 from hotplug_runtime.host import FleetHost
 from hotplug_runtime.message import InvokeMessage
 
@@ -67,6 +68,7 @@ class Api:
         await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
         await self._answer(api.REWIND, self._rewind, 110)
         await self._answer(api.FORK, self._fork, 110)
+        await self._answer(api.FORGET, self._forget, 110)
         await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
         await serve_documents(self._service, self._watcher)
 
@@ -173,6 +175,10 @@ class Api:
             await self._admission.clear_thread(thread_id)
         turns = await rewinding.fork(self._worker, request)
         return api.TurnCount(turns=turns)
+
+    async def _forget(self, queries: RunQueries, request: r.Forget) -> Record:
+        await self._watcher.catch_up()
+        return await forget(self._service.nats, self._worker, queries, request)
 
     async def _cancel_revision(self, queries: RunQueries, request: r.RevisionRequest) -> Record:
         return api.RunIds(run_ids=await commands.cancel_revision(self._worker, request.revision))

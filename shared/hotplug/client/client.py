@@ -265,6 +265,15 @@ class Client(Commands, DocumentCommands, BacktestCommands):
     async def delete_thread(self, thread_id: str, **owner: Unpack[Owner]) -> int:
         return (await self._call(api.DELETE_THREAD, 120, thread_id=thread_id, **owner)).runs
 
+    async def forget(self, tenant: str | None, user: str | None = None) -> int:
+        """Cancels and erases all that a tenant owns, or one user. Returns how many runs were deleted."""
+        runs = 0
+        while True:
+            reply = await self._call(api.FORGET, 120, tenant=tenant, user=user)
+            runs += reply.runs
+            if not reply.more:
+                return runs
+
     # Documents
 
     async def _upload_document(self, request: documents.Upload) -> documents.Uploaded:

@@ -12,8 +12,8 @@ from typing import Any, Unpack
 from hotplug.engine.models.meter import add_unreserved
 from hotplug.engine.scope import Scope, span_id
 from hotplug.engine.submit import submit
+from hotplug.engine.user_memory import UserMemory
 from hotplug.extensions.protocols import Call, Middleware, Proceed
-from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.events import RunRef
@@ -82,6 +82,10 @@ class RunContext:
     @property
     def session(self) -> "_SessionData":
         return _SessionData(self.scope)
+
+    @property
+    def memory(self) -> UserMemory:
+        return UserMemory(self.scope)
 
     @property
     def artifacts(self) -> "_Artifacts":
@@ -157,7 +161,8 @@ class _SessionData:
         await self._put(key, None)
 
     async def _put(self, key: str, data: bytes | None) -> None:
-        await _put(self.scope, self.scope.tree.stores.session_data, key, data)
+        tree = self.scope.tree
+        await self.scope.put_data(tree.stores.session_data, tree.record.data_key, key, data)
 
 
 @dataclass(frozen=True)
@@ -169,7 +174,8 @@ class _Artifacts:
             raise InvalidRequest("An artifact's name has 1 to 256 characters.")
         data = data.encode() if isinstance(data, str) else data
         self.scope.policy.check_size(len(data), f"The artifact {name!r}")
-        await _put(self.scope, self.scope.tree.stores.artifact, name, data)
+        tree = self.scope.tree
+        await self.scope.put_data(tree.stores.artifact, tree.record.data_key, name, data)
 
     async def get(self, name: str) -> bytes:
         tree = self.scope.tree
@@ -181,13 +187,3 @@ class _Artifacts:
     async def names(self) -> list[str]:
         tree = self.scope.tree
         return await self.scope.use_store(tree.stores.artifact.names(tree.record.data_key))
-
-
-async def _put(scope: Scope, store: Any, key: str, value: bytes | None) -> None:
-    """Writes session data or an artifact, after the steps that led to it. A store with no fence relies on theirs."""
-    record = scope.tree.record
-    await scope.confirm_ownership()
-    if offers(store, FencedDataStore):
-        await scope.use_store(store.put_fenced(record.data_key, record.thread_lease, key, value))
-    else:
-        await scope.use_store(store.put(record.data_key, key, value))

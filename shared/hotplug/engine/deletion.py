@@ -64,14 +64,42 @@ class Deleter:
             await self._erase_data(marked, keep_fences=marked.attempt > 0)
             await self.queries.states.swap(marked, marked.replace(tombstone=marked.tombstone.replace(erased=True)))
 
+    async def bar_invoke(self, run_id: str, stored: datetime) -> None:
+        """Keeps an invoke that the queue stored at that time from starting a run, unless it has started one."""
+        marked = None
+        while marked is None:
+            record = await self.queries.states.get_or_mark(run_id)
+            if record.tombstone:
+                queued_until = max(stored, record.tombstone.queued_until or stored)
+                tombstone = record.tombstone.replace(queued_until=queued_until)
+                marked = await self.queries.states.swap(record, record.replace(tombstone=tombstone))
+            elif record.is_marker and not record.schedule:
+                marked = await self.mark(record, stored)
+            else:
+                return
+        await self.erase(marked)
+
+    async def erase_late_values(self, late: RunRecord) -> None:
+        """For a writer that finds its run deleted. It may have stored large values before its write was refused."""
+        stores = self.queries.stores
+        stored = await stores.run.get(late.run_id)
+        if stored is None or stored.tombstone is None:
+            return
+        await stores.large_values.delete(run_data_key(late.run_id))
+        if (thread := late.thread_key) is None:
+            return
+        if not await stores.session.turns(thread, 0, 1) and not await stores.run.page(f"thread:{thread}", None, 1):
+            await stores.large_values.delete(late.data_key)
+
     async def erase_thread(self, thread: str) -> None:
         """Erases a thread's history, session data and artifacts, and the data of its runs that have tombstones."""
         stores, owner = self.queries.stores, thread_data_key(thread)
         marked = [record async for record in self.queries.each(f"{DELETED}:{thread_digest(thread)}")]
         leases = [record.thread_lease for record in marked if record.attempt]
-        await _delete(stores.session, thread, leases, partial(stores.session.open, thread))
         await self._erase_owned(owner, leases)
         await stores.large_values.delete(owner)
+        # The history goes last. Until then the thread is listed, so a `forget` that was cut short finds it again.
+        await _delete(stores.session, thread, leases, partial(stores.session.open, thread))
         await _in_batches(self.erase, marked)
 
     async def finish_abandoned(self, now: datetime) -> None:

@@ -16,6 +16,7 @@ from hotplug.events.pipeline import wants_debug
 from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
+from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json
 from hotplug.types.charges import Charge
@@ -296,6 +297,14 @@ class Scope:
         except (ConnectionError, TimeoutError) as error:
             self.tree.journal.fail(Unavailable(f"A store did not answer ({MASKER.mask(describe(error))})."))
         raise Suspended
+
+    async def put_data(self, store: Any, owner: str, key: str, value: bytes | None) -> None:
+        """Writes session data or an artifact, after the steps that led to it. A store with no fence relies on those."""
+        await self.confirm_ownership()
+        if offers(store, FencedDataStore):
+            await self.use_store(store.put_fenced(owner, self.tree.record.thread_lease, key, value))
+        else:
+            await self.use_store(store.put(owner, key, value))
 
     def suspend(
         self, reason: WaitReason, until: datetime | None, signal: str | None = None, gates: tuple[GateWait, ...] = ()

@@ -18,6 +18,13 @@ class SessionData(Protocol):
     async def delete(self, key: str) -> None: ...
 
 
+class Memory(SessionData, Protocol):
+    """JSON values that are kept for the run's user, across threads. Each method raises if the run has no user."""
+
+    async def all(self) -> dict[str, Json]:
+        """Every value, by key."""
+
+
 class Artifacts(Protocol):
     """Files that last as long as the thread, or as the run if it has no thread."""
 
@@ -53,6 +60,9 @@ class Context(Protocol):
 
     @property
     def session(self) -> SessionData: ...
+
+    @property
+    def memory(self) -> Memory: ...
 
     @property
     def artifacts(self) -> Artifacts: ...

@@ -187,7 +187,7 @@ class ExecutionStore(Store, Protocol):
 
 @runtime_checkable
 class SessionDataStore(Store, Protocol):
-    """The values of `ctx.session`. Their owner is a thread, or a run that has none."""
+    """The values of `ctx.session` and `ctx.memory`. Their owner is a thread, a run that has none, or a user."""
 
     async def get(self, owner: str, key: str) -> bytes | None: ...
 
@@ -209,7 +209,7 @@ class ArtifactStore(Store, Protocol):
 
 @runtime_checkable
 class ListableDataStore(SessionDataStore, Protocol):
-    """Optional, for a session data store."""
+    """Optional, for `forget`, `ctx.memory.all()` and what is built on that."""
 
     async def names(self, owner: str) -> list[str]:
         """The owner's keys, sorted."""

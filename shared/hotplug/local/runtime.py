@@ -14,7 +14,9 @@ from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions
 from hotplug.local.host import LocalHost
+from hotplug.plugins.context.index import DocumentIndex
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
+from hotplug.scheduler.forgetting import Eraser
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.plans import apply_plans
 from hotplug.scheduler.retry import retry
@@ -26,7 +28,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
 from hotplug.types.parsing import read
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.requests import Fork, ListRuns, Rewind, ScoreRun, SendSignal, ThreadRequest
+from hotplug.types.requests import Forget, Fork, ListRuns, Rewind, ScoreRun, SendSignal, ThreadRequest
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     ACTIVE,
@@ -233,6 +235,15 @@ class AgentRuntime:
         deleted = await deleting.delete_run(self._worker, run_id)
         self._host.note_deleted(deleted)
         return len(deleted)
+
+    async def forget(self, tenant: str | None, user: str | None = None) -> int:
+        """Cancels and erases all that a tenant owns, or one user. Returns how many runs were deleted."""
+        request = read(Forget, {"tenant": tenant, "user": user})
+        with self._worker.queries() as queries:
+            eraser = Eraser(self._worker, queries, request)
+            await eraser.erase()
+        await DocumentIndex(self.extensions()).delete_of_owner(request)
+        return eraser.deleted
 
     async def recover(self, run_id: str) -> Run:
         """Carries on a run that an earlier process left unfinished in these stores."""

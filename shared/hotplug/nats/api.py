@@ -49,6 +49,13 @@ class Deleted(Record):
     runs: int
 
 
+class Forgotten(Record):
+    runs: int
+    """How many were deleted."""
+    more: bool = False
+    """There was too much for one request. Send it again."""
+
+
 class TurnCount(Record):
     turns: int
     """How many were dropped, or copied."""
@@ -128,6 +135,7 @@ THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A
 REWIND = Endpoint("threads.rewind", r.Rewind, TurnCount, "Drops a turn and the later ones, and cancels their runs.")
 FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one to a new thread.")
 DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
+FORGET = Endpoint("forget", r.Forget, Forgotten, "Cancels and erases all that a tenant or a user owns.")
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
 USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")

@@ -1,7 +1,7 @@
 """The invokes that could not start. A letter's subject names its thread and its run, so that a delete finds it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from hotplug.events.redaction import masked
@@ -55,6 +55,18 @@ async def newest(nats: NatsConnection, before: int | None, limit: int) -> list[D
         if len(letters) == limit:
             break
     return letters
+
+
+async def each(nats: NatsConnection) -> AsyncIterator[DeadLetter]:
+    """Oldest first, with their whole bodies."""
+    async for found in jetstream.messages(nats, "dead", nats.names.subject("dead.>")):
+        with suppress(NotFound):
+            yield (await _read(nats, found)).replace(seq=found.seq)
+
+
+async def delete(nats: NatsConnection, seq: int) -> None:
+    if found := await nats.stored("dead", seq=seq):
+        await _delete_one(nats, found)
 
 
 async def delete_of_run(nats: NatsConnection, run_id: str) -> None:

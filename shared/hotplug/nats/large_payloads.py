@@ -3,8 +3,10 @@
 Unlike a read from the object store, fetching one creates no consumer, and a caller needs no JetStream permission.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from secrets import token_hex
 from typing import Annotated, Literal, TypeAlias
@@ -13,11 +15,13 @@ from pydantic import Field, ValidationError
 
 from hotplug.nats import jetstream
 from hotplug.nats.connection import NatsConnection, retry
-from hotplug.types.base import Record, encode
+from hotplug.types.base import Record, encode, utc_now
 from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
 
 Shelf: TypeAlias = Literal["input", "transfer", "code"]
 """The stream that holds the parts: for a week, for five minutes, or for good."""
+TRANSFER_SECONDS = 5
+"""The time that a large request or reply is given to be read, before `clear_transfers` removes it."""
 
 
 class Reference(Record):
@@ -69,3 +73,12 @@ async def discard(nats: NatsConnection, shelf: Shelf, body: bytes) -> None:
     if reference := Reference.within(body):
         with suppress(Unavailable):  # It expires anyway.
             await jetstream.purge(nats, shelf, nats.names.subject(f"{shelf}.{reference.name}.*"))
+
+
+async def clear_transfers(nats: NatsConnection) -> None:
+    """Removes the parts of all large requests and replies so far, since nothing says whose they are."""
+    state = await jetstream.stream_state(nats, "transfer")
+    if state["messages"]:
+        age = (utc_now() - datetime.fromisoformat(state["last_ts"])).total_seconds()
+        await asyncio.sleep(TRANSFER_SECONDS - max(age, 0))
+        await nats.jetstream(f"STREAM.PURGE.{nats.names.stream('transfer')}", {"seq": state["last_seq"] + 1})

@@ -21,8 +21,11 @@ _TYPES = {
     "tools": _in("plugins.python", python="PythonTool")
     | _in("plugins.tools.mcp", mcp="McpSpec")
     | _in("plugins.tools.http", http="HttpSpec")
-    | _in("plugins.tools.nats", nats="NatsSpec"),
-    "context_adapters": _in("plugins.context.static", static="StaticSpec") | _in("plugins.context.rag", rag="RagSpec"),
+    | _in("plugins.tools.nats", nats="NatsSpec")
+    | _in("plugins.context.memory", remember="RememberSpec"),
+    "context_adapters": _in("plugins.context.static", static="StaticSpec")
+    | _in("plugins.context.rag", rag="RagSpec")
+    | _in("plugins.context.memory", memory="MemoryAdapterSpec"),
     "session_stores": _STORE,
     "execution_stores": _STORE,
     "embedding_stores": _STORE,

@@ -26,6 +26,7 @@ from typing import Any, Protocol
 from hotplug.engine.attempt import Attempt
 from hotplug.engine.commit import EventSink, steps_lost
 from hotplug.engine.delayed import delay_event
+from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.retry.turn import with_turn_placed
 from hotplug.engine.states import RunStateMachine
@@ -448,6 +449,7 @@ class Worker:
         try:
             record = await attempt.run()
         except (Fenced, NotFound):
+            await Deleter(self.queries_of(pinned)).erase_late_values(claimed)
             raise
         except Exception as error:
             return await self._host.attempt_failed(claimed, error)

@@ -8,7 +8,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.stores import FencedDataStore, JointStore, JointWriter, offers
 from hotplug.stores import memory
 from hotplug.stores.large_values import LargeValues, large_values_in
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunRecord, memory_key
 
 KINDS = ("run", "snapshot", "runtime_event", "session", "execution", "session_data", "artifact")
 
@@ -66,10 +66,13 @@ class Stores:
         return None
 
     async def fence_thread_data(self, record: RunRecord) -> None:
-        """Keeps a run's earlier attempts from writing its turn, session data and artifacts."""
+        """Keeps a run's earlier attempts from writing its turn, session data, artifacts and its user's memory."""
         lease = record.thread_lease
         fenced = [store for store in (self.session_data, self.artifact) if offers(store, FencedDataStore)]
         calls = [store.fence(record.data_key, lease) for store in fenced]
         if record.thread_key:
             calls.append(self.session.open(record.thread_key, lease))
+        # A memory's fences are kept for good, so only a run that can have a writer left gets one.
+        if record.user and record.crashes and offers(self.session_data, FencedDataStore):
+            calls.append(self.session_data.fence(memory_key(record.tenant, record.user), lease))
         await asyncio.gather(*calls)

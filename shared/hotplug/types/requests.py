@@ -1,8 +1,8 @@
 """The bodies of API requests."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import OwnerName, RunId, SignalName, ThreadId
@@ -107,6 +107,23 @@ class Fork(ForkBody, ThreadRequest):
     @property
     def new_thread_key(self) -> str:
         return thread_key(self.new_thread_id, self.tenant, self.user)
+
+
+class Forget(StrictModel):
+    tenant: OwnerName | None
+    """It must be given. For a user who has no tenant, it is null."""
+    user: OwnerName | None = None
+    """Without it, the whole tenant is forgotten."""
+
+    @model_validator(mode="after")
+    def _names_an_owner(self) -> Self:
+        if self.tenant is None and self.user is None:
+            raise ValueError("Name a tenant, a user or both.")
+        return self
+
+    def covers(self, tenant: object, user: object) -> bool:
+        """Whether that owner's data is to be erased."""
+        return tenant == self.tenant and self.user in (None, user)
 
 
 class ArtifactRequest(RunRequest):

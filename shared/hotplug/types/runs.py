@@ -495,6 +495,16 @@ def thread_data_key(thread: str) -> str:
     return f"thread:{thread}"
 
 
+def memory_key(tenant: str | None, user: str) -> str:
+    """The owner of a user's `ctx.memory` in the session data store."""
+    return f"memory:{blake2b(encode([tenant, user]), digest_size=20).hexdigest()}"
+
+
+def memories_key(tenant: str | None) -> str:
+    """The owner in the session data store that has the `memory_key` of each of a tenant's users as a key."""
+    return f"memories:{blake2b(encode(tenant), digest_size=20).hexdigest()}"
+
+
 class RunPage(Record):
     runs: list[RunInfo]
     next: str | None = None

@@ -9,7 +9,16 @@ from pydantic import Field, NonNegativeInt
 from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.ids import RunId, ThreadId
-from hotplug.types.requests import MAX_PAGE_SIZE, ForkBody, ListRuns, PageSize, RewindBody, ScoreBody, SignalBody
+from hotplug.types.requests import (
+    MAX_PAGE_SIZE,
+    Forget,
+    ForkBody,
+    ListRuns,
+    PageSize,
+    RewindBody,
+    ScoreBody,
+    SignalBody,
+)
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
 from hotplug.types.threads import ThreadPage
@@ -171,3 +180,10 @@ async def delete_thread(gateway: TheGateway, request: Request, thread_id: Thread
             raise HTTPException(405, reason, {"allow": "GET"})
         raise HTTPException(404, reason)
     return api.Deleted(runs=await gateway.client.delete_thread(thread_id, **owner))
+
+
+@router.post("/forget", **needs("admin", Forget))
+async def forget(gateway: TheGateway, request: Request) -> api.Forgotten:
+    """Cancels and erases all that a tenant or a user owns."""
+    owner = await body_of(request, Forget)
+    return api.Forgotten(runs=await gateway.client.forget(owner.tenant, owner.user))

@@ -3,10 +3,11 @@
 import asyncio
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeAlias
 
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EmbeddingProvider
@@ -34,9 +35,12 @@ from hotplug.types.base import Json, Record
 from hotplug.types.errors import ComponentNotFound, Conflict, InvalidRequest, ProviderError, Unsupported, suggest
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Vectors
+from hotplug.types.requests import Forget
 
 BATCH = 32
 """How many passages are embedded in one call."""
+
+MetadataTest: TypeAlias = Callable[[dict[str, Json]], bool]
 
 
 def unknown_metadata(document: StoredDocument) -> Unsupported:
@@ -101,6 +105,17 @@ class _Adapter:
         for key in replaces:
             if key != stored.key:  # It was stored before its owner was part of its key.
                 await self.remove(document.model, key)
+
+    async def delete(self, source: str | None, test: MetadataTest | None) -> int:
+        """Removes the documents of that source whose metadata passes the test. Either may be None, for any."""
+        doomed = [
+            (model, document.key)
+            for model in await self.store.models()
+            for document in await _matching(self, model, source, test)
+        ]
+        for model, key in doomed:
+            await self.remove(model, key)
+        return len({key for _, key in doomed})
 
     async def remove(self, model: str, key: str) -> None:
         await self.store.put(model, key, "", [], [])
@@ -167,14 +182,16 @@ class DocumentIndex:
         with self._adapter(request) as adapter:
             if request.id is not None:  # Otherwise every owner would lose its document of that id.
                 owner_of(request.where | adapter.spec.where, adapter.spec.match_context)
-            doomed = [
-                (model, document.key)
-                for model in await adapter.store.models()
-                for document in await _matching(adapter, model, request)
-            ]
-            for model, key in doomed:
-                await adapter.remove(model, key)
-        return DeletedDocuments(documents=len({key for _, key in doomed}))
+            test = partial(_has_values, request.where) if request.where else None
+            return DeletedDocuments(documents=await adapter.delete(request.id, test))
+
+    async def delete_of_owner(self, owner: Forget) -> None:
+        """Deletes the documents of every adapter whose metadata names that owner."""
+        with self.extensions.pin() as pinned:
+            names = list(_rag_specs(pinned))
+        for name in names:
+            with self._adapter(AdapterRequest(adapter=name)) as adapter:
+                await adapter.delete(None, partial(_is_owned_by, owner, adapter.spec))
 
     @contextmanager
     def _adapter(self, request: AdapterRequest) -> Iterator[_Adapter]:
@@ -186,8 +203,12 @@ class DocumentIndex:
             yield adapter
 
 
+def _rag_specs(extensions: Extensions) -> dict[str, RagSpec]:
+    return {name: spec for name, spec in extensions.context_adapters.items() if isinstance(spec, RagSpec)}
+
+
 def _find(extensions: Extensions, name: str | None) -> tuple[str, RagSpec]:
-    specs = {each: spec for each, spec in extensions.context_adapters.items() if isinstance(spec, RagSpec)}
+    specs = _rag_specs(extensions)
     if not specs:
         raise ComponentNotFound("No context adapter has `type: rag`. Add one to the manifest, and apply it.")
     if name is None and len(specs) > 1:
@@ -198,14 +219,30 @@ def _find(extensions: Extensions, name: str | None) -> tuple[str, RagSpec]:
     return name, specs[name]
 
 
-async def _matching(adapter: _Adapter, model: str, request: DeleteDocuments) -> list[StoredDocument]:
-    found = await adapter.catalog.documents(model, request.id)
-    if request.where and model == adapter.provider.model:  # No other model's vectors can be searched.
+async def _matching(
+    adapter: _Adapter, model: str, source: str | None, test: MetadataTest | None
+) -> list[StoredDocument]:
+    found = await adapter.catalog.documents(model, source)
+    if test is None:
+        return found
+    if model == adapter.provider.model:  # No other model's vectors can be searched.
         found = await adapter.catalog.with_metadata(found)
         for document in found:
             if document.metadata is None:
                 raise unknown_metadata(document)
-    return [document for document in found if request.where.items() <= (document.metadata or {}).items()]
+    return [document for document in found if test(document.metadata or {})]
+
+
+def _has_values(where: dict[str, Json], metadata: dict[str, Json]) -> bool:
+    return where.items() <= metadata.items()
+
+
+def _is_owned_by(owner: Forget, spec: RagSpec, metadata: dict[str, Json]) -> bool:
+    tenant, user = metadata.get("tenant"), metadata.get("user")
+    goes_by_user_alone = "user" in spec.match_context and "tenant" not in spec.match_context
+    if goes_by_user_alone and tenant is None and owner.user is not None:
+        return user == owner.user
+    return owner.covers(tenant, user)
 
 
 def _cut(upload: Upload, spec: RagSpec) -> list[str]:
