@@ -58,7 +58,7 @@ async def hang() -> None:
 def refuse(given) -> None:
     raise EventRefused("No.")
 """
-UNREACHED = {"agent.compacted", "agent.withheld", "model.reasoning", "retrieval.completed"} | {
+UNREACHED = {"agent.compacted", "agent.handoff", "agent.withheld", "model.reasoning", "retrieval.completed"} | {
     f"registry.resolve_{each}" for each in ("started", "completed", "declined")
 }
 SEVERAL_TOKENS = ("event_kind", "artifact")
