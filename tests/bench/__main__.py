@@ -21,6 +21,7 @@ BENCHMARKS = [
     "plans",
     "events",
     "gateway",
+    "openai_apis",
     "growth",
     "retry",
     "backtest",

@@ -87,7 +87,7 @@ async def sse(request):
         async for data in response.content.iter_any():
             *lines, rest = (rest + data).split(b"\n")
             for line in lines:
-                if line.startswith(b"data:"):
+                if line.startswith(b"data:") and line != b"data: [DONE]":
                     yield from_json(line[5:])
 
 

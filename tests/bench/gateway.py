@@ -27,7 +27,7 @@ async def measure():
         await fleet.ready(gateway := launch(fleet))
         async with AsyncExitStack() as stack:
             peers = {peer: await stack.enter_async_context(served.serving(peer, http)) for peer in served.installed()}
-            runs = {"gateway": _through_gateway(http, gateway.url), **peers}
+            runs = {"gateway": through_gateway(http, gateway.url), **peers}
             passes = [{name: await speed(run) for name, run in runs.items()} for _ in range(PASSES)]
         gateway.kill()
         memory = await _open_streams(fleet, http)
@@ -47,7 +47,7 @@ def _ratios(found):
         yield Row("gateway runs/s, over Aegra's", f"{ratio:.2f}")
 
 
-def _through_gateway(http, url):
+def through_gateway(http, url):
     async def run(count):
         body = {"input": str(count), "thread_id": uuid4().hex}
         events = [event async for event in sse(http.post(f"{url}/agents/tool-{count}/invoke", json=body, headers=SSE))]

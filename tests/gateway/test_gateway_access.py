@@ -27,7 +27,8 @@ NEEDS = {
     "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage, "
     "POST /registry/diff",
     "invoke": "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
-    "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, POST /agents/{name}/ag-ui, "
+    "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, "
+    "POST /v1/responses, POST /agents/{name}/ag-ui, "
     "POST /graphs/{name}/ag-ui, POST /mcp, DELETE /runs/{run_id}, POST /runs/{run_id}/retry, "
     "POST /runs/{run_id}/signal, POST /threads/{thread_id}/rewind, POST /threads/{thread_id}/fork, "
     "POST /runs/{run_id}/score",

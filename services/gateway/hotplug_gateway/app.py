@@ -13,13 +13,28 @@ from hotplug.types.base import encode
 from hotplug_gateway import problems
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
-from hotplug_gateway.protocols import ag_ui, mcp, openai
+from hotplug_gateway.protocols import ag_ui, mcp
+from hotplug_gateway.protocols.v1 import chat, models, responses
 from hotplug_gateway.routes import backtests, documents, events, fleet, invokes, registry, runs, usage
 from hotplug_gateway.routing import SCHEMAS
 
 ROUTERS = [
     module.router
-    for module in (invokes, events, runs, usage, documents, registry, backtests, fleet, openai, ag_ui, mcp)
+    for module in (
+        invokes,
+        events,
+        runs,
+        usage,
+        documents,
+        registry,
+        backtests,
+        fleet,
+        models,
+        chat,
+        responses,
+        ag_ui,
+        mcp,
+    )
 ]
 
 _PROBLEM = {

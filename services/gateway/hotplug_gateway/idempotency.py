@@ -38,10 +38,15 @@ async def claim(nats: NatsConnection, key: str | None, body: BaseModel, *scope: 
     """The key's id. Refuses a key that came with another body before: its sender would get an answer to that one."""
     if claimed := keyed_id(key, *scope):
         digest = digest_of(body)
-        subject = nats.names.subject(f"{STREAM}.{claimed}")
-        if await write_to_stream(nats, lambda: store_once(nats, STREAM, subject, digest)) != digest:
+        if await first_value(nats, claimed, digest) != digest:
             raise KeyReused("This Idempotency-Key came with another body before. Give each request a key of its own.")
     return claimed
+
+
+async def first_value(nats: NatsConnection, name: str, value: bytes) -> bytes:
+    """The value that any gateway first offered under that name, which may be this one."""
+    subject = nats.names.subject(f"{STREAM}.{name}")
+    return await write_to_stream(nats, lambda: store_once(nats, STREAM, subject, value))
 
 
 async def write_to_stream(nats: NatsConnection, write: Callable[[], Awaitable[T]]) -> T:

@@ -154,6 +154,8 @@ class Conversation:
     """An agent's input from a protocol whose clients send the whole conversation, earlier answers included."""
 
     messages: list[dict[str, Json]]
+    restored_calls: frozenset[str] = frozenset()
+    """The ids of calls of the agent's own tools that the gateway has put in, and that therefore stay."""
 
     def __post_init__(self) -> None:
         input_messages({"messages": self.messages})  # A malformed message is refused before a run is started.
@@ -193,7 +195,7 @@ def input_for(caller: Caller, input: Json | Conversation, options: InvokeOptions
         return {"messages": input.messages} if isinstance(input, Conversation) else input
     if isinstance(input, Conversation):
         clients_tools = {tool.name for tool in _config_of(options).caller_tools}
-        messages = _clients_part(input_messages({"messages": input.messages}), clients_tools)
+        messages = _clients_part(input_messages({"messages": input.messages}), clients_tools, input.restored_calls)
         _check_files(messages)
         return {"messages": [message.model_dump(mode="json", exclude_none=True) for message in messages]}
     for conversation in _conversations_in(input):
@@ -204,7 +206,7 @@ def input_for(caller: Caller, input: Json | Conversation, options: InvokeOptions
     return input
 
 
-def _clients_part(messages: list[Message], clients_tools: set[str]) -> list[Message]:
+def _clients_part(messages: list[Message], clients_tools: set[str], restored: frozenset[str]) -> list[Message]:
     """What the user and the assistant said, and the calls and results of the tools that the client runs itself."""
     kept: list[Message] = []
     call_ids: set[str | None] = set()
@@ -212,7 +214,7 @@ def _clients_part(messages: list[Message], clients_tools: set[str]) -> list[Mess
         if message.role == "user":
             kept.append(message.replace(tool_calls=()))
         elif message.role == "assistant":
-            calls = tuple(call for call in message.tool_calls if call.name in clients_tools)
+            calls = tuple(call for call in message.tool_calls if call.name in clients_tools or call.id in restored)
             call_ids = {call.id for call in calls}
             if calls or message.content:
                 kept.append(message.replace(tool_calls=calls))

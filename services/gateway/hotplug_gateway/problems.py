@@ -39,8 +39,8 @@ class ProblemDetails(Record):
     """Stable, and the same as in the library and on NATS."""
     problems: tuple[Problem, ...] = ()
     """Each fault of a refused change."""
-    error: dict[str, str]
-    """`code` and `message`, where NATS callers and OpenAI clients look for them."""
+    error: dict[str, str | None]
+    """`code` and `message`, where NATS callers and OpenAI clients look for them, with OpenAI's `type` and `param`."""
 
 
 _STATUSES: dict[type[HotplugError], int] = {
@@ -66,6 +66,7 @@ _STATUSES: dict[type[HotplugError], int] = {
     errors.TimedOut: 504,
 }
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 def status_of(error: HotplugError) -> int:
@@ -73,6 +74,12 @@ def status_of(error: HotplugError) -> int:
         return 422  # The fault is in the change, not in the URL.
     known = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), None)
     return known or (500 if error.code == HotplugError.code else 422)
+
+
+def openai_error(error: ErrorInfo, status: int) -> dict[str, str | None]:
+    """The error object of OpenAI's APIs."""
+    type = "server_error" if status >= 500 else _OPENAI_TYPES.get(status, "invalid_request_error")
+    return {**error.brief(), "type": type, "param": None}
 
 
 def problem(error: HotplugError, status: int | None = None, headers: Mapping[str, str] | None = None) -> Response:
@@ -83,7 +90,7 @@ def problem(error: HotplugError, status: int | None = None, headers: Mapping[str
         detail=info.message,
         code=info.code,
         problems=info.problems,
-        error=info.brief(),
+        error=openai_error(info, status),
     )
     return Response(body.encode(), status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
 

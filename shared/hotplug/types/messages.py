@@ -299,6 +299,8 @@ class Reasoning:
 
 
 Finish: TypeAlias = Literal["stop", "length", "content_filter"]
+OUT_OF_TOKENS = "The model's answer was cut short by its token limit. Raise max_tokens."
+"""What a run fails with when an answer finishes with `length`."""
 
 
 @dataclass(frozen=True, slots=True)

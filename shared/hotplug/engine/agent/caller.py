@@ -41,7 +41,7 @@ def output_schema(scope: Scope, own: dict[str, Json] | None) -> dict[str, Json] 
     asked = caller_config(scope).output_schema
     if own is None:
         return asked
-    if asked not in (None, own, {}):
+    if asked and any(own.get(keyword) != value for keyword, value in asked.items()):
         raise InvalidRequest(f"{scope.component} has an output_schema of its own. Leave yours out, or send the same.")
     return own
 

@@ -12,7 +12,17 @@ from hotplug.events.redaction import Holdback
 from hotplug.extensions.protocols import ChatProvider
 from hotplug.types.base import Json
 from hotplug.types.errors import ErrorInfo, FilteredAnswer, IncompleteAnswer, ProviderError, ProviderUnavailable
-from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Completion, Message, Reasoning, Reply, ToolCall
+from hotplug.types.messages import (
+    NO_USAGE,
+    OUT_OF_TOKENS,
+    ChatRequest,
+    Chunk,
+    Completion,
+    Message,
+    Reasoning,
+    Reply,
+    ToolCall,
+)
 
 BREATH = 128
 """How many chunks a provider that never waits may yield before other runs get a turn."""
@@ -94,7 +104,7 @@ class Answer:
                 self._scope.emit(kind, {"call_id": self.call_id, "text": holdback.held})
         completion = self.completion
         if completion.finish == "length":
-            raise IncompleteAnswer("The model's answer was cut short by its token limit. Raise max_tokens.")
+            raise IncompleteAnswer(OUT_OF_TOKENS)
         if completion.finish != "stop":
             raise FilteredAnswer("The model's answer was cut short by its content filter.")
         message = Message(role="assistant", content="".join(self._text), tool_calls=self._identified())

@@ -1,4 +1,4 @@
-"""What happens when a caller of Chat Completions hangs up, as OpenAI's clients do at their timeout.
+"""What happens when a caller hangs up, as OpenAI's clients do at their timeout.
 
 Without an idempotency key the caller cannot come back to its run, so the run is cancelled. The client then sends the
 request again by itself, and a new run would repeat the tools that had finished. So the hang-up is noted in NATS, where

@@ -1,0 +1,1 @@
+"""OpenAI's two APIs under `/v1`, where the model is an agent."""
