@@ -112,7 +112,9 @@ class Workshop:
     async def at_gate(self, run, times=1):
         """The runtime in which the run has reached a gate for that many times."""
         await eventually(lambda: self.done(run).count("gate") >= times)
-        return next(service for service in self.fleet.services if service.pid == self.effects(run)[-1]["pid"])
+        effect = self.effects(run)[-1]
+        pids = (effect["pid"], effect["worker"])  # A runtime of the first release has no supervisor.
+        return next(service for service in self.fleet.services if service.pid in pids)
 
     def open(self, run):
         (self.fleet.folder / f"{run.run_id}.open").touch()
