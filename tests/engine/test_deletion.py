@@ -9,6 +9,7 @@ import pytest
 
 from hotplug import Agent, Context, Manifest, Registry, Scripted, errors
 from hotplug.engine.deletion import Deleter
+from hotplug.scheduler import retry
 from hotplug.types.base import utc_now
 from hotplug.types.events import Batch
 from hotplug.types.messages import Turn
@@ -160,3 +161,36 @@ async def test_a_delete_that_was_cut_short_is_finished_and_its_tombstone_expires
 
         await deleter.expire(later)
         assert await queries.stores.run.get(record.run_id) is None
+
+
+async def cancelled_turn(shop):
+    run, _ = await shop.paused(thread_id="t")
+    await run.cancel()
+    await run.wait()
+    return run
+
+
+async def test_a_thread_deleted_in_the_middle_of_a_retry_stays_gone(shop, monkeypatch):
+    run, with_steps = await cancelled_turn(shop), retry.with_steps
+
+    async def delete_first(*arguments):
+        await shop.runtime.delete_thread("t")
+        return await with_steps(*arguments)
+
+    monkeypatch.setattr(retry, "with_steps", delete_first)
+    with pytest.raises(errors.NotFound, match="deleted"):
+        await run.retry()
+    assert (await shop.runtime.runs()).runs == []
+
+
+async def test_a_retry_made_in_the_middle_of_a_delete_goes_with_the_thread(shop, monkeypatch):
+    run, mark = await cancelled_turn(shop), Deleter.mark
+
+    async def retry_first(*arguments):
+        monkeypatch.setattr(Deleter, "mark", mark)
+        await run.retry()
+        return await mark(*arguments)
+
+    monkeypatch.setattr(Deleter, "mark", retry_first)
+    assert await shop.runtime.delete_thread("t") == 2
+    assert (await shop.runtime.runs()).runs == []

@@ -79,6 +79,7 @@ async def delete_thread(worker: Worker, thread: str, queued_until: datetime | No
             for record in records:
                 if tombstone := await _mark_turn(deleter, record, queued_until, may_refuse=not marked):
                     marked.append(tombstone)
+            marked += await _mark_late_retries(deleter, marked, queued_until)
             await deleter.erase_thread(thread)
     return marked
 
@@ -102,6 +103,21 @@ async def idle_thread(worker: Worker, queries: RunQueries, thread: str) -> Async
 def _check_idle(record: RunRecord) -> None:
     if record.status in ACTIVE:
         raise ThreadBusy(f"Run {record.run_id} is {record.status} on this thread. Cancel it, or wait for it to end.")
+
+
+async def _mark_late_retries(
+    deleter: Deleter, marked: Sequence[RunRecord], queued_until: datetime | None
+) -> list[RunRecord]:
+    """Marks the retries that were made after the thread's runs were listed. They would bring their turns back."""
+    retry_ids = {each.retried_as for each in marked if each.retried_as} - {each.run_id for each in marked}
+    tombstones = []
+    for run_id in retry_ids:
+        retry = await deleter.queries.stores.run.get(run_id)
+        if retry is None or retry.tombstone:
+            continue
+        if tombstone := await _mark_turn(deleter, retry, queued_until, may_refuse=False):
+            tombstones.append(tombstone)
+    return tombstones
 
 
 async def _mark_turn(

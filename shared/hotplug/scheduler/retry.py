@@ -7,12 +7,13 @@ asking again finishes what a crash cut short.
 from datetime import datetime
 from hashlib import blake2b
 
+from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.retry.inheritance import inheritance
 from hotplug.engine.retry.seeding import recorded_steps, with_steps
 from hotplug.engine.retry.turn import old_turn
 from hotplug.scheduler.worker import Worker
-from hotplug.types.errors import Conflict
+from hotplug.types.errors import Conflict, NotFound
 from hotplug.types.runs import Origin, RunRecord, Waiting
 
 
@@ -56,8 +57,19 @@ async def _make(queries: RunQueries, old: RunRecord, latest: bool, now: datetime
     if not latest:
         new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
     new, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
-    await queries.states.note_once(old, "retried_as", new.run_id)
+    try:
+        await queries.states.note_once(old, "retried_as", new.run_id)
+    except NotFound:  # The old run was deleted meanwhile, and the new one would bring its text back.
+        await _withdraw(queries, new)
+        raise
     return new
+
+
+async def _withdraw(queries: RunQueries, new: RunRecord) -> None:
+    """Deletes a retry that nobody has woken yet."""
+    deleter = Deleter(queries)
+    if new.status == "queued" and (marked := await deleter.mark(new, None)):
+        await deleter.erase(marked)
 
 
 def _new_record(old: RunRecord, now: datetime) -> RunRecord:
