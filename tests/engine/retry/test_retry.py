@@ -186,7 +186,7 @@ async def test_code_keeps_what_it_caught_and_repeats_all_that_failed_together(ru
     assert await (await old.retry()).result() == ["caught", "ship", "ship", "ship"]
 
 
-async def test_code_that_undid_its_work_as_it_failed_is_not_carried_on(runtime, shop):
+async def test_calls_that_code_made_as_it_failed_stand_and_need_not_be_made_again(runtime, shop):
     async def flow(input, ctx):
         await ctx.tool("charge")
         try:
@@ -197,9 +197,29 @@ async def test_code_that_undid_its_work_as_it_failed_is_not_carried_on(runtime, 
 
     runtime.extensions().agents.register("flow", flow)
     shop.broken = {"ship"}
-    new = await (await failed(runtime, "flow")).retry()
-    assert (await new.wait()).error.code == "replay_diverged"
-    assert shop.calls == {"charge": 1, "ship": 1, "mail": 1}
+    second = await (await failed(runtime, "flow")).retry()
+    assert (await second.wait()).error.code == "tool_error"
+    shop.broken.clear()
+    assert (await (await second.retry()).wait()).status == "completed"
+    assert shop.calls == {"charge": 1, "ship": 3, "mail": 1}
+
+
+async def test_code_with_a_retry_loop_of_its_own_makes_its_last_try_again(runtime, shop):
+    async def flow(input, ctx):
+        for _ in range(2):
+            try:
+                return await ctx.tool("ship")
+            except errors.ToolError as error:
+                last = error
+                await ctx.sleep(0)
+        raise last
+
+    runtime.extensions().agents.register("flow", flow)
+    shop.broken = {"ship"}
+    old = await failed(runtime, "flow")
+    shop.broken.clear()
+    assert await (await old.retry()).result() == "ship"
+    assert shop.calls == {"ship": 3}
 
 
 async def test_mended_code_may_replace_the_call_that_failed_but_not_one_that_finished(runtime, shop):

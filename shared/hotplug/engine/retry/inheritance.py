@@ -84,17 +84,27 @@ def _may_be_approval(answer: Json) -> bool:
 
 
 def _with_call_order_mended(ended: set[str], steps: Sequence[Step]) -> Iterator[Step]:
-    """A function's call that ended the run is open again. If it left nothing behind, mended code need not make it."""
+    """A function's call that ended the run is open again. If it left nothing behind, mended code need not make it.
+
+    Nor need the function make the calls that it began after that failure, as in an `except` block. Their results stand.
+    """
     reopened = _with_enclosing(ended)
     with_work = _with_enclosing(step.key for step in steps if step.kind in ("result", "intent"))
     counts: Counter[str] = Counter()
+    failing: set[str] = set()
+    """The functions that have been given such a call's error."""
+    begun_before: set[str] = set()
     for step in steps:
         if step.kind != "call_order":
             yield step
             continue
         mark = Mark(*step.value)
         call = f"{step.key}/{mark.call}"
-        if call not in reopened or (call in with_work and not mark.ended):
+        if step.key not in failing:
+            begun_before.add(call)
+        if mark.ended and call in reopened:
+            failing.add(step.key)
+        elif call in begun_before and (call not in reopened or call in with_work):
             yield step.replace(name=str(counts[step.key]))
             counts[step.key] += 1
 
