@@ -98,6 +98,8 @@ class Parked:
     signals: tuple[str, ...] = ()
     """The names of the signals that end the wait."""
     gates: tuple[GateWait, ...] = ()
+    interrupts: tuple[Interrupt, ...] = ()
+    """The open questions that the run has paused with before. They still take answers, and their time runs on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,7 +332,9 @@ class Attempt:
             interrupts = tuple(map(self._with_expiry, journal.interrupts.values()))
             times = [waiting.until if waiting else None, *(each.expires for each in interrupts)]
             return Paused(interrupts, min(filter(None, times), default=None), signals)
-        return Parked(waiting, signals, gates) if waiting else HandedOver()
+        shown = {each.id for each in self.record.interrupts}
+        still_open = tuple(each for each in journal.interrupts.values() if each.id in shown)
+        return Parked(waiting, signals, gates, still_open) if waiting else HandedOver()
 
     def _with_expiry(self, interrupt: Interrupt) -> Interrupt:
         """A question's time starts when people can first see it."""
@@ -432,10 +436,10 @@ def _record_fields(outcome: Outcome) -> dict[str, Json]:
             return {"status": outcome.status, "error": error, "traceback": trace, "interrupts": ()}
         case Paused(interrupts, wake_at, signals):
             return {"status": "interrupted", "interrupts": interrupts, "wake_at": wake_at, "awaited_signals": signals}
-        case Parked(waiting, signals, gates):
+        case Parked(waiting, signals, gates, interrupts):
             return {
                 "status": "queued",
-                "interrupts": (),
+                "interrupts": interrupts,
                 "waiting": waiting,
                 "awaited_signals": signals,
                 "gate_waits": gates,

@@ -223,3 +223,28 @@ async def test_middleware_that_calls_twice_pays_for_no_call_again(runtime, exten
     await all_answer(await batch(runtime, 50, "careful"))
 
     assert len(provider.calls) == 100
+
+
+@pytest.mark.parametrize("answers_meanwhile", [False, True])
+async def test_a_question_stays_open_while_another_branch_waits_for_a_provider(runtime, extensions, answers_meanwhile):
+    async def flow(input, ctx):
+        async def other():
+            return await ctx.agent("main", await ctx.ask("What?"))
+
+        return await asyncio.gather(ctx.ask("Sure?", timeout="1h"), other())
+
+    provider = model(extensions, is_down=True)
+    extensions.agents.register("flow", flow)
+    run = await runtime.invoke("flow", None)
+    asked = {each.payload: each for each in (await run.wait()).interrupts}
+    await run.resume({asked["What?"].id: "Hi"})
+    await all_wait(runtime, [run], "provider")
+
+    if answers_meanwhile:
+        await run.resume({asked["Sure?"].id: "Yes"})
+    provider.is_down = False
+
+    if answers_meanwhile:
+        assert await run.result() == ["Yes", "Hi"]
+    else:
+        assert list((await run.wait()).interrupts) == [asked["Sure?"]]
