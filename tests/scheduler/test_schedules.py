@@ -82,3 +82,17 @@ async def test_a_bad_schedule_is_refused(schedule, words):
         await registry.register_agent("job", job)
         with pytest.raises(HotplugError, match=words):
             await registry.register("schedule:bad", {"agent": "job", **schedule})
+
+
+@pytest.mark.parametrize(
+    ("cron", "after", "expected"),
+    [
+        ("*/20 2 * * *", "2027-03-27T12:00Z", ["03-28 01:00", "03-29 00:00", "03-29 00:20"]),
+        ("*/30 2 * * *", "2027-10-30T12:00Z", ["10-31 00:00", "10-31 00:30", "11-01 01:00"]),
+        ("0 */2 * * *", "2027-03-27T22:00Z", ["03-27 23:00", "03-28 01:00", "03-28 02:00"]),
+        ("0 * * * *", "2027-10-30T22:30Z", ["10-30 23:00", "10-31 00:00", "10-31 02:00"]),
+    ],
+)
+def test_an_expression_with_a_star_meets_clock_changes_like_any_other(cron, after, expected):
+    found = Schedule(cron=cron, timezone="Europe/Oslo").ticks_after(datetime.fromisoformat(after))
+    assert [f"{tick:%m-%d %H:%M}" for tick in islice(found, 3)] == expected

@@ -59,9 +59,16 @@ class Schedule(Spec):
         if self.every:
             interval = timedelta(seconds=self.every)
             return (_EPOCH + number * interval for number in count((time - _EPOCH) // interval + 1))
-        local_ticks = CronSim(self.cron or "", time.astimezone(ZoneInfo(self.timezone)))
-        # While the clocks repeat an hour, the next local time may be one that has been already.
-        return (tick.astimezone(UTC) for tick in local_ticks if tick.astimezone(UTC) > time)
+        return self._cron_ticks_after(time)
+
+    def _cron_ticks_after(self, time: datetime) -> Iterator[datetime]:
+        """The library gets times with no zone, since its own rule for clock changes depends on the expression."""
+        zone = ZoneInfo(self.timezone)
+        for local in CronSim(self.cron or "", _on_the_clock(time, zone)):
+            tick = _first_moment(local, zone)
+            if tick > time:  # A repeated local time may have been already, and skipped ones all fall on one moment.
+                time = tick
+                yield tick
 
     def latest_tick(self, due: datetime, now: datetime) -> datetime:
         """The last tick up to `now`, given that `due` is one. It looks back ever further, so downtime costs little."""
@@ -108,6 +115,17 @@ class Schedule(Spec):
                 "Write the minute, hour, day of the month, month and day of the week, such as '0 2 * * *'."
             )
             yield InvalidManifest.problem(message, path=["cron"])
+
+
+def _on_the_clock(time: datetime, zone: ZoneInfo) -> datetime:
+    return time.astimezone(zone).replace(tzinfo=None, fold=0)
+
+
+def _first_moment(local: datetime, zone: ZoneInfo) -> datetime:
+    """When the zone's clocks first show that time, or jump past it."""
+    while _on_the_clock(moment := local.replace(tzinfo=zone).astimezone(UTC), zone) != local:
+        local = local.replace(second=0) + timedelta(minutes=1)
+    return moment
 
 
 class ScheduleInfo(Record):
