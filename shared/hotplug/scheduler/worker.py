@@ -173,6 +173,7 @@ class Worker:
     async def _announce_delay(self, record: RunRecord) -> None:
         event = delay_event(record)
         await self._host.publish([event], [event.encode()])
+        self._host.logged(record.run_id)
         with self.extensions.pin() as pinned:
             await announce(pinned, [event])
 
