@@ -43,6 +43,7 @@ class FleetHost:
     def __init__(self, service: WorkerService, watcher: WorkerWatcher, scheduler: Scheduler) -> None:
         settings = service.settings
         self.worker = Worker(service.worker_id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
+        self.worker.max_queued = settings.max_queued
         self.placement = Placement(service, watcher, self.worker)
         self.has_joined = False
         """Set once its stores are built, and no runtime of version 0.1 is left."""

@@ -22,6 +22,7 @@ async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunReco
     with worker.queries() as queries:
         old = await queries.states.root(await queries.states.get_run(run_id))
         _check_retriable(old)
+        await worker.check_queue_has_room(_retry_id(old))
         new = await _made_before(queries, old) if old.retried_as else await _make(queries, old, latest, worker.now())
     if new.status == "queued" and not new.attempt:
         await worker.enqueue(new)
@@ -72,9 +73,13 @@ async def _withdraw(queries: RunQueries, new: RunRecord) -> None:
         await deleter.erase(marked)
 
 
+def _retry_id(old: RunRecord) -> str:
+    return "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
+
+
 def _new_record(old: RunRecord, now: datetime) -> RunRecord:
     assert old.invoke
-    run_id = "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
+    run_id = _retry_id(old)
     first = old.origin or Origin(run_id=old.run_id, created=old.created)
     start_time = old.invoke.start_time(first.created)
     delayed_until = start_time if start_time and start_time > now else None

@@ -40,7 +40,16 @@ from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import encode_quickly, utc_now
-from hotplug.types.errors import Cancelled, ErrorInfo, Fenced, HotplugError, NotFound, ThreadBusy, Unavailable
+from hotplug.types.errors import (
+    Cancelled,
+    ErrorInfo,
+    Fenced,
+    HotplugError,
+    LimitExceeded,
+    NotFound,
+    ThreadBusy,
+    Unavailable,
+)
 from hotplug.types.events import Event
 from hotplug.types.ids import name_of
 from hotplug.types.policy import RuntimePolicy
@@ -116,6 +125,8 @@ class Worker:
         """How many runs it has taken over from a worker that died in the middle of them."""
         self.implicit_stores = Stores()
         """Stores in memory, used for each kind of store that is not registered."""
+        self.max_queued: int | None = None
+        """In a fleet, how many runs may be queued before invokes stay in NATS."""
         self._host = host
         self._slots = Slots(slots)
         self._tasks = Tasks()
@@ -179,12 +190,22 @@ class Worker:
 
     async def start_run(self, run_id: str, component: str, invoke: Invoke) -> RunRecord:
         """Admits a run that comes from a schedule or from another run. Doing so twice starts it once."""
+        await self.check_queue_has_room(run_id)
         target = self.extensions.get(component) if self.extensions.target(name_of(component)) == component else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=INTERNAL_TICKET)
         record = await self.admit(new)
         if record.status == "queued" and record.ticket == INTERNAL_TICKET and not record.came_with(new):
             await self.enqueue(record)  # Whoever stored it may have died before waking it.
         return record
+
+    async def check_queue_has_room(self, run_id: str) -> None:
+        """For a run that does not come through NATS. Invokes are refused once as many wait there as here."""
+        if self.max_queued is None or (await self.scheduler.backlog()).queued < 2 * self.max_queued:
+            return
+        with self.queries() as queries:
+            stored = await queries.stores.run.get(run_id)
+        if stored is None or stored.is_marker:
+            raise LimitExceeded("The queue is full. Wait, add runtimes, or raise HOTPLUG_MAX_QUEUED.")
 
     async def enqueue(self, record: RunRecord) -> None:
         """Hands a queued run to the scheduler. Doing so twice is harmless."""

@@ -387,3 +387,29 @@ async def test_what_cannot_be_carried_on_is_refused(runtime, shop):
         await lost.retry()
     with pytest.raises(errors.Conflict, match="no longer kept"):
         await outlived.retry()
+
+
+async def test_a_full_queue_refuses_a_submit_and_a_retry_until_there_is_room(runtime, shop):
+    async def hold(input, ctx):
+        await ctx.tool("mail")
+
+    async def flood(input, ctx):
+        for _ in range(3):
+            await ctx.submit("seller", "Hi", thread_id="t")
+
+    runtime.extensions().agents.register("hold", hold)
+    runtime.extensions().agents.register("flood", flood)
+    runtime._worker.max_queued = 1
+    shop.hanging = {"mail"}
+    holder = await runtime.invoke("hold", None, thread_id="t")
+    await shop.reached.wait()
+
+    old = await failed(runtime, "flood")
+    assert (await old.info()).error.code == "limit_exceeded"
+    with pytest.raises(errors.LimitExceeded, match="queue is full"):
+        await old.retry()
+
+    await holder.cancel()
+    await (await runtime.invoke("seller", "Last", thread_id="t")).result()
+    await (await old.retry()).result()
+    assert len((await runtime.runs(thread_id="t")).runs) == 5
