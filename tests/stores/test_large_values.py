@@ -8,7 +8,7 @@ import pytest
 from redis.asyncio import Redis
 from zstandard import ZstdCompressor
 
-from hotplug import AgentRuntime, Manifest, errors
+from hotplug import Agent, AgentRuntime, Manifest, errors
 from hotplug.stores import large_values, packing
 from hotplug.stores.large_values import LARGE, LargeValues
 from hotplug.stores.memory import MemorySessionStore
@@ -188,3 +188,35 @@ def test_every_stored_form_opens():
     assert packing.decompress(ZstdCompressor(level=1).compress(line)) == line
     assert packing.decompress(bytes.fromhex("0228b52ffd202e3d000000010077c28440")) == line
     assert sha256(packing._COMMON_TEXT).hexdigest()[:16] == "2fb23d54f87d655c"
+
+
+async def test_deleting_a_turns_run_leaves_only_the_values_of_its_messages(setup):
+    text, runtime = token_hex(50_000), setup.runtime
+
+    async def read(input, ctx):
+        await ctx.step("fetch", lambda: token_hex(50_000))
+        return "Read"
+
+    setup.extensions.agents.register("read", read)
+    run = await runtime.invoke("read", text, thread_id="t", context={"file": token_hex(50_000)})
+    await run.result()
+
+    await runtime.delete_run(run.run_id)
+
+    assert setup.files.size == len(text) + 2
+    assert (await runtime.thread_messages("t")).messages[0].content == text
+
+
+async def test_an_agents_large_input_and_answer_are_each_kept_once_for_the_thread(setup):
+    text, answer = token_hex(50_000), token_hex(50_000)
+
+    class Model:
+        async def stream(self, request):
+            yield answer
+
+    setup.extensions.chat_providers.register("default", Model())
+    setup.extensions.agents.register("chat", Agent())
+    run = await setup.runtime.invoke("chat", text, thread_id="t")
+    await run.result()
+    await setup.runtime.delete_run(run.run_id)
+    assert setup.files.size == len(text) + len(answer) + 4

@@ -11,6 +11,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from typing import Protocol, Self, TypeVar, cast, runtime_checkable
 
@@ -27,7 +28,7 @@ T = TypeVar("T")
 LARGE = 8 * 1024
 """From this many bytes, a value in a record, a step or an event is kept apart."""
 LARGE_IN_TURN = 64 * 1024
-"""Every turn reads all the earlier ones, so these keep more in place. A value of this size belongs to its thread."""
+"""Every turn reads all the earlier ones, so these keep more in place. Such a value is shared with the turn's run."""
 MAX_PIECES = 32
 """A list or an object with more large members than this is kept as one value."""
 MAX_TRANSFERS = 4
@@ -84,6 +85,11 @@ class _Cache:
 _cache = _Cache()
 
 
+def is_message(line: bytes) -> bool:
+    """Whether a line is a step that adds a message to the run's turn."""
+    return line.startswith(b'{"kind":"message",')
+
+
 @dataclass(frozen=True, slots=True)
 class LargeValues:
     """Takes large values out of JSON, and puts them back. With no artifact store, it leaves them where they are."""
@@ -105,22 +111,37 @@ class LargeValues:
             return cast(T, store.with_large_values(self))
         return store
 
-    async def shrink(self, lines: Sequence[bytes], owner: str, large: int = LARGE) -> Sequence[bytes]:
+    async def shrink(
+        self,
+        lines: Sequence[bytes],
+        owner: str,
+        large: int = LARGE,
+        *,
+        is_of_turn: Callable[[bytes], bool] = is_message,
+    ) -> Sequence[bytes]:
         """Stores the large values in lines of JSON, and returns the lines with references in their place.
 
-        `owner` is the data key whose `delete` removes them. Those that a turn may share go under the thread instead.
+        `owner` is the data key whose `delete` removes them. Those that the run's turn holds too go under the
+        thread instead, and so outlive the run. `is_of_turn` tells the lines whose values the turn will hold.
         """
         if self.artifacts is None or max(map(len, lines), default=0) < large:
             return lines
         found: dict[Reference, bytes] = {}
 
-        def refer(value: bytes) -> bytes:
-            whose = self.thread if self.thread and len(value) >= LARGE_IN_TURN else owner
-            reference = Reference(whose, sha256(value).hexdigest()[:40], len(value), chr(value[0]))
+        def refer(value: bytes, *, of_turn: bool) -> bytes:
+            reference = Reference(owner, sha256(value).hexdigest()[:40], len(value), chr(value[0]))
+            if self.thread and len(value) >= LARGE_IN_TURN:
+                shared = msgspec.structs.replace(reference, owner=self.thread)
+                if of_turn or shared in found or shared in (self.stored or ()):
+                    reference = shared
             found[reference] = value
             return _MARK + msgspec.json.encode(reference) + _MARK
 
-        shrunk = [_with_references(line, large, refer) if len(line) >= large else line for line in lines]
+        shrunk = list(lines)
+        for of_turn in (True, False):  # The turn's lines go first, so that the others find what they share with it.
+            for index, line in enumerate(lines):
+                if len(line) >= large and is_of_turn(line) == of_turn:
+                    shrunk[index] = _with_references(line, large, partial(refer, of_turn=of_turn))
         try:
             await asyncio.gather(*(self._store(*each) for each in found.items()))
         except LimitExceeded:  # The artifact store is full, and the run must still be able to end.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from heapq import nlargest, nsmallest
 from itertools import chain
 
+from hotplug.stores.large_values import LARGE_IN_TURN
 from hotplug.stores.packing import compress, decompress
 from hotplug.stores.redis.keys import SHARDS, Keys
 from hotplug.stores.redis.ledger import RedisLedger
@@ -48,10 +49,10 @@ class RedisRunStore(RedisLedger):
             return record.replace(abort=loss.info) if record.status in ACTIVE else record.replace(error=loss.info)
         return RunRecord.model_validate_json(b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke, output))
 
-    async def _stored_form(self, record: RunRecord, value: bytes) -> bytes:
+    async def _stored_form(self, record: RunRecord, value: bytes, *, is_of_turn: bool = True) -> bytes:
         """Stores the large values in a record's invoke or output, and returns what is left of it for Redis."""
         values = self._values.for_run(record)
-        [line] = await values.shrink([value], run_data_key(record.root_run_id))
+        [line] = await values.shrink([value], run_data_key(record.root_run_id), is_of_turn=lambda _: is_of_turn)
         return compress(line)
 
     async def swap(self, old: RunRecord | None, new: RunRecord) -> bool:
@@ -61,7 +62,8 @@ class RedisRunStore(RedisLedger):
         fields: list[str | bytes | int] = ["head", head, "version", new.version]
         if new.invoke and not (old and old.invoke):
             invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
-            fields += ["invoke", await self._stored_form(new, invoke)]
+            has_large_context = len(invoke) >= LARGE_IN_TURN and len(encode(new.invoke.context)) >= LARGE_IN_TURN
+            fields += ["invoke", await self._stored_form(new, invoke, is_of_turn=not has_large_context)]
         if new.output is not None:
             fields += ["output", await self._stored_form(new, encode(new.output))]
         if new.tombstone:
