@@ -120,6 +120,40 @@ async def test_a_turn_sees_the_history_as_it_then_was():
     assert [result.new.output for result in report.results] == ["one two three", "one two", "one"]
 
 
+async def test_a_turn_gets_a_summary_only_if_it_had_that_one():
+    class Counting:
+        context_window = 1000
+
+        async def stream(self, request):
+            yield "In short" if request.purpose else f"I see {len(request.messages)} messages"
+
+    async with TestRegistry().with_model("default", Counting()).with_agent(Agent(), "chat").build() as registry:
+        outputs = [await registry.agent("chat").invoke("word " * 80, thread_id="t") for _ in range(10)]
+        assert outputs[-1] != "I see 19 messages"
+
+        assert counts(await registry.backtest()) == {"same": 10}
+
+
+async def test_memory_is_read_and_left_as_it_is():
+    async def remember(input, ctx):
+        before = await ctx.memory.all()
+        await ctx.memory.set(input, True)
+        return before
+
+    async def forgetful(input, ctx):
+        await ctx.memory.delete("tea")
+        await ctx.memory.set("milk", True)
+        return await ctx.memory.all()
+
+    async with TestRegistry().with_agent(remember).build() as registry:
+        for drink in ("tea", "coffee"):
+            await registry.agent("remember").invoke(drink, tenant="acme", user="ada")
+        report = await registry.backtest({"agents": {"remember": code(forgetful)}})
+
+        assert [result.new.output for result in report.results] == [{"coffee": True, "milk": True}] * 2
+        assert await registry.agent("remember").invoke("", tenant="acme", user="ada") == {"tea": True, "coffee": True}
+
+
 async def test_middleware_runs_again_on_the_tools_own_result(shop):
     async def double(call, proceed):
         if call.kind != "tool":

@@ -271,6 +271,13 @@ async def test_what_is_not_an_end_users_to_set_is_refused(http, body):
         assert refusal(response) == (403, "permission_denied")
 
 
+async def test_an_end_user_scores_their_own_run(http):
+    run = await start(http, "agents/chat")
+    scored = await http.post(f"/runs/{run['run_id']}/score", json={"name": "helpful", "value": 1}, headers=ADA)
+
+    assert scored.json()["scores"] == {"helpful": 1}
+
+
 async def test_an_end_user_states_no_owner_in_headers_and_takes_no_later_revision(http):
     failed = await start(http, "agents/broken")
     retry = f"/runs/{failed['run_id']}/retry"

@@ -135,6 +135,15 @@ async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fle
     await asyncio.to_thread(check)
 
 
+async def test_an_admin_exports_a_case_and_backtests_it(fleet):
+    http, admin = fleet.gateway.http, bearer("admin")
+    case = (await http.get("/runs/done/case", headers=admin)).json()
+
+    for choice in ({"cases": [case]}, {"filters": {"thread_id": "done", "status": "completed"}, "sample": 1}):
+        report = (await http.post("/backtests", json={"manifest": {}} | choice, headers=admin)).json()
+        assert (report["runs"], report["same"]) == (1, 1)
+
+
 async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet):
     http, admin = fleet.gateway.http, bearer("admin")
     for path, operations in (await http.get("/openapi.json")).json()["paths"].items():

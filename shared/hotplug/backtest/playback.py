@@ -1,14 +1,11 @@
 """Gives a backtest's run what its case has recorded: the results of calls, people's answers, and signals."""
 
-import asyncio
 from collections import defaultdict, deque
 from collections.abc import Collection
 from copy import deepcopy
-from typing import NoReturn
 
 from hotplug.backtest.recording import identity_of, step_call
 from hotplug.engine.effects import Work, digest_of
-from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope
 from hotplug.types.backtests import Case, RecordedQuestion, RecordedSignal
 from hotplug.types.base import Json
@@ -40,7 +37,8 @@ class CasePlayback:
         if descriptor.read_only and call.id not in self.unapproved:
             return await work()
         cause = "nobody approved it" if descriptor.read_only else "the tool is not read_only"
-        return await _end_run(scope, f"The run made no call of {call.name} with these arguments, and {cause}.")
+        error = Unrecorded(f"The run made no call of {call.name} with these arguments, and {cause}.")
+        return await scope.abort_run(error.info)
 
     async def step(self, scope: Scope, work: Work, *, read_only: bool) -> Json:
         step = step_call(scope.key)
@@ -49,7 +47,8 @@ class CasePlayback:
             return _result_of(recorded.popleft())
         if read_only:
             return await work()
-        return await _end_run(scope, f"The run has no further result of the step {step.name}, which is not read_only.")
+        error = Unrecorded(f"The run has no further result of the step {step.name}, which is not read_only.")
+        return await scope.abort_run(error.info)
 
     def question(self, interrupt_id: str, payload: Json) -> RecordedQuestion | None:
         """What came of the same question then, if it was asked."""
@@ -69,10 +68,3 @@ def _result_of(call: RecordedCall) -> Json:
     if call.error:
         raise call.error.exception()
     return deepcopy(call.output)
-
-
-async def _end_run(scope: Scope, message: str) -> NoReturn:
-    """An error would be shown to the model, or caught by the run's code. An abort cannot be."""
-    scope.tree.journal.abort(Unrecorded(message).info)
-    await asyncio.sleep(0)  # The abort cancels the work, which may be this very task.
-    raise Suspended

@@ -177,14 +177,14 @@ async def case_of(stores: Stores, record: RunRecord) -> Case:
 
 
 async def _history_before(stores: Stores, record: RunRecord) -> tuple[str, list[Turn]]:
-    """The thread's turns before the run's own. Its summary is used only if that covers none of the later ones."""
+    """The thread's turns before the run's own. Its summary is used only if the run had it too."""
     if record.thread_key is None:
         return "", []
     turns = await _turns_before(stores, record, record.thread_key)
     if not turns:
         return "", []
     summary = await read_summary(stores, record)
-    if summary.turns > len(turns):
+    if summary.turns > len(turns) or (summary.made_in and summary.made_in >= record.created):
         return "", turns
     kept = []
     for place, turn in enumerate(turns):

@@ -24,7 +24,7 @@ from hotplug.types.runs import BACKTEST_TICKET, Invoke, Lease, RunRecord, Signal
 
 GATE_PAUSE = 0.5
 """About how many seconds pass before a call that a gate has refused asks again."""
-MAX_WAITS = 10_000
+MAX_WAITS = 1000
 """Time passes at once here, so a run that sleeps in a loop would otherwise spin until its step limit."""
 
 

@@ -1,6 +1,7 @@
 """A thread's history, in a shape that every provider accepts."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import takewhile
 
 from hotplug.engine.scope import Scope
@@ -25,6 +26,8 @@ class Summary(Record):
     """How many it covers."""
     paused: tuple[int, ...] = ()
     """The places of those that were paused. Each is shown again once it has gone on."""
+    made_in: datetime | None = None
+    """When the turn began that made it. A backtest of that turn or an earlier one does without it."""
 
 
 NO_SUMMARY = Summary()

@@ -306,6 +306,12 @@ class Scope:
         else:
             await self.use_store(store.put(owner, key, value))
 
+    async def abort_run(self, error: ErrorInfo) -> NoReturn:
+        """Ends the whole run with `error`. Unlike one that is raised, no model is told of it and no code catches it."""
+        self.tree.journal.abort(error)
+        await asyncio.sleep(0)  # The abort cancels the work, which may be this very task.
+        raise Suspended
+
     def suspend(
         self, reason: WaitReason, until: datetime | None, signal: str | None = None, gates: tuple[GateWait, ...] = ()
     ) -> NoReturn:

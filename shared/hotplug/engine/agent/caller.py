@@ -1,10 +1,8 @@
 """What the caller of a run asks of its agent: tools that the caller runs, instructions, and the form of the answer."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from hotplug.engine.journal import Suspended
 from hotplug.engine.models.output import TRIES
 from hotplug.engine.scope import Scope
 from hotplug.engine.tools.call import announce, report, wrapped
@@ -107,6 +105,4 @@ async def _result(tool: CallerTool, scope: Scope, call: ToolCall) -> Json:
         return scope.ask(question, timeout=tool.timeout)
     except TimedOut:
         # If the model were told, it would go on working for a caller who has left.
-        scope.tree.journal.abort(Cancelled(f"The caller sent no result for {call.name} within its timeout.").info)
-        await asyncio.sleep(0)  # The abort cancels the work, which may be this very task.
-        raise Suspended from None
+        await scope.abort_run(Cancelled(f"The caller sent no result for {call.name} within its timeout.").info)

@@ -143,7 +143,8 @@ class Conversation:
         if done := await scope.step(work, report, lambda value: value and Compaction.model_validate(value)):
             window.apply(done)
         if window.state.thread != before:
-            await RunContext(scope).session.set(SUMMARY_KEY, window.state.thread)
+            summary = window.state.thread.replace(made_in=scope.tree.record.created)
+            await RunContext(scope).session.set(SUMMARY_KEY, summary)
         return done is not None
 
 
