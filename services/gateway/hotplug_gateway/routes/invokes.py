@@ -21,7 +21,8 @@ router = APIRouter(tags=["runs"])
 
 LONG_WAIT = timedelta(minutes=1)
 
-Prefer = Annotated[tuple[str, ...], Header(description="With `respond-async`: 202 as soon as the invoke is stored.")]
+Prefer = Annotated[str | None, Header(description="With `respond-async`: 202 as soon as the invoke is stored.")]
+"""For the OpenAPI document. The header may come several times, but client generators take no list for one."""
 _ROUTE: dict[str, Any] = {
     "response_model": RunInfo,
     "responses": {
@@ -34,19 +35,19 @@ _ROUTE: dict[str, Any] = {
 
 @router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_agent(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = None
 ) -> Response:
-    return await _invoke(request, f"agent:{name}", idempotency_key, prefer)
+    return await _invoke(request, f"agent:{name}", idempotency_key)
 
 
 @router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_graph(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = ()
+    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = None
 ) -> Response:
-    return await _invoke(request, f"graph:{name}", idempotency_key, prefer)
+    return await _invoke(request, f"graph:{name}", idempotency_key)
 
 
-async def _invoke(request: Request, component: str, key: str | None, prefer: Prefer) -> Response:
+async def _invoke(request: Request, component: str, key: str | None) -> Response:
     gateway, caller = Gateway.of(request), Caller.of(request)
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
     options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
@@ -54,7 +55,7 @@ async def _invoke(request: Request, component: str, key: str | None, prefer: Pre
     owner = owner_for(caller, invoke.tenant, invoke.user)
     claimed = await claim(gateway.client.nats, key, invoke, component, invoke.thread_id, *within(owner))
     options["run_id"] = invoke.run_id or claimed
-    if "respond-async" in ",".join(prefer).lower():
+    if "respond-async" in ",".join(request.headers.getlist("prefer")).lower():
         info = await gateway.submit(caller, component, invoke.input, **options)
         headers = run_headers(info.run_id) | {"preference-applied": "respond-async"}
         return Response(info.encode(), 202, headers, "application/json")
