@@ -21,7 +21,7 @@ BENCHMARKS = [
     "plans",
     "events",
     "gateway",
-    "openai_apis",
+    "protocols",
     "growth",
     "retry",
     "backtest",

@@ -84,7 +84,10 @@ def rule_of(method, path):
 
 async def call(http, method, path, run, headers, **query):
     """Aims a route at a run and its thread, with a body that the route takes if it takes one of these."""
-    url = path.format_map({"run_id": run["run_id"], "thread_id": run["thread_id"], "name": "note", "kind": "agent"})
+    url = path.format_map(
+        {"run_id": run["run_id"], "thread_id": run["thread_id"], "name": "note", "kind": "agent"}
+        | {"collection": "agents"}
+    )
     if path == "/events/stream":
         query["run_id"] = run["run_id"]
     bodies = {
@@ -219,7 +222,7 @@ async def test_only_what_is_public_can_be_invoked_or_seen(http):
     assert private.text.replace("adder", "addr") == absent.text
     assert models == {"chat", "shop", "checkout", "librarian", "whoami", "broken"}
     assert tools == models | {"survey", "relay", "diary"}
-    assert (await mcp(http, ADA, "tools/call", name="adder", arguments={"input": "x"}))["isError"]
+    assert "Unknown tool" in (await mcp(http, ADA, "tools/call", name="adder", arguments={"input": "x"}))["message"]
 
 
 async def test_an_agent_that_is_made_private_is_refused_at_once(fleet, http):
@@ -339,7 +342,8 @@ def ag_ui(thread, *messages, **more):
 async def mcp(http, headers, method, **params):
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     response = await http.post("/mcp", json=body, headers=headers | {"accept": "application/json, text/event-stream"})
-    return data_of(response.text.replace("\r\n", "\n"))[0]["result"]
+    (reply,) = data_of(response.text.replace("\r\n", "\n"))
+    return reply.get("result") or reply["error"]
 
 
 async def test_ag_ui_gives_no_way_round_an_approval_or_into_anothers_run(http):

@@ -21,12 +21,15 @@ EXAMPLES = int(os.environ.get("HOTPLUG_TEST_EXAMPLES", 12))
 ROLES = [None, "read", "invoke", "admin"]
 NEEDS = {
     None: "GET /auth, GET /healthz, GET /readyz",
-    "read": "GET /events/stream, GET /runs, GET /runs/{run_id}, GET /runs/{run_id}/events, GET /status, "
+    "read": "GET /{collection}/{name}/chat/{thread_id}/messages, "
+    "GET /events/stream, GET /runs, GET /runs/{run_id}, GET /runs/{run_id}/events, GET /status, "
     "GET /runs/{run_id}/artifacts, GET /runs/{run_id}/artifacts/{name}, GET /threads/{thread_id}/runs, "
     "GET /threads/{thread_id}/messages, GET /registry/components, GET /registry/components/{kind}/{name}, "
     "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage, "
     "POST /registry/diff",
-    "invoke": "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
+    "invoke": "POST /{collection}/{name}/chat, GET /{collection}/{name}/chat/{thread_id}/stream, "
+    "DELETE /{collection}/{name}/chat/{thread_id}/stream, "
+    "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
     "POST /runs/{run_id}/resume, DELETE /threads/{thread_id}, POST /v1/chat/completions, "
     "POST /v1/responses, POST /agents/{name}/ag-ui, "
     "POST /graphs/{name}/ag-ui, POST /mcp, DELETE /runs/{run_id}, POST /runs/{run_id}/retry, "
@@ -64,9 +67,9 @@ def test_every_route_is_listed_here_with_the_role_that_it_documents():
 @pytest.mark.parametrize("route", ROUTES)
 async def test_a_route_admits_its_role_and_those_above_it(fleet, route):
     method, path = route.format(
-        run_id="gone" if "DELETE" in route else "done", thread_id="t", kind="agent", name="adder"
+        run_id="gone" if "DELETE" in route else "done", thread_id="t", kind="agent", collection="agents", name="adder"
     ).split()
-    query = {"run_id": "done"} if "stream" in path else {}
+    query = {"run_id": "done"} if path == "/events/stream" else {}
 
     for role in ROLES:
         response = await fleet.gateway.http.request(method, path, params=query, content="[]", headers=bearer(role))
@@ -74,7 +77,7 @@ async def test_a_route_admits_its_role_and_those_above_it(fleet, route):
         if ROLES.index(role) < ROLES.index(ROUTES[route]):
             assert refusal(response) == (403 if role else 401, "permission_denied")
         else:
-            assert response.status_code in (200, 400, 404, 409), response.text
+            assert response.status_code in (200, 204, 400, 404, 409), response.text
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -389,9 +389,8 @@ async def test_mcp_calls_share_a_thread_when_asked_to(fleet):
         assert (await client.call_tool("puppet", {"input": "two", "thread_id": "mcp"})).content[0].text == "one|two"
 
 
-@pytest.mark.parametrize(("tool", "code"), [("absent", "component_not_found"), ("refunder", "interrupted")])
-async def test_an_mcp_call_without_an_output_is_an_error_result(fleet, tool, code):
+async def test_an_mcp_call_without_an_output_is_an_error_result(fleet):
     async with mcp.Client(f"{fleet.gateway.url}/mcp") as client:
-        result = await client.call_tool(tool, {"input": "Hello"})
+        result = await client.call_tool("refunder", {"input": "Hello"})
 
-    assert (result.is_error, result.content[0].text.partition(":")[0]) == (True, code)
+    assert (result.is_error, result.content[0].text.partition(":")[0]) == (True, "interrupted")

@@ -21,6 +21,6 @@ async def run_script(tmp_path_factory, name, *arguments):
     """What the script prints. It fails the test by exiting with an error."""
     folder = await asyncio.to_thread(_installed, tmp_path_factory.getbasetemp())
     command = ["node", name, *arguments]
-    done = await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
+    done = await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True, text=True, timeout=170)
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

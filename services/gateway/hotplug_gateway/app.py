@@ -10,10 +10,10 @@ from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 
 from hotplug.types.base import encode
-from hotplug_gateway import problems
+from hotplug_gateway import error_forms, problems
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
-from hotplug_gateway.protocols import ag_ui, mcp
+from hotplug_gateway.protocols import ag_ui, mcp, ui_stream
 from hotplug_gateway.protocols.v1 import chat, models, responses
 from hotplug_gateway.routes import backtests, documents, events, fleet, invokes, registry, runs, usage
 from hotplug_gateway.routing import SCHEMAS
@@ -33,13 +33,14 @@ ROUTERS = [
         chat,
         responses,
         ag_ui,
+        ui_stream,
         mcp,
     )
 ]
 
 _PROBLEM = {
     "description": "A refusal or a failure.",
-    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": SCHEMAS.format(model="ProblemDetails")}}},
+    "content": {error_forms.MEDIA_TYPE: {"schema": {"$ref": SCHEMAS.format(model="ProblemDetails")}}},
 }
 
 
@@ -81,7 +82,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.exception_handlers.update({**problems.HANDLERS, ClientDisconnect: _gone})
     app.add_middleware(Guard, gateway.access, settings.max_body_bytes)
     if origins := settings.allowed_origins:
-        exposed = ["location", "hotplug-run-id", "retry-after", "www-authenticate", "x-should-retry"]
+        exposed = ["location", "hotplug-run-id", "mcp-session-id", "retry-after", "www-authenticate", "x-should-retry"]
         app.add_middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return app
 

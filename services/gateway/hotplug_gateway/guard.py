@@ -50,7 +50,7 @@ class Guard:
                 self._access.check_local(connection)
             self._check_size(int(connection.headers.get("content-length", 0)))
         except HotplugError as error:
-            await problem(error)(scope, receive, send_marked)
+            await problem(error, path=scope["path"])(scope, receive, send_marked)
         else:
             with continuing(connection.headers.get("traceparent")):
                 await self._app(scope, receive_counted, send_marked)

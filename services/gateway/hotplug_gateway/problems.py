@@ -12,10 +12,9 @@ from starlette.responses import Response
 from hotplug.types import errors
 from hotplug.types.base import Record
 from hotplug.types.errors import ErrorInfo, HotplugError, Problem
+from hotplug_gateway.error_forms import body_for
 
 log = logging.getLogger(__name__)
-
-MEDIA_TYPE = "application/problem+json"
 
 
 class Unauthenticated(errors.PermissionDenied):
@@ -82,7 +81,10 @@ def openai_error(error: ErrorInfo, status: int) -> dict[str, str | None]:
     return {**error.brief(), "type": type, "param": None}
 
 
-def problem(error: HotplugError, status: int | None = None, headers: Mapping[str, str] | None = None) -> Response:
+def problem(
+    error: HotplugError, status: int | None = None, headers: Mapping[str, str] | None = None, *, path: str = ""
+) -> Response:
+    """`path` is the request's, by which a protocol gets its own form of error."""
     status, info = status or status_of(error), error.info
     body = ProblemDetails(
         title=HTTPStatus(status).phrase,
@@ -92,7 +94,8 @@ def problem(error: HotplugError, status: int | None = None, headers: Mapping[str
         problems=info.problems,
         error=openai_error(info, status),
     )
-    return Response(body.encode(), status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
+    content, media_type = body_for(path, body.model_dump(mode="json"))
+    return Response(content, status, {**_HEADERS.get(status, {}), **(headers or {})}, media_type)
 
 
 def final_problem(error: HotplugError, headers: Mapping[str, str]) -> Response:
@@ -112,22 +115,23 @@ def info_of(error: Exception) -> ErrorInfo:
 
 
 async def _ours(connection: HTTPConnection, error: HotplugError) -> Response:
-    return problem(error)
+    return problem(error, path=connection.scope["path"])
 
 
 async def _invalid(connection: HTTPConnection, error: RequestValidationError) -> Response:
     faults = (f"{'.'.join(map(str, fault['loc'][1:]))[:200]}: {fault['msg']}." for fault in error.errors()[:10])
-    return problem(errors.InvalidRequest(" ".join(faults)))
+    return problem(errors.InvalidRequest(" ".join(faults)), path=connection.scope["path"])
 
 
 async def _unrouted(connection: HTTPConnection, error: HTTPException) -> Response:
     kind = errors.NotFound if error.status_code == 404 else errors.InvalidRequest
-    return problem(kind(f"{error.detail}. /openapi.json lists the routes."), error.status_code, error.headers)
+    refusal = kind(f"{error.detail}. /openapi.json lists the routes.")
+    return problem(refusal, error.status_code, error.headers, path=connection.scope["path"])
 
 
 async def _unexpected(connection: HTTPConnection, error: Exception) -> Response:
     """The server logs it."""
-    return problem(HotplugError("The gateway failed. Its log has the cause."))
+    return problem(HotplugError("The gateway failed. Its log has the cause."), path=connection.scope["path"])
 
 
 HANDLERS: dict[type[Exception], Callable[..., Awaitable[Response]]] = {

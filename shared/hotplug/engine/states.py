@@ -213,12 +213,17 @@ def crashes_of(record: RunRecord) -> int:
     return record.crashes + (record.status == "running")
 
 
+def _long_form(answer: Json) -> Json:
+    """`true` and `{"approved": true}` are one answer."""
+    return {"approved": answer} if isinstance(answer, bool) else answer
+
+
 def _fresh_answers(record: RunRecord, answers: Mapping[str, Json], now: datetime) -> dict[str, Json]:
     waiting = {interrupt.id: interrupt for interrupt in record.interrupts}
     fresh = {}
     for interrupt_id, value in answers.items():
         if interrupt_id in record.answers:
-            if value != record.answers[interrupt_id]:
+            if _long_form(value) != _long_form(record.answers[interrupt_id]):
                 raise Conflict(f"Interrupt {interrupt_id} has a different answer already, which stands.")
         elif record.finished or record.abort:
             raise Conflict(f"Run {record.run_id} has ended or is ending, so it takes no answers.")

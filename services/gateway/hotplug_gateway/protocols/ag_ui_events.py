@@ -2,147 +2,137 @@
 
 from collections.abc import Callable
 
-from hotplug.extensions.secrets import MASK
-from hotplug.types.base import Json, as_text, encode
+from hotplug.types.base import Json, as_text
 from hotplug.types.errors import ErrorInfo
-from hotplug.types.events import Event
+from hotplug.types.messages import ToolCall
 from hotplug.types.runs import Interrupt, RunInfo
-from hotplug_gateway.protocols.answers import is_own
+from hotplug_gateway.protocols.ag_ui_messages import RunAgentInput, shown_call
+from hotplug_gateway.protocols.chat_events import Channel, ChatTranslator, call_of
+from hotplug_gateway.protocols.chats import InterruptRef
+
+LATEST_RUN = "hotplugRunId"
+"""The key of the client's `state` that names the latest run it has seen. The client sends its state back each time."""
 
 
 def run_error(error: ErrorInfo) -> Json:
     return {"type": "RUN_ERROR", **error.brief()}
 
 
-class AgUiTranslator:
-    def __init__(
-        self, put: Callable[[Json], None], ids: dict[str, str], history: list[dict[str, Json]], live: bool
-    ) -> None:
-        """`ids` name the client's thread and run. Unless `live`, the run's output is the only text."""
-        self._put = put
-        self._ids = ids
-        self._live = live
-        self._messages = history
-        """As the client has them, apart from the one being written."""
-        self._writing: str | None = None
-        self._told = live
-        """Whether the client has the text of the latest model call, which in the end is the answer."""
+class AgUiTranslator(ChatTranslator):
+    """Writes the events of one AG-UI run."""
+
+    def __init__(self, put: Callable[[Json], None], request: RunAgentInput, *, live: bool) -> None:
+        pending = {call.id for message in request.messages for call in message.tool_calls or ()}
+        pending -= {message.tool_call_id for message in request.messages}
+        super().__init__(put, pending, live=live)
+        self._request = request
+        self._ids = {"threadId": request.thread_id, "runId": request.run_id}
+        self._added: list[dict[str, Json]] = []
+        """The whole messages that the client has got, after those of its request."""
         self._steps: set[str] = set()
-        self._pending = {call["id"] for message in history for call in message.get("toolCalls") or ()}
-        """Calls that the client knows of, and has no result for."""
-        self._pending -= {message.get("toolCallId") for message in history}
 
-    def _emit(self, type: str, **fields: Json) -> None:
-        self._put({"type": type, **{name: value for name, value in fields.items() if value is not None}})
-
-    def start(self) -> None:
+    def start(self, latest_run_id: str | None) -> None:
         self._emit("RUN_STARTED", **self._ids)
+        if latest_run_id and isinstance(self._request.state, dict):
+            self._emit("STATE_DELTA", delta=[{"op": "add", "path": f"/{LATEST_RUN}", "value": latest_run_id}])
 
-    def add(self, event: Event) -> None:
-        payload = event.payload
-        if event.kind in ("tool.completed", "tool.failed") and payload.get("call_id") in self._pending:
-            self._result(event)
-        if not is_own(event):
-            return
-        match event.kind, payload:  # A redactor may have taken or masked any field.
-            case "model.delta", {"call_id": call_id, "text": str(text)} if self._live:
-                self._write(call_id, text)
-            case "model.failed" | "model.started", _:
-                self._retract()
-            case "model.completed", _:
-                self._complete(event)
-            case "tool.started", {"call_id": call_id, "name": name}:
-                self._introduce(call_id, name, payload.get("arguments"))
-            case "graph.node_started", {"node": node} if node not in self._steps:
-                self._steps.add(node)
-                self._emit("STEP_STARTED", stepName=node)
-            case "graph.node_completed" | "graph.node_failed", {"node": node}:
-                self._finish_steps({node})
+    def restore(self, messages: list[dict[str, Json]]) -> None:
+        self._added = messages
+        self._snapshot()
 
-    def end(self, info: RunInfo) -> None:
-        self._retract()
-        self._finish_steps(self._steps)
-        if info.status == "failed" and info.error:
-            self.fail(info.error)
-        elif info.status == "interrupted":
-            interrupts = [self._interrupt(info, each) for each in info.interrupts]
-            self._emit("RUN_FINISHED", **self._ids, outcome={"type": "interrupt", "interrupts": interrupts})
-        elif info.status == "cancelled":
-            self._emit("RUN_FINISHED", **self._ids, outcome={"type": "cancelled"})
+    def end(self, run: RunInfo | None) -> None:
+        """Ends the stream with the run's outcome. A thread that was only restored has none."""
+        for name in sorted(self._steps):
+            self._node(name, "failed")
+        if run is None:
+            self._finish({"type": "success"})
+        elif run.status == "failed" and run.error:
+            self.fail(run.error)
+        elif run.status == "cancelled":
+            self._finish({"type": "cancelled"})
+        elif run.status == "interrupted":
+            self._finish(self._pause(run))
         else:
-            if not self._told and info.output is not None:
-                self._message(info.run_id, as_text(info.output), [])
-            self._emit("RUN_FINISHED", **self._ids, outcome={"type": "success"}, result=info.output)
+            self._finish({"type": "success"}, run.output)
 
     def fail(self, error: ErrorInfo) -> None:
         self._put(run_error(error))
 
-    def _write(self, message_id: str, text: str) -> None:
-        if text and self._writing is None:
-            self._writing = message_id
-            self._emit("TEXT_MESSAGE_START", messageId=message_id, role="assistant")
-        if text:
-            self._emit("TEXT_MESSAGE_CONTENT", messageId=message_id, delta=text)
+    def _finish(self, outcome: dict[str, Json], result: Json = None) -> None:
+        self._emit("RUN_FINISHED", **self._ids, outcome=outcome, result=result)
 
-    def _stop_writing(self) -> bool:
-        written, self._writing = self._writing, None
-        if written:
-            self._emit("TEXT_MESSAGE_END", messageId=written)
-        return written is not None
+    def _pause(self, run: RunInfo) -> dict[str, Json]:
+        """To AG-UI, a run that waits only for the front end's tools has completed."""
+        for interrupt in run.interrupts:
+            if interrupt.is_approval or interrupt.is_tool_call:
+                self._introduce(call_of(interrupt.payload))
+        interrupts = [_interrupt(run, each) for each in run.interrupts if not each.is_tool_call]
+        if interrupts:
+            return {"type": "interrupt", "interrupts": interrupts}
+        return {"type": "success", "pendingToolCallIds": [each.payload["call_id"] for each in run.interrupts]}
 
-    def _retract(self) -> None:
-        """The text of a call that never completed does not count, and a snapshot without it takes it back."""
-        if self._stop_writing():
-            self._emit("MESSAGES_SNAPSHOT", messages=self._messages)
+    def _begin(self, channel: Channel, id: str) -> None:
+        if channel == "text":
+            self._emit("TEXT_MESSAGE_START", messageId=id, role="assistant")
+        else:
+            self._emit("REASONING_START", messageId=f"{id}.reasoning")
+            self._emit("REASONING_MESSAGE_START", messageId=f"{id}.reasoning", role="reasoning")
 
-    def _complete(self, event: Event) -> None:
-        payload = event.payload
-        text = payload.get("text") if self._live else None
-        self._told = text is not None or self._writing is not None
-        calls = [
-            each for each in payload.get("tool_calls") or () if isinstance(each, dict) and {"id", "name"} <= each.keys()
-        ]
-        self._message(self._writing or payload.get("call_id", event.id), text or "", calls)
+    def _append(self, channel: Channel, id: str, text: str) -> None:
+        if channel == "text":
+            self._put({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text})
+        else:
+            self._put({"type": "REASONING_MESSAGE_CONTENT", "messageId": f"{id}.reasoning", "delta": text})
 
-    def _message(self, message_id: str, text: str, calls: list[dict[str, Json]]) -> None:
-        """Completes an assistant's message, whose text may have been written already."""
-        if self._writing is None:
-            self._write(message_id, text)
-        self._stop_writing()
-        if text or calls:
-            made = [self._call(message_id, call["id"], call["name"], call.get("arguments")) for call in calls]
-            self._messages.append({"id": message_id, "role": "assistant", "content": text, "toolCalls": made})
+    def _end(self, channel: Channel, id: str, *, counts: bool) -> None:
+        if channel == "text":
+            self._emit("TEXT_MESSAGE_END", messageId=id)
+        else:
+            self._emit("REASONING_MESSAGE_END", messageId=f"{id}.reasoning")
+            self._emit("REASONING_END", messageId=f"{id}.reasoning")
 
-    def _call(self, message_id: str, call_id: str, name: str, arguments: Json) -> dict[str, Json]:
-        written = encode(arguments).decode()
-        self._pending.add(call_id)
-        self._emit("TOOL_CALL_START", toolCallId=call_id, toolCallName=name, parentMessageId=message_id)
-        self._emit("TOOL_CALL_ARGS", toolCallId=call_id, delta=written)
-        self._emit("TOOL_CALL_END", toolCallId=call_id)
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": written}}
+    def _taken_back(self) -> None:
+        self._snapshot()
 
-    def _introduce(self, call_id: str, name: str, arguments: Json) -> None:
-        """A call that no message has shown: a graph's, or one that a child needs approved."""
-        if call_id not in self._pending:
-            self._message(f"call-{call_id}", "", [{"id": call_id, "name": name, "arguments": arguments}])
+    def _snapshot(self) -> None:
+        """It has no reasoning, so the client keeps what it has of that."""
+        sent = [each for each in self._request.messages if each.role != "reasoning"]
+        messages = [message.model_dump(by_alias=True, exclude_unset=True) for message in sent]
+        self._emit("MESSAGES_SNAPSHOT", messages=messages + self._added)
 
-    def _result(self, event: Event) -> None:
-        call_id, error = event.payload["call_id"], event.payload.get("error")
-        content = as_text({"error": error} if error else event.payload.get("output", MASK))
-        self._pending.discard(call_id)
-        self._emit("TOOL_CALL_RESULT", messageId=event.id, toolCallId=call_id, content=content, role="tool")
-        self._messages.append({"id": event.id, "role": "tool", "toolCallId": call_id, "content": content})
+    def _message(self, id: str, text: str, calls: list[ToolCall]) -> None:
+        shown = [shown_call(call) for call in calls]
+        for call in shown:
+            function = call["function"]
+            self._emit("TOOL_CALL_START", toolCallId=call["id"], toolCallName=function["name"], parentMessageId=id)
+            self._emit("TOOL_CALL_ARGS", toolCallId=call["id"], delta=function["arguments"])
+            self._emit("TOOL_CALL_END", toolCallId=call["id"])
+        self._added.append({"id": id, "role": "assistant", "content": text, "toolCalls": shown})
 
-    def _finish_steps(self, names: set[str]) -> None:
-        for name in sorted(names & self._steps):
+    def _progress(self, call_id: str, progress: dict[str, Json]) -> None:
+        self._emit("ACTIVITY_SNAPSHOT", messageId=f"progress-{call_id}", activityType="progress", content=progress)
+
+    def _result(self, id: str, call_id: str, output: Json, error: Json) -> None:
+        content = as_text({"error": error} if error else output)
+        self._emit("TOOL_CALL_RESULT", messageId=id, toolCallId=call_id, content=content, role="tool")
+        self._added.append({"id": id, "role": "tool", "toolCallId": call_id, "content": content})
+
+    def _node(self, name: str, status: str) -> None:
+        if status == "running" and name not in self._steps:
+            self._steps.add(name)
+            self._emit("STEP_STARTED", stepName=name)
+        elif status != "running" and name in self._steps:
             self._steps.remove(name)
             self._emit("STEP_FINISHED", stepName=name)
 
-    def _interrupt(self, info: RunInfo, interrupt: Interrupt) -> dict[str, Json]:
-        payload = interrupt.payload
-        told = {"id": f"{info.run_id}.{info.attempt}.{interrupt.id}", "metadata": {"payload": payload}}
-        told |= {"responseSchema": interrupt.answer_schema} if interrupt.answer_schema else {}
-        if not interrupt.is_approval:
-            return told | {"reason": "input_required", "message": as_text(payload)}
-        self._introduce(payload["call_id"], payload["tool"], payload.get("arguments"))
-        return told | {"reason": "tool_call", "message": f"Run {payload['tool']}?", "toolCallId": payload["call_id"]}
+
+def _interrupt(run: RunInfo, interrupt: Interrupt) -> dict[str, Json]:
+    payload = interrupt.payload
+    shown: dict[str, Json] = {"id": str(InterruptRef.of(run, interrupt)), "metadata": {"payload": payload}}
+    if interrupt.answer_schema:
+        shown["responseSchema"] = interrupt.answer_schema
+    if interrupt.expires:
+        shown["expiresAt"] = interrupt.expires.isoformat()
+    if interrupt.is_approval:
+        return shown | {"reason": "tool_call", "message": f"Run {payload['tool']}?", "toolCallId": payload["call_id"]}
+    return shown | {"reason": "input_required", "message": as_text(payload)}

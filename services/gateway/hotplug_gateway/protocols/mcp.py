@@ -7,7 +7,8 @@ from pkgutil import resolve_name
 
 from fastapi import APIRouter, Request, Response
 
-from hotplug.types.errors import Unsupported
+from hotplug.types.errors import InvalidRequest, Unsupported
+from hotplug_gateway.error_forms import refused_as
 from hotplug_gateway.ownership import Users
 from hotplug_gateway.routing import STREAMED, TheGateway, needs
 
@@ -24,10 +25,12 @@ def _exchange() -> "type[Response]":
 
 @router.post(
     "/mcp",
-    responses={200: STREAMED, 202: {"description": "A notification was taken."}, "4XX": {"description": "A refusal."}},
+    responses={200: STREAMED, 202: {"description": "A notification was taken."}, **refused_as("application/json")},
     **needs("invoke", users=Users.PUBLIC),
 )
 async def mcp(gateway: TheGateway, request: Request) -> Response:
-    """MCP over Streamable HTTP, with no sessions. Each agent and each graph is a tool."""
+    """MCP over Streamable HTTP, which any gateway can answer. Each agent and each graph is a tool."""
     gateway.check_room()
+    if not request.headers.get("content-type", "").lower().startswith("application/json"):
+        raise InvalidRequest("The body must be JSON. Send the header `Content-Type: application/json`.")
     return (await asyncio.to_thread(_exchange))(await request.body())
