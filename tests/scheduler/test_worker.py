@@ -8,7 +8,7 @@ import pytest
 from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, Scripted, errors
 from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands
-from hotplug.scheduler.interface import Repair
+from hotplug.scheduler.interface import Job, Repair
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.memory import MemoryScheduler
 from hotplug.scheduler.repair import repair
@@ -143,6 +143,16 @@ async def test_a_delayed_turn_keeps_its_place_while_the_worker_has_no_room_for_i
     await admit_two_turns_due_together(one)
 
     assert await one.order(2) == ["first", "second"]
+
+
+async def test_a_job_that_stands_for_no_run_is_not_leased_twice_at_once(one):
+    job = Job("chore", "chores", 5, 1)
+
+    async with one.worker.leased(job):
+        with pytest.raises(errors.Unavailable, match="in progress"):
+            await one.worker.leased(job).__aenter__()
+
+    await eventually(lambda: one.worker.is_idle)
 
 
 @pytest.fixture

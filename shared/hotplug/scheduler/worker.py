@@ -247,6 +247,8 @@ class Worker:
     @asynccontextmanager
     async def leased(self, job: Job) -> AsyncIterator[None]:
         """Leases a job that stands for no run, so that later turns of its thread wait until the block ends."""
+        if job.run_id in self._slots:
+            raise Unavailable("The same request is still in progress. Try again in a moment.")
         self._slots.take(job.run_id)
         try:
             if not await self.scheduler.start(job, self.id):
