@@ -8,7 +8,7 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constrai
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-demo: $(VENV)/.run servers ## Start a fleet, swap a tool's code under runs in flight, and stop it
+demo: $(VENV)/.run servers ## Start a fleet, swap a tool's code under runs in flight, and see a canary catch a bad change
 	@$(BIN)/python examples/demo/demo.py
 
 dev: $(VENV)/.run servers ## Leave a fleet running with the demo's agent
@@ -31,6 +31,7 @@ test-install: $(VENV)/.dev servers ## Try a built wheel and a git URL as a new u
 chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random kills and freezes
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(BIN)/python -m tests.chaos.deletes
+	$(BIN)/python -m tests.chaos.rollouts
 
 bench: $(VENV)/.dev servers ## Measure speed beside the peers; ARGS names benchmarks
 	$(BIN)/python -m tests.bench $(ARGS)

@@ -24,6 +24,7 @@ BENCHMARKS = [
     "protocols",
     "growth",
     "retry",
+    "canary",
     "backtest",
     "memory",
     "interfaces",

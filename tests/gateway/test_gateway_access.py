@@ -26,7 +26,7 @@ NEEDS = {
     "GET /runs/{run_id}/artifacts, GET /runs/{run_id}/artifacts/{name}, GET /threads/{thread_id}/runs, "
     "GET /threads/{thread_id}/messages, GET /registry/components, GET /registry/components/{kind}/{name}, "
     "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage, "
-    "POST /registry/diff",
+    "POST /registry/diff, GET /registry/rollout",
     "invoke": "POST /{collection}/{name}/chat, GET /{collection}/{name}/chat/{thread_id}/stream, "
     "DELETE /{collection}/{name}/chat/{thread_id}/stream, "
     "POST /agents/{name}/invoke, POST /graphs/{name}/invoke, POST /runs/{run_id}/cancel, "
@@ -37,7 +37,7 @@ NEEDS = {
     "POST /runs/{run_id}/score",
     "admin": "POST /forget, "
     "POST /registry/apply, POST /registry/rollback, POST /documents, POST /documents/delete, "
-    "POST /backtests, GET /runs/{run_id}/case, GET /registry/export",
+    "POST /backtests, GET /runs/{run_id}/case, GET /registry/export, POST /registry/promote, POST /registry/abort",
 }
 ROUTES = {route: role for role, routes in NEEDS.items() for route in routes.split(", ")}
 

@@ -14,6 +14,7 @@ from hotplug.types.errors import InvalidManifest, InvalidRequest
 from hotplug.types.revisions import Applied, RevisionInfo
 from hotplug_cli.differences import draw_differences
 from hotplug_cli.output import Output, plain
+from hotplug_cli.rollouts import state_of
 
 DIFFERENT = 2
 """The exit status of `diff` when there is a difference."""
@@ -105,7 +106,7 @@ async def history(output: Output, before: int | None, limit: int) -> None:
             yield plain(_heading(revision), "bold")
             if revision.message:
                 yield plain(f"    {revision.message}", "italic")
-            yield from draw_differences(revision.differences, revision.edits)
+            yield from draw_differences(revision.candidate or revision.differences, revision.edits)
         if not revisions:
             yield plain("Nothing has been applied yet.")
 
@@ -119,8 +120,10 @@ def _heading(revision: RevisionInfo) -> str:
 
 
 def _summary(revision: RevisionInfo) -> str:
-    if revision.rollback_to is not None:
+    if revision.rollback_to is not None and revision.differences:
         return f"rolled back to revision {revision.rollback_to}"
+    if revision.rollout_step:
+        return state_of(revision.rollout_step)
     if revision.migration:
         return "held"
     if revision.locked:
@@ -137,7 +140,11 @@ def show(output: Output, applied: Applied) -> None:
                 yield from (plain(f"    {problem}", "red") for problem in verdict.problems)
             else:
                 yield plain(f"{verdict.replica} agreed", "dim")
-        if applied.committed:
+        if applied.rollout and applied.rollout.state != "promoted":
+            yield plain(state_of(applied.rollout), "bold")
+        if applied.rollout and applied.rollout.state == "running":
+            yield plain("`hotplug rollout` compares the two, and `hotplug promote` finishes.", "dim")
+        elif applied.committed:
             yield plain(f"Revision {applied.revision} is live.", "bold")
         else:
             yield plain(f"{'Dry run' if applied.differences else 'No change'}: still on revision {applied.revision}.")

@@ -11,6 +11,7 @@ from hotplug.types.errors import InvalidRequest
 from hotplug.types.revisions import FleetStatus, Replica, WorkerStatus
 from hotplug_cli import drawing
 from hotplug_cli.output import Output, plain, table
+from hotplug_cli.rollouts import state_of
 
 
 async def status(output: Output) -> None:
@@ -21,6 +22,8 @@ async def status(output: Output) -> None:
 
 def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
     yield plain(f"Revision {fleet.revision}{', locked' if fleet.locked else ''}", "bold")
+    if fleet.rollout:
+        yield plain(state_of(fleet.rollout), "yellow")
     if fleet.migration:
         yield plain("The fleet is held for a migration or a backup. `hotplug release` lets it go on.", "yellow")
     for shortage in fleet.shortages:

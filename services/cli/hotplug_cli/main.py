@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Argument, BadParameter, Context, Exit, Option, Typer
 
 from hotplug_cli.loading import load
 
@@ -153,16 +153,27 @@ def apply(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Run its code on every replica to check it, and stop there. `diff` runs none.")
     ] = False,
+    canary: Annotated[
+        float | None, Option(metavar="PERCENT", help="Commit it as a candidate, for this share of new runs.")
+    ] = None,
+    auto: Annotated[bool, Option("--auto", help="Move the canary on through 25, 50 and 100%, and promote it.")] = False,
+    step_runs: Annotated[int | None, Option(min=1, help="For --auto: its runs at each step. By default 200.")] = None,
+    step_time: Annotated[str | None, Option(help="For --auto: the time at each step. By default 5m.")] = None,
     prune: Prune = False,
     abandon_data: Abandon = False,
     force: Force = False,
     json: AsJson = False,
 ) -> None:
     """Make one change, on every replica together."""
+    if not auto and (step_runs or step_time):
+        raise BadParameter("--step-runs and --step-time need --auto.")
+    pace = {name: value for name, value in (("runs", step_runs), ("time", step_time)) if value is not None}
     _run(
         "changes:apply",
         json,
         files or [MANIFEST],
+        canary=canary,
+        auto=pace or auto,
         message=message,
         dry_run=dry_run,
         prune=prune,
@@ -209,6 +220,29 @@ def backtest(
         concurrency=concurrency,
         prune=prune,
     )
+
+
+@app.command()
+def rollout(json: AsJson = False) -> None:
+    """Show the latest canary beside the live revision."""
+    _run("rollouts:rollout", json)
+
+
+@app.command()
+def promote(
+    percent: Annotated[float | None, Argument(help="Only widen its share to this.")] = None,
+    message: Note = None,
+    force: Force = False,
+    json: AsJson = False,
+) -> None:
+    """Make the candidate the live revision."""
+    _run("changes:change", json, "promote", percent, message=message, force=force)
+
+
+@app.command()
+def abort(message: Note = None, json: AsJson = False) -> None:
+    """Withdraw the candidate."""
+    _run("changes:change", json, "abort", message=message)
 
 
 @app.command()

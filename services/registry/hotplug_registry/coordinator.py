@@ -13,7 +13,7 @@ from hotplug.events.system import SystemEvents
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.nats.trials import put_trial
-from hotplug.registry import discovery, safety
+from hotplug.registry import discovery, rollouts, safety
 from hotplug.registry.changes import Proposal, propose, starting_point, with_rollback_target
 from hotplug.registry.edits import edits_of
 from hotplug.registry.entries import type_of
@@ -87,6 +87,7 @@ class ChangeCoordinator:
         base = await self._head.read()
         if done := await self._committed_already(change, base):
             return done
+        rollouts.check_allowed(base, change)
         change = await with_rollback_target(base, change, self._head.log.get)
         start = await starting_point(base, change, self._head.log.get)
         proposal = propose(self._validator, base, change, start)
@@ -95,7 +96,7 @@ class ChangeCoordinator:
         if pins:
             proposal = propose(self._validator, base, change, start, pins.as_entry_value())
         if proposal.is_empty:
-            return Applied(revision=base.number, committed=False)
+            return proposal.not_committed()
         prepare = Prepare(
             proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
@@ -108,12 +109,8 @@ class ChangeCoordinator:
                 return None
         finally:
             await asyncio.gather(send_outcome(self._nats, prepare.proposal, results), self._service.beat())
-        return Applied(
-            revision=base.number if change.dry_run else revision.number,
-            committed=not change.dry_run,
-            differences=revision.differences,
-            verdicts=tuple(result.replace(descriptors={}) for result in results),
-        )
+        applied = proposal.not_committed() if change.dry_run else Applied.of(revision)
+        return applied.replace(verdicts=tuple(result.replace(descriptors={}) for result in results))
 
     async def trial(self, change: Change) -> Trial:
         """Validates a change and stores what it would make, apart from the log. No replica is asked or told."""
@@ -144,7 +141,7 @@ class ChangeCoordinator:
         if not number or not (found := await self._head.log.after(number - 1)):
             return None
         await self._announce(_events_of(found))
-        return Applied(revision=number, committed=True, differences=found.differences)
+        return Applied.of(found)
 
     def _revision(self, proposal: Proposal, results: list[PrepareResult]) -> Revision:
         if not proposal.differences:

@@ -10,6 +10,7 @@ from hotplug.service.service import Service
 from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries
+from hotplug_registry.rollouts import start_controlling_rollouts
 from hotplug_registry.unused_bundles import keep_removing_unused_bundles
 
 
@@ -20,7 +21,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     coordinator = ChangeCoordinator(service, head, validator)
     queries = Queries(service.nats, head, validator)
     service.checks.append(coordinator.tidy)
-    service.reports.append(lambda: {"revision": head.known.number})
+    service.reports.append(lambda: {"revision": head.known.live_number})
     service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
     await service.answer(api.CHANGE, coordinator.change)
     await service.answer(api.TRIAL, coordinator.trial)
@@ -29,7 +30,9 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     await service.answer(api.HISTORY, queries.history)
     await service.answer(api.DIFF, queries.diff)
     await service.answer(api.EXPORT, queries.export)
+    await service.answer(api.ROLLOUT, queries.rollout)
     await service.answer(api.STATUS, queries.status)
     await service.answer(api.DEAD_LETTERS, queries.dead_letters)
+    await start_controlling_rollouts(service, head, coordinator)
     yield
     await coordinator.finish()

@@ -4,21 +4,25 @@ import asyncio
 from collections.abc import Sequence
 
 from hotplug.manifest.export import Export, export
-from hotplug.nats import api, dead_letters, outbox, queue, refusals, storage
+from hotplug.nats import api, dead_letters, outbox, queue, refusals, storage, tallies
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.jetstream import backlog, stream_state
 from hotplug.registry import discovery
 from hotplug.registry.changes import revision_named
 from hotplug.registry.diff import DiffRequest, diff
 from hotplug.registry.edits import with_edits
+from hotplug.registry.rollouts import NO_ROLLOUT
 from hotplug.registry.validation import Validator
+from hotplug.rollout.report import report_of
 from hotplug.service import presence
 from hotplug.support.paging import page_of
 from hotplug.types import requests
 from hotplug.types.base import Json
+from hotplug.types.errors import NotFound
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import kind_of, name_of
 from hotplug.types.revisions import Diff, FleetStatus, Replica, Revision
+from hotplug.types.rollouts import RolloutReport
 from hotplug.types.specs import Descriptor
 from hotplug_registry.head import Head
 
@@ -39,7 +43,7 @@ class Queries:
         if not (self._listed and self._listed[0] is head and self._listed[1] == request.kind):
             self._listed = head, request.kind, discovery.listed(head, request.kind)
         page, following = page_of(self._listed[2], request.after, min(request.limit, requests.MAX_PAGE_SIZE))
-        return api.Components(components=discovery.descriptors(head, page), revision=head.number, next=following)
+        return api.Components(components=discovery.descriptors(head, page), revision=head.live_number, next=following)
 
     async def component(self, request: requests.ComponentRequest) -> Descriptor:
         return discovery.find(await self._head.read(), request.id)
@@ -61,6 +65,12 @@ class Queries:
         revision = await revision_named(request.revision, await self._head.read(), log.get)
         return await export(revision, (await log.get(0)).entries, log.bundle)
 
+    async def rollout(self, request: requests.EmptyRequest) -> RolloutReport:
+        rollout = (await self._head.read()).rollout
+        if rollout is None:
+            raise NotFound(NO_ROLLOUT)
+        return report_of(rollout, await tallies.total(self._nats, rollout))
+
     async def status(self, request: requests.EmptyRequest) -> FleetStatus:
         head = await self._head.read()
         names = outbox.publishers(head.entries)
@@ -70,7 +80,8 @@ class Queries:
         providers = {name_of(each): GateStatus() for each in head.entries if kind_of(each) == "chat_provider"}
         shortages = [runs.shortage, storage.SHORTAGE if await self._storage.is_short() else None]
         return FleetStatus(
-            revision=head.number,
+            revision=head.live_number,
+            rollout=head.running_rollout,
             locked=head.locked,
             migration=head.migration.id if head.migration else None,
             replicas=tuple(replicas),

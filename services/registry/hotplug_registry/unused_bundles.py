@@ -20,7 +20,7 @@ async def remove_unused_bundles(revisions: RevisionLog, older_than: timedelta = 
     number = 0
     while revision := await revisions.after(number):
         number = revision.number
-        for difference in revision.differences:
+        for difference in revision.differences + revision.candidate:
             used.update(bundles_of(difference.before or {}), bundles_of(difference.after or {}))
     if number:  # An empty log may have been lost, and be about to be restored.
         await revisions.bundles.remove_all_but(used, older_than)

@@ -111,7 +111,9 @@ class Admission:
         try:
             target = self._worker.extensions.get(component)
         except ComponentNotFound as error:
-            target, fields["abort"] = None, as_failure(error).info
+            target = None
+            if not self._worker.sides.new_target(component):
+                fields["abort"] = as_failure(error).info
         return new_record(message.run_id, component, target, invoke, message.time, **fields)
 
     async def _resolve(self, component: str) -> str:
@@ -122,7 +124,7 @@ class Admission:
         if error := await self._host.catch_up():
             raise error
         if kind_of(component) == ANY_KIND:
-            return extensions.target(name) or f"agent:{name}"
+            return extensions.target(name) or self._worker.sides.new_target(name) or f"agent:{name}"
         return component
 
     async def _keep_dead_letter(self, message: InvokeMessage, record: RunRecord) -> None:

@@ -141,7 +141,8 @@ class Api:
 
     async def _target(self, queries: RunQueries, request: r.NameRequest) -> Record:
         await self._watcher.catch_up()
-        return api.Target(component=self._worker.extensions.target(request.name))
+        worker = self._worker
+        return api.Target(component=worker.extensions.target(request.name) or worker.sides.new_target(request.name))
 
     async def _executions(self, queries: RunQueries, request: r.RunRequest) -> Record:
         return api.Executions(executions=await queries.executions(request.run_id))

@@ -30,6 +30,7 @@ from hotplug_runtime.host import READY, RECHECK, FleetHost
 from hotplug_runtime.intake import Intake
 from hotplug_runtime.migration import MigrationFollower
 from hotplug_runtime.registry_events import subscribe_registry_events
+from hotplug_runtime.rollouts import RolloutFollower
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
 
@@ -88,6 +89,7 @@ class Runtime:
         service.on_hand_over.append(partial(self._worker.drain, service.settings.run_timeout))
         await service.listen_in_any_role(nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
         await host.placement.start()
+        await RolloutFollower(service, self._watcher, self._worker).start()
         await self._backtests.start()
         if service.is_live:
             await self._start_as_live()

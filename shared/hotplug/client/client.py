@@ -36,6 +36,7 @@ from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_
 from hotplug.types.parsing import read
 from hotplug.types.requests import ListRuns
 from hotplug.types.revisions import Applied, Change, Diff, Entries, FleetStatus, HistoryEntry
+from hotplug.types.rollouts import RolloutReport
 from hotplug.types.run_filter import RunFilterOptions
 from hotplug.types.runs import (
     EventPage,
@@ -343,6 +344,9 @@ class Client(Commands, DocumentCommands, BacktestCommands):
 
     async def export(self, revision: int | None = None) -> Export:
         return await self._call(api.EXPORT, 30, revision=revision)
+
+    async def rollout(self) -> RolloutReport:
+        return await self._call(api.ROLLOUT)
 
     async def _diff(self, request: DiffRequest) -> Diff:
         if problems := list(_not_json(request.put)):

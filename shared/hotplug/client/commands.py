@@ -13,10 +13,11 @@ from hotplug.manifest.export import Export
 from hotplug.manifest.manifest import Manifest, ManifestLike
 from hotplug.registry.diff import DiffRequest
 from hotplug.types.base import Json
-from hotplug.types.errors import NotFound
+from hotplug.types.errors import InvalidRequest, NotFound
 from hotplug.types.ids import POINTS, SECTION_OF
 from hotplug.types.parsing import read
 from hotplug.types.revisions import Applied, Change, Diff
+from hotplug.types.rollouts import Auto, RolloutReport
 from hotplug.types.specs import Descriptor
 
 
@@ -61,12 +62,16 @@ class Commands(ABC):
         dry_run: bool = False,
         abandon_data: bool = False,
         force: bool = False,
+        canary: float | None = None,
+        auto: bool | Auto | Mapping[str, Json] = False,
         message: str | None = None,
         on_progress: Callable[[str], object] | None = None,
     ) -> Applied:
         """Adds or replaces every entry of a manifest: a file's path, its sections as a mapping, or a `Manifest`.
 
         In a list of paths, later files override earlier ones. A `dry_run` runs the manifest's code on every replica.
+        With `canary`, it becomes a candidate for that percentage of new runs. With `auto` too, that share then grows
+        by itself; `auto={"runs": 200, "time": "5m"}` says what each step waits for.
         `on_progress` is given a line of text as the manifest's requirements are resolved and installed.
         """
         async with self.progress_inbox(on_progress) if on_progress else nullcontext() as inbox:
@@ -76,6 +81,7 @@ class Commands(ABC):
                 dry_run=dry_run,
                 abandon_data=abandon_data,
                 force=force,
+                canary=canary_of(canary, auto),
                 message=message,
                 progress_to=inbox,
             )
@@ -110,6 +116,21 @@ class Commands(ABC):
         fields = {"rollback": target, "abandon_data": abandon_data, "force": force, "message": message}
         return await self.change(read(Change, fields))
 
+    @abstractmethod
+    async def rollout(self) -> RolloutReport:
+        """The latest rollout, with its two revisions side by side. Raises `NotFound` if there has been none."""
+
+    async def promote(
+        self, percent: float | None = None, *, force: bool = False, message: str | None = None
+    ) -> Applied:
+        """Gives the candidate that percentage of new runs; or, without one, makes it the live revision."""
+        step = {"action": "promote", "percent": percent}
+        return await self.change(read(Change, {"step": step, "force": force, "message": message}))
+
+    async def abort(self, *, message: str | None = None) -> Applied:
+        """Withdraws the candidate. Its runs in flight end on it."""
+        return await self.change(read(Change, {"step": {"action": "abort"}, "message": message}))
+
     async def lock(self) -> Applied:
         return await self.change(Change(locked=True))
 
@@ -120,6 +141,17 @@ class Commands(ABC):
         manifest = Manifest()
         manifest.add(component, self._entry(component, entry), **options)
         return manifest
+
+
+def canary_of(percent: float | None, auto: bool | Auto | Mapping[str, Json]) -> dict[str, Json] | None:
+    """The `canary` of a change, not yet validated."""
+    if percent is None:
+        if auto is not False:
+            raise InvalidRequest("`auto` widens a canary, and there is none. Give its first share, as in --canary 5.")
+        return None
+    if isinstance(auto, bool):
+        return {"percent": percent, "auto": Auto() if auto else None}
+    return {"percent": percent, "auto": auto}
 
 
 def signed(change: Change) -> Change:

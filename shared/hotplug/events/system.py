@@ -16,6 +16,7 @@ from hotplug.types.errors import Problem
 from hotplug.types.events import Event, Level, RunRef
 from hotplug.types.ids import NO_RUN
 from hotplug.types.revisions import RevisionInfo
+from hotplug.types.rollouts import Rollout
 
 _ACTIONS = {"added": "registered", "replaced": "replaced", "removed": "removed"}
 
@@ -52,12 +53,29 @@ class SystemEvents:
         )
 
     def committed(self, revision: RevisionInfo) -> list[Event]:
-        return [
+        events = [
             self.event(
-                f"registry.component_{_ACTIONS[each.action]}", each.component, revision.number, {"keys": each.keys}
+                f"registry.component_{_ACTIONS[each.action]}", each.component, revision.live_number, {"keys": each.keys}
             )
             for each in revision.differences
         ]
+        if rollout := revision.rollout_step:
+            events.append(self._rollout_step(rollout, revision.author))
+        return events
+
+    def _rollout_step(self, rollout: Rollout, author: str | None) -> Event:
+        step: str = rollout.state
+        if rollout.state == "running":
+            step = "started" if rollout.step == rollout.candidate_revision else "widened"
+        payload = {
+            "live": rollout.live_revision,
+            "candidate": rollout.candidate_revision,
+            "percent": rollout.percent,
+            "reason": rollout.reason,
+            "author": author,
+        }
+        level: Level = "warning" if step == "aborted" else "info"
+        return self.event(f"registry.rollout_{step}", None, rollout.candidate_revision, payload, level)
 
     def refused(self, revision: int, problems: Sequence[Problem]) -> Event:
         listed = [problem.model_dump(mode="json", exclude_none=True) for problem in problems[:100]]

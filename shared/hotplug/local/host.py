@@ -30,6 +30,8 @@ class LocalHost:
     def __init__(self, extensions: Extensions, policy: RuntimePolicy, now: Callable[[], datetime]) -> None:
         self.scheduler = MemoryScheduler(lambda: now().timestamp())
         self.worker = Worker("local", sys.maxsize, extensions, policy, self.scheduler, self, now)
+        self.candidate: Callable[[], Extensions] | None = None
+        """During a rollout, gives the candidate's extensions."""
         self._feeds: dict[str, list[Feed]] = {}
         self._pins: dict[str, tuple[ExitStack, Extensions]] = {}
         """Nothing could build a revision again, so each run holds its own from its start to its end."""
@@ -63,8 +65,11 @@ class LocalHost:
     @asynccontextmanager
     async def pinned(self, record: RunRecord, *, live: bool = False) -> AsyncIterator[Extensions]:
         if record.run_id not in self._pins:
+            extensions = self.worker.extensions
+            if self.candidate and record.revision == self.candidate().revision:
+                extensions = self.candidate()
             stack = ExitStack()
-            self._pins[record.run_id] = stack, stack.enter_context(self.worker.extensions.pin())
+            self._pins[record.run_id] = stack, stack.enter_context(extensions.pin())
         yield self._pins[record.run_id][1]
 
     def announce_ready(self) -> None:

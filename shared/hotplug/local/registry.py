@@ -24,15 +24,16 @@ from hotplug.events.subscription import Subscription, subscribe
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Tool
+from hotplug.local.rollouts import LocalRollouts
 from hotplug.local.runtime import AgentRuntime
 from hotplug.manifest.export import Export, export
 from hotplug.manifest.manifest import Manifest, entry_of
 from hotplug.nats.documents import DeletedDocuments, DeleteDocuments, Upload, Uploaded
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.plugins.python import ObjectTarget
-from hotplug.registry import discovery
+from hotplug.registry import discovery, rollouts
 from hotplug.registry.builder import ComponentBuilder
-from hotplug.registry.changes import propose, revision_named, starting_point, with_rollback_target
+from hotplug.registry.changes import Proposal, propose, revision_named, starting_point, with_rollback_target
 from hotplug.registry.component_set import BuiltRevision, ComponentSet
 from hotplug.registry.diff import DiffRequest, diff
 from hotplug.registry.edits import edits_of, with_edits
@@ -46,6 +47,7 @@ from hotplug.types.ids import kind_of, new_run_id
 from hotplug.types.policy import RuntimePolicy
 from hotplug.types.requests import ListRuns
 from hotplug.types.revisions import Applied, Change, Diff, HistoryEntry, Revision, RevisionInfo, changed
+from hotplug.types.rollouts import RolloutReport
 from hotplug.types.runs import InvokeOptions, RunPage
 from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor, Spec
@@ -94,6 +96,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         host = Host(settings, Importer(self._bundle, settings))
         builder = ComponentBuilder(self._validator, host, notify=self._instantiating)
         self._component_set = ComponentSet(builder, self.extensions)
+        self._rollouts = LocalRollouts(self.runtime.host, self._component_set, self.change)
         self._head = Revision()
         self._history: list[RevisionInfo] = []
         self._listeners = count(1)
@@ -130,6 +133,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
             async with self._changing:
                 self._proposed_bundles = bundles
                 applied = await self._change(signed(change))
+                head = self._head
         except HotplugError as error:
             if error.problems:
                 await self._announce([self._system_events.refused(self._head.number, error.problems)])
@@ -137,29 +141,41 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         if applied.committed:
             await self.runtime.start_schedules()
             await self.runtime.apply_plans()
-            await self._announce(self._system_events.committed(self._history[applied.revision - 1]))
+            await self._announce(self._system_events.committed(head))
         return applied
 
     async def _change(self, change: Change) -> Applied:
         if self._closed:
             raise InvalidRequest("The registry is closed. Make changes inside `async with Registry() as registry:`.")
         base = self._head
+        rollouts.check_allowed(base, change)
         change = await with_rollback_target(base, change, self._revision)
         proposal = propose(self._validator, base, change, await starting_point(base, change, self._revision))
         if proposal.is_empty:
-            return Applied(revision=base.number, committed=False)
+            return proposal.not_committed()
         proposal = replace(proposal, implicit_stores_in_use=self.runtime.implicit_stores_in_use)
-        revision = await self._component_set.adopt(proposal)
+        if change.canary and proposal.differences and not change.dry_run:
+            revision, candidate = await self._build_candidate(proposal)
+        else:
+            revision, candidate = await self._component_set.adopt(proposal), None
         if not change.dry_run:
             self._head = revision
             self._bundles |= self._proposed_bundles
             self._history.append(revision.info())
-        return Applied(
-            revision=self._head.number,
-            committed=not change.dry_run,
-            differences=proposal.differences,
-            edits=await edits_of(proposal.differences, self._bundle),
-        )
+            self._rollouts.follow(revision, candidate)
+        applied = proposal.not_committed() if change.dry_run else Applied.of(revision)
+        return applied.replace(edits=await edits_of(applied.differences, self._bundle))
+
+    async def _build_candidate(self, proposal: Proposal) -> tuple[Revision, BuiltRevision]:
+        built = await self._component_set.build(proposal.entries, proposal.to_examine)
+        try:
+            return proposal.revision(built.descriptors), built
+        except HotplugError:
+            await self._component_set.close(built)
+            raise
+
+    async def rollout(self) -> RolloutReport:
+        return await self._rollouts.report()
 
     async def _diff(self, request: DiffRequest) -> Diff:
         return await diff(request, self._head, self._validator, self._revision, self._bundle)
@@ -170,9 +186,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
     async def _revision(self, number: int) -> Revision:
         past = self._history[:number]
         entries = changed({}, (difference for each in past for difference in each.differences))
-        return Revision.model_construct(
-            number=number, entries=entries, differences=past[-1].differences if past else ()
-        )
+        return Revision.model_construct(**dict(past[-1] if past else RevisionInfo()), entries=entries)
 
     async def _bundle(self, digest: str) -> Bundle:
         return self._proposed_bundles.get(digest) or self._bundles[digest]
@@ -197,7 +211,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         return Handle(self.runtime, self._found(f"graph:{name}"))
 
     def _found(self, component: str) -> str:
-        self.extensions.get(component)
+        if not self.runtime.host.worker.sides.new_target(component):
+            self.extensions.get(component)
         return component
 
     async def _upload_document(self, request: Upload) -> Uploaded:
@@ -240,6 +255,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
 
     async def aclose(self) -> None:
         self._closed = True
+        await self._rollouts.aclose()
         await self.runtime.aclose()
         async with self._changing:
             await self._component_set.aclose()

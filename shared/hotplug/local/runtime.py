@@ -70,6 +70,10 @@ class AgentRuntime:
     def worker(self) -> Worker:
         return self._worker
 
+    @property
+    def host(self) -> LocalHost:
+        return self._host
+
     def extensions(self) -> Extensions:
         return self._worker.extensions
 
@@ -111,7 +115,7 @@ class AgentRuntime:
 
     def _component(self, name: str) -> str:
         if ":" not in name:
-            return self.extensions().target(name) or f"agent:{name}"
+            return self.extensions().target(name) or self._worker.sides.new_target(name) or f"agent:{name}"
         if kind_of(name) not in ("agent", "graph", "chat_provider"):
             raise InvalidRequest(f"{name[:160]!r} cannot be invoked. Name an agent or a graph.")
         return name

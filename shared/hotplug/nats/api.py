@@ -13,6 +13,7 @@ from hotplug.types.backtests import Case, CaseProgress, RunCase, Trial
 from hotplug.types.base import Json, Record, StrictModel
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.revisions import Applied, Change, Diff, FleetStatus, HistoryEntry
+from hotplug.types.rollouts import RolloutReport
 from hotplug.types.runs import EventPage, MessagePage, RunInfo, RunPage
 from hotplug.types.schedules import Schedules
 from hotplug.types.specs import Descriptor
@@ -148,6 +149,7 @@ COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One 
 HISTORY = Endpoint("registry.history", r.History, Revisions, "Revisions with their differences, newest first.")
 DIFF = Endpoint("registry.diff", DiffRequest, Diff, "What a change would do. It runs no code.")
 EXPORT = Endpoint("registry.export", r.ExportRevision, Export, "A revision as a manifest, with its files.")
+ROLLOUT = Endpoint("registry.rollout", r.EmptyRequest, RolloutReport, "The latest rollout, with its two sides.")
 STATUS = Endpoint("registry.status", r.EmptyRequest, FleetStatus, "The replicas and the queue.")
 DEAD_LETTERS = Endpoint("registry.dead_letters", r.History, DeadLetters, "Invokes that could not start, newest first.")
 

@@ -87,11 +87,11 @@ class RevisionLog:
     async def find(self, number: int, digest: str | None) -> Revision:
         """The revision with that content, even if it now has another number. Without a `digest`, the number decides."""
         with suppress(NotFound):
-            revision = await self.get(number)
+            revision = (await self.get(number)).as_named()
             if digest in (None, revision.digest):
                 return revision
         if digest is not None and (moved_to := await self._number_of(digest)) is not None:
-            revision = await self.get(moved_to)
+            revision = (await self.get(moved_to)).as_named()
             if revision.digest == digest:
                 return revision
         raise NotFound(
@@ -106,7 +106,9 @@ class RevisionLog:
             if last is None or not last.is_same_commit(self._indexed):
                 self._numbers, self._indexed = {self.new_fleet.digest: 0}, self.new_fleet
             while following := await self.after(self._indexed.number):
-                self._numbers[following.digest or (await self.get(following.number)).digest] = following.number
+                has_digest = following.digest is not None and not following.candidate
+                named = following if has_digest else (await self.get(following.number)).as_named()
+                self._numbers[named.digest] = following.number
                 self._indexed = following
             return self._numbers.get(digest)
 

@@ -33,6 +33,7 @@ def _streams(settings: Settings) -> dict[str, dict[str, Json]]:
         "revision": {"deny_delete": True, "deny_purge": True},
         "code": {"max_msgs_per_subject": 1},
         "replica": {"max_msgs_per_subject": 1, "max_age": nanoseconds(settings.ack_wait)},
+        "tally": {"max_msgs_per_subject": 1, "max_msgs": 10_000},
         "outbox": {"retention": "interest"},
     }
 

@@ -7,7 +7,7 @@ from secrets import token_hex
 
 from hotplug.code.pins import pins_in, with_pins
 from hotplug.code.requirements import problems_in_process
-from hotplug.registry import holds, safety
+from hotplug.registry import holds, rollouts, safety
 from hotplug.registry.validation import Validator, unmet
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import (
@@ -22,6 +22,7 @@ from hotplug.types.errors import (
 from hotplug.types.ids import STORE_KINDS, kind_of
 from hotplug.types.revisions import (
     RELOADED,
+    Applied,
     Change,
     Difference,
     Entries,
@@ -31,6 +32,7 @@ from hotplug.types.revisions import (
     digest_of,
     same,
 )
+from hotplug.types.rollouts import Rollout
 from hotplug.types.specs import Entry
 
 FLEET_STORES: Entries = {f"{kind}:default": {"type": "redis"} for kind in STORE_KINDS} | {
@@ -63,11 +65,25 @@ class Proposal:
     def migration(self) -> Migration | None:
         return holds.migration_after(self.base, self.change)
 
+    @cached_property
+    def rollout(self) -> Rollout | None:
+        return rollouts.rollout_after(self.base, self.change, self.differences)
+
     @property
     def is_empty(self) -> bool:
         """There is nothing to prepare or commit."""
-        is_as_before = (self.locked, self.migration) == (self.base.locked, self.base.migration)
+        base = self.base
+        is_as_before = (self.locked, self.migration, self.rollout) == (base.locked, base.migration, base.rollout)
         return self.change.validate_only or (is_as_before and not self.differences)
+
+    def not_committed(self) -> Applied:
+        """The outcome of a dry run, or of a change that is empty."""
+        return Applied(
+            revision=self.base.live_number,
+            committed=False,
+            differences=() if self.is_empty else self.differences,
+            rollout=self.base.rollout if self.change.step else None,
+        )
 
     @cached_property
     def changed(self) -> set[str]:
@@ -111,6 +127,8 @@ class Proposal:
             message=self.change.message,
             author=self.change.author,
             rollback_to=self.change.rollback,
+            rollout=self.rollout,
+            live=rollouts.live_after(base, self.rollout, self.differences),
             entries=self.entries,
             descriptors=descriptors,
         )
@@ -121,6 +139,9 @@ class Proposal:
             problems += self._losses(revision, described)
         if problems:
             raise refusal(problems)
+        if self.change.canary and self.differences:
+            live = {"entries": base.entries, "descriptors": base.descriptors, "digest": base.digest}
+            return revision.replace(candidate=self.differences, differences=(), **live)
         return revision
 
     def _losses(self, revision: Revision, described: Mapping[str, Json]) -> Iterator[Problem]:
@@ -133,18 +154,26 @@ class Proposal:
 
 
 async def with_rollback_target(base: Revision, change: Change, read: ReadRevision) -> Change:
-    """Gives a rollback that is to undo the last change the number of the revision before that."""
+    """Gives a rollback that is to undo the last change the number of the revision before that.
+
+    If that change was a canary, there is no more to undo than the canary, even if it has just withdrawn itself.
+    """
     if change.rollback != -1:
         return change
     while base.number:
-        undone, base = base, await read(base.number - 1)
+        undone = base
+        if undone.rollout_step and not undone.differences:
+            return change.replace(rollback=undone.live_number)
+        base = await read(base.number - 1)
         if any(each.action != "replaced" or each.keys != [RELOADED] for each in undone.differences):
-            return change.replace(rollback=base.number)  # A lock, an unlock or a reload is nothing to undo.
+            return change.replace(rollback=base.live_number)  # A lock, an unlock or a reload is nothing to undo.
     raise NotFound("There is nothing to roll back: no change has been applied yet.")
 
 
 async def starting_point(base: Revision, change: Change, read: ReadRevision) -> Entries:
     """The entries that a change goes on top of. A rollback must have its target."""
+    if rollout := rollouts.finishes(base, change):
+        return (await revision_named(rollout.candidate_revision, base, read)).entries
     if change.rollback is None:
         return (await read(0)).entries if change.prune else base.entries
     return (await revision_named(change.rollback, base, read)).entries
@@ -153,10 +182,10 @@ async def starting_point(base: Revision, change: Change, read: ReadRevision) -> 
 async def revision_named(number: int | None, head: Revision, read: ReadRevision) -> Revision:
     """The revision that a person means by that number. By default the live one."""
     if number is None:
-        return head
+        return head.replace(number=head.live_number)
     if number > head.number:
         raise NotFound(f"There is no revision {number}: the latest is {head.number}. See `hotplug history`.")
-    return await read(number)
+    return (await read(number)).as_named()
 
 
 def propose(validator: Validator, base: Revision, change: Change, start: Entries, pins: Json = None) -> Proposal:
@@ -177,6 +206,7 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     holds.check(base, change, proposal.differences, in_fleet=validator.fleet)
     if problems := [
         *_unexpected(base.entries, change),
+        *(rollouts.undividable(proposal.differences) if change.canary else []),
         *validator.unknown_references(change.put),
         *([] if validator.fleet else problems_in_process(change.put)),
         *validator.problems(entries, proposal.removed),

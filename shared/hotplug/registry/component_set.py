@@ -13,7 +13,7 @@ from hotplug.registry.validation import resolve
 from hotplug.support.refcount import RefCount
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import Json
-from hotplug.types.ids import kind_of, name_of
+from hotplug.types.ids import SECTION_OF, kind_of, name_of
 from hotplug.types.revisions import Entries, Revision, same
 from hotplug.types.specs import Need
 
@@ -99,7 +99,7 @@ class ComponentSet:
         replaced, self.live = self.live, built
         _swap(self.extensions, replaced, built)
         self.extensions.stamp(number, digest, built.users, debug=debug)
-        self._retire(replaced)
+        self.retire(replaced)
 
     async def adopt(self, proposal: Proposal) -> Revision:
         """Prepare and commit in one, where this process is the only replica."""
@@ -107,7 +107,7 @@ class ComponentSet:
         try:
             revision = proposal.revision(built.descriptors)
             if not proposal.change.dry_run:
-                self.commit(built, revision.number, revision.digest)
+                self.commit(built, revision.live_number, revision.digest)
             return revision
         finally:
             if built is not self.live:
@@ -120,7 +120,18 @@ class ComponentSet:
         extensions.stamp(number, digest, built.users, debug=debug)
         return extensions
 
-    def _retire(self, built: BuiltRevision) -> None:
+    def in_place_of_live(self, built: BuiltRevision, number: int, digest: str) -> Extensions:
+        """Like `facade_for`, and with all that was registered directly on the live revision's."""
+        extensions = Extensions(queue=self.extensions.queue)
+        for kind in SECTION_OF:
+            if kind != "event_publisher" or extensions.queue:
+                for name, instance in self.extensions.point(kind).items():
+                    extensions.point(kind).register(name, instance)
+        _swap(extensions, self.live, built)
+        extensions.stamp(number, digest, built.users)
+        return extensions
+
+    def retire(self, built: BuiltRevision) -> None:
         """Closes a revision in the background, once it has no users."""
 
         async def close_when_unused() -> None:

@@ -28,4 +28,4 @@ async def diff(
     differences = propose(validator, base, change, await starting_point(base, change, read)).differences
     new_code = sorted(request.bundles.keys() - {entry.get(CODE) for entry in head.entries.values()})
     edits = await edits_of(differences, fetch_any, new_code)
-    return Diff(revision=head.number, differences=differences, edits=edits)
+    return Diff(revision=head.live_number, differences=differences, edits=edits)

@@ -51,7 +51,7 @@ async def edits_of(differences: Sequence[Difference], fetch: FetchBundle, new_co
 
 
 async def with_edits(revision: RevisionInfo, fetch: FetchBundle) -> HistoryEntry:
-    return HistoryEntry(**dict(revision), edits=await edits_of(revision.differences, fetch))
+    return HistoryEntry(**dict(revision), edits=await edits_of(revision.candidate or revision.differences, fetch))
 
 
 # Values

@@ -18,4 +18,6 @@ async def score(worker: Worker, request: ScoreRun) -> RunRecord:
                 raise LimitExceeded(f"Run {record.run_id} has {MAX_SCORES} scores already. Use one of their names.")
             scored = record.replace(scores=scores, version=record.version + 1)  # `updated` still says when it ended.
             if await queries.stores.run.swap(record, scored):
+                if worker.sides.observer:
+                    worker.sides.observer.scored(record, request.name, request.value)
                 return scored

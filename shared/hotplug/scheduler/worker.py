@@ -37,6 +37,7 @@ from hotplug.scheduler.claiming import Claimer, Slots
 from hotplug.scheduler.gatekeeper import Gatekeeper
 from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler, WrongWorker
 from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job, thread_of
+from hotplug.scheduler.sides import Sides
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import encode_quickly, utc_now
@@ -127,6 +128,7 @@ class Worker:
         """Stores in memory, used for each kind of store that is not registered."""
         self.max_queued: int | None = None
         """In a fleet, how many runs may be queued before invokes stay in NATS."""
+        self.sides = Sides()
         self._host = host
         self._slots = Slots(slots)
         self._tasks = Tasks()
@@ -273,6 +275,12 @@ class Worker:
                 return record if record.came_with(new) and record.status == "queued" else None
             if error := await caught_up:
                 raise error
+            if for_candidate := self.sides.moved(new):  # It takes the long way, which may lead to another worker.
+                with self.queries() as queries:
+                    record, _ = await queries.states.create(for_candidate)
+                stored.set_result(record)
+                is_ours = record.came_with(new) and record.status == "queued"
+                return await self._carry(Claim(new.run_id), 0) if is_ours else None
             async with self._host.pinned(new) as pinned:
                 states = self.queries_of(pinned).states
                 record, created = await states.create(states.claimed(new, self.id, pinned.revision, pinned.digest))
@@ -424,6 +432,10 @@ class Worker:
         if self._stopping:
             return _hand_back(record, self.extensions)
         with self.queries() as queries:
+            if moved := self.sides.moved(record):
+                if await queries.states.swap(record, moved) and record.unbuildable_since and self.sides.observer:
+                    self.sides.observer.could_not_start()
+                return None
             only_to_end = queries.states.reason_to_abort(record) is not None
         is_built = False
         try:
@@ -480,6 +492,8 @@ class Worker:
         finally:
             del self.attempts[claimed.run_id]
             self._gates.forget(claimed.run_id)
+        if self.sides.observer and record.finished:
+            self.sides.observer.ended(record)
         if attempt.was_decided:
             await self.repeat_ending(record)
         return record

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -87,6 +87,8 @@ class RevisionWatcher:
         self._refused: list[_RefusedEntry] = []
         self._past: list[tuple[int, BuiltRevision]] = []
         """The earlier revisions that were built again for runs, with their numbers."""
+        self._rollout_ended: asyncio.Event | None = None
+        """Exists while a rollout's candidate is kept open here."""
         self._reconnections = 0
         self._verified_at_reconnection = 0
         """While this is behind, NATS may have lost its disk since `head` was read."""
@@ -101,6 +103,7 @@ class RevisionWatcher:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        self._let_go_of_candidate()
         await self.component_set.aclose()
 
     # The revision that a run uses
@@ -117,10 +120,30 @@ class RevisionWatcher:
             with live.pin() as pinned:
                 yield pinned
             return
-        name, build = f"Revision {number}", partial(self._build_past, number, digest)
-        async with self.builder.host.pool.using(name, f"{name} {digest}".encode(), build) as past:
+        async with self._using_past(number, digest) as past:
+            if self._rollout_ended is None and self.is_candidate(number):
+                self._rollout_ended = asyncio.Event()
+                self._service.tasks.spawn(self._keep_open(number, digest, self._rollout_ended))
             with past.pin() as pinned:
                 yield pinned
+
+    def _using_past(self, number: int, digest: str | None) -> AbstractAsyncContextManager[Extensions]:
+        name, build = f"Revision {number}", partial(self._build_past, number, digest)
+        return self.builder.host.pool.using(name, f"{name} {digest}".encode(), build)
+
+    def is_candidate(self, number: int) -> bool:
+        rollout = self.built.running_rollout if self.built else None
+        return rollout is not None and rollout.candidate_revision == number
+
+    async def _keep_open(self, number: int, digest: str | None, until: asyncio.Event) -> None:
+        """Otherwise a candidate would be built again for each run that finds no other in progress."""
+        async with self._using_past(number, digest):
+            await until.wait()
+
+    def _let_go_of_candidate(self) -> None:
+        if self._rollout_ended:
+            self._rollout_ended.set()
+            self._rollout_ended = None
 
     async def _build_past(self, number: int, digest: str | None, closing: AsyncExitStack) -> Extensions:
         if digest is not None and digest == self.extensions.digest:
@@ -218,12 +241,15 @@ class RevisionWatcher:
                 self._rebuild_at = monotonic() + self._rebuild_pause()
             self._service.mark_unready(self._build_failure)
             raise Unavailable(self._build_failure) from None
+        rollout = head.running_rollout
+        if rollout is None or not self.is_candidate(rollout.candidate_revision):
+            self._let_go_of_candidate()
         self.built = head
         self._rebuild_at = 0
         self._refused = [refused for refused in self._refused if refused.base >= head.number]
         self.builder.validator.forget_all_but(entries)
         if self._service.is_live:
-            log.info("On revision %d", head.number)
+            log.info("On revision %d", head.live_number)
         for callback in self.on_commit:
             callback()
 
@@ -236,7 +262,7 @@ class RevisionWatcher:
 
     async def _switch_to(self, head: RevisionInfo, entries: Entries) -> None:
         built = await self.build(entries)
-        self.component_set.commit(built, head.number, head.digest, debug=_asks_for_debug(self.entries))
+        self.component_set.commit(built, head.live_number, head.digest, debug=_asks_for_debug(self.entries))
 
     async def build(self, entries: Entries, examine: Collection[str] = ()) -> BuiltRevision:
         """Builds `entries` beside the live revision. It health-checks those in `examine`, and any refused before."""
@@ -298,9 +324,10 @@ class RevisionWatcher:
     def _report(self) -> dict[str, Json]:
         draining = [started.component for started in islice(self.component_set.draining(), MAX_DRAINING_REPORTED)]
         live = self.component_set.live.instances
-        for _, past in self._past:
-            draining += [component for component, each in past.instances.items() if live.get(component) is not each]
-        return {"revision": self.built.number if self.built else 0, "draining": draining[:MAX_DRAINING_REPORTED]}
+        for number, past in self._past:
+            if not self.is_candidate(number):
+                draining += [component for component, each in past.instances.items() if live.get(component) is not each]
+        return {"revision": self.built.live_number if self.built else 0, "draining": draining[:MAX_DRAINING_REPORTED]}
 
     def _abandon_unreachable_stores(self) -> None:
         """A replaced store's server may never come back. Runs that wait for it fail over to the new store."""

@@ -301,7 +301,7 @@ class WorkerWatcher(RevisionWatcher):
 
     def _report(self) -> dict[str, Json]:
         report = super()._report()
-        if not self._service.is_live:
+        if not self._service.is_live and not self.is_candidate(self.extensions.revision):
             own = self.component_set.live.entries
             report["draining"] += [each for each, entry in own.items() if not same(entry, self.entries.get(each))]
         return report

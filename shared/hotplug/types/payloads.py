@@ -155,6 +155,16 @@ class ComponentChanged(Record):
     """Those of the entry that differ."""
 
 
+class RolloutMoved(Record):
+    live: int
+    """The revision that was live when the rollout started."""
+    candidate: int
+    percent: float
+    reason: str | None = None
+    author: str | None = None
+    """`hotplug` for an automatic step."""
+
+
 class ValidationFailed(Record):
     problems: list[Problem]
 
@@ -220,6 +230,7 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     CheckpointSaved: ("graph.checkpoint_saved",),
     RouteSelected: ("graph.route_selected",),
     ComponentChanged: ("registry.component_registered", "registry.component_replaced", "registry.component_removed"),
+    RolloutMoved: tuple(f"registry.rollout_{step}" for step in ("started", "widened", "promoted", "aborted")),
     ValidationFailed: ("registry.validation_failed",),
     AliasResolved: ("registry.alias_resolved",),
     Resolving: ("registry.resolve_started", "registry.resolve_completed", "registry.resolve_declined"),

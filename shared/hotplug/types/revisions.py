@@ -14,6 +14,7 @@ from hotplug.types.errors import Problem
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import STORE_KINDS, kind_of
 from hotplug.types.migrations import MigrationProgress
+from hotplug.types.rollouts import Canary, Rollout, RolloutStep
 from hotplug.types.specs import Entry
 
 Entries: TypeAlias = dict[str, Entry]
@@ -81,6 +82,8 @@ class Change(StrictModel):
     """Remove whatever is not in `put`."""
     rollback: Annotated[int, Field(ge=-1)] | None = None
     """Go back to this revision; -1 undoes the last change of entries."""
+    canary: Canary | None = None
+    step: RolloutStep | None = None
     locked: bool | None = None
     hold: Migration | None = None
     """Holds the fleet still for this migration, in the place of any other."""
@@ -167,6 +170,25 @@ class RevisionInfo(Record):
     author: str | None = None
     rollback_to: int | None = None
     """The revision whose entries it brings back, if it is a rollback."""
+    rollout: Rollout | None = None
+    """The latest, whether or not it has ended."""
+    candidate: tuple[Difference, ...] = ()
+    """If it starts a rollout, how the candidate differs from the live revision. It then has no `differences`."""
+    live: int | None = None
+    """The revision that is live from here on, if that is not this one. Only rollouts set it."""
+
+    @property
+    def live_number(self) -> int:
+        return self.number if self.live is None else self.live
+
+    @property
+    def running_rollout(self) -> Rollout | None:
+        return self.rollout if self.rollout and self.rollout.state == "running" else None
+
+    @property
+    def rollout_step(self) -> Rollout | None:
+        """The rollout, if this is one of its steps."""
+        return self.rollout if self.rollout and self.rollout.step == self.number else None
 
     def is_same_commit(self, other: "RevisionInfo") -> bool:
         """A number alone does not tell, since a log that was lost gives its numbers out again."""
@@ -185,6 +207,13 @@ class Revision(RevisionInfo):
     recent_changes: dict[str, int] = {}
     """The revisions that the last changes became, by their ids, so that a repeated request is recognised."""
 
+    def as_named(self) -> "Revision":
+        """What its number stands for in a run's record or a command: the candidate, if it starts a rollout."""
+        if not self.candidate or self.rollout is None:
+            return self
+        entries = changed(self.entries, self.candidate)
+        return self.replace(entries=entries, digest=self.rollout.candidate_digest, live=None)
+
     def info(self) -> RevisionInfo:
         return RevisionInfo(**{name: getattr(self, name) for name in RevisionInfo.model_fields})
 
@@ -202,12 +231,23 @@ class PrepareResult(Record):
 
 class Applied(Record):
     revision: int
-    """The fleet's revision now."""
+    """The live revision now; or the candidate, if the change has started a rollout."""
     committed: bool
     """False for a dry run, and when nothing differed."""
     differences: tuple[Difference, ...] = ()
     edits: Edits = Edits()
     verdicts: tuple[PrepareResult, ...] = ()
+    rollout: Rollout | None = None
+    """If the change is a step of one."""
+
+    @classmethod
+    def of(cls, committed: RevisionInfo) -> "Applied":
+        return cls(
+            revision=committed.number if committed.candidate else committed.live_number,
+            committed=True,
+            differences=committed.candidate or committed.differences,
+            rollout=committed.rollout_step,
+        )
 
 
 class Diff(Record):
@@ -262,6 +302,8 @@ class FleetStatus(Record):
     locked: bool
     migration: str | None = None
     """The id of the migration that holds the fleet still."""
+    rollout: Rollout | None = None
+    """The one that is running."""
     replicas: tuple[Replica, ...]
     queued: int
     """Runs that wait for a slot, or for an earlier turn of their thread."""

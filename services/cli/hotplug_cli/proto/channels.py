@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from hotplug.nats import api, outbox, queue, refusals
+from hotplug.nats import api, outbox, queue, refusals, tallies
 from hotplug.nats.large_payloads import Reference
 from hotplug.nats.names import Names
 from hotplug.service.prepare_handler import ChangeOutcome, Prepare
@@ -11,12 +11,14 @@ from hotplug.types.base import Json, Record
 from hotplug.types.events import Event
 from hotplug.types.requests import EmptyRequest, RunRequest
 from hotplug.types.revisions import PrepareResult, Replica
+from hotplug.types.rollouts import Tallies
 from hotplug.types.runs import Invoke
 from hotplug.types.status import Backlog
 from hotplug.types.struct import Struct
 from hotplug_runtime.api import ADMITTED
 from hotplug_runtime.host import READY, RECHECK
 from hotplug_runtime.placement import TAKE
+from hotplug_runtime.rollouts import COUNT
 
 Body: TypeAlias = type[Record] | Literal["text", "bytes"]
 
@@ -53,6 +55,8 @@ PARAMETERS = {
     "parcel": "The `$ref` of a body that travels by reference.",
     "part": "Counts from 0.",
     "thread_digest": "A digest of a thread's id and owner, or `-` for an invoke with no thread.",
+    "rollout": "A rollout's id.",
+    "counter": "A worker's id, or `earlier`.",
     "run_id": "A run's id.",
     "digest": "A code bundle's digest.",
     "bucket": "An artifact store's bucket.",
@@ -104,6 +108,7 @@ INTERNAL = [
     _stored(
         "dead", "dead.letter.{thread_digest}.{run_id}", "An invoke that could not start.", api.DeadLetter, Reference
     ),
+    _stored("tally", "tally.{rollout}.{counter}", "What a worker has counted of a rollout's runs.", Tallies),
     _stored("outbox.log", outbox.LOG_GREW, "The id of a run whose log has grown.", "text"),
     _stored("outbox.event", outbox.OUTSIDE, "An event outside any run, for the publishers.", Event.model()),
     _stored("artifacts", "index_{bucket}.{artifact}", "Notes that an artifact exists.", "bytes"),
@@ -113,6 +118,8 @@ INTERNAL = [
     _of_replica(TAKE, "Tells a worker, by its own id, that it has been given a run's lease.", RunRequest),
     _of_replica(outbox.HAND_ON, "Gives a publisher replica the notices of its runs.", outbox.Notices),
     _request(queue.BACKLOG, _N.internal(queue.BACKLOG), "Asks a runtime for the scheduler.", EmptyRequest, Backlog),
+    _request(COUNT, _N.internal(COUNT), "Asks a runtime to count a run of a rollout.", RunRequest, EmptyRequest),
+    Channel(tallies.TALLIED, _N.internal(tallies.TALLIED), "A rollout's tallies have changed.", ("text",)),
     Channel(READY, _N.internal(READY), "The scheduler has runs to claim. The body is the sender's id.", ("text",)),
     Channel(ADMITTED, _N.internal(ADMITTED), "Asks which run a message of the queue became.", ("text",), ("text",)),
 ]

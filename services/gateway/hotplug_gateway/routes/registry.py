@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from hotplug.client.commands import canary_of
 from hotplug.code.packing import MemoryDisk
 from hotplug.manifest.export import Export
 from hotplug.manifest.manifest import Manifest
@@ -12,6 +13,7 @@ from hotplug.nats import api
 from hotplug.types.base import Json, StrictModel
 from hotplug.types.requests import MAX_PAGE_SIZE, PageSize
 from hotplug.types.revisions import Applied, Author, Change, Diff, Note
+from hotplug.types.rollouts import Auto, Percent, RolloutReport, RolloutStep
 from hotplug.types.specs import Descriptor
 from hotplug_gateway.idempotency import claim
 from hotplug_gateway.routing import IdempotencyKey, TheGateway, body_of, needs
@@ -22,15 +24,18 @@ _NAME = r"\.?[\w-][\w. -]*"
 SourcePath = Annotated[str, Field(pattern=rf"^({_NAME}/)*{_NAME}$", max_length=256)]
 
 
-class _Overrides(StrictModel):
+class Signed(StrictModel):
+    message: Note | None = None
+    """Why the change is made. The history shows it."""
+    author: Author = "gateway"
+
+
+class _Overrides(Signed):
     dry_run: bool = False
     """Check the change on every replica, and stop before the commit."""
     abandon_data: bool = False
     force: bool = False
     """Pass replicas that refuse, as long as one runtime agrees."""
-    message: Note | None = None
-    """Why the change is made. The history shows it."""
-    author: Author = "gateway"
 
 
 class SentManifest(StrictModel):
@@ -46,7 +51,16 @@ class SentManifest(StrictModel):
 
 
 class Apply(SentManifest, _Overrides):
-    pass
+    canary: Percent | None = None
+    """Commit it as a candidate, for this percentage of new runs."""
+    auto: bool | Auto = False
+    """Widen that share step by step, and then promote the candidate."""
+
+
+class Promote(Signed):
+    percent: Percent | None = None
+    """The share to widen to. Without one, the candidate becomes the live revision."""
+    force: bool = False
 
 
 class Rollback(_Overrides):
@@ -93,7 +107,8 @@ async def apply(gateway: TheGateway, request: Request, idempotency_key: Idempote
     return await body.read().send(
         gateway.client.change,
         id=await claim(gateway.client.nats, idempotency_key, body, "apply", body.dry_run),
-        **body.model_dump(exclude={"manifest", "files"}),
+        canary=canary_of(body.canary, body.auto),
+        **body.model_dump(exclude={"manifest", "files", "canary", "auto"}),
     )
 
 
@@ -107,3 +122,24 @@ async def rollback(gateway: TheGateway, request: Request, idempotency_key: Idemp
         **body.model_dump(exclude={"revision"}),
     )
     return await gateway.client.change(change)
+
+
+@router.get("/rollout", **needs("read"))
+async def rollout(gateway: TheGateway) -> RolloutReport:
+    """The latest rollout, with its two revisions side by side."""
+    return await gateway.client.rollout()
+
+
+@router.post("/promote", **needs("admin", Promote))
+async def promote(gateway: TheGateway, request: Request) -> Applied:
+    """Widens the candidate's share, or makes it the live revision."""
+    body = await body_of(request, Promote)
+    step = RolloutStep(action="promote", percent=body.percent)
+    return await gateway.client.change(Change(step=step, **body.model_dump(exclude={"percent"})))
+
+
+@router.post("/abort", **needs("admin", Signed))
+async def abort(gateway: TheGateway, request: Request) -> Applied:
+    """Withdraws the candidate."""
+    body = await body_of(request, Signed)
+    return await gateway.client.change(Change(step=RolloutStep(action="abort"), **body.model_dump()))

@@ -15,8 +15,8 @@ const MOST_UNFOLDED = 4;
 export async function history({ element, query, signal }) {
   let shown;
   await poll(signal, async () => {
-    const { revision: head } = await get("status", { signal });
-    const state = `${head} ${new Date().getMinutes()}`;
+    const { revision: head, rollout } = await get("status", { signal });
+    const state = `${head} ${rollout?.step} ${new Date().getMinutes()}`;
     if (state === shown) return;
     const { revisions } = await get("registry/history", { query: { before: query.before, limit: PAGE }, signal });
     const oldest = revisions.at(-1)?.number;
@@ -35,9 +35,19 @@ export async function history({ element, query, signal }) {
   });
 }
 
-function revision({ number, time: when, differences, locked }, head) {
+function summaryOf({ number, differences, locked, rollout }) {
+  if (rollout?.step === number) {
+    const state = rollout.state === "running" ? `at ${rollout.percent}%` : rollout.state;
+    return `Candidate ${rollout.candidate_revision} ${state}`;
+  }
+  return differences.length ? count(differences.length, "change") : locked ? "Locked" : "Unlocked";
+}
+
+function revision(entry, head) {
+  const { number, time: when, message } = entry;
+  const differences = entry.candidate.length ? entry.candidate : entry.differences;
   const title = `Revision ${number}`;
-  const summary = differences.length ? count(differences.length, "change") : locked ? "Locked" : "Unlocked";
+  const summary = summaryOf(entry);
   const hidden = differences.length - MOST_DIFFERENCES;
   return h(
     "section.card",
@@ -53,6 +63,7 @@ function revision({ number, time: when, differences, locked }, head) {
             action("admin", () => rollBack(number)),
           ),
     ),
+    message && h("p", message),
     differences.slice(0, MOST_DIFFERENCES).map((each) => difference(each, differences.length <= MOST_UNFOLDED)),
     hidden > 0 && h("p.cut", `And ${count(hidden, "more change")}.`),
   );
