@@ -1,6 +1,7 @@
 """Starts a fleet with two runtimes, swaps a tool's code while runs are in flight, and has a canary catch a bug."""
 
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -77,6 +78,7 @@ async def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("HOTPLUG_LOG_LEVEL", "error")  # The bug's tracebacks would bury the story.
     with tempfile.TemporaryDirectory() as name:
         try:
             asyncio.run(main(Path(name)))

@@ -113,6 +113,16 @@ async def test_a_websocket_takes_its_token_as_a_header_or_a_subprotocol(fleet):
         assert (socket.subprotocol, "run.started" in await socket.recv()) == ("hotplug", True)
 
 
+async def test_an_admin_exports_a_case_and_backtests_it(fleet):
+    """This comes before the generated requests, which may roll the agent back."""
+    http, admin = fleet.gateway.http, bearer("admin")
+    case = (await http.get("/runs/done/case", headers=admin)).json()
+
+    for choice in ({"cases": [case]}, {"filters": {"thread_id": "done", "status": "completed"}, "sample": 1}):
+        report = (await http.post("/backtests", json={"manifest": {}} | choice, headers=admin)).json()
+        assert (report["runs"], report["same"]) == (1, 1)
+
+
 @pytest.fixture(scope="module")
 def schema():
     return schemathesis.openapi.from_dict(openapi())
@@ -136,15 +146,6 @@ async def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fle
         case.call_and_validate(base_url=fleet.gateway.url, headers=bearer("admin"), checks=checks)
 
     await asyncio.to_thread(check)
-
-
-async def test_an_admin_exports_a_case_and_backtests_it(fleet):
-    http, admin = fleet.gateway.http, bearer("admin")
-    case = (await http.get("/runs/done/case", headers=admin)).json()
-
-    for choice in ({"cases": [case]}, {"filters": {"thread_id": "done", "status": "completed"}, "sample": 1}):
-        report = (await http.post("/backtests", json={"manifest": {}} | choice, headers=admin)).json()
-        assert (report["runs"], report["same"]) == (1, 1)
 
 
 async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet):
