@@ -6,7 +6,9 @@ import pytest
 from redis.asyncio import Redis
 
 from hotplug import errors
+from hotplug.nats import jetstream
 from hotplug.stores.jetstream import JetStreamArtifacts
+from hotplug.stores.redis.keys import Keys
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.workshop import Workshop
 
@@ -19,7 +21,7 @@ async def shop(tmp_path_factory):
     (conf := folder / "nats.conf").write_text("jetstream { max_file_store: 32MB }")
     async with (
         Servers(folder / "servers", nats_options=["-c", str(conf)]) as servers,
-        Fleet(servers, folder, ack_wait=2) as fleet,
+        Fleet(servers, folder, ack_wait=2, max_takeovers=1) as fleet,
     ):
         yield await Workshop(fleet).install()
 
@@ -97,3 +99,18 @@ async def test_a_deleted_thread_leaves_its_text_in_no_dead_letter_and_no_key(sho
         assert not any(word in value for value in record.values() for word in (b"diary", b"hunter2", b"private"))
     assert (await shop.fleet.cli("delete", kept.run_id)).returncode == 0
     assert await client.dead_letters() == []
+
+
+async def test_a_large_invoke_that_is_given_back_again_and_again_still_runs(shop):
+    async def is_often_redelivered():
+        consumer = await jetstream.consumer_info(shop.client.nats, "invoke", "runtimes")
+        return consumer["delivered"]["consumer_seq"] > before + 3
+
+    before = (await jetstream.consumer_info(shop.client.nats, "invoke", "runtimes"))["delivered"]["consumer_seq"]
+    async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
+        await redis.set(key := Keys(shop.fleet.namespace).run("large"), "Not a record, so storing one fails.")
+        run = await shop.client.submit("agent:worker", text := "x" * 2 * MEGABYTE, run_id="large")
+        await eventually(is_often_redelivered)
+        await redis.delete(key)
+    assert await run.result() == text
+    await shop.client.delete_run("large")

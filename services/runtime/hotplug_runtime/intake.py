@@ -153,6 +153,7 @@ class Intake:
     async def _give_back(self, message: InvokeMessage, delay: float = 0) -> None:
         self._streak.reset()
         self._let_go(message)
+        await message.note_given_back(self._nats)
         await self._nats.publish(message.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
 
     def _let_go(self, message: InvokeMessage) -> None:

@@ -98,13 +98,29 @@ class InvokeMessage:
         if not self.is_large:
             return self.body
         settings = nats.settings
-        if self.deliveries > settings.max_takeovers + 1:
+        most = settings.max_takeovers + 1
+        if self.deliveries > most and (unanswered := self.deliveries - await self._last_given_back(nats)) > most:
             raise LimitExceeded(
-                f"The invoke was delivered {self.deliveries} times and never admitted, over max_takeovers "
+                f"The invoke was delivered {unanswered} times and never admitted, over max_takeovers "
                 f"({settings.max_takeovers}). Reading it probably exhausts a runtime's memory. Send less in it."
             )
         data = await large_payloads.unpack(nats, "input", self.data, 2 * settings.max_value_bytes + 2**20)
         return read_object(data, settings.max_value_bytes)
+
+    async def note_given_back(self, nats: NatsConnection) -> None:
+        """Notes beside a large invoke's parts that this delivery killed no runtime. NATS counts all alike."""
+        if self.is_large:
+            await nats.publish(self._given_back_subject(nats), b"%d" % self.deliveries)
+
+    async def _last_given_back(self, nats: NatsConnection) -> int:
+        """The number of the last delivery that a runtime gave back, or 0."""
+        note = await nats.stored("input", last_by_subj=self._given_back_subject(nats))
+        return int(note.data) if note and note.data.isdigit() else 0
+
+    def _given_back_subject(self, nats: NatsConnection) -> str:
+        reference = large_payloads.Reference.within(self.data)
+        assert reference
+        return nats.names.subject(f"input.{reference.name}.given-back")
 
     def refused(self, error: HotplugError) -> RunRecord:
         """The record of a run that cannot start, which says with what error it must end."""
