@@ -114,3 +114,27 @@ async def test_a_large_invoke_that_is_given_back_again_and_again_still_runs(shop
         await redis.delete(key)
     assert await run.result() == text
     await shop.client.delete_run("large")
+
+
+async def test_waiting_invokes_are_refused_before_they_fill_jetstream(shop):
+    client, runs = shop.client, []
+
+    async def queue_is_shut():
+        stream = await jetstream.stream_info(client.nats, client.nats.names.stream("invoke"))
+        return stream["config"]["max_msg_size"] > 0
+
+    async def queue_is_open():
+        return not await queue_is_shut()
+
+    await shop.fleet.runtimes[0].stop()
+    while (await client.nats.jetstream("INFO"))["storage"] < 26 * MEGABYTE:
+        runs.append(await client.submit("agent:worker", [["quick"]], context="x" * 2 * MEGABYTE))
+    await eventually(queue_is_shut)
+    for size in (1, 2 * MEGABYTE):
+        with pytest.raises(errors.LimitExceeded, match="queue is full"):
+            await client.submit("agent:worker", "x" * size)
+
+    await shop.fleet.add("runtime")
+    assert {await run.result() for run in runs} == {"v1"}
+    await eventually(queue_is_open)
+    assert await (await shop.start("quick")).result() == "v1"

@@ -10,6 +10,7 @@ from hotplug.service.service import Service
 from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries
+from hotplug_registry.queue_guard import keep_guarding_queue
 from hotplug_registry.rollouts import start_controlling_rollouts
 from hotplug_registry.unused_bundles import keep_removing_unused_bundles
 
@@ -22,6 +23,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     queries = Queries(service.nats, head, validator)
     service.checks.append(coordinator.tidy)
     service.reports.append(lambda: {"revision": head.known.live_number})
+    service.supervise("guard the queue", lambda: keep_guarding_queue(service.nats))
     service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
     await service.answer(api.CHANGE, coordinator.change)
     await service.answer(api.TRIAL, coordinator.trial)

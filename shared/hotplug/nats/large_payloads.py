@@ -14,7 +14,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field, ValidationError
 
 from hotplug.nats import jetstream
-from hotplug.nats.connection import NatsConnection, retry
+from hotplug.nats.connection import JetStreamError, NatsConnection, retry
 from hotplug.types.base import Record, encode, utc_now
 from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
 
@@ -22,6 +22,8 @@ Shelf: TypeAlias = Literal["input", "transfer", "code"]
 """The stream that holds the parts: for a week, for five minutes, or for good."""
 TRANSFER_SECONDS = 5
 """The time that a large request or reply is given to be read, before `clear_transfers` removes it."""
+_SHUT = 10054
+"""The message is larger than its stream allows."""
 
 
 class Reference(Record):
@@ -36,6 +38,18 @@ class Reference(Record):
         return None
 
 
+async def store(nats: NatsConnection, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+    """Like `nats.store`, for the streams that the registry shuts while waiting invokes fill JetStream."""
+    try:
+        return await nats.store(subject, data, headers)
+    except JetStreamError as error:
+        if error.number == _SHUT:
+            raise LimitExceeded(
+                "The queue is full, as JetStream is short of storage. Wait, add runtimes, or give NATS more storage."
+            ) from None
+        raise
+
+
 async def pack(nats: NatsConnection, shelf: Shelf, data: bytes, **beside: str) -> bytes:
     """`data` if it fits a message; otherwise a reference to it, with the `beside` keys."""
     if len(data) <= (room := nats.room):
@@ -43,7 +57,7 @@ async def pack(nats: NatsConnection, shelf: Shelf, data: bytes, **beside: str) -
     name, starts = token_hex(16), range(0, len(data), room)
     for index, start in enumerate(starts):
         subject = nats.names.subject(f"{shelf}.{name}.{index}")
-        await retry(partial(nats.store, subject, data[start : start + room]), 10)
+        await retry(partial(store, nats, subject, data[start : start + room]), 10)
     return encode({"$ref": name, "parts": len(starts), **beside})
 
 

@@ -36,7 +36,7 @@ async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str
 
 async def _store(nats: NatsConnection, subject: str, body: bytes, headers: dict[str, str] | None) -> int:
     try:
-        return await nats.store(subject, body, headers)
+        return await large_payloads.store(nats, subject, body, headers)
     except JetStreamError as error:
         if error.number == _FULL:
             raise LimitExceeded(

@@ -13,6 +13,7 @@ from hotplug.types.errors import StoreFull
 
 WARNING_SHARE = 0.65
 ARTIFACT_SHARE = 0.75
+INVOKE_SHARE = 0.8
 RESERVE_SHARE = 0.9
 """Up to here it takes what ends a run, and replies that travel in parts."""
 
@@ -38,6 +39,9 @@ class Storage:
 
     async def is_short(self) -> bool:
         return not await self._stays_within(WARNING_SHARE, 0)
+
+    async def has_room_for_invokes(self) -> bool:
+        return await self._stays_within(INVOKE_SHARE, 0)
 
     async def check_room(self, size: int, share: float) -> None:
         """Raises `StoreFull` if that many more bytes would take JetStream past a share of its limit."""
