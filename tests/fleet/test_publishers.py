@@ -345,3 +345,17 @@ async def test_a_jetstream_publisher_works_in_process(fleet, stream, monkeypatch
         await built.event_publishers.get("audit").publish([event, event])
 
     assert await in_stream(fleet.nats, stream) == [event.model_dump(mode="json")]
+
+
+async def test_a_delayed_runs_wait_is_published_before_it_starts(fleet):
+    async with Receiver() as receiver:
+        await publishers(fleet, hook=webhook(receiver.url))
+        run = await fleet.client.invoke("echo", "Hi", delay="1h")
+
+        def kinds():
+            return [event["kind"] for event in of_run(receiver.accepted, run.run_id)]
+
+        assert await eventually(kinds) == ["run.waiting"]
+        await run.cancel()
+        await eventually(lambda: "run.cancelled" in kinds())
+        assert kinds().count("run.waiting") == 1

@@ -42,6 +42,14 @@ async def test_a_long_wait_answers_202_holds_no_slot_and_ends_with_its_signal(fl
         assert (await post("/graphs/instant/invoke", input=None, delay=0.2))[0] == 200
         assert (await post("/graphs/instant/invoke", input=None, delay=-1))[0] == 400
         assert (await post(f"/runs/{waiting['run_id']}/signal", name="payment", value=7))[0] == 200
+
+        path = f"/runs/{delayed['run_id']}"
+        assert (await http.delete(path)).status_code == 409
+        await fleet.client.run(delayed["run_id"]).cancel()
+        await fleet.client.run(delayed["run_id"]).wait()
+        assert [(await http.delete(path)).json() for _ in range(2)] == [{"runs": 1}, {"runs": 0}]
+        for gone in (await http.get(path), await http.post(f"{path}/retry", json={})):
+            assert (gone.status_code, "was deleted" in gone.text) == (404, True)
     assert await fleet.client.run(waiting["run_id"]).result() == 7
 
 

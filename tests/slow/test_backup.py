@@ -27,6 +27,7 @@ async def test_a_backup_restores_code_threads_files_and_unfinished_runs(tmp_path
     async with Servers(live, postgres=postgres) as servers, Fleet(servers, tmp_path, **options) as fleet:
         shop = await Workshop(fleet).install("v1")
         await (finished := await shop.start("keep", thread_id="t")).result()
+        await (await fleet.client.invoke("worker", "y" * LARGE, thread_id="large")).result()
         paused = await shop.start("refund")
         (interrupt,) = [event async for event in paused.events()][-1].payload["interrupts"]
         if postgres:
@@ -56,6 +57,7 @@ async def test_a_backup_restores_code_threads_files_and_unfinished_runs(tmp_path
             await eventually(lambda: client.get_run(unfinished.run_id))
             results = [await client.run(run.run_id).result() for run in (finished, paused, unfinished, before)]
             assert results == ["1", "v1", "v1 v1", "x" * LARGE]
+            assert [each.text for each in (await client.thread_messages("large")).messages] == ["y" * LARGE] * 2
             assert shop.done(unfinished).count("quick") == 1
             assert await client.artifact(finished.run_id, "note.txt") == b"kept"
             assert await (await client.invoke("worker", [["keep"]], thread_id="t")).result() == "2"
