@@ -6,9 +6,10 @@ import pytest
 from redis.asyncio import Redis
 
 from hotplug import errors
-from hotplug.nats import jetstream
+from hotplug.nats import jetstream, queue
 from hotplug.stores.jetstream import JetStreamArtifacts
 from hotplug.stores.redis.keys import Keys
+from hotplug.types.runs import Invoke
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.workshop import Workshop
 
@@ -106,13 +107,15 @@ async def test_a_large_invoke_that_is_given_back_again_and_again_still_runs(shop
         consumer = await jetstream.consumer_info(shop.client.nats, "invoke", "runtimes")
         return consumer["delivered"]["consumer_seq"] > before + 3
 
+    text = "x" * 2 * MEGABYTE
     before = (await jetstream.consumer_info(shop.client.nats, "invoke", "runtimes"))["delivered"]["consumer_seq"]
     async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
         await redis.set(key := Keys(shop.fleet.namespace).run("large"), "Not a record, so storing one fails.")
-        run = await shop.client.submit("agent:worker", text := "x" * 2 * MEGABYTE, run_id="large")
+        await queue.send(shop.client.nats, "agent:worker", Invoke(input=text), "large", patience=5)
         await eventually(is_often_redelivered)
         await redis.delete(key)
-    assert await run.result() == text
+    await eventually(lambda: shop.client.get_run("large"))
+    assert await shop.client.run("large").result() == text
     await shop.client.delete_run("large")
 
 
