@@ -20,8 +20,9 @@ from hotplug.nats.refusals import RefusedEvent
 from hotplug.plugins.publishers.base import Publisher
 from hotplug.stores.selection import Stores
 from hotplug.types.base import utc_now
-from hotplug.types.errors import EventRefused, HotplugError, NotFound
+from hotplug.types.errors import EventRefused, Fenced, HotplugError, NotFound
 from hotplug.types.events import Event, EventFilter
+from hotplug.types.runs import Lease
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,9 @@ class LogForwarder:
                 if run_id in self.delivery.failures:
                     await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
                 return
+            if page.lines and page.end.attempt == 0:  # A delayed run has no log yet, and a cursor is kept in one.
+                with suppress(Fenced):
+                    await store.open(Lease(run_id, 1))  # As its first attempt will.
             events = _matching(page.lines, publisher.filter, run_id)
             reached = [cursor]
             try:
