@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from hotplug import Context, Graph, Registry
+from hotplug import Context, Graph, Registry, errors
 from hotplug.errors import Cancelled, Conflict, InvalidManifest, InvalidRequest, LimitExceeded, TimedOut
 from hotplug.scheduler import signals
 from hotplug.testkit import Clock, TestRegistry
@@ -301,3 +301,13 @@ async def test_a_submitted_run_starts_once_for_the_same_owner_however_often_the_
         await clock.advance("2h")
         await run.result()
     assert seen == [("agent", "acme"), ("tool", "acme")]
+
+
+@pytest.mark.parametrize("delay", [float("inf"), float("nan")])
+async def test_a_delay_that_is_no_number_is_refused(delay):
+    async def job(input, ctx):
+        return input
+
+    async with TestRegistry().with_agent(job).build() as registry:
+        with pytest.raises(errors.InvalidRequest, match="not a duration"):
+            await registry.runtime.invoke("job", None, delay=delay)

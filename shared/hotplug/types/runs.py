@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
+from math import isfinite
 from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
 from pydantic import AwareDatetime, Field, model_validator
@@ -152,6 +153,8 @@ def new_invoke(input: Json, options: InvokeOptions, policy: RuntimePolicy) -> In
     """An invoke from Python values, as it would be after a trip over the wire."""
     if isinstance(delay := options.get("delay"), timedelta):
         options = {**options, "delay": delay.total_seconds()}
+    elif isinstance(delay, float) and not isfinite(delay):  # As JSON it would be null, and the run would start at once.
+        raise InvalidRequest(f"delay: {delay} is not a duration. Write seconds, or text such as 90s, 5m, 24h or 3d.")
     try:
         body = decode(encode({"input": input, **options}))
     except ValueError as error:
