@@ -96,3 +96,14 @@ async def test_a_bad_schedule_is_refused(schedule, words):
 def test_an_expression_with_a_star_meets_clock_changes_like_any_other(cron, after, expected):
     found = Schedule(cron=cron, timezone="Europe/Oslo").ticks_after(datetime.fromisoformat(after))
     assert [f"{tick:%m-%d %H:%M}" for tick in islice(found, 3)] == expected
+
+
+async def test_a_tick_is_skipped_while_the_last_ones_retry_has_not_ended():
+    clock = Clock()
+    async with scheduled(clock, every="10m", input="1h") as registry:
+        await clock.advance("11m")
+        first = registry.runtime.run("nightly-20000101T001000Z")
+        await first.cancel()
+        retried = await first.retry()
+        await clock.advance("30m")
+        assert await ticks(registry) == ["20000101T001000Z", retried.run_id]

@@ -61,7 +61,8 @@ class Slots:
         self._run_ids.remove(run_id)
         self._bytes_given_back += self._large_inputs.pop(run_id, 0)
         if self._bytes_given_back > MAX_INPUT_BYTES:
-            # The collector counts objects, not bytes, so it would leave hundreds of pictures in reference cycles.
+            # Code that is suspended leaves its input in reference cycles, through tracebacks. The collector counts
+            # objects, not bytes, so it would leave hundreds of pictures there.
             self._bytes_given_back = 0
             gc.collect()
 

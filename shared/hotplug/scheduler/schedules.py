@@ -112,6 +112,8 @@ async def _would_overlap(worker: "Worker", state: ScheduleState, run_id: str) ->
         return False
     with worker.queries() as queries:
         last = await queries.stores.run.get(state.last_run_id or "")
+        while last and last.retried_as:
+            last = await queries.stores.run.get(last.retried_as)
     return last is not None and not last.is_marker and not last.finished
 
 
