@@ -1,5 +1,6 @@
 """A gateway that end users sign in to: each reaches only their own, on every route, stream and protocol."""
 
+import asyncio
 import json
 import re
 from contextlib import AsyncExitStack
@@ -417,6 +418,25 @@ async def test_every_stream_ends_when_its_token_does(fleet, http, tmp_path):
     assert "expired" in last[2]["error"]["message"]
     assert refusal(await http.get("/runs", headers=headers)) == (401, "permission_denied")
     assert await fleet.client.run(run_id).result() == "Wait."
+
+
+async def test_no_plain_request_waits_for_longer_than_its_token_lasts(fleet, http, tmp_path):
+    waiting = script([gate(tmp_path / "go"), "Done."])
+    headers = signed_in("ada", seconds=3)
+
+    own, chat, tool = await asyncio.gather(
+        http.post("/agents/chat/invoke", json={"input": waiting}, headers=headers),
+        http.post(
+            "/v1/chat/completions", json=completion("chat", {"role": "user", "content": waiting}), headers=headers
+        ),
+        mcp(http, headers, "tools/call", name="chat", arguments={"input": waiting}),
+    )
+    assert (await fleet.client.run(chat.headers["hotplug-run-id"]).wait()).status == "cancelled"
+    (tmp_path / "go").touch()
+
+    assert (own.status_code, chat.status_code) == (202, 401)
+    assert "expired" in json.dumps(tool)
+    assert await fleet.client.run(own.json()["run_id"]).result() == "Done."
 
 
 async def test_one_user_cannot_take_every_stream(http, tmp_path):

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from math import inf
 from time import monotonic, time
 
@@ -33,6 +35,18 @@ FETCH_TIMEOUT = 5
 
 def expired() -> Unauthenticated:
     return Unauthenticated("The token has expired. Sign in again, and send the new one.")
+
+
+@asynccontextmanager
+async def while_signed_in(caller: Caller) -> AsyncIterator[None]:
+    """Cancels the block when an end user's token expires, and then raises `Unauthenticated`."""
+    try:
+        async with asyncio.timeout(caller.session.expires - time() if caller.session else None) as deadline:
+            yield
+    except TimeoutError:
+        if deadline.expired():
+            raise expired() from None
+        raise
 
 
 def looks_like_jwt(token: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import aclosing, closing, suppress
-from time import time
 from typing import Any, TypeAlias, TypeVar
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
@@ -17,7 +16,7 @@ from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.ownership import shown_event
 from hotplug_gateway.problems import Unauthenticated
-from hotplug_gateway.sign_in import expired
+from hotplug_gateway.sign_in import while_signed_in
 
 T = TypeVar("T")
 Source: TypeAlias = Callable[[str | None], AsyncGenerator[Event, None]]
@@ -43,14 +42,8 @@ class EventBuffer:
         self._producing.add_done_callback(lambda _: self._filled.set())
 
     async def _produce(self, producer: Producer) -> None:
-        session = self._caller.session
-        try:
-            async with asyncio.timeout(session.expires - time() if session else None) as deadline:
-                await producer(self)
-        except TimeoutError:
-            if deadline.expired():
-                raise expired() from None
-            raise
+        async with while_signed_in(self._caller):
+            await producer(self)
 
     def put(self, frame: bytes) -> None:
         self._frames.append(frame)

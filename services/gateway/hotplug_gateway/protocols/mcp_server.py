@@ -30,6 +30,7 @@ from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.protocols import mcp_cancels
 from hotplug_gateway.protocols.answers import output_of
+from hotplug_gateway.sign_in import while_signed_in
 
 logging.getLogger("mcp").setLevel(logging.WARNING)  # Below that, it logs each request.
 
@@ -159,7 +160,8 @@ async def _call(
             tags=mcp_cancels.tags(context.request, context.request_id),
             config={"fail_fast": True},
         )
-        output = output_of(await _wait(gateway, context, run))
+        async with while_signed_in(caller):
+            output = output_of(await _wait(gateway, context, run))
     except HotplugError as error:
         return types.CallToolResult(content=[types.TextContent(text=f"{error.code}: {error.message}")], is_error=True)
     structured = {"result": output} if _wraps_output(described) else output

@@ -8,14 +8,16 @@ from fastapi import APIRouter, Header, Request, Response
 from hotplug.types.base import utc_now
 from hotplug.types.ids import Position
 from hotplug.types.parsing import read_object
-from hotplug.types.runs import Invoke, InvokeOptions, RunInfo, read_invoke
+from hotplug.types.runs import ACTIVE, Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
 from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway, run_headers
 from hotplug_gateway.idempotency import claim, within
 from hotplug_gateway.ownership import Users, check_options, owner_for, shown_run
+from hotplug_gateway.problems import Unauthenticated
 from hotplug_gateway.routes.events import as_sse
 from hotplug_gateway.routing import STREAMED, IdempotencyKey, needs
+from hotplug_gateway.sign_in import while_signed_in
 
 router = APIRouter(tags=["runs"])
 
@@ -64,8 +66,12 @@ async def _invoke(request: Request, component: str, key: str | None) -> Response
     run = await gateway.invoke(caller, component, invoke.input, **options)
     if streams.MEDIA_TYPE in request.headers.get("accept", ""):
         return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
-    info = await streams.while_connected(request, run.wait(or_until=_waits_long))
-    status = 202 if info.status == "queued" else 200
+    try:
+        async with while_signed_in(caller):
+            info = await streams.while_connected(request, run.wait(or_until=_waits_long))
+    except Unauthenticated:  # After a 401, a client would sign in again and start the run a second time.
+        info = await run.info()
+    status = 202 if info.status in ACTIVE else 200
     return Response(shown_run(caller, info).encode(), status, run_headers(run.run_id), "application/json")
 
 

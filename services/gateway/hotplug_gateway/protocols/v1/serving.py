@@ -15,6 +15,7 @@ from hotplug_gateway.protocols.v1.ids import ReplyId
 from hotplug_gateway.protocols.v1.prompts import Body, Prompt
 from hotplug_gateway.protocols.v1.replies import PendingReply, Reply
 from hotplug_gateway.protocols.v1.starting import Starter
+from hotplug_gateway.sign_in import while_signed_in
 from hotplug_gateway.streams import EventBuffer, EventStream, while_connected
 
 
@@ -46,8 +47,9 @@ async def serve(
     if body.stream:
         return EventStream(gateway, stream, headers, error_message=stream_error)
     try:
-        with hang_ups.watching(pending.run):
-            reply = await while_connected(request, pending.wait())
+        async with while_signed_in(Caller.of(request)):
+            with hang_ups.watching(pending.run):
+                reply = await while_connected(request, pending.wait())
     except HotplugError as error:  # A client that tried again would run the agent's tools again.
         return final_problem(error, headers)
     return Response(encode(writer.whole(reply)), 200, headers, "application/json")
