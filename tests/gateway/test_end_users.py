@@ -20,6 +20,7 @@ from tests.gateway.support import ASYNC, SSE, TOKENS, bearer, data_of, gate, ref
 SECRET = "a-secret-for-tests-that-is-long-enough"
 PAGE = "https://app.example.test"
 PRIVATE = "what-only-ada-may-read"
+MAX_WAITING = 20
 OPERATOR = bearer("invoke")
 
 
@@ -55,9 +56,8 @@ async def fleet(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
     (folder / "secret").write_text(f"{SECRET}\n")
     sign_in = {"jwt_secret_file": folder / "secret", "jwt_issuer": "shop", "jwt_audience": "agents"}
-    async with served(
-        servers, folder, invoke_tokens=TOKENS["invoke"], origins=PAGE, max_requests_per_user=8, **sign_in
-    ) as fleet:
+    limits = {"max_requests_per_user": 8, "max_waiting": MAX_WAITING}
+    async with served(servers, folder, invoke_tokens=TOKENS["invoke"], origins=PAGE, **limits, **sign_in) as fleet:
         await fleet.client.apply(Manifest.load(Path(__file__).parent / "sample" / "product.yaml"))
         yield fleet
         assert "Traceback" not in fleet.gateway.log
@@ -451,6 +451,17 @@ async def test_one_user_cannot_take_every_stream(http, tmp_path):
         for stream in streams:
             await stream.aread()
     assert (await http.get("/runs", headers=greedy)).status_code == 200
+
+
+async def test_a_retry_is_no_way_round_the_cap_on_waiting_runs(http):
+    hoarder = signed_in("hoarder")
+    failed = await start(http, "agents/broken", hoarder)
+    later = {"input": "Hi", "tenant": "acme", "user": "hoarder", "delay": "1h"}
+    for _ in range(MAX_WAITING):
+        assert (await http.post("/agents/chat/invoke", json=later, headers=OPERATOR | ASYNC)).status_code == 202
+
+    assert refusal(await http.post(f"/runs/{failed['run_id']}/retry", headers=hoarder)) == (429, "limit_exceeded")
+    assert (await http.post(f"/runs/{failed['run_id']}/retry", headers=OPERATOR)).status_code == 200
 
 
 async def test_openais_client_signs_in_with_the_token_as_its_key(fleet):

@@ -25,7 +25,7 @@ from hotplug.types.specs import Descriptor
 from hotplug_gateway.access import Access
 from hotplug_gateway.callers import Caller
 from hotplug_gateway.catalog import PublicCatalog
-from hotplug_gateway.ownership import input_for, options_for, shown_run
+from hotplug_gateway.ownership import check_retry, input_for, options_for, shown_run
 from hotplug_gateway.problems import Overloaded
 from hotplug_gateway.settings import PREFIX, GatewaySettings
 from hotplug_gateway.waiting_cap import WaitingCap
@@ -135,6 +135,13 @@ class Gateway:
             created=utc_now(),
             updated=utc_now(),
         )
+
+    async def retry(self, caller: Caller, run_id: str, *, latest: bool) -> RunInfo:
+        """An end user's retry joins the queue as an invoke does, and so has the same cap."""
+        check_retry(caller, latest=latest)
+        user = caller.account.user if caller.is_end_user else None
+        async with self._waiting_cap.admitting(self.client, caller.account.tenant, user):
+            return shown_run(caller, await self.client.retry(run_id, latest=latest))
 
     async def components(self, caller: Caller, kind: str) -> list[Descriptor]:
         """The agents, or the graphs, that the caller may invoke."""

@@ -85,8 +85,7 @@ async def resume_run(gateway: TheGateway, caller: TheCaller, request: Request, r
 async def retry_run(gateway: TheGateway, caller: TheCaller, request: Request, run_id: RunId) -> RunInfo:
     """Carries on a failed or cancelled run as a new one. Asking twice gives the same run."""
     latest = (await body_of(request, RetryOptions)).latest
-    ownership.check_retry(caller, latest=latest)
-    return shown_run(caller, await gateway.client.retry(run_id, latest=latest))
+    return await gateway.retry(caller, run_id, latest=latest)
 
 
 @router.post("/runs/{run_id}/signal", **needs("invoke", SignalBody))
