@@ -2,11 +2,15 @@
 
 import asyncio
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 from hotplug import Registry, Scripted
+from hotplug.extensions import functions
+from hotplug.extensions.functions import call
 from hotplug.support import stuck
 from hotplug.support.stuck import abandonable, stuck_work
 from hotplug.types.specs import Agent
@@ -54,6 +58,26 @@ async def test_work_that_will_not_stop_is_left_behind_and_reported(stubborn, mon
             await abandonable(stubborn.wait, patience=0.01)
 
     assert "cancelled" in stuck_work()
+
+
+async def test_a_burst_of_hanging_sync_calls_is_reported_before_any_times_out_and_stops_no_other(monkeypatch):
+    monkeypatch.setattr(stuck, "_tasks", {})
+    monkeypatch.setattr(stuck, "_threads", {})
+    monkeypatch.setattr(stuck, "LONG_CALL_SECONDS", 0)
+    released = threading.Event()
+
+    with ThreadPoolExecutor(functions._THREADS._max_workers) as threads:  # So that they end with the test.
+        monkeypatch.setattr(functions, "_THREADS", threads)
+        hanging = asyncio.gather(*(call(released.wait) for _ in range(1024)))
+        try:
+            await asyncio.sleep(0)
+            assert await call(lambda: "quick") == "quick"
+            assert "sync calls have not returned" in stuck_work()
+        finally:
+            released.set()
+            await hanging
+
+    assert stuck_work() is None
 
 
 async def test_sys_exit_reaches_the_caller_and_not_the_loop():

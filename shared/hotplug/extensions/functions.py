@@ -14,7 +14,7 @@ from pydantic import PydanticUserError
 from hotplug.extensions.context import Context
 from hotplug.extensions.signatures import Signature
 from hotplug.extensions.wrappers import Wrapper, unwrapped
-from hotplug.support.stuck import abandon_thread
+from hotplug.support.stuck import MAX_LONG_CALLS, abandon_thread, watch_thread
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidSchema, LimitExceeded, describe
 from hotplug.types.messages import ToolDescriptor
@@ -22,8 +22,11 @@ from hotplug.types.messages import ToolDescriptor
 MAX_YIELDED_ITEMS = 100_000
 """The result of a generator is the list of what it yields, so one that never ends has to be stopped."""
 
-_THREADS = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="hotplug-sync")
-"""Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it."""
+_THREADS = ThreadPoolExecutor(max_workers=2 * MAX_LONG_CALLS, thread_name_prefix="hotplug-sync")
+"""Threads start only as they are needed. The loop's own pool has a handful, and slow tools would starve it.
+
+Half of them are still free when so many calls hang that the worker is replaced.
+"""
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +43,7 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 async def _threaded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
     in_thread = _THREADS.submit(work)
+    watch_thread(in_thread)
     try:
         result = await asyncio.wrap_future(in_thread)
     except asyncio.CancelledError:

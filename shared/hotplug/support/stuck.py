@@ -12,10 +12,15 @@ MAX_TASK_SECONDS = 5
 MAX_THREAD_SECONDS = 300
 """A thread cannot be cancelled, so one that is merely slow is left behind whenever its run is cancelled."""
 MAX_THREADS = 32
+MAX_LONG_CALLS = 1000
+"""So many long sync calls at once are taken to hang. By their timeouts, others would have found no thread."""
+LONG_CALL_SECONDS = 10
 
 _tasks: dict[asyncio.Task[Any], float] = {}
 _threads: dict[Future[Any], float] = {}
 """Both hold what was left behind and is still running, with the time at which it was left."""
+_calls: dict[Future[Any], float] = {}
+"""Every sync call that has not returned, with the time at which it was made."""
 
 
 def abandonable(work: Callable[[], Awaitable[T]], patience: float) -> asyncio.Future[T]:
@@ -62,6 +67,12 @@ class _Abandonable(asyncio.Future[Any]):
             self.set_result(task.result())
 
 
+def watch_thread(call: Future[Any]) -> None:
+    """Notes a call that has been given to a thread."""
+    _calls[call] = monotonic()
+    call.add_done_callback(_calls.pop)
+
+
 def abandon_thread(call: Future[Any]) -> None:
     """Notes a call in a thread that nobody waits for any more."""
     _threads[call] = monotonic()
@@ -69,7 +80,7 @@ def abandon_thread(call: Future[Any]) -> None:
 
 
 def stuck_work() -> str | None:
-    """What has been left behind, if that is reason enough to replace the process."""
+    """What hangs or has been left behind, if that is reason enough to replace the process."""
     now = monotonic()
     threads = list(_threads.values())
     if _tasks and now - min(_tasks.values()) > MAX_TASK_SECONDS:
@@ -78,4 +89,7 @@ def stuck_work() -> str | None:
         return f"{len(threads)} sync calls go on although they timed out or were cancelled."
     if threads and now - min(threads) > MAX_THREAD_SECONDS:
         return f"A sync call has not returned {MAX_THREAD_SECONDS} s after it timed out or was cancelled."
+    long_calls = sum(now - made > LONG_CALL_SECONDS for made in list(_calls.values()))
+    if long_calls >= MAX_LONG_CALLS:
+        return f"{long_calls:,} sync calls have not returned after {LONG_CALL_SECONDS} s."
     return None
