@@ -88,6 +88,27 @@ async def test_sys_exit_reaches_the_caller_and_not_the_loop():
         await abandonable(work, patience=1)
 
 
+@pytest.mark.filterwarnings("error")
+async def test_sys_exit_in_a_task_that_a_tool_starts_is_a_tool_error_in_process():
+    async def exit_now():
+        sys.exit(3)
+
+    async def leave():
+        asyncio.create_task(exit_now()).cancel()
+        await asyncio.create_task(exit_now())
+
+    async with Registry() as registry:
+        replies = [{"tool_calls": [{"name": "leave"}]}, "{{result}}"]
+        await registry.register_model("default", Scripted(replies=replies))
+        await registry.register_tool(leave)
+        await registry.register_agent("host", Agent(tools=["leave"]))
+
+        answer = await (await registry.agent("host").start("Hi")).result()
+
+    assert answer.startswith("Error (tool_error)")
+    assert "sys.exit(3)" in answer
+
+
 async def test_a_run_ends_although_its_model_swallows_the_cancel(stubborn, monkeypatch):
     monkeypatch.setattr("hotplug.engine.attempt.CANCEL_PATIENCE", 0.01)
 

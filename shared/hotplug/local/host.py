@@ -12,6 +12,7 @@ from hotplug.engine.scope import as_failure
 from hotplug.events.feed import Feed
 from hotplug.events.listeners import flush
 from hotplug.extensions.facade import Extensions
+from hotplug.local.exits import contain_exits
 from hotplug.scheduler.memory import MemoryScheduler
 from hotplug.scheduler.worker import Worker
 from hotplug.stores.memory import MemoryRunStore
@@ -64,6 +65,7 @@ class LocalHost:
 
     @asynccontextmanager
     async def pinned(self, record: RunRecord, *, live: bool = False) -> AsyncIterator[Extensions]:
+        contain_exits()
         if record.run_id not in self._pins:
             extensions = self.worker.extensions
             if self.candidate and record.revision == self.candidate().revision:
