@@ -88,6 +88,20 @@ async def test_a_replica_that_cannot_load_the_live_code_takes_the_change_that_me
         assert await (await shop.start("quick")).result() == "v2"
 
 
+async def test_a_killed_workers_run_goes_on_elsewhere_while_its_successor_still_loads_the_code(servers, tmp_path):
+    async with Fleet(servers, tmp_path, runtimes=2, ack_wait=600, prepare_timeout=600) as fleet:
+        shop = await shop_of(fleet, on_load="while (FOLDER / 'slow').exists():\n    time.sleep(0.05)\n")
+        await shop.at_gate(run := await shop.start("safe_gate"))
+        fleet.write("slow", "")
+
+        bad_code.kill_worker_of(shop, run)
+
+        await shop.at_gate(run, times=2)
+        (tmp_path / "slow").unlink()
+        shop.open(run)
+        assert await run.result() == "v1"
+
+
 async def test_old_workers_are_capped_and_every_run_still_ends_on_its_own_code(servers, tmp_path):
     async with Fleet(servers, tmp_path, max_old_workers=1) as fleet:
         shop, runs = Workshop(fleet), []

@@ -19,6 +19,7 @@ from hotplug.stores.redis.runs import RedisRunStore
 from hotplug.supervisor.messages import Died
 from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.base import Json
+from hotplug.types.errors import HotplugError
 from hotplug.types.ids import SECTION_OF
 from hotplug.types.requests import RunRequest
 from hotplug_runtime import chores
@@ -37,17 +38,33 @@ KINDS = SECTION_OF.keys() - {"event_publisher"}
 
 @asynccontextmanager
 async def lifespan(service: WorkerService) -> AsyncIterator[None]:
-    async with (
-        shared_link(service.settings.redis_url) as link,
-        WorkerWatcher(service, KINDS) as watcher,
-        PrepareHandler(service, watcher),
-    ):
-        runtime = Runtime(service, watcher, link)
-        await runtime.start()
-        try:
-            yield
-        finally:
-            await runtime.stop()
+    async with shared_link(service.settings.redis_url) as link:
+        await _free_predecessors_runs(service, link)
+        async with WorkerWatcher(service, KINDS) as watcher, PrepareHandler(service, watcher):
+            runtime = Runtime(service, watcher, link)
+            await runtime.start()
+            try:
+                yield
+            finally:
+                await runtime.stop()
+
+
+async def _free_predecessors_runs(service: WorkerService, link: Link) -> None:
+    """Lets the other replicas take a dead worker's runs before this one loads users' code, which may take long.
+
+    If the scheduler lives elsewhere, or a run must first be marked as a suspect, `Placement` frees them later.
+    """
+    for died in service.predecessors:
+        if died.last_run is None:
+            scheduler = RedisScheduler(link, Keys(service.settings.namespace), service.settings.ack_wait)
+            await _retire(service, scheduler, died.worker)
+
+
+async def _retire(service: WorkerService, scheduler: RedisScheduler, worker_id: str) -> None:
+    """Ends a worker's lease, and tells the other replicas to look for its runs."""
+    with suppress(TimeoutError, HotplugError):  # Redis is away or refuses, and the lease ends by itself.
+        await asyncio.wait_for(scheduler.retire(worker_id), 1)
+    await service.nats.publish(service.nats.names.internal(READY), worker_id.encode())
 
 
 class Runtime:
@@ -118,9 +135,7 @@ class Runtime:
         await asyncio.gather(self._stop_taking_work(), self._worker.drain(self._service.settings.grace))
         await self._service.stop_answering()
         await cancel_and_wait(*self._beating)
-        with suppress(TimeoutError):  # Redis is away, and the lease ends by itself.
-            await asyncio.wait_for(self._scheduler.retire(self._worker.id), 1)
-        await self._service.nats.publish(self._service.nats.names.internal(READY), self._worker.id.encode())
+        await _retire(self._service, self._scheduler, self._worker.id)
 
     async def _check_joined(self) -> None:
         """Once there are stores to answer from, the replica joins the fleet.

@@ -60,6 +60,8 @@ class WorkerService(Service):
         """Each returns once this worker's runs have gone back to the scheduler."""
         self.on_death: list[Callable[[m.Died], Awaitable[None]]] = []
         """Each is told of another worker of this replica that has died."""
+        self.predecessors: list[m.Died] = []
+        """The workers whose deaths this one was told of while it was starting."""
         self.on_stuck: list[Callable[[], Awaitable[None]]] = []
         """Each tries to replace the live worker."""
         self._started = asyncio.Event()
@@ -179,6 +181,8 @@ class WorkerService(Service):
                 self._note_others(message.workers)
             case m.Died():
                 log.error("The worker %s %s.", message.worker, message.cause)
+                if not self._started.is_set():
+                    self.predecessors.append(message)
                 await self._started.wait()
                 await asyncio.gather(*(callback(message) for callback in self.on_death))
             case m.Scrape():
