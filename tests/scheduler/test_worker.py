@@ -262,3 +262,25 @@ async def test_a_cancelled_id_that_never_existed_is_no_run(runtime):
     with pytest.raises(errors.NotFound, match="cancelled"):
         await runtime.get_run("never")
     assert (await runtime.runs()).runs == []
+
+
+async def test_a_run_whose_revision_cannot_be_built_fails_with_the_cause_but_no_traceback(monkeypatch):
+    monkeypatch.setattr("hotplug.scheduler.worker.MAX_UNBUILDABLE", timedelta(seconds=-1))
+    one = OneSlot()
+    pinned = one.host.pinned
+
+    def only_live(record, *, live=False):
+        if not live:
+            raise errors.ChangeRefused('It crashed.\nIts last output:\n  File "/srv/tools.py", line 1')
+        return pinned(record, live=True)
+
+    one.host.pinned = only_live
+    with one.worker.queries() as queries:
+        record, _ = await queries.states.create(one.record("old"))
+        await one.worker.enqueue(record)
+
+        async def error():
+            return (await queries.stores.run.get("old")).error
+
+        assert (await eventually(error)).message == "It crashed."
+    await one.worker.aclose()

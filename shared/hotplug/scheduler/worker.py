@@ -460,7 +460,9 @@ class Worker:
         since = record.unbuildable_since or self.now()
         with self.queries() as queries:
             if isinstance(error, NotFound) or self.now() - since > MAX_UNBUILDABLE:
-                await queries.states.abort(record, error.info)
+                # End users read a run's error, so a worker's output and tracebacks stay in the log.
+                cause = error.message.partition("\n")[0]
+                await queries.states.abort(record, error.info.replace(message=cause))
                 return
             if record.unbuildable_since is None:
                 await queries.states.swap(record, record.replace(unbuildable_since=since))

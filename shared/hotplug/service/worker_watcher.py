@@ -169,7 +169,7 @@ class WorkerWatcher(RevisionWatcher):
         for component, entry in self._own(entries).items():
             with suppress(Exception):  # Resolving a secret has it masked, and the dead worker may have printed one.
                 self.builder.validator.resolved(component, entry)
-        output = f" Its last output:\n{died.output}" if died.output else " It printed nothing."
+        output = f"\nIts last output:\n{died.output}" if died.output else " It printed nothing."
         return MASKER.mask(f"The new worker {died.cause} as it loaded the code.{output}")
 
     @asynccontextmanager
