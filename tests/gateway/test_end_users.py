@@ -417,7 +417,8 @@ async def test_every_stream_ends_when_its_token_does(fleet, http, tmp_path):
     assert (last[0]["kind"], last[1]["type"]) == ("model.delta", "RUN_ERROR")
     assert "expired" in last[2]["error"]["message"]
     assert refusal(await http.get("/runs", headers=headers)) == (401, "permission_denied")
-    assert await fleet.client.run(run_id).result() == "Wait."
+    for goes_on in (run_id, ui.headers["hotplug-run-id"]):
+        assert await fleet.client.run(goes_on).result() == "Wait."
 
 
 async def test_no_plain_request_waits_for_longer_than_its_token_lasts(fleet, http, tmp_path):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import jwt
 import pytest
+import uvloop
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -147,3 +148,18 @@ async def test_a_secret_among_the_published_keys_signs_nobody_in(issuer):
 
     with pytest.raises(Unauthenticated):
         await caller(issuer.access, token(kid="shared"))
+
+
+def test_a_block_is_never_cancelled_before_its_token_has_expired():
+    async def seconds_late(lifetime):
+        caller = SimpleNamespace(session=SimpleNamespace(expires=time() + lifetime))
+        with pytest.raises(Unauthenticated):
+            async with sign_in.while_signed_in(caller):
+                await asyncio.Future()
+        return time() - caller.session.expires
+
+    async def earliest():
+        return min([await seconds_late(0.002 + step / 10_000) for step in range(20)])
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        assert runner.run(earliest()) >= 0

@@ -31,6 +31,8 @@ KEYS_USABLE = 3600
 FETCH_INTERVAL = 1
 """The fewest seconds between two fetches, however many tokens name unknown keys."""
 FETCH_TIMEOUT = 5
+TIMER_MARGIN = 0.01
+"""uvloop's timers can fire a millisecond early. A block that was cancelled then would take that for a hang-up."""
 
 
 def expired() -> Unauthenticated:
@@ -40,8 +42,9 @@ def expired() -> Unauthenticated:
 @asynccontextmanager
 async def while_signed_in(caller: Caller) -> AsyncIterator[None]:
     """Cancels the block when an end user's token expires, and then raises `Unauthenticated`."""
+    seconds = caller.session.expires - time() + TIMER_MARGIN if caller.session else None
     try:
-        async with asyncio.timeout(caller.session.expires - time() if caller.session else None) as deadline:
+        async with asyncio.timeout(seconds) as deadline:
             yield
     except TimeoutError:
         if deadline.expired():

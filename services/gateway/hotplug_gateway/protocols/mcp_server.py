@@ -160,8 +160,7 @@ async def _call(
             tags=mcp_cancels.tags(context.request, context.request_id),
             config={"fail_fast": True},
         )
-        async with while_signed_in(caller):
-            output = output_of(await _wait(gateway, context, run))
+        output = output_of(await _wait(gateway, context, run))
     except HotplugError as error:
         return types.CallToolResult(content=[types.TextContent(text=f"{error.code}: {error.message}")], is_error=True)
     structured = {"result": output} if _wraps_output(described) else output
@@ -188,9 +187,10 @@ async def _target(gateway: Gateway, caller: Caller, name: str) -> tuple[str, Des
 
 async def _wait(gateway: Gateway, context: ServerRequestContext[Any], run: Run) -> RunInfo:
     try:
-        if context.meta and "progress_token" in context.meta:
-            await _report_progress(context, run)
-        return await run.wait()
+        async with while_signed_in(_caller(context)):
+            if context.meta and "progress_token" in context.meta:
+                await _report_progress(context, run)
+            return await run.wait()
     except asyncio.CancelledError:
         # Since MCP 2026-07-28 a client cancels by hanging up. Before that, hanging up does not mean so.
         if context.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS and not gateway.stopping.is_set():
