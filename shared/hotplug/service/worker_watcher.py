@@ -254,7 +254,8 @@ class WorkerWatcher(RevisionWatcher):
         if self._service.role != "draining":
             return entries
         built_in = {component: entry for component, entry in entries.items() if not runs_code(component, entry)}
-        return kept.entries | built_in
+        own = {component: entry for component, entry in kept.entries.items() if kind_of(component) != "plan"}
+        return own | built_in
 
     @asynccontextmanager
     async def _until_superseded(self, code: str) -> AsyncIterator[None]:
