@@ -115,12 +115,16 @@ class Gateway:
                 return await self.client.invoke(component, input_for(caller, input, options), **options)
 
     async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
-        """While no runtime is up to keep a record, the stored invoke is described from here."""
+        """Starts a run for a caller who does not stay."""
         await self.describe(caller, component)
         options = options_for(caller, options)
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
             with _backpressure():
                 run = await self.client.submit(component, input_for(caller, input, options), admit=True, **options)
+        return await self.present_state(caller, run, component, options)
+
+    async def present_state(self, caller: Caller, run: Run, component: str, options: InvokeOptions) -> RunInfo:
+        """While no runtime is up to keep a record, the stored invoke is described from here."""
         with suppress(NotFound, Unavailable):
             info = await self.ask(api.GET_RUN, 0, run_id=run.run_id)
             run.note(info)

@@ -70,7 +70,7 @@ async def _invoke(request: Request, component: str, key: str | None) -> Response
         async with while_signed_in(caller):
             info = await streams.while_connected(request, run.wait(or_until=_waits_long))
     except Unauthenticated:  # After a 401, a client would sign in again and start the run a second time.
-        info = await run.info()
+        info = await gateway.present_state(caller, run, component, {**options, **owner})
     status = 202 if info.status in ACTIVE else 200
     return Response(shown_run(caller, info).encode(), status, run_headers(run.run_id), "application/json")
 
