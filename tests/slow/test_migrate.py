@@ -130,3 +130,39 @@ async def test_a_migration_that_fails_or_is_aborted_lets_the_fleet_go_on(tmp_pat
         refused = await fleet.cli("migrate", file)
         assert (refused.returncode, "+scan" in refused.stderr, await is_held(fleet)) == (1, True, None)
         assert await (await shop.start("quick", thread_id="t")).result() == "v1"
+
+
+async def test_runs_of_old_code_and_a_schedule_go_on_after_a_migration(tmp_path):
+    async with (
+        Servers(tmp_path / "old", postgres=False) as old,
+        Servers(tmp_path / "new", postgres=False) as new,
+        Fleet(old, tmp_path) as fleet,
+    ):
+        shop, client = await Workshop(fleet).install(), fleet.client
+        paused = await shop.start("refund", "keep", thread_id="paused")
+        [interrupt] = (await paused.wait()).interrupts
+        await shop.at_gate(draining := await shop.start("gate", "quick", thread_id="t"))
+        await shop.install("v2")
+        await client.register("chat_provider:clock", {"type": "scripted", "replies": ["Tick"]})
+        await client.register("agent:clock", {"model": "clock"})
+        await client.register("schedule:clock", {"every": "1s", "agent": "clock", "input": "Now"})
+        file = manifest(fleet, ON_REDIS, {"type": "redis", "url": new.redis_url})
+
+        migrating = Process([*HOTPLUG, "migrate", file], tmp_path / "migrate.log", fleet.env)
+        await eventually(lambda: "Waiting for" in migrating.log)
+        shop.open(draining)
+        await eventually(lambda: not migrating.alive)
+
+        async def ticks():
+            return len((await client.runs(component="agent:clock", status="completed")).runs)
+
+        async def has_ticked_again():
+            return await ticks() > before
+
+        assert (await draining.result(), shop.done(draining)) == ("v1 v1", ["gate", "quick"])
+        await paused.resume({interrupt.id: True})
+        assert await paused.result() == "v1 1"
+        before = await ticks()
+        await eventually(has_ticked_again)
+        async with Redis.from_url(new.redis_url) as redis:
+            assert await redis.keys("*:turns:*")
