@@ -105,14 +105,18 @@ class Gateway:
             if not self._open_requests[user]:
                 del self._open_requests[user]
 
-    async def invoke(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
+    async def invoke(
+        self, caller: Caller, component: str, input: Json, *, unused_id: bool = False, **options: Unpack[InvokeOptions]
+    ) -> Run:
         """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`."""
         self.check_room()
         await self.describe(caller, component)
         options = options_for(caller, options)
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
             with _backpressure():
-                return await self.client.invoke(component, input_for(caller, input, options), **options)
+                return await self.client.invoke(
+                    component, input_for(caller, input, options), unused_id=unused_id, **options
+                )
 
     async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """Starts a run for a caller who does not stay."""

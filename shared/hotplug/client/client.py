@@ -112,13 +112,17 @@ class Client(Commands, DocumentCommands, BacktestCommands):
 
     # Runs
 
-    async def invoke(self, name: str, input: Json, **options: Unpack[InvokeOptions]) -> Run:
-        """Starts an agent or a graph, and returns once the invoke is stored. Write `graph:NAME` where both exist."""
+    async def invoke(self, name: str, input: Json, *, unused_id: bool = False, **options: Unpack[InvokeOptions]) -> Run:
+        """Starts an agent or a graph, and returns once the invoke is stored. Write `graph:NAME` where both exist.
+
+        `unused_id` says that no other run has the `run_id`, which saves the two requests that check it.
+        """
         component, invoke = await self.target(name), new_invoke(input, options, self.settings)
         run_id = invoke.run_id or new_run_id()
         feed = await self.watch(run_id)
-        run = Run(self, run_id, feed, queued=True, check=_check_for(component, invoke))
-        if invoke.run_id and not await self._is_new(run):
+        check = None if unused_id else _check_for(component, invoke)
+        run = Run(self, run_id, feed, queued=True, check=check)
+        if check and not await self._is_new(run):
             feed.put(None)  # That run may have ended long ago.
         await queue.send(self.nats, component, invoke, run_id, self._patience)
         return run

@@ -137,6 +137,8 @@ class _Place:
     first_new: int
     """The index of the first message that the thread lacks."""
     rewind_before: str | None = None
+    is_repeat: bool = False
+    """Whether this very request has started a run before."""
 
 
 def _align(messages: Sequence[ClientMessage], run_ids: list[str], *, saw_all: bool) -> _Place:
@@ -230,11 +232,13 @@ class Chat:
         *,
         graph_input: Json = None,
         latest_seen: str | None = None,
+        is_new_question: bool = False,
     ) -> Run:
         """Starts the turn that answers the user's last message. The same `key` again gives the same run.
 
         If the thread has answered that message before, this is an edit or a regeneration, and the thread is rewound.
         So it is if the client has left out turns, but only if it knew of them: `latest_seen` is the latest run it saw.
+        `is_new_question` is for a client that says when it neither edits nor regenerates.
         """
         asks = bool(messages) and messages[-1].role == "user"
         run_id = keyed_id(key, self.component, self.thread_id, *within(self._owner))
@@ -243,7 +247,8 @@ class Chat:
         place = _Place(first_new=0)
         if asks:
             run_id = _mark(messages[-1].id) + run_id
-            place = await self._place(messages, run_id, latest_seen)
+            if len(messages) > 1 or not is_new_question:
+                place = await self._place(messages, run_id, latest_seen)
 
         input = graph_input
         if kind_of(self.component) == "agent":
@@ -254,7 +259,8 @@ class Chat:
         if place.rewind_before:
             self._check(input, options)
             await self._client.rewind_thread(self.thread_id, place.rewind_before, **self._owner)
-        return await self.gateway.invoke(self.caller, self.component, input, **options)
+        unused_id = asks and not place.is_repeat
+        return await self.gateway.invoke(self.caller, self.component, input, unused_id=unused_id, **options)
 
     def _check(self, input: Json, options: InvokeOptions) -> None:
         """Raises what the invoke would, so that a request which is refused drops no turn."""
@@ -263,17 +269,19 @@ class Chat:
         new_invoke(ownership.input_for(self.caller, input, options), options, self._client.settings)
 
     async def _place(self, messages: Sequence[ClientMessage], run_id: str, latest_seen: str | None) -> _Place:
-        only_the_last = _Place(first_new=len(messages) - 1)
+        last = len(messages) - 1
         recent = await self.recent_runs()
+        if any(run.run_id == run_id for run in recent):
+            return _Place(last, is_repeat=True)
         # As a rule the conversation simply goes on, and the latest run shows that without a read of the history.
         previous = next((message for message in reversed(messages[:-1]) if message.role == "user"), None)
         if previous and recent and recent[0].status == "completed" and replies_to(recent[0].run_id, previous.id):
-            return only_the_last
+            return _Place(last)
 
         run_ids = [each for each, _ in await self._turns()]
         run_ids += [run.run_id for run in reversed(recent) if not run.finished and run.run_id not in run_ids]
-        if run_id in run_ids:  # The request has come before, so its input will not be read.
-            return only_the_last
+        if run_id in run_ids:
+            return _Place(last, is_repeat=True)
         return _align(messages, run_ids, saw_all=run_ids[-1:] == [latest_seen])
 
     async def paused_run(self, refs: Sequence[InterruptRef]) -> RunInfo:
@@ -315,6 +323,16 @@ class Chat:
             async with aclosing(outlet.paced(run.events, after)) as events:
                 async for event in events:
                     translator.add(event)
-        info = await run.wait()
+        info = await _outcome(run)
         translator.wind_up(info)
         return info
+
+
+async def _outcome(run: Run) -> RunInfo:
+    """How a run stopped, once its events have been read. The last of them has an output, which saves a request."""
+    if run.status != "completed":
+        return await run.wait()
+    output, now = await run.result(), utc_now()
+    return RunInfo(
+        run_id=run.run_id, root_run_id=run.run_id, status=run.status, output=output, created=now, updated=now
+    )

@@ -123,7 +123,8 @@ async def _start(chat: Chat, body: ChatBody) -> Run:
     if graph_input is None and body.messages:
         graph_input = body.messages[-1].content()
     conversation = [ClientMessage(message.id, message.role, message.as_input) for message in body.messages]
-    return await chat.send(conversation, token_hex(16), options, graph_input=graph_input)
+    is_new = body.trigger == "submit-message" and body.message_id is None
+    return await chat.send(conversation, token_hex(16), options, graph_input=graph_input, is_new_question=is_new)
 
 
 async def _stream(chat: Chat, reading: Reading, parts: Sequence[UiPart], on_disconnect: OnDisconnect) -> Response:
