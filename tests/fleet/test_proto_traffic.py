@@ -94,6 +94,15 @@ class Description:
         return found or [f"{channel} carried no JSON"]
 
 
+async def roll_out(client):
+    for end in (client.abort, client.promote):
+        await client.apply({"agents": {"fresh": {"model": "mute"}}}, canary=5)
+        await client.promote(50)
+        await (await client.invoke("fresh", "Hi")).wait()
+        await client.rollout()
+        await end()
+
+
 async def run_agents(client):
     run = await client.invoke("support", "Hi", thread_id="a thread", tags=["x"], metadata={"a": 1})
     await run.resume({each.id: True for each in (await run.wait()).interrupts})
@@ -120,6 +129,7 @@ async def ask_everything(client, run_id):
         await ask()
     await client.component("agent:support")
     await client.target("fails")
+    await roll_out(client)
     await client.cancel_revision(1)
     await client.change(Change(remove=["graph:hangs"], reload=["tool:fail"]))
     with suppress(HotplugError):
