@@ -33,6 +33,7 @@ agents:
 graphs:
   works: {nodes: {a: {tool: report}, b: {tool: fail, on_error: 0}, c: {tool: report, if: "=`false`"}}, output: =a}
   fails: {nodes: {a: {agent: broken, input: Hi}}, output: =a}
+  naps: {nodes: {a: {signal: go}}, output: =a}
   hangs: {nodes: {a: {tool: hang}}, output: =a}
 listeners:
   deaf: {type: python, target: "parts.py:refuse", filter: {kinds: [tool.failed]}}
@@ -117,6 +118,21 @@ async def run_agents(client):
     return run.run_id
 
 
+async def ask_about_waits_and_changes(client, run_id, manifest):
+    waiting = await client.invoke("naps", None)
+    async for event in waiting.events():
+        if event.kind == "run.waiting":
+            await client.signal(waiting.run_id, "go")
+    failed = (await client.runs("failed", component="graph:fails")).runs[0]
+    await client.run((await client.retry(failed.run_id)).run_id).wait()
+    await client.score(run_id, "polite", 1)
+    for ask in (client.schedules, client.usage, client.threads, client.export):
+        await ask()
+    await client.case(run_id)
+    await client.diff(manifest)
+    await client.backtest(manifest, component="agent:support")
+
+
 async def ask_everything(client, run_id):
     for ask in (client.get_run, client.read_events, client.executions):
         await ask(run_id)
@@ -155,7 +171,9 @@ async def traffic(servers, tmp_path_factory):
         await fleet.nats.flush()
         fleet.write("parts.py", CODE)
         await fleet.apply(MANIFEST)
-        await ask_everything(fleet.client, await run_agents(fleet.client))
+        run_id = await run_agents(fleet.client)
+        await ask_about_waits_and_changes(fleet.client, run_id, fleet.folder / "hotplug.yaml")
+        await ask_everything(fleet.client, run_id)
         await eventually(all_published)
         await everything.drain()
 

@@ -1,6 +1,7 @@
 """nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from nats.aio.client import Client
@@ -36,6 +37,15 @@ class Driver(Client):
             self._connection_lost().add_done_callback(self._hang_up)
             if self.is_reconnecting and (writer := getattr(self._transport, "_io_writer", None)):
                 writer.transport.abort()
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        """uvloop raises `RuntimeError` at a write to a socket that has just closed, and nats-py lets that escape.
+
+        The data stays in the buffer, and goes out once the reader has noticed too and has reconnected.
+        """
+        with suppress(RuntimeError, OSError):
+            return await super()._flush_pending(force_flush)
+        return None
 
     # A token is a message, so these two skip most of what nats-py does for each one.
 

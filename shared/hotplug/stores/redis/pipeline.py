@@ -47,6 +47,8 @@ async def _on_one_server(connection: Connection, commands: Sequence[Command]) ->
                     replies.append(await connection.read_response())
                 except exceptions.ResponseError as error:
                     replies.append(error)
+    except RuntimeError as error:  # uvloop's answer to a write on a socket that has just closed.
+        raise exceptions.ConnectionError(str(error)) from None
     except TimeoutError:
         raise exceptions.TimeoutError(f"no answer within {seconds:g} s") from None
     finally:
