@@ -1,2 +1,8 @@
 agents:
-  forecaster: {type: python, target: "host.py:forecaster"}
+  forecaster:
+    type: langgraph
+    target: "agent.py:graph"
+    tools:
+      weather: {read_only: true}
+    nodes:
+      think: {read_only: true}

@@ -1,2 +1,6 @@
 agents:
-  forecaster: {type: python, target: "host.py:forecaster"}
+  forecaster:
+    type: pydantic_ai
+    target: "agent.py:agent"
+    tools:
+      weather: {read_only: true}

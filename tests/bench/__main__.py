@@ -26,6 +26,7 @@ BENCHMARKS = [
     "retry",
     "canary",
     "backtest",
+    "frameworks",
     "memory",
     "interfaces",
 ]

@@ -61,6 +61,8 @@ class JointMortal(Mortal):
 class World:
     """What outlives a process: the stores, the tools' effects, and what was published."""
 
+    input = "Go"
+
     def __init__(self, stores, wrapper=Mortal):
         self.wrapper = wrapper
         self.stores, self.run_id = stores, f"r{token_hex(6)}"
@@ -119,7 +121,9 @@ class World:
         worker = self.process(life)
 
         async def handle():
-            new = new_record(self.run_id, "agent:main", None, Invoke(input="Go", thread_id=self.run_id), self.sent)
+            new = new_record(
+                self.run_id, "agent:main", None, Invoke(input=self.input, thread_id=self.run_id), self.sent
+            )
             await worker.scheduler.restore(job_of(new, worker.extensions), "dead")
             with worker.queries() as queries:
                 await queries.states.create(new)

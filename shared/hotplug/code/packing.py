@@ -146,6 +146,12 @@ class Packer:
         if name.partition(".")[0] not in module.words and not _MAKES_NAMES.search(module.source):
             raise InvalidManifest(f"{place} defines no {name!r}. {suggest(name, _DEFINITION.findall(module.source))}")
 
+    def add_beside(self, target: str, first: str) -> None:
+        """Adds a second target of an entry. It goes into the bundle of the first, as if that imported it."""
+        self.add(target)
+        imported = self._targets[split_target(target)[0]].imported
+        self._targets[split_target(first)[0]].imported.update(imported)
+
     def add_file(self, place: str) -> None:
         if place not in self._targets:
             self._targets[place] = self._follow_imports(place)

@@ -36,9 +36,8 @@ from hotplug.types.events import Event, Level, RunRef
 from hotplug.types.gates import GateWait
 from hotplug.types.ids import kind_of
 from hotplug.types.messages import Message, Usage
-from hotplug.types.policy import RuntimePolicy
+from hotplug.types.policy import Limits, RuntimePolicy
 from hotplug.types.runs import Interrupt, Invoke, RunConfig, RunRecord, Signal, Waiting, WaitReason
-from hotplug.types.specs import Agent
 from hotplug.types.steps import Child, Execution, Step, StepKind
 
 T = TypeVar("T")
@@ -383,8 +382,8 @@ def root_scope(tree: Tree) -> Scope:
     """The scope of the `run.*` events, above the agent or graph that was invoked."""
     record, policy = tree.record, tree.policy
     with suppress(HotplugError, KeyError):
-        if isinstance(agent := tree.extensions.get(record.component or ""), Agent):
-            policy = policy.replaced(agent.limits)
+        if isinstance(limits := getattr(tree.extensions.get(record.component or ""), "limits", None), Limits):
+            policy = policy.replaced(limits)
     run = RunRef(
         run_id=record.run_id, root_run_id=record.run_id, thread_id=record.thread_id, span_id=span_id(record, "")
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from hotplug.code import requirements
-from hotplug.code.bundles import Bundle
+from hotplug.code.bundles import Bundle, is_file_target
 from hotplug.code.packing import Disk, Packer
 from hotplug.code.versions import has_file_target, runs_code
 from hotplug.types.base import Json, StrictModel
@@ -71,6 +71,8 @@ class ManifestCode:
         if has_file_target(component, entry):
             with self._noting(component, "target"):
                 self._packer.add(entry["target"])
+                if is_file_target(entry.get("deps")):
+                    self._packer.add_beside(entry["deps"], entry["target"])
 
     def attach(self, entries: Entries) -> dict[str, Bundle]:
         """Gives each entry that names a file the digest of its bundle, and returns the bundles."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from pydantic import ConfigDict
 
-from hotplug.code.bundles import Bundle, FetchBundle
+from hotplug.code.bundles import Bundle, FetchBundle, is_file_target
 from hotplug.code.packing import MemoryDisk, Packer
 from hotplug.manifest import code_section
 from hotplug.manifest.source import is_read_as_text
@@ -58,6 +58,8 @@ async def export(revision: Revision, unwritten: Entries, fetch: FetchBundle) -> 
         written = {key: value for key, value in entry.items() if not key.startswith("$")}
         if CODE in entry:
             written["target"] = folders[entry[CODE]] + entry["target"]
+            if is_file_target(entry.get("deps")):
+                written["deps"] = folders[entry[CODE]] + entry["deps"]
         manifest.setdefault(SECTION_OF[kind_of(component)], {})[name_of(component)] = written
     return Export(revision=revision.number, manifest=manifest, files=files)
 

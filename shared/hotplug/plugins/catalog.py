@@ -38,7 +38,9 @@ _TYPES = {
     | _in("plugins.publishers.redis_stream", redis_stream="RedisStreamSpec")
     | _in("plugins.publishers.webhook", webhook="WebhookSpec")
     | _in("plugins.publishers.python", python="PythonPublisher"),
-    "agents": _in("types.specs", agent="Agent") | _in("plugins.python", python="PythonAgent"),
+    "agents": _in("types.specs", agent="Agent")
+    | _in("plugins.python", python="PythonAgent")
+    | _in("plugins.frameworks.entries", pydantic_ai="PydanticAI", openai_agents="OpenAIAgents", langgraph="LangGraph"),
     "graphs": _in("graph.graph", graph="Graph") | _in("plugins.python", python="PythonAgent"),
     "listeners": _in("plugins.listeners.stdout", stdout="StdoutSpec")
     | _in("plugins.listeners.python", python="PythonListener"),

@@ -70,10 +70,13 @@ def _target(target: object) -> str | ObjectTarget:
     return str(target)
 
 
+Target = Annotated[Any, PlainValidator(_target), WithJsonSchema({"type": "string"}), VERBATIM]
+
+
 class Python(Factory):
     """A class is instantiated, and a function is called unless this kind of component is itself a function."""
 
-    target: Annotated[Any, PlainValidator(_target), WithJsonSchema({"type": "string"}), VERBATIM]
+    target: Target
     """`file.py:name`, relative to the manifest; or `package.module:name` for installed code."""
     options: dict[str, Json] = {}
     """Keyword arguments for the target."""
@@ -104,7 +107,7 @@ class Python(Factory):
 
     async def load(self, build_context: BuildContext, *, as_is: bool) -> Any:
         """The started instance. With `as_is`, a function is the instance; otherwise it is called to make one."""
-        found = await self._find(build_context)
+        found = await find_target(build_context, self.target)
         if self.options:
             _check_options(found, self.options)
         if inspect.isclass(found) or (inspect.isroutine(found) and not as_is):
@@ -112,14 +115,14 @@ class Python(Factory):
         found = await build_context.share(found)
         return partial(found, **self.options) if self.options else found
 
-    async def _find(self, build_context: BuildContext) -> Any:
-        if isinstance(self.target, ObjectTarget):
-            return self.target.value
-        if is_file_target(self.target) and build_context.code is None:
-            raise InvalidManifest(f"The code of {self.target} did not come with the entry. Use `hotplug apply`.")
-        return await build_context.closing.enter_async_context(
-            build_context.host.import_code(build_context.code, self.target)
-        )
+
+async def find_target(build_context: BuildContext, target: str | ObjectTarget) -> Any:
+    """The object that a target names."""
+    if isinstance(target, ObjectTarget):
+        return target.value
+    if is_file_target(target) and build_context.code is None:
+        raise InvalidManifest(f"The code of {target} did not come with the entry. Use `hotplug apply`.")
+    return await build_context.closing.enter_async_context(build_context.host.import_code(build_context.code, target))
 
 
 class PythonAgent(Python):

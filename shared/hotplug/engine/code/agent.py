@@ -54,7 +54,7 @@ class CodeContext(RunContext):
 
     def __init__(self, scope: Scope, calls: Calls) -> None:
         super().__init__(scope)
-        self._calls = calls
+        self.calls = calls
         self._model_calls = count()
 
     @property
@@ -68,8 +68,8 @@ class CodeContext(RunContext):
     async def _make(self, method: str, target: str, arguments: Json, work: Callable[[str], Awaitable[Json]]) -> Json:
         if self.scope is not self._scope:
             raise InvalidRequest(f"ctx.{method}() cannot be called inside a step, which a replay skips. Move it out.")
-        name = self._calls.name(method, target, copied(self._scope, arguments, f"The input of ctx.{method}()"))
-        return await self._calls.make(name, partial(work, name))
+        name = self.calls.name(method, target, copied(self._scope, arguments, f"The input of ctx.{method}()"))
+        return await self.calls.make(name, partial(work, name))
 
     async def model(
         self,
@@ -197,9 +197,9 @@ class CodeContext(RunContext):
 
     def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
         """What the function emits between its calls, it emits again on replay. Only the first time counts."""
-        if self._calls.closed:
+        if self.calls.closed:
             return
-        if self.scope is not self._scope or self._scope.first_time(self._calls.name("emit", kind, None)):
+        if self.scope is not self._scope or self._scope.first_time(self.calls.name("emit", kind, None)):
             super()._emit_if_open(kind, payload)
 
 

@@ -32,10 +32,17 @@ class Meter:
     """Goes around one call, with `async with`. Entering raises `BudgetExceeded` if a budget has no room for it.
 
     `component` is the provider, or None for a model that an agent in code calls by itself. `prompt_tokens` gives a
-    rough count of what is sent, and is called only where there is a budget.
+    rough count of what is sent, and is called only where there is a budget. `model` names a model that has no provider.
     """
 
-    def __init__(self, scope: Scope, component: str | None, prompt_tokens: Callable[[], float] = lambda: 0) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        component: str | None,
+        prompt_tokens: Callable[[], float] = lambda: 0,
+        model: str | None = None,
+    ) -> None:
+        self._model = model
         self._scope = scope
         self._component = component
         self._provider = scope.tree.extensions.get(component) if component else None
@@ -51,10 +58,11 @@ class Meter:
         await pay_unreserved(self._scope)
         self._prompt_tokens = ceil(self._count_prompt())
         counts_dollars = any(account.unit == "usd" for account in accounts)
-        if counts_dollars and self._provider and not self._estimate().expected.is_priced:
+        if counts_dollars and (self._provider or self._model) and not self._estimate().expected.is_priced:
+            remedy = "Give it `prices`, or set" if self._provider else "Set"
             raise BudgetExceeded(
-                f"The plan has a budget in dollars, and {self._component} has no known price. "
-                "Give it `prices`, or set the budget in tokens."
+                f"The plan has a budget in dollars, and {self._component or self._model} has no known price. "
+                f"{remedy} the budget in tokens."
             )
         self._hold = Hold(self._scope, accounts)
         try:
@@ -99,6 +107,7 @@ class Meter:
         return self._scope.tree.extensions.derived((_Answers, self._component), _Answers)
 
     def _charge(self, usage: Usage, model: str | None) -> Charge:
+        model = model or self._model
         name = model or getattr(self._provider, "model", None) or (self._component and name_of(self._component))
         now = self._scope.tree.journal.now()
         return _charge(now, name and str(name), usage, cost_of(self._provider, model, usage, now))

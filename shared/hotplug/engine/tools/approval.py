@@ -85,9 +85,7 @@ class ApprovalGate:
             raise Denied(f"The call was not approved, and did not run. {error.message}") from None
         approval = _EditedApproval.model_validate({"approved": answer} if isinstance(answer, bool) else answer)
         if not approval.approved:
-            by = f" by {approval.by}" if approval.by else ""
-            reason = f" Reason: {approval.reason}" if approval.reason else ""
-            raise Denied(f"The call was denied{by}, and did not run.{reason}")
+            raise Denied(denial_text(approval))
         return approval.arguments
 
     def _answer_schema(self) -> dict[str, Json]:
@@ -112,6 +110,12 @@ class ApprovalGate:
             return answer
         edits = call.replace(arguments=answer["arguments"])
         return answer | {"arguments": shown_arguments(edits, self._descriptor.sensitive)}
+
+
+def denial_text(approval: Approval) -> str:
+    by = f" by {approval.by}" if approval.by else ""
+    reason = f" Reason: {approval.reason}" if approval.reason else ""
+    return f"The call was denied{by}, and did not run.{reason}"
 
 
 def _copy(arguments: Json) -> Json:

@@ -12,7 +12,7 @@ from time import perf_counter
 
 from hotplug.engine.context import RunContext, through
 from hotplug.engine.effects import OwnResult, digest_of
-from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.scope import Report, Scope, as_failure
 from hotplug.engine.tools.approval import ApprovalGate
 from hotplug.engine.tools.sensitive import shown_arguments, shown_error
 from hotplug.events.redaction import concealed
@@ -38,8 +38,10 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
     return scope.tree.extensions.derived((tools_of, component), lambda: tools_of(name_of(component), instance))
 
 
-async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = ()) -> Json:
-    """The tool's output as JSON. `scope` is the call's own."""
+async def call_tool(
+    scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = (), close: Report | None = None
+) -> Json:
+    """The tool's output as JSON. `scope` is the call's own. `close` emits its last event, in place of `report`."""
     descriptor = tool.descriptor
     intended: str | None = None
     own_result = OwnResult() if middleware else None
@@ -89,7 +91,7 @@ async def call_tool(scope: Scope, tool: Tool, call: ToolCall, middleware: Sequen
                 error=failure,
             )
 
-    return await scope.step(work, partial(report, scope, call, descriptor))
+    return await scope.step(work, close or partial(report, scope, call, descriptor))
 
 
 async def wrapped(

@@ -18,19 +18,17 @@ from hotplug.plugins.http import CONNECT_TIMEOUT
 from hotplug.plugins.providers.chat import check_stop
 from hotplug.plugins.providers.failures import failure
 from hotplug.plugins.providers.health import check_server
+from hotplug.plugins.providers.pydantic_ai_chunks import chunk_of, usage_of
 from hotplug.plugins.providers.shaping import paragraphs, received_call, shaped
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import ContextOverflow, ProviderError, ProviderUnavailable, describe
 from hotplug.types.messages import (
-    PROGRESS,
     ChatRequest,
     Chunk,
     Completion,
     Finish,
     Message,
     Part,
-    Reasoning,
-    Usage,
 )
 
 _RESPONSE = TypeAdapter(ai.ModelResponse)
@@ -81,7 +79,7 @@ class Bridge:
                 model_request_parameters=ModelRequestParameters(function_tools=tools),
             ) as streamed:
                 async for event in streamed:
-                    yield _chunk(event)
+                    yield chunk_of(event)
                 response = streamed.get()
         except faults.ModelAPIError as error:
             raise _translated(error) from error
@@ -97,18 +95,14 @@ class Bridge:
         check_stop(reason, details.get("refusal"))
 
     def _completion(self, response: ai.ModelResponse) -> Completion:
-        used, whole = response.usage, _RESPONSE.dump_python(response, mode="json")
-        usage = Usage(
-            input_tokens=used.input_tokens,
-            output_tokens=used.output_tokens,
-            cached_tokens=used.cache_read_tokens,
-            cache_write_tokens=used.cache_write_tokens,
-        )
+        whole = _RESPONSE.dump_python(response, mode="json")
         marked = any(
             part["part_kind"] == "thinking" or part.get("id") or part.get("provider_details") for part in whole["parts"]
         )
         finish = _CUT.get(response.finish_reason, "stop")
-        return Completion(finish, usage, response.model_name, whole if marked else None, whole if self._raw else None)
+        return Completion(
+            finish, usage_of(response), response.model_name, whole if marked else None, whole if self._raw else None
+        )
 
 
 async def _probe(sdk: Any, client: Any, path: str, body: Json) -> tuple[int, Json]:
@@ -120,19 +114,6 @@ async def _probe(sdk: Any, client: Any, path: str, body: Json) -> tuple[int, Jso
     except sdk.APIConnectionError as error:
         cause = describe(error.__cause__ or error)
         raise ProviderUnavailable(f"The connection to {client.base_url.host} failed ({cause}).") from error
-
-
-def _chunk(event: ai.ModelResponseStreamEvent) -> Chunk:
-    match event:
-        case ai.PartStartEvent(part=ai.TextPart(content=text)):
-            return text
-        case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
-            return text
-        case ai.PartStartEvent(part=ai.ThinkingPart(content=text)):
-            return Reasoning(text)
-        case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought)):
-            return Reasoning(thought or "")
-    return PROGRESS
 
 
 def _translated(error: faults.ModelAPIError) -> ProviderError:

@@ -1,0 +1,6 @@
+agents:
+  forecaster:
+    type: openai_agents
+    target: "agent.py:agent"
+    tools:
+      weather: {read_only: true}

@@ -1,0 +1,90 @@
+"""Runs a LangGraph graph through a copy whose nodes take steps.
+
+The run's journal is the durable record. The graph gets a checkpointer in memory, which lasts for one attempt.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+
+from hotplug.engine.code.hosted import HostedRun
+from hotplug.plugins.frameworks.entries import HostedNode, check_names
+from hotplug.plugins.frameworks.inputs import text_messages
+from hotplug.plugins.frameworks.langgraph_models import ModelCalls
+from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier, remembering_calls
+from hotplug.plugins.frameworks.langgraph_state import THREAD, Checkpoints, changes, state_after
+from hotplug.types.base import Json
+
+TARGET_TYPE = CompiledStateGraph
+
+
+class Adapter:
+    """See `entries.Adapter`."""
+
+    def __init__(self, graph: Any, nodes: Mapping[str, HostedNode]) -> None:
+        copier = GraphCopier(nodes)
+        self._graph = copier.copy_of(graph)
+        self.tool_names = copier.tool_names
+        check_names("node", nodes, copier.node_names)
+
+    async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
+        checkpoints = Checkpoints()
+        graph = self._graph.copy({"checkpointer": checkpoints.saver})
+        before = state_after(await run.earlier_turns())
+        await checkpoints.start_with(before)
+
+        is_state = isinstance(input, dict) and input.keys() != {"messages"}
+        is_chat = "messages" in graph.channels and not is_state
+        sent = {"messages": _messages(run, input)} if is_chat else input
+        with remembering_calls():
+            state = await _run_to_end(run, graph, checkpoints, sent, deps)
+        if run.is_turn:
+            run.keep(changes(before, state))
+        if is_chat:
+            return _answer(state)
+        channels = graph.output_channels
+        return state if isinstance(channels, str) else {name: state[name] for name in channels if name in state}
+
+
+async def _run_to_end(run: HostedRun, graph: Any, checkpoints: Checkpoints, input: Any, deps: Any) -> Any:
+    """Gives the last state. Each time that the graph pauses, the run asks its questions."""
+    while True:
+        async with ModelCalls(run) as model_calls:
+            config: RunnableConfig = {**THREAD, "callbacks": model_calls.handlers}
+            # Chat models stream only if someone asks for "messages".
+            async for _ in graph.astream(input, config, context=deps, stream_mode="messages", durability="exit"):
+                pass
+        snapshot = await graph.aget_state(THREAD)
+        if not snapshot.next and not snapshot.interrupts:
+            return snapshot.values
+
+        # A replay skips the graphs that a node runs by itself, so only the first pause knows where they have stopped.
+        await checkpoints.restore(await run.step("checkpoints", None, checkpoints.dump, read_only=True))
+        snapshot = await graph.aget_state(THREAD)
+        pending = [each for task in snapshot.tasks if task.result is None for each in task.interrupts]
+        if pending:
+            answers = await asyncio.gather(*(run.ctx.ask(each.value, schema=each.response_schema) for each in pending))
+            input = Command(resume={each.id: answer for each, answer in zip(pending, answers, strict=True)})
+        else:
+            await run.ctx.ask({"type": "breakpoint", "next": list(snapshot.next)})
+            input = None
+
+
+def _messages(run: HostedRun, input: Json) -> list[BaseMessage]:
+    """With ids that are the same on replay, since a node's recorded result may refer to them."""
+    messages = convert_to_messages(text_messages(input))
+    for index, message in enumerate(messages):
+        message.id = f"{run.ctx.idempotency_key}-{index}"
+    return messages
+
+
+def _answer(state: dict[str, Any]) -> Any:
+    if state.get("structured_response") is not None:
+        return state["structured_response"]
+    last = convert_to_messages(state["messages"][-1:])
+    return str(last[0].text) if last else ""

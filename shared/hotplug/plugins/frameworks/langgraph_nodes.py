@@ -1,0 +1,197 @@
+"""Copies a graph so that each of its nodes is a step, and in a `ToolNode` each tool call."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from types import MethodType
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.graph import START
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, interrupt
+
+from hotplug.engine.code.hosted import TOLD_TO_MODEL, current_run, error_text
+from hotplug.plugins.frameworks.entries import HostedNode
+from hotplug.plugins.frameworks.inputs import tool_call
+from hotplug.plugins.frameworks.langgraph_state import pack, unpack
+from hotplug.types.base import Json
+from hotplug.types.errors import ToolError, Unsupported
+
+_PLACE: ContextVar[tuple[str, ...]] = ContextVar("place", default=())
+"""The task that is running, below those of the graphs around it. Unlike a task's id, it is the same on replay."""
+_TOOL_CALLS: ContextVar[dict[tuple[str, ...], "_ToolCall"]] = ContextVar("tool_calls")
+
+
+class GraphCopier:
+    """Makes the copy, subgraphs included, and notes the names that it meets."""
+
+    def __init__(self, options: Mapping[str, HostedNode]) -> None:
+        self._options = options
+        self.node_names: set[str] = set()
+        self.tool_names: set[str] = set()
+
+    def copy_of(self, graph: Any) -> Any:
+        is_langchain_agent = (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent"
+        nodes = dict(graph.nodes)
+        for name in nodes.keys() - {START}:
+            self.node_names.add(name)
+            usual = HostedNode(read_only=is_langchain_agent and name == "model")
+            nodes[name] = nodes[name].copy(self._changed(name, nodes[name].bound, self._options.get(name, usual)))
+        return graph.copy({"nodes": nodes})
+
+    def _changed(self, name: str, work: Any, options: HostedNode) -> dict[str, Any]:
+        if isinstance(work, CompiledStateGraph):
+            subgraph = self.copy_of(work)
+            return {"bound": _Node(name, subgraph, None), "subgraphs": [subgraph]}
+        if isinstance(work, ToolNode) and (work._awrap_tool_call or not work._wrap_tool_call):
+            self.tool_names.update(work.tools_by_name)
+            return {"bound": _Node(name, _with_stepped_calls(work), None)}
+        return {"bound": _Node(name, work, options)}
+
+
+class _Node(Runnable[Any, Any]):
+    """Stands in for a node's work. With no options it is not a step itself, since its parts are."""
+
+    def __init__(self, name: str, work: Runnable[Any, Any], options: HostedNode | None) -> None:
+        self.name: str = name
+        self._work = work
+        self._options = options
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        raise Unsupported("A hosted graph runs only through `astream`.")
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        metadata = (config or {})["metadata"]
+        token = _PLACE.set((*_PLACE.get(), f"{metadata['langgraph_step']} {list(metadata['langgraph_path'])}"))
+        try:
+            work = partial(self._work.ainvoke, input, config, **kwargs)
+            return await (self._step(work, self._options) if self._options else work())
+        finally:
+            _PLACE.reset(token)
+
+    async def _step(self, work: Callable[[], Awaitable[Any]], options: HostedNode) -> Any:
+        outcome = _Outcome(work)
+        recorded = await current_run().step(
+            self.name, _PLACE.get(), outcome.record, idempotent=options.idempotent, read_only=options.read_only
+        )
+        return outcome.give(recorded)
+
+
+class _Outcome:
+    """What a node or a tool came to. LangGraph raises to pause or to jump, and those are results, not failures."""
+
+    def __init__(self, work: Callable[[], Awaitable[Any]]) -> None:
+        self._work = work
+        self._raised: Exception | None = None
+
+    async def record(self) -> Json:
+        try:
+            output = await self._work()
+        except GraphInterrupt as pause:
+            self._raised = pause
+            return {"interrupts": pack(list(pause.args[0]))}
+        except ParentCommand as jump:
+            self._raised = jump
+            return {"parent_command": pack(jump.args[0])}
+        _give_ids(output)
+        return {"output": pack(output)}
+
+    def give(self, recorded: Json) -> Any:
+        if self._raised:
+            raise self._raised
+        if "parent_command" in recorded:
+            raise ParentCommand(unpack(recorded["parent_command"]))
+        if "interrupts" in recorded:
+            question, *_ = unpack(recorded["interrupts"])
+            while True:  # This returns each answer that the task has had, and then raises.
+                interrupt(question.value, response_schema=question.response_schema)
+        return unpack(recorded["output"])
+
+
+def _give_ids(output: object) -> None:
+    """A reducer would make up another id for each message on each replay."""
+    if isinstance(output, BaseMessage):
+        output.id = output.id or str(uuid4())
+    elif isinstance(output, Command):
+        _give_ids(output.update)
+    elif isinstance(output, dict | list):
+        for each in output.values() if isinstance(output, dict) else output:
+            _give_ids(each)
+
+
+# Tool calls
+
+
+@dataclass
+class _ToolCall:
+    """When one call of a `ToolNode` pauses, LangGraph later makes them all again. This keeps each to one run."""
+
+    latest: "asyncio.Task[Any] | None" = None
+    pauses: int = 0
+
+
+@contextmanager
+def remembering_calls() -> Iterator[None]:
+    token = _TOOL_CALLS.set({})
+    try:
+        yield
+    finally:
+        for call in _TOOL_CALLS.get().values():
+            if call.latest:
+                call.latest.cancel()
+        _TOOL_CALLS.reset(token)
+
+
+def _with_stepped_calls(original: Any) -> Any:
+    """A `ToolNode` takes `awrap_tool_call` only as it is made, so the copy gets it as the attribute that holds it."""
+
+    async def around(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+        own_wrapper = original._awrap_tool_call
+        work = partial(own_wrapper, request, execute) if own_wrapper else partial(execute, request)
+        return await _once(request.tool_call, work)
+
+    node = copy(original)
+    node.afunc = MethodType(original.afunc.__func__, node)
+    node._awrap_tool_call = around
+    return node
+
+
+async def _once(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]]) -> Any:
+    call = _TOOL_CALLS.get().setdefault((*_PLACE.get(), asked["id"]), _ToolCall())
+    if call.latest:
+        await asyncio.wait([call.latest])
+        if isinstance(call.latest.exception(), GraphInterrupt):
+            call.pauses += 1
+        elif call.latest.exception() is None:
+            for _ in range(call.pauses):  # The node's calls share one list of answers, and these are used.
+                interrupt(None)
+            return call.latest.result()
+    call.latest = asyncio.create_task(_tool_step(asked, work))
+    return await asyncio.shield(call.latest)
+
+
+async def _tool_step(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]]) -> Any:
+    call, outcome = tool_call(asked["id"], asked["name"], asked["args"]), _Outcome(work)
+    try:
+        output = outcome.give(await current_run().tool(call, outcome.record, _shown))
+    except TOLD_TO_MODEL as error:
+        return ToolMessage(error_text(error), name=call.name, tool_call_id=call.id, status="error", id=call.id)
+    if isinstance(output, ToolMessage):  # A backtest gives it the result of a call with another id.
+        output.tool_call_id = call.id
+    return output
+
+
+def _shown(recorded: Json) -> Json:
+    output = unpack(recorded["output"]) if "output" in recorded else None
+    if not isinstance(output, ToolMessage):
+        return None
+    return ToolError(str(output.text)) if output.status == "error" else output.content

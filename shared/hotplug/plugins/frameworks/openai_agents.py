@@ -1,0 +1,236 @@
+"""Runs an openai-agents agent through copies of it and of its handoffs, whose models and tools take steps."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import agents
+from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, RunConfig, Runner
+from agents.items import TResponseOutputItem
+from agents.run import DEFAULT_MAX_TURNS
+from openai.types.responses import Response, ResponseFunctionToolCall
+from pydantic import BaseModel, TypeAdapter
+
+from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, current_run, error_text
+from hotplug.plugins.frameworks.inputs import text_messages, tool_call
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, ProviderError
+from hotplug.types.messages import Completion, Reasoning, Usage
+from hotplug.types.results import jsonable
+from hotplug.types.schemas import violation
+
+TARGET_TYPE = Agent
+
+_UNSEEN_TOOLS = (agents.ComputerTool, agents.LocalShellTool, agents.ShellTool, agents.ApplyPatchTool, agents.CustomTool)
+"""The SDK runs these by itself, so a replay would run them again."""
+_RICH_OUTPUTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileContent)
+_OUTPUT = TypeAdapter(list[TResponseOutputItem])
+_USAGE = TypeAdapter(agents.Usage)
+
+
+class Adapter:
+    """See `entries.Adapter`."""
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
+        """By the id of an app's agent: that agent, which keeps the id in use, and its copy."""
+        self._first = self._copy_of(agent)
+        self._provider = _SteppedProvider()
+        copies = [each for _, each in self._copies.values()]
+        names = {tool.name for each in copies for tool in each.tools if isinstance(tool, FunctionTool)}
+        self.tool_names = None if any(each.mcp_servers for each in copies) else names
+
+    async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
+        turns = await run.earlier_turns()
+        agent = self._named(turns[-1]["agent"]) if turns else self._first
+        history = [item for turn in turns for item in turn["items"]]
+        sent: list[Any] = [{"role": role, "content": text} for role, text in text_messages(input)]
+        config = RunConfig(model_provider=self._provider)
+        max_turns = None if run.max_model_calls else DEFAULT_MAX_TURNS
+
+        result = await Runner.run(agent, [*history, *sent], context=deps, max_turns=max_turns, run_config=config)
+        while result.interruptions:
+            state = result.to_state()
+            calls = [tool_call(item.call_id, item.name or "", item.arguments) for item in result.interruptions]
+            refusals = await asyncio.gather(*map(run.refusal, calls))
+            for item, refusal in zip(result.interruptions, refusals, strict=True):
+                if refusal is None:
+                    state.approve(item)
+                else:
+                    state.reject(item, rejection_message=refusal)
+            result = await Runner.run(agent, state, max_turns=max_turns, run_config=config)
+
+        if run.is_turn:
+            made = [item.to_input_item() for item in result.new_items if item.type != "tool_approval_item"]
+            run.keep({"agent": result.last_agent.name, "items": jsonable([*sent, *made])})
+        return result.final_output
+
+    def _named(self, name: str) -> Agent[Any]:
+        """The agent that has the thread. If a later revision has dropped it, the first takes over."""
+        return next((each for _, each in self._copies.values() if each.name == name), self._first)
+
+    def _copy_of(self, original: Agent[Any]) -> Agent[Any]:
+        if id(original) in self._copies:
+            return self._copies[id(original)][1]
+        agent = copy(original)
+        self._copies[id(original)] = original, agent
+        if isinstance(original.model, Model):
+            agent.model = _SteppedModel(original.model)
+        agent.tools = [_stepped_tool(tool) for tool in original.tools]
+        agent.input_guardrails = [_stepped_guardrail(each) for each in original.input_guardrails]
+        agent.output_guardrails = [_stepped_guardrail(each) for each in original.output_guardrails]
+        agent.handoffs = [self._handoff(each) for each in original.handoffs]
+
+        async def get_mcp_tools(run_context: Any) -> list[agents.Tool]:
+            return [_stepped_tool(tool) for tool in await original.get_mcp_tools(run_context)]
+
+        if original.mcp_servers:
+            vars(agent)["get_mcp_tools"] = get_mcp_tools
+        return agent
+
+    def _handoff(self, original: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | Handoff[Any, Any]:
+        if isinstance(original, Agent):
+            return self._copy_of(original)
+        # A later turn may start with the target. No public field leads to it without running `on_handoff`.
+        if original._agent_ref and isinstance(target := original._agent_ref(), Agent):
+            self._copy_of(target)
+
+        async def invoke(context: Any, arguments: str) -> Agent[Any]:
+            return self._copy_of(await original.on_invoke_handoff(context, arguments))
+
+        return replace(original, on_invoke_handoff=invoke)
+
+
+class _SteppedProvider(ModelProvider):
+    """For agents that name their model."""
+
+    def __init__(self) -> None:
+        self._provider = agents.MultiProvider()
+
+    def get_model(self, model_name: str | None) -> Model:
+        return _SteppedModel(self._provider.get_model(model_name))
+
+
+class _SteppedModel(Model):
+    """A model whose calls are steps. It streams for the run's events, and gives the SDK the whole answer."""
+
+    def __init__(self, inner: Model) -> None:
+        self._inner = inner
+        self.model = str(getattr(inner, "model", type(inner).__name__))
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._inner.get_retry_advice(request)
+
+    async def get_response(self, system_instructions: str | None, input: Any, *args: Any, **kwargs: Any) -> Any:
+        async def work(call: ModelCall) -> Json:
+            response = await self._ask(call, system_instructions, input, *args, **kwargs)
+            _finish(call, response, self.model)
+            return {
+                "output": [item.model_dump(mode="json", exclude_unset=True) for item in response.output],
+                "usage": _USAGE.dump_python(response.usage, mode="json"),
+                "id": response.response_id,
+            }
+
+        recorded = await current_run().model(self.model, [system_instructions, input], work)
+        usage = _USAGE.validate_python(recorded["usage"])
+        return ModelResponse(_OUTPUT.validate_python(recorded["output"]), usage, recorded["id"])
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """Only an agent inside a tool asks for this, and that tool is the step."""
+        return self._inner.stream_response(*args, **kwargs)
+
+    async def _ask(self, call: ModelCall, *args: Any, **kwargs: Any) -> ModelResponse:
+        response: Response | None = None
+        try:
+            async for event in self._inner.stream_response(*args, **kwargs):
+                if event.type == "response.output_text.delta":
+                    call.add(event.delta)
+                elif event.type == "response.reasoning_summary_text.delta":
+                    call.add(Reasoning(event.delta))
+                elif event.type == "response.completed":
+                    response = event.response
+        except NotImplementedError:
+            return await self._inner.get_response(*args, **kwargs)
+        if response is None:
+            raise ProviderError("The model's stream ended before its answer did.")
+        counts = response.usage.model_dump(exclude_none=True) if response.usage else {}
+        return ModelResponse(response.output, _USAGE.validate_python(counts | {"requests": 1}), response.id)
+
+
+def _finish(call: ModelCall, response: ModelResponse, model: str) -> None:
+    text = "".join(agents.ItemHelpers.extract_text(item) or "" for item in response.output)
+    calls = [
+        tool_call(item.call_id, item.name, item.arguments)
+        for item in response.output
+        if isinstance(item, ResponseFunctionToolCall)
+    ]
+    usage = Usage(
+        input_tokens=response.usage.input_tokens,
+        output_tokens=response.usage.output_tokens,
+        cached_tokens=response.usage.input_tokens_details.cached_tokens or 0,
+    )
+    call.finish(text, calls, Completion(usage=usage, model=model))
+
+
+def _stepped_tool(original: agents.Tool) -> agents.Tool:
+    if isinstance(original, _UNSEEN_TOOLS):
+        raise InvalidManifest(f"The calls of a {type(original).__name__} cannot be steps. Make it a function tool.")
+    if not isinstance(original, FunctionTool):  # The provider runs it, as part of a model call.
+        return original
+
+    async def invoke(context: Any, arguments: str) -> Any:
+        async def work() -> Json:
+            output = await original.on_invoke_tool(context, arguments)
+            return jsonable(output) if original.output_json_schema else _as_the_model_gets_it(output)
+
+        try:
+            return await current_run().tool(tool_call(context.tool_call_id, original.name, arguments), work)
+        except TOLD_TO_MODEL as error:
+            return error_text(error)
+
+    tool = copy(original)
+    tool.on_invoke_tool = invoke
+    if callable(original.needs_approval):
+        tool.needs_approval = partial(_needs_approval, original)
+    return tool
+
+
+async def _needs_approval(tool: Any, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
+    """The app's rule sees the arguments unconverted. So, as in the SDK, those that do not fit as they are need it."""
+    if violation(tool.params_json_schema, arguments):
+        return True
+    return bool(await _awaited(tool.needs_approval(context, arguments, call_id)))
+
+
+def _as_the_model_gets_it(output: object) -> Json:
+    """The SDK sends any object as its `str`, apart from its own types for text, pictures and files."""
+    if isinstance(output, _RICH_OUTPUTS):
+        return output.model_dump(mode="json", exclude_none=True)
+    if isinstance(output, list) and output and all(isinstance(each, _RICH_OUTPUTS) for each in output):
+        return [_as_the_model_gets_it(each) for each in output]
+    if output is None or isinstance(output, str | int | float | dict | list):
+        return jsonable(output)
+    return str(output)
+
+
+def _stepped_guardrail(original: Any) -> Any:
+    """A guardrail often asks a model, which might judge otherwise on replay."""
+
+    async def check(context: Any, agent: Agent[Any], checked: Any) -> agents.GuardrailFunctionOutput:
+        async def work() -> Json:
+            verdict = await _awaited(original.guardrail_function(context, agent, checked))
+            info = verdict.output_info
+            return [jsonable(info) if isinstance(info, BaseModel | dict | str) else None, verdict.tripwire_triggered]
+
+        info, tripped = await current_run().step(original.get_name(), None, work, read_only=True)
+        return agents.GuardrailFunctionOutput(info, tripped)
+
+    return replace(original, guardrail_function=check, name=original.get_name())
+
+
+async def _awaited(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,227 @@
+"""Runs a pydantic-ai agent as a durable execution engine of that library: each of its operations is a step."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied, UsageLimits
+from pydantic_ai import durable_exec as durable
+from pydantic_ai import messages as ai
+from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.models import Model
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolset
+
+from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, current_run, error_text
+from hotplug.plugins.frameworks.inputs import text_messages, tool_call
+from hotplug.plugins.providers.pydantic_ai_chunks import chunk_of, usage_of
+from hotplug.types.base import Json
+from hotplug.types.errors import InvalidManifest, InvalidRequest, ToolError
+from hotplug.types.messages import Completion, ToolCall
+from hotplug.types.results import jsonable
+
+TARGET_TYPE = Agent
+
+_MODEL_CALL: ContextVar[ModelCall | None] = ContextVar("model_call", default=None)
+
+
+class Adapter:
+    """See `entries.Adapter`."""
+
+    def __init__(self, agent: Agent[Any, Any]) -> None:
+        self._agent = agent
+        self.tool_names = _tool_names(agent)
+        self._toolsets = [_with_id(toolset, index) for index, toolset in enumerate(_added_toolsets(agent))]
+        handler = _forward_chunks if _can_stream(agent.model) else None
+        self._durability = Durability(name=agent.name or "agent", event_stream_handler=handler)
+        try:
+            with agent.override(toolsets=self._toolsets):
+                self._durability.for_agent(agent)
+        except UserError as error:
+            raise InvalidManifest(error.message) from None
+
+    async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
+        earlier = [message for turn in await run.earlier_turns() for message in turn]
+        history = ai.ModelMessagesTypeAdapter.validate_python(earlier)
+        *before, (role, prompt) = text_messages(input)
+        if role != "user":
+            raise InvalidRequest("A pydantic-ai agent answers a user. End the input with a user's message.")
+        sent = [_message(role, text) for role, text in before]
+        with self._agent.override(toolsets=self._toolsets):
+            result = await self._agent.run(
+                prompt,
+                message_history=[*history, *sent],
+                deps=deps,
+                capabilities=[self._durability],
+                usage_limits=UsageLimits(request_limit=None) if run.max_model_calls else None,
+                infer_name=False,
+            )
+        if run.is_turn:
+            run.keep(ai.ModelMessagesTypeAdapter.dump_python([*sent, *result.new_messages()], mode="json"))
+        return result.output
+
+
+class Durability(durable.BaseDurabilityCapability[Any]):
+    """The capability that hands an agent's operations to the run, and turns its deferred calls into questions."""
+
+    engine_spec = durable.DurabilityEngineSpec(
+        engine_name="Hotplug",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=durable.JSON_CODEC,
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-always", "dynamic": "enter-in-durable-unit"},
+    )
+
+    @property
+    def in_durable_context(self) -> bool:
+        return True
+
+    def get_durable_operation_backend(self) -> "_Backend":
+        return _Backend()
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults:
+        run = current_run()
+        results = DeferredToolResults()
+
+        async def approve(call: ToolCall) -> None:
+            refusal = await run.refusal(call)
+            results.approvals[call.id] = True if refusal is None else ToolDenied(refusal)
+
+        async def ask_for_result(call: ToolCall) -> None:
+            question = {"type": "tool_call", "tool": call.name, "call_id": call.id, "arguments": call.arguments}
+            results.calls[call.id] = await run.ctx.ask(question)
+
+        await asyncio.gather(
+            *(approve(_call_of(part)) for part in requests.approvals),
+            *(ask_for_result(_call_of(part)) for part in requests.calls),
+        )
+        return requests.build_results(approvals=results.approvals, calls=results.calls)
+
+
+class _Backend(durable.DurableOperationBackend[dict[str, Any]]):
+    def bind(self, operation: durable.DurableOperation[Any, Any, Any]) -> Any:
+        return _Operation(operation)
+
+    def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
+        return {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass(frozen=True)
+class _Operation:
+    """One kind of operation, such as a model request. Calling it takes a step."""
+
+    operation: durable.DurableOperation[Any, Any, Any]
+
+    async def __call__(self, params: Any, *, config: object | None = None) -> Any:
+        match self.operation.operation_id:
+            case durable.EventStreamHandlerId():  # The handler is `_forward_chunks`, which has no use for these.
+                return None
+            case durable.ModelRequestId(model_name=name):
+                result = await self._request(name, params)
+            case durable.ToolsetCallToolId():
+                result = await self._call_tool(params)
+            case _:
+                result = await self._other(params)
+        return self.operation.result_codec.load(result)
+
+    async def _perform(self, params: Any) -> Any:
+        with durable.durable_unit_scope():
+            return await self.operation.handler(params)
+
+    async def _encoded(self, params: Any) -> Json:
+        return self.operation.result_codec.dump(await self._perform(params))
+
+    async def _request(self, model: str, params: durable.ModelRequestParams) -> Json:
+        async def work(call: ModelCall) -> Json:
+            token = _MODEL_CALL.set(call)
+            try:
+                result = await self._perform(params)
+            finally:
+                _MODEL_CALL.reset(token)
+            response: ai.ModelResponse = getattr(result, "response", result)
+            completion = Completion(usage=usage_of(response), model=response.model_name)
+            call.finish(response.text or "", [_call_of(part) for part in response.tool_calls], completion)
+            return self.operation.result_codec.dump(result)
+
+        return await current_run().model(model, params.messages, work)
+
+    async def _call_tool(self, params: durable.ToolsetCallToolParams) -> Json:
+        call = tool_call(params.ctx.tool_call_id, params.name, jsonable(params.tool_args))
+        try:
+            return await current_run().tool(call, lambda: self._encoded(params), _shown)
+        except TOLD_TO_MODEL as error:
+            raise ToolFailed(error_text(error)) from None
+
+    async def _other(self, params: Any) -> Json:
+        """Listing tools, counting tokens and the like change nothing. A capability's own operations may."""
+        operation = self.operation
+        label = operation.invocation_label(params) if operation.invocation_label else None
+        name = durable.JournalOperationNamer("agent").invocation_name(operation.operation_id, label=label)
+        context = getattr(params, "run_context", None) or getattr(params, "ctx", None)
+        return await current_run().step(
+            name.operation_name,
+            getattr(context, "tool_call_id", None),
+            lambda: self._encoded(params),
+            read_only=operation.config_role != "capability",
+        )
+
+
+async def _forward_chunks(ctx: RunContext[Any], events: AsyncIterable[Any]) -> None:
+    call = _MODEL_CALL.get()
+    async for event in events:
+        if call:
+            call.add(chunk_of(event))
+
+
+def _shown(result: Json) -> Json:
+    if result.get("kind") in ("model_retry", "tool_failed"):
+        return ToolError(result["message"])
+    return result.get("result", result)
+
+
+def _call_of(part: ai.ToolCallPart) -> ToolCall:
+    return tool_call(part.tool_call_id, part.tool_name, part.args)
+
+
+def _message(role: str, text: str) -> ai.ModelMessage:
+    if role == "assistant":
+        return ai.ModelResponse(parts=[ai.TextPart(text)])
+    return ai.ModelRequest(parts=[ai.SystemPromptPart(text) if role == "system" else ai.UserPromptPart(text)])
+
+
+def _can_stream(model: Model | str | None) -> bool:
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return not isinstance(model, Model) or type(model).request_stream is not Model.request_stream
+
+
+def _added_toolsets(agent: Agent[Any, Any]) -> list[AbstractToolset[Any]]:
+    """Those that the app gave to the agent, without its own functions and those of its capabilities."""
+    with agent.override(toolsets=[]):
+        built_in = {id(toolset) for toolset in agent.toolsets}
+    return [toolset for toolset in agent.toolsets[1:] if id(toolset) not in built_in]
+
+
+def _with_id(toolset: AbstractToolset[Any], index: int) -> AbstractToolset[Any]:
+    """An engine is handed the calls of only some kinds of toolset, and only with an id. This fits any other in one."""
+    if isinstance(toolset, FunctionToolset) and toolset.id:
+        return toolset
+    if isinstance(toolset, DynamicToolset):
+        return DynamicToolset(toolset.toolset_func, per_run_step=toolset.per_run_step, id=f"toolset{index}")
+    return DynamicToolset(lambda _: toolset, per_run_step=False, id=f"toolset{index}")
+
+
+def _tool_names(agent: Agent[Any, Any]) -> set[str] | None:
+    names: set[str] = set()
+    for toolset in agent.toolsets:
+        if not isinstance(toolset, FunctionToolset):
+            return None
+        names.update(toolset.tools)
+    return names

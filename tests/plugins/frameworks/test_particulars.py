@@ -1,0 +1,171 @@
+"""What only one of the frameworks has."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import agents
+import pydantic_ai
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, RetryPolicy, Send, interrupt
+from pydantic import BaseModel
+from pydantic_ai.models.test import TestModel
+
+from hotplug import Manifest, errors
+from tests.plugins.frameworks.apps import hosting_object, openai_agents
+from tests.plugins.frameworks.apps.common import BankError, effects, use
+
+
+async def answering(run, answer):
+    """The result, once each question has had `answer(payload)`."""
+    while questions := (await run.wait()).interrupts:
+        await run.resume({each.id: answer(each.payload) for each in questions})
+    return await run.result()
+
+
+# pydantic-ai
+
+
+class Quote(BaseModel):
+    price: int
+
+
+async def test_a_deferred_call_a_model_retry_and_structured_output(registry):
+    agent = pydantic_ai.Agent(TestModel(custom_output_args={"price": 7}), output_type=Quote)
+
+    @agent.toolset
+    def found_late(ctx):
+        def flaky() -> str:
+            use("flaky")
+            if effects["flaky"] == 1:
+                raise pydantic_ai.ModelRetry("Again.")
+            raise pydantic_ai.CallDeferred
+
+        return pydantic_ai.FunctionToolset([flaky])
+
+    await registry.apply(hosting_object("pydantic_ai", agent))
+    asked = []
+    run = await registry.agent("main").start("Quote")
+    assert await answering(run, lambda payload: asked.append(payload["type"]) or "fine") == {"price": 7}
+    assert (asked, effects["flaky"]) == (["tool_call"], 2)
+
+
+async def test_deps_travel_in_a_file_of_their_own(registry, tmp_path):
+    (tmp_path / "bank.py").write_text("from tests.plugins.frameworks.apps.pydantic_ai import make\nagent = make()\n")
+    (tmp_path / "hosting.py").write_text("async def deps(ctx):\n    return ctx.context['name']\n")
+    (tmp_path / "hotplug.yaml").write_text(
+        "agents:\n  main: {type: pydantic_ai, target: 'bank.py:agent', deps: 'hosting.py:deps'}\n"
+    )
+    await registry.apply(Manifest.load(tmp_path / "hotplug.yaml"))
+    assert await registry.agent("main").invoke("whose", context={"name": "gold"}) == "Turn 1: gold"
+
+
+# openai-agents
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, agents.handoff])
+async def test_a_handoff_lasts_across_turns(registry, wrap):
+    triage = agents.Agent("triage", model=openai_agents.Model(), handoffs=[wrap(openai_agents.make("billing"))])
+    await registry.apply(hosting_object("openai_agents", triage))
+    assert "billing" in await registry.agent("main").invoke("transfer_to_billing", thread_id="t")
+
+    await registry.apply(hosting_object("openai_agents", triage, tools={"charge": {"idempotent": True}}))
+    assert await registry.agent("main").invoke("charge", thread_id="t") == "Turn 2: charge done"
+
+
+async def test_a_guardrail_is_not_asked_again_after_a_pause(registry):
+    @agents.input_guardrail
+    def polite(context, agent, input):
+        return agents.GuardrailFunctionOutput(use("guardrail"), tripwire_triggered="rude" in str(input))
+
+    await registry.apply(hosting_object("openai_agents", openai_agents.make(input_guardrails=[polite])))
+    assert await answering(await registry.agent("main").start("book"), lambda _: True) == "Turn 1: book done"
+    assert effects["guardrail"] == 1
+
+
+# LangGraph
+
+
+class Notes(TypedDict, total=False):
+    notes: Annotated[list[str], operator.add]
+    topic: str
+
+
+def chain(*nodes, **options):
+    builder = StateGraph(Notes).add_sequence(nodes)
+    return builder.add_edge(START, nodes[0].__name__).compile(**options)
+
+
+def pay(state):
+    return {"notes": [use("pay")]}
+
+
+def confirm(state):
+    return {"notes": [interrupt("first?"), interrupt("second?")]}
+
+
+async def calls_a_graph(state):
+    return await chain(pay, confirm).ainvoke({})
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        chain(pay, confirm),
+        StateGraph(Notes).add_node("inner", chain(pay, confirm)).add_edge(START, "inner").compile(),
+        chain(calls_a_graph),
+    ],
+    ids=["plain", "subgraph", "inside a node"],
+)
+async def test_interrupts_follow_each_other_and_repeat_no_finished_node(registry, graph):
+    await registry.apply(hosting_object("langgraph", graph))
+    run = await registry.agent("main").start({"topic": "tea"})
+    assert await answering(run, str.upper) == {"topic": "tea", "notes": ["pay done", "FIRST?", "SECOND?"]}
+    assert effects["pay"] == 1
+
+
+async def test_parallel_branches_each_get_their_own_answer(registry):
+    def fan_out(state):
+        return Command(goto=[Send("ask", {"topic": topic}) for topic in "abc"])
+
+    def ask(state):
+        return {"notes": [state["topic"] + interrupt(state["topic"])]}
+
+    graph = StateGraph(Notes).add_node(fan_out).add_node(ask).add_edge(START, "fan_out").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    assert await answering(await registry.agent("main").start({}), str.upper) == {"notes": ["aA", "bB", "cC"]}
+
+
+async def test_a_breakpoint_pauses_and_the_state_lasts_across_turns(registry):
+    await registry.apply(hosting_object("langgraph", chain(pay, interrupt_before=["pay"])))
+    run = await registry.agent("main").start({"topic": "tea"}, thread_id="t")
+    assert (await run.wait()).interrupts[0].payload == {"type": "breakpoint", "next": ["pay"]}
+    await answering(run, bool)
+    run = await registry.agent("main").start({}, thread_id="t")
+    assert await answering(run, bool) == {"topic": "tea", "notes": ["pay done"] * 2}
+
+
+async def test_a_retry_policy_sees_the_nodes_own_exception_on_replay_too(registry):
+    seen = []
+
+    def flaky(state):
+        use("flaky")
+        if effects["flaky"] == 1:
+            raise BankError("Busy.", 503)
+
+    def is_worth_retrying(error):
+        seen.append((type(error), error.args))
+        return True
+
+    policy = RetryPolicy(initial_interval=0, jitter=False, retry_on=is_worth_retrying)
+    builder = StateGraph(Notes).add_node(flaky, retry_policy=policy).add_node(confirm)
+    await registry.apply(
+        hosting_object("langgraph", builder.add_edge(START, "flaky").add_edge("flaky", "confirm").compile())
+    )
+    await answering(await registry.agent("main").start({}), str)
+    assert (seen, effects["flaky"]) == ([(BankError, ("Busy.", 503))] * 3, 2)
+
+
+async def test_a_misspelt_node_is_refused(registry):
+    with pytest.raises(errors.HotplugError, match="no such node"):
+        await registry.apply(hosting_object("langgraph", chain(pay), nodes={"pya": {"read_only": True}}))
