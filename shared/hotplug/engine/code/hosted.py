@@ -248,6 +248,8 @@ class HostedRun:
             return await work()
         except HotplugError:
             raise
+        except SystemExit as error:  # In one of the framework's tasks, it would stop the whole process.
+            raise as_failure(error, kind) from None
         except Exception as error:
             failure = as_failure(error, kind)
             stored = StoredException.of(error).model_dump(mode="json")
