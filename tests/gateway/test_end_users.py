@@ -275,11 +275,18 @@ async def test_what_is_not_an_end_users_to_set_is_refused(http, body):
         assert refusal(response) == (403, "permission_denied")
 
 
-async def test_an_end_user_scores_their_own_run(http):
-    run = await start(http, "agents/chat")
-    scored = await http.post(f"/runs/{run['run_id']}/score", json={"name": "helpful", "value": 1}, headers=ADA)
+async def test_an_end_users_scores_are_apart_from_the_operators(fleet, http):
+    run_id = (await start(http, "agents/chat"))["run_id"]
+    await fleet.client.score(run_id, "helpful", 0)
+    await fleet.client.score(run_id, "fraud", 1)
+
+    scored = await http.post(f"/runs/{run_id}/score", json={"name": "helpful", "value": 1}, headers=ADA)
+    too_long = await http.post(f"/runs/{run_id}/score", json={"name": "x" * 60, "value": 1}, headers=ADA)
 
     assert scored.json()["scores"] == {"helpful": 1}
+    assert "fraud" not in (await http.get("/runs", headers=ADA)).text
+    assert (await fleet.client.get_run(run_id)).scores == {"helpful": 0, "fraud": 1, "user:helpful": 1}
+    assert refusal(too_long) == (400, "invalid_request")
 
 
 async def test_an_end_user_states_no_owner_in_headers_and_takes_no_later_revision(http):

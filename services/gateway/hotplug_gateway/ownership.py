@@ -24,6 +24,7 @@ from hotplug.types.errors import InvalidRequest, NotFound, PermissionDenied
 from hotplug.types.events import Event
 from hotplug.types.messages import FilePart, Message, input_messages
 from hotplug.types.parsing import read
+from hotplug.types.requests import END_USERS_SCORE, MAX_SCORE_NAME
 from hotplug.types.runs import Interrupt, InvokeOptions, Owner, RunConfig, RunInfo, RunPage, Status
 from hotplug.types.threads import ThreadInfo, ThreadPage
 from hotplug_gateway.callers import APPROVE_SCOPE, Caller
@@ -116,7 +117,15 @@ def listed_owner(caller: Caller, tenant: str | None, user: str | None, status: S
 
 
 def shown_run(caller: Caller, run: RunInfo) -> RunInfo:
-    return run.replace(traceback=None, replica=None) if caller.is_end_user else run
+    """An end user sees only the scores that they gave, under the names that they gave them."""
+    if not caller.is_end_user:
+        return run
+    scores = {
+        name.removeprefix(END_USERS_SCORE): value
+        for name, value in run.scores.items()
+        if name.startswith(END_USERS_SCORE) and owns(caller, run)
+    }
+    return run.replace(traceback=None, replica=None, scores=scores)
 
 
 def shown_page(caller: Caller, page: RunPage) -> RunPage:
@@ -254,6 +263,16 @@ def _check_files(messages: list[Message]) -> None:
 def check_retry(caller: Caller, *, latest: bool) -> None:
     if latest and caller.is_end_user:
         raise PermissionDenied("An end user cannot retry with `latest`. Leave it out.")
+
+
+def score_name_for(caller: Caller, name: str) -> str:
+    """The name that a score is kept under. An end user's can never be the operator's, or an evaluator's."""
+    if not caller.is_end_user:
+        return name
+    longest = MAX_SCORE_NAME - len(END_USERS_SCORE)
+    if len(name) > longest:
+        raise InvalidRequest(f"The score's `name` has over {longest} characters. Choose a shorter one.")
+    return END_USERS_SCORE + name
 
 
 async def resume(caller: Caller, client: Client, run_id: str, answers: Mapping[str, Json]) -> RunInfo:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from hotplug.backtest.recording import case_of
 from hotplug.backtest.runner import CaseRunner
 from hotplug.rollout.report import latency_bucket
+from hotplug.scheduler.scores import has_room_for
 from hotplug.scheduler.sides import side_of
 from hotplug.scheduler.worker import Worker
 from hotplug.stores.selection import Stores
@@ -53,7 +54,7 @@ class RunCounter:
         if side is None or record.origin or record.updated < self.rollout.started:
             return
         tally = self.tallies.of(side)
-        if name in tally.scores or len(tally.scores) < MAX_FEEDBACK_NAMES:
+        if has_room_for(name, tally.scores, MAX_FEEDBACK_NAMES):
             tally.add_score(name, value - record.scores.get(name, 0), count=name not in record.scores)
             self._on_change()
 

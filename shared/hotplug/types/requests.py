@@ -48,8 +48,13 @@ class SendSignal(SignalBody, RunRequest):
     pass
 
 
+MAX_SCORE_NAME = 64
+END_USERS_SCORE = "user:"
+"""How the name of an end user's score starts, which keeps it apart from the operator's."""
+
+
 class ScoreBody(StrictModel):
-    name: Annotated[str, Field(min_length=1, max_length=64)]
+    name: Annotated[str, Field(min_length=1, max_length=MAX_SCORE_NAME)]
     value: Annotated[float, Field(ge=0, le=1, strict=True)]
     """1 is best."""
 

@@ -99,7 +99,8 @@ async def signal_run(gateway: TheGateway, request: Request, run_id: RunId) -> Ru
 async def score_run(gateway: TheGateway, caller: TheCaller, request: Request, run_id: RunId) -> RunInfo:
     """Attaches feedback, from 0 to 1. It replaces an earlier score of that name."""
     score = await body_of(request, ScoreBody)
-    return shown_run(caller, await gateway.client.score(run_id, score.name, score.value))
+    name = ownership.score_name_for(caller, score.name)
+    return shown_run(caller, await gateway.client.score(run_id, name, score.value))
 
 
 @router.get("/schedules", **needs("read"))
