@@ -472,6 +472,21 @@ async def test_a_retry_is_no_way_round_the_cap_on_waiting_runs(http):
     assert (await http.post(f"/runs/{failed['run_id']}/retry", headers=OPERATOR)).status_code == 200
 
 
+async def test_an_edit_that_the_cap_refuses_leaves_the_thread_as_it_was(http):
+    def asking(text):
+        message = {"id": "1", "role": "user", "parts": [{"type": "text", "text": text}]}
+        return {"id": "edited", "messages": [message], "trigger": "regenerate-message"}
+
+    editor = signed_in("editor")
+    await http.post("/agents/chat/chat", json=asking("The first wording"), headers=editor)
+    later = {"input": "Hi", "tenant": "acme", "user": "editor", "delay": "1h"}
+    for _ in range(MAX_WAITING):
+        assert (await http.post("/agents/chat/invoke", json=later, headers=OPERATOR | ASYNC)).status_code == 202
+
+    assert (await http.post("/agents/chat/chat", json=asking("Another"), headers=editor)).status_code == 429
+    assert "The first wording" in (await http.get("/threads/edited/messages", headers=editor)).text
+
+
 async def test_openais_client_signs_in_with_the_token_as_its_key(fleet):
     async with AsyncOpenAI(base_url=f"{fleet.gateway.url}/v1", api_key=token("ada")) as client:
         answer = await client.chat.completions.create(**completion("whoami", user="bob"))

@@ -20,7 +20,7 @@ from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
 from hotplug.types.ids import check_component
 from hotplug.types.parsing import read
-from hotplug.types.runs import InvokeOptions, RunInfo
+from hotplug.types.runs import InvokeOptions, RunInfo, new_invoke
 from hotplug.types.specs import Descriptor
 from hotplug_gateway.access import Access
 from hotplug_gateway.callers import Caller
@@ -106,17 +106,30 @@ class Gateway:
                 del self._open_requests[user]
 
     async def invoke(
-        self, caller: Caller, component: str, input: Json, *, unused_id: bool = False, **options: Unpack[InvokeOptions]
+        self,
+        caller: Caller,
+        component: str,
+        input: Json,
+        *,
+        unused_id: bool = False,
+        rewind_before: str | None = None,
+        **options: Unpack[InvokeOptions],
     ) -> Run:
-        """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`."""
+        """Starts a run for a caller who stays to watch. A protocol gives a whole conversation as a `Conversation`.
+
+        With `rewind_before`, the run takes the place of that run's turn and the later ones. They are dropped only
+        after all of the gateway's checks, so a request that it refuses leaves the thread as it was.
+        """
         self.check_room()
         await self.describe(caller, component)
         options = options_for(caller, options)
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
+            input = input_for(caller, input, options)
+            if rewind_before:
+                new_invoke(input, options, self.client.settings)  # Raises what the invoke would.
+                await self.client.rewind_thread(options.get("thread_id") or "", rewind_before, **caller.account.owner)
             with _backpressure():
-                return await self.client.invoke(
-                    component, input_for(caller, input, options), unused_id=unused_id, **options
-                )
+                return await self.client.invoke(component, input, unused_id=unused_id, **options)
 
     async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
         """Starts a run for a caller who does not stay."""

@@ -21,7 +21,7 @@ from hotplug.types.base import Json, Record, encode, utc_now
 from hotplug.types.errors import Conflict, InvalidRequest, Unsupported
 from hotplug.types.ids import RUN_ID, kind_of
 from hotplug.types.messages import Message, input_messages
-from hotplug.types.runs import Interrupt, InvokeOptions, RunInfo, new_invoke
+from hotplug.types.runs import Interrupt, InvokeOptions, RunInfo
 from hotplug_gateway import ownership
 from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
@@ -256,17 +256,10 @@ class Chat:
                 raise InvalidRequest("There is nothing to answer. End `messages` with a user's message.")
             input = ownership.Conversation([each for new in messages[place.first_new :] for each in new.translate()])
         options = {**options, "run_id": run_id, "thread_id": self.thread_id}
-        if place.rewind_before:
-            self._check(input, options)
-            await self._client.rewind_thread(self.thread_id, place.rewind_before, **self._owner)
         unused_id = asks and not place.is_repeat
-        return await self.gateway.invoke(self.caller, self.component, input, unused_id=unused_id, **options)
-
-    def _check(self, input: Json, options: InvokeOptions) -> None:
-        """Raises what the invoke would, so that a request which is refused drops no turn."""
-        self.gateway.check_room()
-        options = ownership.options_for(self.caller, options)
-        new_invoke(ownership.input_for(self.caller, input, options), options, self._client.settings)
+        return await self.gateway.invoke(
+            self.caller, self.component, input, unused_id=unused_id, rewind_before=place.rewind_before, **options
+        )
 
     async def _place(self, messages: Sequence[ClientMessage], run_id: str, latest_seen: str | None) -> _Place:
         last = len(messages) - 1
