@@ -13,6 +13,7 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
 from hotplug import Manifest
+from hotplug_gateway.idempotency import STREAM
 from tests.gateway.support import TOKENS, bearer, script, served
 
 SECRET = "a-secret-for-tests-that-is-long-enough"
@@ -177,6 +178,16 @@ async def test_follow_ups_to_one_response_do_not_see_each_other(client):
     leaf = await respond(client, "leaf", previous_response_id=branches[1].id)
 
     assert [each.output_text for each in (*branches, leaf)] == ["root|a", "root|b", "root|c", "root|b|leaf"]
+
+
+async def test_a_follow_up_forks_after_nats_has_forgotten_the_first_one(fleet, client):
+    root = await respond(client, "root")
+    first = await respond(client, "a", previous_response_id=root.id)
+    await respond(client, "leaf", previous_response_id=first.id)
+    nats = fleet.client.nats
+    await nats.driver.jetstream().purge_stream(nats.names.stream(STREAM))
+
+    assert (await respond(client, "b", previous_response_id=root.id)).output_text == "root|b"
 
 
 async def test_only_its_owner_can_go_on_from_a_response_or_refer_to_it(fleet, client):

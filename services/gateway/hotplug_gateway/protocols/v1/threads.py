@@ -16,6 +16,8 @@ from hotplug_gateway.protocols.v1.prompts import Prompt
 
 ADMISSION_PAUSES = (0.05, 0.2, 0.75, 2)
 """Seconds between looks for a run that another request is just starting."""
+RUNS_AT_ONCE = 8
+"""The size of a page of a thread's runs. As a rule, the previous response's run is the latest."""
 
 
 async def follow_up(client: Client, caller: Caller, prompt: Prompt, run_id: str) -> tuple[Prompt, str]:
@@ -64,15 +66,35 @@ def _with_calls(messages: list[Message], run_id: str, waiting: list[Interrupt]) 
 
 
 async def _thread_after(client: Client, caller: Caller, previous: RunInfo, run_id: str) -> str:
-    """The first follow-up gets the thread itself, and any other a fork. NATS says which one is first."""
+    """The first follow-up gets the thread itself, and any other a fork.
+
+    The thread shows which one was first. Until one has its run, a mark in NATS decides between those that race.
+    """
     thread_id, place = previous.thread_id or "", previous.run_id
     while True:
-        first = (await first_value(client.nats, f"after.{keyed_id(place)}", run_id.encode())).decode()
+        first = await _run_after(client, caller, previous)
+        first = first or (await first_value(client.nats, f"after.{keyed_id(place)}", run_id.encode())).decode()
         if first == run_id:
             return thread_id
         if await _forked(client, caller, thread_id, first, run_id):
             return run_id
         place = f"{place} {first}"  # That request never started its run, so the thread is free again.
+
+
+async def _run_after(client: Client, caller: Caller, previous: RunInfo) -> str | None:
+    """The id of the run that came next on the thread, if any has."""
+    thread_id, owner = previous.thread_id or "", caller.account.owner
+    following, after = None, None
+    while True:
+        page = await client.thread_runs(thread_id, after=after, limit=RUNS_AT_ONCE, **owner)
+        for run in page.runs:  # The newest first.
+            if run.run_id == previous.run_id:
+                return following
+            if not (run.parent_run_id or run.retry_of or run.rewound_at):
+                following = run.run_id
+        after = page.next
+        if after is None:
+            return following
 
 
 async def _forked(client: Client, caller: Caller, thread_id: str, before: str, new_thread_id: str) -> bool:
