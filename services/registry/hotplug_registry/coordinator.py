@@ -89,12 +89,8 @@ class ChangeCoordinator:
             return done
         rollouts.check_allowed(base, change)
         change = await with_rollback_target(base, change, self._head.log.get)
-        start = await starting_point(base, change, self._head.log.get)
-        proposal = propose(self._validator, base, change, start)
         say = partial(self._say, change)
-        pins = await self._pin(proposal, say)
-        if pins:
-            proposal = propose(self._validator, base, change, start, pins.as_entry_value())
+        proposal, pins = await self._propose(base, change, say)
         if proposal.is_empty:
             return proposal.not_committed()
         prepare = Prepare(
@@ -114,12 +110,16 @@ class ChangeCoordinator:
 
     async def trial(self, change: Change) -> Trial:
         """Validates a change and stores what it would make, apart from the log. No replica is asked or told."""
-        base = await self._head.read()
+        proposal, _ = await self._propose(await self._head.read(), change, partial(self._say, change))
+        return Trial(id=await put_trial(self._head.log.bundles, proposal.entries))
+
+    async def _propose(self, base: Revision, change: Change, say: Say) -> tuple[Proposal, Pins | None]:
+        """What a change would make of `base`, and the new pins in that, if its requirements need any."""
         start = await starting_point(base, change, self._head.log.get)
         proposal = propose(self._validator, base, change, start)
-        if pins := await self._pin(proposal, partial(self._say, change)):
+        if pins := await self._pin(proposal, say):
             proposal = propose(self._validator, base, change, start, pins.as_entry_value())
-        return Trial(id=await put_trial(self._head.log.bundles, proposal.entries))
+        return proposal, pins
 
     async def _pin(self, proposal: Proposal, say: Say) -> Pins | None:
         """Only a change that brings requirements can get new pins, so a rollback or a removal never needs the index."""
