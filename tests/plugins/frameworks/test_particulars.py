@@ -8,6 +8,7 @@ import pydantic_ai
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
+from openai.types.responses import ResponseCompletedEvent
 from pydantic import BaseModel
 from pydantic_ai.models.test import TestModel
 
@@ -71,6 +72,18 @@ async def test_a_handoff_lasts_across_turns(registry, wrap):
 
     await registry.apply(hosting_object("openai_agents", triage, tools={"charge": {"idempotent": True}}))
     assert await registry.agent("main").invoke("charge", thread_id="t") == "Turn 2: charge done"
+
+
+async def test_an_answer_may_lack_fields_that_the_openai_types_require(registry):
+    class Terse(openai_agents.Model):
+        async def stream_response(self, *args, **kwargs):
+            message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hi."}]}
+            response = {"id": "r", "output": [message], "usage": {"input_tokens": 3, "output_tokens": 1}}
+            yield ResponseCompletedEvent.construct(type="response.completed", response=response)
+
+    await registry.apply(hosting_object("openai_agents", agents.Agent("terse", model=Terse())))
+    record = await (await registry.agent("main").start("Hello", thread_id="t")).wait()
+    assert (record.error, record.output, record.usage.input_tokens) == (None, "Hi.", 3)
 
 
 async def test_a_guardrail_is_not_asked_again_after_a_pause(registry):

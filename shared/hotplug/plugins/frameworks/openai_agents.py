@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -10,10 +11,9 @@ from typing import Any
 
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, RunConfig, Runner
-from agents.items import TResponseOutputItem
 from agents.run import DEFAULT_MAX_TURNS
-from openai.types.responses import Response, ResponseFunctionToolCall
-from pydantic import BaseModel, TypeAdapter
+from openai.types.responses import Response, ResponseFunctionToolCall, ResponseUsage
+from pydantic import BaseModel
 
 from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, current_run, error_text
 from hotplug.plugins.frameworks.inputs import text_messages, tool_call
@@ -28,8 +28,6 @@ TARGET_TYPE = Agent
 _UNSEEN_TOOLS = (agents.ComputerTool, agents.LocalShellTool, agents.ShellTool, agents.ApplyPatchTool, agents.CustomTool)
 """The SDK runs these by itself, so a replay would run them again."""
 _RICH_OUTPUTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileContent)
-_OUTPUT = TypeAdapter(list[TResponseOutputItem])
-_USAGE = TypeAdapter(agents.Usage)
 
 
 class Adapter:
@@ -127,23 +125,17 @@ class _SteppedModel(Model):
 
     async def get_response(self, system_instructions: str | None, input: Any, *args: Any, **kwargs: Any) -> Any:
         async def work(call: ModelCall) -> Json:
-            response = await self._ask(call, system_instructions, input, *args, **kwargs)
-            _finish(call, response, self.model)
-            return {
-                "output": [item.model_dump(mode="json", exclude_unset=True) for item in response.output],
-                "usage": _USAGE.dump_python(response.usage, mode="json"),
-                "id": response.response_id,
-            }
+            recorded = await self._ask(call, system_instructions, input, *args, **kwargs)
+            _finish(call, _response_from(recorded), self.model)
+            return recorded
 
-        recorded = await current_run().model(self.model, [system_instructions, input], work)
-        usage = _USAGE.validate_python(recorded["usage"])
-        return ModelResponse(_OUTPUT.validate_python(recorded["output"]), usage, recorded["id"])
+        return _response_from(await current_run().model(self.model, [system_instructions, input], work))
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """Only an agent inside a tool asks for this, and that tool is the step."""
         return self._inner.stream_response(*args, **kwargs)
 
-    async def _ask(self, call: ModelCall, *args: Any, **kwargs: Any) -> ModelResponse:
+    async def _ask(self, call: ModelCall, *args: Any, **kwargs: Any) -> Json:
         response: Response | None = None
         try:
             async for event in self._inner.stream_response(*args, **kwargs):
@@ -154,11 +146,40 @@ class _SteppedModel(Model):
                 elif event.type == "response.completed":
                     response = event.response
         except NotImplementedError:
-            return await self._inner.get_response(*args, **kwargs)
+            whole = await self._inner.get_response(*args, **kwargs)
+            return _as_json(whole.response_id, whole.output, whole.usage)
         if response is None:
             raise ProviderError("The model's stream ended before its answer did.")
-        counts = response.usage.model_dump(exclude_none=True) if response.usage else {}
-        return ModelResponse(response.output, _USAGE.validate_python(counts | {"requests": 1}), response.id)
+        return _as_json(response.id, response.output, response.usage)
+
+
+def _as_json(response_id: str | None, output: Sequence[BaseModel], usage: agents.Usage | ResponseUsage | None) -> Json:
+    counts = {}
+    if usage:
+        counts = {
+            "input": usage.input_tokens,
+            "output": usage.output_tokens,
+            "cached": getattr(usage.input_tokens_details, "cached_tokens", 0),
+            "reasoning": getattr(usage.output_tokens_details, "reasoning_tokens", 0),
+        }
+    items = [item.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False) for item in output]
+    return {"id": response_id, "output": items, "tokens": {name: count for name, count in counts.items() if count}}
+
+
+def _response_from(recorded: Json) -> ModelResponse:
+    """Unchecked, as the OpenAI client reads it: servers leave out fields that its types require."""
+    tokens = Counter(recorded["tokens"])
+    usage = agents.Usage(
+        requests=1,
+        input_tokens=tokens["input"],
+        output_tokens=tokens["output"],
+        total_tokens=tokens["input"] + tokens["output"],
+    )
+    usage.input_tokens_details.cached_tokens = tokens["cached"]
+    usage.output_tokens_details.reasoning_tokens = tokens["reasoning"]
+    response = ModelResponse([], usage, recorded["id"])
+    response.output = Response.construct(output=recorded["output"]).output
+    return response
 
 
 def _finish(call: ModelCall, response: ModelResponse, model: str) -> None:
@@ -171,7 +192,7 @@ def _finish(call: ModelCall, response: ModelResponse, model: str) -> None:
     usage = Usage(
         input_tokens=response.usage.input_tokens,
         output_tokens=response.usage.output_tokens,
-        cached_tokens=response.usage.input_tokens_details.cached_tokens or 0,
+        cached_tokens=response.usage.input_tokens_details.cached_tokens,
     )
     call.finish(text, calls, Completion(usage=usage, model=model))
 
