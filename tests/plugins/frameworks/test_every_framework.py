@@ -48,6 +48,17 @@ async def test_the_frameworks_own_pause_is_an_interrupt_and_repeats_nothing(regi
     assert await registry.agent("main").invoke("look", thread_id="t") == "Turn 2: look done"
 
 
+async def test_one_yes_lets_one_of_three_calls_run(registry, app):
+    await registry.apply(hosting(app))
+    run = await registry.agent("main").start("book book charge book")
+    answers = [False, True, False]
+    while questions := (await run.wait()).interrupts:
+        await run.resume({questions[0].id: answers.pop()})
+
+    assert (await run.result()).count("book done") == 1
+    assert (answers, effects["book"], effects["charge"]) == ([], 1, 1)
+
+
 @pytest.mark.parametrize("answer", [True, False])
 async def test_the_entry_can_put_a_tool_behind_an_approval(registry, app, answer):
     await registry.apply(hosting(app, tools={"charge": {"approval": True}}))
@@ -116,6 +127,13 @@ async def test_a_budget_refuses_a_call_before_it_is_made(registry, app):
     with pytest.raises(errors.BudgetExceeded):
         await registry.agent("main").invoke("look", tenant="acme")
     assert not effects
+
+
+async def test_a_budget_is_charged_what_the_calls_used(registry, app):
+    await registry.apply(hosting(app) | {"plans": {"default": {"budget": {"usd": 0.001, "per": "day"}}}})
+    records = [await (await registry.agent("main").start("look", tenant="acme")).wait() for _ in range(5)]
+    assert (records[0].status, records[-1].error.code) == ("completed", "budget_exceeded")
+    assert 0.0005 < sum(record.cost_usd for record in records) < 0.0012
 
 
 async def test_a_backtest_plays_tools_back_and_refuses_a_node_that_it_cannot_see_into(registry, app):

@@ -29,6 +29,9 @@ from hotplug.types.errors import ToolError, Unsupported
 _PLACE: ContextVar[tuple[str, ...]] = ContextVar("place", default=())
 """The task that is running, below those of the graphs around it. Unlike a task's id, it is the same on replay."""
 _TOOL_CALLS: ContextVar[dict[tuple[str, ...], "_ToolCall"]] = ContextVar("tool_calls")
+"""Those of the whole run, by place and id."""
+_NODE_CALLS: ContextVar[list["asyncio.Task[Any]"]] = ContextVar("node_calls")
+"""Those that the running node has begun, in order."""
 
 
 class GraphCopier:
@@ -72,6 +75,7 @@ class _Node(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         metadata = (config or {})["metadata"]
         token = _PLACE.set((*_PLACE.get(), f"{metadata['langgraph_step']} {list(metadata['langgraph_path'])}"))
+        _NODE_CALLS.set([])
         try:
             work = partial(self._work.ainvoke, input, config, **kwargs)
             return await (self._step(work, self._options) if self._options else work())
@@ -92,8 +96,10 @@ class _Outcome:
     def __init__(self, work: Callable[[], Awaitable[Any]]) -> None:
         self._work = work
         self._raised: Exception | None = None
+        self.has_run = False
 
     async def record(self) -> Json:
+        self.has_run = True
         try:
             output = await self._work()
         except GraphInterrupt as pause:
@@ -136,7 +142,8 @@ class _ToolCall:
     """When one call of a `ToolNode` pauses, LangGraph later makes them all again. This keeps each to one run."""
 
     latest: "asyncio.Task[Any] | None" = None
-    pauses: int = 0
+    questions: int = 0
+    """How many of the node's questions were this call's."""
 
 
 @contextmanager
@@ -157,7 +164,9 @@ def _with_stepped_calls(original: Any) -> Any:
     async def around(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
         own_wrapper = original._awrap_tool_call
         work = partial(own_wrapper, request, execute) if own_wrapper else partial(execute, request)
-        return await _once(request.tool_call, work)
+        calls = _NODE_CALLS.get()
+        calls.append(asyncio.create_task(_once(request.tool_call, work, calls[-1] if calls else None)))
+        return await calls[-1]
 
     node = copy(original)
     node.afunc = MethodType(original.afunc.__func__, node)
@@ -165,26 +174,42 @@ def _with_stepped_calls(original: Any) -> Any:
     return node
 
 
-async def _once(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]]) -> Any:
+async def _once(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]], before: Awaitable[Any] | None) -> Any:
+    """A node's calls start together, but ask one after another, each after the call `before` it has ended.
+
+    They share one list of answers, so in any other order a call could take the answer that was meant for another.
+    """
     call = _TOOL_CALLS.get().setdefault((*_PLACE.get(), asked["id"]), _ToolCall())
-    if call.latest:
-        await asyncio.wait([call.latest])
-        if isinstance(call.latest.exception(), GraphInterrupt):
-            call.pauses += 1
-        elif call.latest.exception() is None:
-            for _ in range(call.pauses):  # The node's calls share one list of answers, and these are used.
-                interrupt(None)
-            return call.latest.result()
-    call.latest = asyncio.create_task(_tool_step(asked, work))
-    return await asyncio.shield(call.latest)
+    is_new = call.latest is None
+    call.latest = call.latest or asyncio.create_task(_tool_step(asked, work, 0))
+    await asyncio.wait([call.latest])
+    has_failed = call.latest.exception() is not None
+    if before:
+        await before
+    if has_failed and not is_new:
+        call.latest = asyncio.create_task(_tool_step(asked, work, call.questions))
+    elif not is_new:
+        _skip_answers(call.questions)
+    try:
+        return await asyncio.shield(call.latest)
+    except GraphInterrupt:
+        call.questions += 1
+        raise
 
 
-async def _tool_step(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]]) -> Any:
+def _skip_answers(count: int) -> None:
+    for _ in range(count):
+        interrupt(None)
+
+
+async def _tool_step(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]], answers: int) -> Any:
     call, outcome = tool_call(asked["id"], asked["name"], asked["args"]), _Outcome(work)
     try:
         output = outcome.give(await current_run().tool(call, outcome.record, _shown))
     except TOLD_TO_MODEL as error:
-        return ToolMessage(error_text(error), name=call.name, tool_call_id=call.id, status="error", id=call.id)
+        output = ToolMessage(error_text(error), name=call.name, tool_call_id=call.id, status="error", id=call.id)
+    if not outcome.has_run:
+        _skip_answers(answers)
     if isinstance(output, ToolMessage):  # A backtest gives it the result of a call with another id.
         output.tool_call_id = call.id
     return output
