@@ -1,8 +1,9 @@
-"""Backtests of runs that handed the conversation on, or called their caller's tools."""
+"""Backtests of runs that handed the conversation on, called their caller's tools, or were rewound."""
 
 import pytest
 
 from hotplug import Agent, Registry
+from hotplug.testkit import TestRegistry
 from tests.backtest.test_backtest import calling, counts, scripted, with_model
 
 LOCATE = {"name": "locate", "parameters": {"type": "object", "properties": {"exact": {"type": "boolean"}}}}
@@ -65,3 +66,24 @@ async def test_a_callers_tool_gets_the_result_that_the_caller_sent(answer, repli
         await run.result()
 
         assert counts(await registry.backtest(with_model(*replies))) == {verdict: 1}
+
+
+async def test_a_run_whose_history_was_rewound_away_is_skipped():
+    class Echo:
+        async def stream(self, request):
+            yield " ".join(message.text for message in request.messages if message.role == "user")
+
+    async def say(*words):
+        for word in words:
+            await registry.agent("chat").invoke(word, run_id=word, thread_id="t")
+
+    async with TestRegistry().with_model("default", Echo()).with_agent(Agent(), "chat").build() as registry:
+        await say("one", "two", "three")
+        await registry.runtime.rewind_thread("t", "two")
+        await say("edited")
+        await registry.runtime.rewind_thread("t", "edited")
+        await say("final")
+        report = await registry.backtest()
+
+    assert (counts(report), report.skipped) == ({"same": 4}, 1)
+    assert "three" not in {result.run_id for result in report.results}

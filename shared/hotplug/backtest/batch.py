@@ -89,7 +89,7 @@ class Batch:
     def _notes(self) -> list[str]:
         notes = []
         if gone := self._started - len(self._results):
-            notes.append(f"{gone:,} of the runs had expired or were deleted before their turn.")
+            notes.append(f"{gone:,} of the runs had expired, were deleted, or had lost their history to a rewind.")
         if left := len(self._chosen) - self._started:
             notes.append(f"The cap of ${self._options.max_cost:g} was reached, so {left:,} of the runs were left out.")
         if not self._chosen:

@@ -8,6 +8,7 @@ from hotplug.backtest.isolation import GuestGates, isolated
 from hotplug.backtest.recording import case_of, identity_of
 from hotplug.backtest.sandbox import Sandbox
 from hotplug.engine.effects import digest_of
+from hotplug.engine.queries import RunQueries
 from hotplug.engine.scope import as_failure
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.worker import Worker
@@ -16,14 +17,26 @@ from hotplug.types.base import utc_now
 from hotplug.types.errors import DataLoss, NotFound, Unrecorded
 from hotplug.types.evaluation import EvaluatedRun, Judge, Outcome, RecordedCall
 from hotplug.types.messages import Message
-from hotplug.types.runs import Invoke
+from hotplug.types.runs import Invoke, RunRecord
 
 
 async def stored_case(worker: Worker, run_id: str) -> Case:
     """The case of a run that the stores still have. A child's id means its root."""
     with worker.queries() as queries:
         record = await queries.states.root(await queries.states.get_run(run_id))
+        if await _has_lost_history(queries, record):
+            raise DataLoss(f"A rewind has dropped turns that run {record.run_id} saw, so it cannot be a case.")
         return await case_of(queries.stores, record)
+
+
+async def _has_lost_history(queries: RunQueries, record: RunRecord) -> bool:
+    """Whether a turn that came before the run was dropped after it. The run's own turn has then gone too."""
+    if record.rewound_at is None:
+        return False
+    async for earlier in queries.each(f"thread:{record.thread_key}", record.created):
+        if earlier.rewound_at and earlier.rewound_at > record.created:
+            return True
+    return False
 
 
 async def run_case(worker: Worker, trial: Extensions, request: RunCase) -> Comparison | None:
