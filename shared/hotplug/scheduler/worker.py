@@ -136,6 +136,7 @@ class Worker:
         self._gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
         self._stopping = False
         self._memory_is_full = False
+        self._last_claim_found_work = False
 
     @property
     def free_slots(self) -> int:
@@ -315,6 +316,7 @@ class Worker:
             return inf
         with self._slots.reserve(MAX_CLAIM) as limit:
             claims = await self.scheduler.claim(self.id, limit)
+        self._last_claim_found_work = bool(claims.claimed)
         watched = set(claims.watched_gates)
         if watched - self._gates.watched:
             self._host.announce_ready()
@@ -368,8 +370,7 @@ class Worker:
             except (Fenced, NotFound):  # Another worker has the run, or it was deleted.
                 record = None
             await self._host.before_release(run_id, record)
-            any_ready = await self.scheduler.release(run_id, self.id, remaining_job(record, self.extensions))
-            any_ready = any_ready or bool(record and (record.waiting or record.wake_at))
+            any_ready = await self._release(run_id, record)
         except WrongWorker as error:
             await self.scheduler.postpone(run_id, self.id, error.retry_after)
         except Exception as error:
@@ -380,6 +381,16 @@ class Worker:
             self._slots.give_back(run_id)
         if any_ready or self._gates.watched:
             self.look_for_work()
+
+    async def _release(self, run_id: str, record: RunRecord | None) -> bool:
+        """Returns whether the worker should now ask for work."""
+        again = remaining_job(record, self.extensions)
+        if again is None and self._last_claim_found_work and self.free_slots:
+            self.look_for_work()  # It follows the release in one round trip, so a thread's next turn starts sooner.
+            await self.scheduler.release(run_id, self.id)
+            return not self.free_slots  # Then that claim took the last slot, and this one is about to be free.
+        any_ready = await self.scheduler.release(run_id, self.id, again)
+        return any_ready or bool(record and (record.waiting or record.wake_at))
 
     async def _carry(self, claim: Claim, now: float) -> RunRecord | None:
         """Does what a leased run's record calls for, which may be nothing. Returns the record as it then is.
