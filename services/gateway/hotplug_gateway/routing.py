@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Header
 from fastapi.dependencies.models import Dependant
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import HTTPConnection, Request
 
@@ -19,6 +19,8 @@ from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.ownership import Users, check_route, owner_for
 from hotplug_gateway.settings import Role
 
+BUILT_AT_ONCE = ConfigDict(defer_build=False)
+"""For a model of query parameters. Built at its first request, it makes pydantic warn of FastAPI's alias."""
 SCHEMAS = "#/components/schemas/{model}"
 _MESSAGE = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
 STREAMED: dict[str, Any] = {"content": {streams.MEDIA_TYPE: {"schema": _MESSAGE}}}

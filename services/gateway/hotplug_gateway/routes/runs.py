@@ -24,7 +24,7 @@ from hotplug.types.schedules import Schedules
 from hotplug.types.threads import ThreadPage
 from hotplug_gateway import ownership
 from hotplug_gateway.ownership import Users, shown_event, shown_page, shown_run
-from hotplug_gateway.routing import TheCaller, TheGateway, TheOwner, body_of, needs
+from hotplug_gateway.routing import BUILT_AT_ONCE, TheCaller, TheGateway, TheOwner, body_of, needs
 
 router = APIRouter(tags=["runs"])
 
@@ -42,8 +42,12 @@ class RetryOptions(StrictModel):
     """Go on with the live revision, in place of the run's own."""
 
 
+class RunsQuery(ListRuns):
+    model_config = BUILT_AT_ONCE
+
+
 @router.get("/runs", **needs("read", users=Users.OWN_DATA))
-async def list_runs(gateway: TheGateway, caller: TheCaller, query: Annotated[ListRuns, Query()]) -> RunPage:
+async def list_runs(gateway: TheGateway, caller: TheCaller, query: Annotated[RunsQuery, Query()]) -> RunPage:
     """The root runs that match every filter, newest first."""
     owner = ownership.listed_owner(caller, query.tenant, query.user, query.status)
     return shown_page(caller, await gateway.client.runs(**dict(query.replace(**owner))))
