@@ -70,15 +70,6 @@ class World:
         self.sent = utc_now()
 
     def process(self, life):
-        async def charge() -> str:
-            self._effect("charge")
-            return "charged"
-
-        async def look(ctx: Context) -> str:
-            self._effect("look")
-            self.keys.add(ctx.idempotency_key)
-            return "seen"
-
         world = self
 
         class Host(LocalHost):
@@ -92,6 +83,19 @@ class World:
         extensions = Extensions()
         for kind in KINDS:
             extensions.point(kind).register("default", self.wrapper(self.stores.default(kind), life))
+        self.register(extensions)
+        return Host(extensions, RuntimePolicy(max_takeovers=10), utc_now).worker
+
+    def register(self, extensions):
+        async def charge() -> str:
+            self._effect("charge")
+            return "charged"
+
+        async def look(ctx: Context) -> str:
+            self._effect("look")
+            self.keys.add(ctx.idempotency_key)
+            return "seen"
+
         both = {"text": "One moment. ", "tool_calls": [{"name": "charge"}, {"name": "look"}]}
         child = {"tool_calls": [{"name": "helper", "arguments": {"input": "go"}}]}
         extensions.chat_providers.register("default", Scripted(replies=[both, child, "All done."]))
@@ -100,7 +104,6 @@ class World:
         extensions.tools.register("look", FunctionTool(look, idempotent=True))
         extensions.agents.register("helper", Agent(model="small"))
         extensions.agents.register("main", Agent(tools=["charge", "look"], agents=["helper"]))
-        return Host(extensions, RuntimePolicy(max_takeovers=10), utc_now).worker
 
     def _effect(self, tool):
         self.effects[tool] += 1

@@ -6,11 +6,9 @@ from itertools import count
 
 import pytest
 
-from hotplug import Extensions, Manifest, RuntimePolicy
-from hotplug.local.host import LocalHost
-from hotplug.types.base import utc_now
+from hotplug import Manifest
 from hotplug.types.ids import Position
-from tests.engine.test_crash_points import KINDS, Life, Mortal, World
+from tests.engine.test_crash_points import KINDS, Life, World
 from tests.plugins.frameworks.apps import APPS, hosting
 from tests.plugins.frameworks.apps.common import effects
 
@@ -18,22 +16,8 @@ from tests.plugins.frameworks.apps.common import effects
 class HostingWorld(World):
     input = "charge look"
 
-    def process(self, life):
-        world = self
-
-        class Host(LocalHost):
-            async def publish(self, events, lines):
-                for line in lines:
-                    await life.around(world._publish, json.loads(line))
-
-            async def before_release(self, run_id, record):
-                life.released.set()
-
-        extensions = Extensions()
-        for kind in KINDS:
-            extensions.point(kind).register("default", Mortal(self.stores.default(kind), life))
+    def register(self, extensions):
         extensions.agents.register("main", self.stores.get("agent:main"))
-        return Host(extensions, RuntimePolicy(max_takeovers=10), utc_now).worker
 
     async def check(self):
         """Whether the charge was cut short."""
