@@ -194,7 +194,7 @@ async def chat(page, agent, thread):
 
 
 async def say(page, text):
-    await expect(page.get_by_role("button", name="Send")).to_be_visible()
+    await expect(page.get_by_role("button", name="Send")).to_be_enabled()
     await page.get_by_label("Message").fill(text)
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("Message")).to_be_empty()

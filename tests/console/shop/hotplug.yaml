@@ -27,6 +27,13 @@ chat_providers:
   payer:
     type: scripted
     replies: [{tool_calls: [{name: refund, arguments: {order: 9007199254740993, amount: 5}}]}, "Result: {{result}}"]
+  double_payer:
+    type: scripted
+    replies:
+      - tool_calls:
+          - {name: refund, arguments: {order: 1, amount: 5}}
+          - {name: refund, arguments: {order: 2, amount: 9000}}
+      - Both are settled.
   browser:
     type: scripted
     replies: [{tool_calls: [{name: fetch_page}]}, "{{result}}"]
@@ -51,8 +58,12 @@ agents:
   echo: {model: parrot, description: Repeats what it is told.}
   writer: {model: gated, description: Stops in mid-sentence until it is let go on.}
   cashier: {model: payer, description: Refunds an order., tools: [refund]}
+  accountant: {model: double_payer, description: Refunds two orders at once., tools: [refund]}
   reader: {model: browser, description: Quotes a web page., tools: [fetch_page]}
   shouter: {type: python, target: "tools.py:shout"}
+
+aliases:
+  mirror: agent:echo
 
 graphs:
   claim:

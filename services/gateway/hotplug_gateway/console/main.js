@@ -1,6 +1,6 @@
 // The frame around the pages: navigation, the theme and the token.
 
-import { access, learnRole, signIn } from "./lib/access.js";
+import { access, ignoreDoubleClicks, learnRole, signIn } from "./lib/access.js";
 import { hasToken, keepToken } from "./lib/api.js";
 import { h, show } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
@@ -41,6 +41,7 @@ async function open() {
     else await locked(element);
   } catch (error) {
     if (signal.aborted) return;
+    visit.abort();
     if (error.status === 401) await locked(element);
     else element.replaceChildren(heading(TITLES[name]), failure(error));
     if (!error.status) throw error;
@@ -90,6 +91,7 @@ function applyTheme() {
 applyTheme();
 drawTools();
 listenForKeys(TITLES);
+ignoreDoubleClicks();
 access.addEventListener("change", drawTools);
 document.getElementById("skip").onclick = () => main.focus();
 window.addEventListener("hashchange", open);

@@ -54,6 +54,16 @@ export function signIn(needed = "read") {
   });
 }
 
+/** Drops the second click of a double click on a button: by then, another may have come under the pointer. */
+export function ignoreDoubleClicks() {
+  const onclick = (event) => {
+    if (event.detail < 2 || !event.target.closest("main button, dialog button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  document.addEventListener("click", onclick, { capture: true });
+}
+
 /** A handler for a button or a form that needs a role. It runs once at a time, and shows what went wrong. */
 export function action(needed, work) {
   return async (event) => {
@@ -65,6 +75,7 @@ export function action(needed, work) {
       if (covers(access.role, needed) || (await signIn(needed))) await work(element, event);
     } catch (error) {
       toast(error.message, "failed");
+      if (error.status === 401) await signIn(needed);
     } finally {
       busy.delete(element);
       changed();

@@ -1,4 +1,4 @@
-// Requests to the gateway. The token lives as long as the tab, and travels in the Authorization header alone.
+// Requests to the gateway. The token lives as long as the tab, and travels in headers alone.
 
 import { parse } from "./format.js";
 
@@ -18,7 +18,7 @@ export class Problem extends Error {
   }
 }
 
-const unreachable = () => new Problem(0, { code: "unavailable", detail: "The gateway does not answer." });
+export const unreachable = () => new Problem(0, { code: "unavailable", detail: "The gateway does not answer." });
 
 export function keepToken(token) {
   if (token) sessionStorage.setItem(TOKEN, token);
@@ -26,6 +26,9 @@ export function keepToken(token) {
 }
 
 export const hasToken = () => TOKEN in sessionStorage;
+
+/** A browser cannot set a WebSocket's headers, so the token goes as a subprotocol. */
+export const socketProtocols = () => (hasToken() ? ["hotplug", `bearer.${sessionStorage[TOKEN]}`] : ["hotplug"]);
 
 /** A template tag that escapes each value as one segment of a path. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
@@ -64,34 +67,15 @@ export async function get(route, options) {
 
 export const post = (route, body, options) => get(route, { method: "POST", body, ...options });
 
-/** The items under `field` on every page of a list. */
-export async function getAll(route, field, { query, signal } = {}) {
+/** Every page of a list. */
+export async function getPages(route, { query, signal } = {}) {
   const pages = [];
   do pages.push(await get(route, { query: { ...query, after: pages.at(-1)?.next }, signal }));
   while (pages.at(-1).next != null);
-  return pages.flatMap((page) => page[field]);
+  return pages;
 }
 
-/** A run's events after the id `after`, until the stream ends. `EventSource` could not send the token. */
-export async function* events(runId, after, signal) {
-  const headers = { Accept: "text/event-stream", ...(after && { "Last-Event-ID": after }) };
-  const response = await send("events/stream", { query: { run_id: runId }, headers, signal });
-  if (response.status === 204) return;
-  for await (const message of messages(response.body)) {
-    const data = message.split("\n").find((line) => line.startsWith("data:"));
-    const event = data && parse(data.slice("data:".length));
-    if (event?.kind) yield event;
-  }
-}
-
-async function* messages(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk; !(chunk = await reached(reader.read())).done;) {
-    rest += chunk.value;
-    if (!chunk.value.includes("\n")) continue;
-    const whole = rest.split("\n\n");
-    rest = whole.pop();
-    yield* whole;
-  }
+/** The items under `field` on every page of a list. */
+export async function getAll(route, field, options) {
+  return (await getPages(route, options)).flatMap((page) => page[field]);
 }

@@ -1,7 +1,8 @@
 // Keeping a page current, through outages of the gateway.
 
-import { events, get, path } from "./api.js";
+import { get, path } from "./api.js";
 import { show } from "./dom.js";
+import { readEvents } from "./events.js";
 
 const PERIOD = 1000;
 const changes = new EventTarget();
@@ -38,8 +39,8 @@ export async function patiently(signal, step) {
       show(outage);
       return result;
     } catch (error) {
+      show(outage, error.passing && `${error.message} Trying again…`);
       if (!error.passing) throw error;
-      show(outage, `${error.message} Trying again…`);
     }
   }
 }
@@ -49,32 +50,46 @@ export async function poll(signal, step) {
   for (; ; await rest()) await patiently(signal, step);
 }
 
-/** Reports a run's record, and each of its events once and in order, until it has finished. */
-export async function follow(runId, signal, { onRun, onEvent }) {
+/**
+ * Reports a run's record, and each of its events once and in order, until it has finished.
+ * The record is read once a period, because a silent stream does not tell a slow run from an outage.
+ * While it cannot be read, the last one is reported as `stale`.
+ */
+export async function follow(run, signal, { onRun, onEvent }) {
   let last = null;
-  for (;;) {
-    const run = await patiently(signal, () => get(path`runs/${runId}`, { signal }));
-    onRun(run);
-    const before = last;
+  let stream = null;
+  for (; ; await rest()) {
+    await patiently(signal, readRecord);
+    if (finished(run.status)) break;
     const paused = run.status === "interrupted" && last?.kind === "run.interrupted" && last.attempt >= run.attempt;
-    if (!paused && (await stream(run)) && finished(run.status)) return;
-    if (last === before) await rest();
+    if (!paused) stream ??= streamUntilBreak();
+  }
+  await stream;
+  await patiently(signal, readNewEvents);
+
+  async function readRecord() {
+    try {
+      run = await get(path`runs/${run.run_id}`, { signal });
+    } catch (error) {
+      const awaitsRecord = error.status === 404 && run.status === "queued" && !last;
+      if (awaitsRecord) return;
+      onRun({ ...run, stale: true });
+      throw error;
+    }
+    onRun(run);
   }
 
-  /** Whether the stream came to its end without a break. */
-  async function stream(run) {
-    try {
-      for await (const event of events(runId, last?.id, signal)) {
-        onEvent((last = event));
-        if (event.attempt > run.attempt && ["run.started", "run.resumed"].includes(event.kind)) {
-          const { attempt, revision, payload } = event;
-          onRun({ ...run, status: "running", interrupts: [], attempt, revision, replica: payload.replica });
-        }
-      }
-      return true;
-    } catch (error) {
-      if (!error.passing) throw error;
-      return false;
-    }
+  function readNewEvents() {
+    return readEvents(run.run_id, last?.id, signal, (event) => {
+      last = event;
+      onEvent(event);
+      if (event.kind.startsWith("run.")) changed();
+    });
+  }
+
+  /** After a break, the next reading of the record says what is wrong, and starts another stream. */
+  async function streamUntilBreak() {
+    await Promise.allSettled([readNewEvents()]);
+    stream = null;
   }
 }

@@ -10,6 +10,11 @@ const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
 
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, text);
 
+/** A run's status, which is not known while its record cannot be read. */
+export function statusBadge({ status, stale }) {
+  return stale ? badge("status unknown", "neutral") : badge(status);
+}
+
 export const tag = (text) => h("span.tag", text);
 
 export const time = (iso) => h("time", { datetime: iso, title: new Date(iso).toLocaleString() }, ago(iso));

@@ -48,7 +48,6 @@ function revision(entry, head) {
   const differences = entry.candidate.length ? entry.candidate : entry.differences;
   const title = `Revision ${number}`;
   const summary = summaryOf(entry);
-  const hidden = differences.length - MOST_DIFFERENCES;
   return h(
     "section.card",
     { key: number, "aria-label": title },
@@ -64,9 +63,16 @@ function revision(entry, head) {
           ),
     ),
     message && h("p", message),
+    listed(differences),
+  );
+}
+
+function listed(differences) {
+  const hidden = differences.length - MOST_DIFFERENCES;
+  return [
     differences.slice(0, MOST_DIFFERENCES).map((each) => difference(each, differences.length <= MOST_UNFOLDED)),
     hidden > 0 && h("p.cut", `And ${count(hidden, "more change")}.`),
-  );
+  ];
 }
 
 function difference({ component, action, before, after }, open) {
@@ -97,13 +103,30 @@ function leaves(value, path = [], found = new Map()) {
   return found;
 }
 
+/** Such as "304 components removed, 1 component added." */
+function tally(differences) {
+  const byAction = Map.groupBy(differences, (each) => each.action);
+  const parts = [...byAction].map(([action, members]) => `${count(members.length, "component")} ${action}`);
+  return `${parts.join(", ") || "Nothing differs"}.`;
+}
+
 function rollBack(number) {
+  const currentRevision = async () => (await get("status")).revision;
+  let previewedAt;
   return ask({
     title: `Roll back to revision ${number}?`,
     content: h("p", "Every replica checks the change, then all switch together. Runs in flight keep their revision."),
     action: "Roll back",
     style: "danger",
+    async preview() {
+      previewedAt = await currentRevision();
+      const { differences } = await post("registry/rollback", { revision: number, dry_run: true });
+      return [h("strong", tally(differences)), h("div.card.changes", listed(differences))];
+    },
     async submit() {
+      if ((await currentRevision()) !== previewedAt) {
+        throw new Error("The registry has changed since this preview. Close it, and look at the history again.");
+      }
       const { committed, revision } = await post("registry/rollback", { revision: number });
       toast(
         committed ? `Rolled back. The fleet is on revision ${revision}.` : `Nothing differs from revision ${number}.`,

@@ -2,20 +2,21 @@
 
 import { action } from "../lib/access.js";
 import { get, getAll, path, post, send, withQuery } from "../lib/api.js";
-import { ask, toast } from "../lib/dialogs.js";
+import { ask } from "../lib/dialogs.js";
 import { eachFrame, h, show } from "../lib/dom.js";
-import { randomId } from "../lib/format.js";
-import { finished, follow, patiently } from "../lib/live.js";
+import { kindOf, nameOf, randomId } from "../lib/format.js";
+import { follow, patiently } from "../lib/live.js";
 import { button, empty, heading } from "../lib/widgets.js";
-import { cancel } from "../run/controls.js";
+import { cancel, Questions } from "../run/controls.js";
 import { RunTree } from "../run/tree.js";
-import { stored, turn } from "./chat.js";
+import { liveTurn, storedTurn } from "./chat.js";
+import { readThread } from "./thread.js";
 
 const NEAR_END = 60;
 
 export async function playground({ element, query, signal }) {
   const load = (read) => patiently(signal, read);
-  const agents = await load(() => getAll("registry/components", "components", { query: { kind: "agent" }, signal }));
+  const agents = await load(() => agentNames(signal));
   if (!agents.length) {
     return show(
       element,
@@ -23,18 +24,37 @@ export async function playground({ element, query, signal }) {
       empty("There is no agent yet", "Add one under ", h("code", "agents"), " and apply it."),
     );
   }
-  const agent = (agents.find((each) => each.name === query.agent) ?? agents[0]).name;
+  const agent = query.agent || (await load(() => latestAgent(query.thread, signal))) || agents[0];
+  if (!agents.includes(agent)) {
+    const advice = h("a", { href: "#/playground" }, "Start a new thread with another agent");
+    return show(element, heading("Playground"), empty(`There is no agent named ${agent}`, advice));
+  }
   const chat = new Chat(agent, query.thread || randomId("chat"), signal);
   if (query.thread) await load(() => chat.load());
   element.classList.add("filling");
   element.append(heading("Playground", "Each message is a real run.", settings(chat, agents)), chat.element);
   chat.remember();
   chat.field.focus();
+  await chat.signedOut.promise;
+}
+
+/** The agents, and then their aliases. */
+async function agentNames(signal) {
+  const list = (kind) => getAll("registry/components", "components", { query: { kind }, signal });
+  const [agents, aliases] = await Promise.all([list("agent"), list("alias")]);
+  return [...agents, ...aliases.filter((alias) => kindOf(alias.target) === "agent")].map((each) => each.name);
+}
+
+/** The name of the agent that a thread's latest turn went to, if there is one. */
+async function latestAgent(thread, signal) {
+  if (!thread) return null;
+  const { runs } = await get(path`threads/${thread}/runs`, { query: { limit: 1 }, signal });
+  return nameOf(runs[0]?.component);
 }
 
 function settings(chat, agents) {
   const go = (thread) => location.assign(withQuery("#/playground", { agent: chat.agent, thread }));
-  const options = agents.map(({ name }) => h("option", { selected: name === chat.agent }, name));
+  const options = agents.map((name) => h("option", { selected: name === chat.agent }, name));
   const thread = { value: chat.thread, maxlength: 256, onchange: (event) => go(event.currentTarget.value) };
   const erase = {
     title: "Delete this thread?",
@@ -54,13 +74,17 @@ function settings(chat, agents) {
   ];
 }
 
+/** One thread's conversation, and the field in which its next message is written. */
 class Chat {
+  /** Rejects when the gateway no longer takes the token. */
+  signedOut = Promise.withResolvers();
   redraw = eachFrame(() => this.#draw());
   field = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1, onkeydown: sendOnEnter });
-  #history = h("div.turn");
   #turns = [];
-  #live = h("div.turn");
-  #log = h("div.transcript", { role: "log", "aria-label": "Conversation", tabindex: 0 }, this.#history, this.#live);
+  /** The latest message whose sending is not confirmed, with its idempotency key. */
+  #unconfirmed = null;
+  #welcome = h("div");
+  #log = h("div.transcript", { role: "log", "aria-label": "Conversation", tabindex: 0 }, this.#welcome);
   #buttons = h("div.actions");
 
   constructor(agent, thread, signal) {
@@ -76,65 +100,66 @@ class Chat {
     this.redraw();
   }
 
-  /** The latest turn, if it is unfinished, is drawn from its events, and not from what its pause stored. */
   async load() {
-    const { signal, thread } = this;
-    const [latest] = (await get(path`threads/${thread}/runs`, { query: { limit: 1 }, signal })).runs;
-    const messages = await getAll(path`threads/${thread}/messages`, "messages", { signal });
-    if (latest && !finished(latest.status)) {
-      const hasPaused = latest.status === "interrupted" || Object.keys(latest.answers).length > 0;
-      if (hasPaused) messages.splice(messages.findLastIndex((message) => message.role === "user"));
-      this.#watch(latest);
+    for (const turn of await readThread(this.thread, this.signal)) {
+      if (turn.run) this.#watch(turn.run);
+      else this.#log.append(storedTurn(turn));
     }
-    show(this.#history, stored(messages));
   }
 
-  /** The turn in progress. A message waits in the field meanwhile: a browser opens only a few streams at once. */
+  /** The turn in progress. A message waits in the field meanwhile. */
   get #busy() {
-    return this.#turns.find(({ run }) => ["queued", "running"].includes(run.status));
+    return this.#turns.find(({ run, trouble }) => !trouble && ["queued", "running"].includes(run.status));
   }
 
+  /** A message that is sent again, because the reply was lost, has the same key and so makes no second turn. */
   async #send() {
     const input = this.field.value;
     if (!input.trim() || this.#busy) return;
-    const headers = { Prefer: "respond-async" };
-    this.#watch(await post(path`agents/${this.agent}/invoke`, { input, thread_id: this.thread }, { headers }), input);
+    if (this.#unconfirmed?.input !== input) this.#unconfirmed = { input, key: randomId("message") };
+    const headers = { Prefer: "respond-async", "Idempotency-Key": this.#unconfirmed.key };
+    const run = await post(path`agents/${this.agent}/invoke`, { input, thread_id: this.thread }, { headers });
+    this.#unconfirmed = null;
+    this.#watch(run, input);
     this.field.value = this.field.value.replace(input, "");
+    this.#draw();
     this.#log.scrollTop = this.#log.scrollHeight;
   }
 
   #watch(run, input) {
-    const state = { run, input, tree: new RunTree() };
+    const turn = { run, input, tree: new RunTree(), questions: new Questions(), element: h("div.turn") };
     const onRun = (run) => {
-      state.run = run;
+      turn.run = run;
       this.redraw();
     };
     const onEvent = (event) => {
-      state.tree.add(event);
+      turn.tree.add(event);
       this.redraw();
     };
-    this.#turns.push(state);
-    follow(run.run_id, this.signal, { onRun, onEvent }).catch(
-      (error) => this.signal.aborted || toast(error.message, "failed"),
-    );
+    this.#turns.push(turn);
+    this.#log.append(turn.element);
+    follow(run, this.signal, { onRun, onEvent }).catch((error) => {
+      if (error.status === 401) this.signedOut.reject(error);
+      turn.trouble = error;
+      this.redraw();
+    });
   }
 
   #draw() {
     const log = this.#log;
     const atEnd = !this.#buttons.firstChild || log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END;
-    const blank = !this.#turns.length && !this.#history.firstChild;
+    const deciding = log.querySelector(".question fieldset:enabled");
     const busy = this.#busy;
-    const stop =
-      busy &&
-      h("button", { key: "stop", type: "button", onclick: action("invoke", () => cancel(busy.run.run_id)) }, "Stop");
+    const stop = action("invoke", () => cancel(busy.run.run_id));
+    const welcome = empty(`Chat with ${this.agent}`, "Enter sends. Shift and Enter start a new line.");
+    show(this.#welcome, !log.querySelector(".turn") && welcome);
+    for (const turn of this.#turns) show(turn.element, liveTurn(turn));
     show(
-      this.#live,
-      blank
-        ? empty(`Chat with ${this.agent}`, "Enter sends. Shift and Enter start a new line.")
-        : this.#turns.map(turn),
+      this.#buttons,
+      busy && h("button", { key: "stop", type: "button", onclick: stop }, "Stop"),
+      h("button.primary", { disabled: Boolean(busy) }, "Send"),
     );
-    show(this.#buttons, stop || h("button.primary", "Send"));
-    if (atEnd) log.scrollTop = log.scrollHeight;
+    if (atEnd && !deciding) log.scrollTop = log.scrollHeight;
   }
 }
 

@@ -5,8 +5,8 @@ import { get, path, send, withQuery } from "../lib/api.js";
 import { download, eachFrame, h, show } from "../lib/dom.js";
 import { count, duration, nameOf, number, tokens } from "../lib/format.js";
 import { finished, follow, patiently } from "../lib/live.js";
-import { badge, button, choice, componentLink, facts, failure, heading, tag, time } from "../lib/widgets.js";
-import { cancelButton, questions } from "../run/controls.js";
+import { button, choice, componentLink, facts, failure, heading, statusBadge, tag, time } from "../lib/widgets.js";
+import { cancelButton, Questions } from "../run/controls.js";
 import { eventDetail, spanDetail } from "../run/inspector.js";
 import { Log } from "../run/log.js";
 import { Timeline } from "../run/timeline.js";
@@ -18,9 +18,9 @@ export async function run({ element, parts: [runId], signal }) {
   const record = await patiently(signal, () => get(path`runs/${runId}`, { signal }));
   if (record.parent_run_id) return location.replace(path`#/runs/${record.root_run_id}`);
   const page = new RunPage(element, record);
-  const ticker = setInterval(() => page.run.status === "running" && page.redraw(), TICK);
+  const ticker = setInterval(() => page.run.status === "running" && !page.run.stale && page.redraw(), TICK);
   try {
-    await follow(runId, signal, page);
+    await follow(record, signal, page);
   } finally {
     clearInterval(ticker);
   }
@@ -32,6 +32,7 @@ class RunPage {
   artifacts = [];
   redraw = eachFrame(() => this.#draw());
   #tree = new RunTree();
+  #questions = new Questions();
   #views = { timeline: new Timeline(this.#tree, this.redraw), log: new Log(this.#tree, this.redraw) };
   #view = this.#views.timeline;
   #summary = h("div.stack");
@@ -61,13 +62,13 @@ class RunPage {
 
   #draw() {
     const { run } = this;
-    const title = [h("a.crumb", { href: "#/runs" }, "Runs"), nameOf(run.component) || "Run", badge(run.status)];
+    const title = [h("a.crumb", { href: "#/runs" }, "Runs"), nameOf(run.component) || "Run", statusBadge(run)];
     show(
       this.#summary,
       heading(title, h("code", run.run_id), !finished(run.status) && cancelButton(run.run_id)),
       h("div.card", facts(about(run, this.#tree, this.artifacts))),
       this.#tree.error && failure(this.#tree.error),
-      questions(run),
+      this.#questions.draw(run),
     );
     show(this.#tally, count(this.#tree.events.length, "event"));
     this.#view.draw();

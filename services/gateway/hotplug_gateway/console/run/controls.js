@@ -5,6 +5,7 @@ import { path, post } from "../lib/api.js";
 import { ask } from "../lib/dialogs.js";
 import { h } from "../lib/dom.js";
 import { parse } from "../lib/format.js";
+import { finished } from "../lib/live.js";
 import { button, folded, value } from "../lib/widgets.js";
 
 export const cancel = (runId) => post(path`runs/${runId}/cancel`);
@@ -18,17 +19,40 @@ export function cancelButton(runId) {
   );
 }
 
-/** A form for each question that the run waits on. */
-export function questions(run) {
-  const open = run.status === "interrupted" ? run.interrupts : [];
-  return open.map((interrupt) => {
-    const { title, content, read } = (isApproval(interrupt) ? approval : question)(interrupt);
-    const onsubmit = action("invoke", (form, { submitter }) => {
-      const answers = { [interrupt.id]: read(new FormData(form, submitter)) };
-      return post(path`runs/${run.run_id}/resume`, { answers });
+/**
+ * A form for each question that a run has asked while it was watched.
+ * A form keeps its place until the run ends, even once answered, so that no other slides under the pointer.
+ */
+export class Questions {
+  #asked = new Map();
+  #closed = new Set();
+
+  draw(run) {
+    if (finished(run.status)) return [];
+    if (run.status === "interrupted") {
+      for (const interrupt of run.interrupts) this.#asked.set(interrupt.id, interrupt);
+      const open = new Set(run.interrupts.map((interrupt) => interrupt.id));
+      this.#closed = new Set([...this.#asked.keys()].filter((id) => !open.has(id)));
+    }
+    return [...this.#asked.values()].map((interrupt) => {
+      const closed = this.#closed.has(interrupt.id) || interrupt.id in run.answers;
+      return questionForm(run, interrupt, closed);
     });
-    return h("form.card.question", { key: interrupt.id, "aria-label": title, onsubmit }, h("h2", title), content);
+  }
+}
+
+function questionForm(run, interrupt, closed) {
+  const { title, content, read } = (isApproval(interrupt) ? approval : question)(interrupt);
+  const onsubmit = action("invoke", (form, { submitter }) => {
+    const answers = { [interrupt.id]: read(new FormData(form, submitter)) };
+    return post(path`runs/${run.run_id}/resume`, { answers });
   });
+  return h(
+    "form.card.question",
+    { key: interrupt.id, "aria-label": title, onsubmit },
+    h("h2", closed ? "No longer waits for an answer" : title),
+    h("fieldset", { disabled: closed }, content),
+  );
 }
 
 function isApproval({ payload }) {
