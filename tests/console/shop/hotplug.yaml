@@ -56,6 +56,7 @@ agents:
     agents: [policy]
   policy: {model: small, description: Knows the returns policy., tools: [search_help]}
   echo: {model: parrot, description: Repeats what it is told.}
+  imitator: {model: mimic, description: Reaches its model by an alias.}
   writer: {model: gated, description: Stops in mid-sentence until it is let go on.}
   cashier: {model: payer, description: Refunds an order., tools: [refund]}
   accountant: {model: double_payer, description: Refunds two orders at once., tools: [refund]}
@@ -64,6 +65,7 @@ agents:
 
 aliases:
   mirror: agent:echo
+  mimic: chat_provider:parrot
 
 graphs:
   claim:
@@ -79,6 +81,10 @@ graphs:
     nodes:
       colour: {ask: "Which colour?"}
     output: =colour
+  sign_off:
+    nodes:
+      draft: {tool: save_receipt, input: {order: 3}}
+      review: {ask: =draft}
   checkout:
     nodes:
       pay: {tool: charge, input: {card: "4111-1111"}}

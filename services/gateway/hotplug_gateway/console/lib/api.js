@@ -40,6 +40,10 @@ export function withQuery(base, query = {}) {
 
 /** `route` is relative, so the console also works under a proxy's path prefix. */
 export async function send(route, { method, query, body, headers, signal, token = sessionStorage[TOKEN] } = {}) {
+  if (route.split("/").some((segment) => segment === "." || segment === "..")) {
+    const detail = "A browser cannot put the id . or .. in an address. Use the hotplug command for it.";
+    throw new Problem(400, { code: "invalid_request", detail });
+  }
   const request = new Request(withQuery(route, query), {
     method,
     signal,

@@ -6,6 +6,8 @@ import { readEvents } from "./events.js";
 
 const PERIOD = 1000;
 const changes = new EventTarget();
+/** What is wrong, by the step that waits for it to pass. */
+const outages = new Map();
 
 export const finished = (status) => ["completed", "failed", "cancelled"].includes(status);
 
@@ -31,18 +33,26 @@ function rest() {
 
 /** Calls `step` until it works, and says meanwhile what is wrong. Errors that will not pass are thrown. */
 export async function patiently(signal, step) {
-  const outage = document.getElementById("outage");
-  for (; ; await rest()) {
-    signal.throwIfAborted();
-    try {
-      const result = await step();
-      show(outage);
-      return result;
-    } catch (error) {
-      show(outage, error.passing && `${error.message} Trying again…`);
-      if (!error.passing) throw error;
+  try {
+    for (; ; await rest()) {
+      signal.throwIfAborted();
+      try {
+        return await step();
+      } catch (error) {
+        if (!error.passing) throw error;
+        outages.set(step, error.message);
+        showOutage();
+      }
     }
+  } finally {
+    outages.delete(step);
+    showOutage();
   }
+}
+
+function showOutage() {
+  const [message] = outages.values();
+  show(document.getElementById("outage"), message && `${message} Trying again…`);
 }
 
 /** Calls `step` now and once a period, until the page is left. */

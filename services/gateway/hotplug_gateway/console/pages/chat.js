@@ -26,7 +26,7 @@ export function liveTurn({ run, tree, input, questions, trouble }) {
   const steps = (tree.root?.children ?? []).filter((span) => !span.mark);
   const step = (span) =>
     span.kind !== "model" ? call(span) : span.status !== "failed" && bubble("assistant", span.text);
-  const figures = [tree.root && duration(tree.now), tokens(run.usage)].filter(Boolean).join(" · ");
+  const figures = [tree.root && duration(tree.now), tokens(tree.root?.usage ?? run.usage)].filter(Boolean).join(" · ");
   return h(
     "div.turn",
     { key: run.run_id },

@@ -68,7 +68,7 @@ function tile({ id, kind, name, type, description }) {
 function detail(id, all) {
   const found = all.find((each) => each.id === id) ?? all.find((each) => each.id === `alias:${id.split(":")[1]}`);
   if (!found) return ui.empty(`${id} is not registered`, h("a", { href: "#/components" }, "See what is"));
-  const users = all.filter((each) => each.dependencies.includes(found.id)).map((each) => each.id);
+  const users = usersOf(found, all);
   const chat = found.kind === "agent" && withQuery("#/playground", { agent: found.name });
   const about = {
     Id: h("code", found.id),
@@ -89,6 +89,13 @@ function detail(id, all) {
     found.topology && ui.card("Graph", drawing(found.topology)),
     found.tools.length ? found.tools.map((each) => tool(each, found)) : signature(found),
   ];
+}
+
+/** The ids of the components that depend on one, by its own name or by an alias. */
+function usersOf({ id, kind }, all) {
+  const aliases = all.filter((each) => each.target === id);
+  const ids = [id, ...aliases.flatMap((alias) => [alias.id, `${kind}:${alias.name}`])];
+  return all.filter((each) => each.dependencies.some((used) => ids.includes(used))).map((each) => each.id);
 }
 
 function signature({ input_schema: input, output_schema: output }) {

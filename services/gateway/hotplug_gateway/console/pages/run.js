@@ -4,7 +4,7 @@ import { action } from "../lib/access.js";
 import { get, path, send, withQuery } from "../lib/api.js";
 import { download, eachFrame, h, show } from "../lib/dom.js";
 import { count, duration, nameOf, number, tokens } from "../lib/format.js";
-import { finished, follow, patiently } from "../lib/live.js";
+import { finished, follow, patiently, poll } from "../lib/live.js";
 import { button, choice, componentLink, facts, failure, heading, statusBadge, tag, time } from "../lib/widgets.js";
 import { cancelButton, Questions } from "../run/controls.js";
 import { eventDetail, spanDetail } from "../run/inspector.js";
@@ -20,12 +20,22 @@ export async function run({ element, parts: [runId], signal }) {
   const page = new RunPage(element, record);
   const ticker = setInterval(() => page.run.status === "running" && !page.run.stale && page.redraw(), TICK);
   try {
-    await follow(record, signal, page);
+    await Promise.all([follow(record, signal, page), listArtifacts(page, signal)]);
   } finally {
     clearInterval(ticker);
   }
-  page.artifacts = (await patiently(signal, () => get(path`runs/${runId}/artifacts`, { signal }))).names;
-  page.redraw();
+}
+
+/** Reads the artifacts' names whenever the record has changed, so that a file can be read before it is approved. */
+function listArtifacts(page, signal) {
+  let listedAt;
+  return poll(signal, async () => {
+    const { run_id: runId, updated } = page.run;
+    if (updated === listedAt) return;
+    page.artifacts = (await get(path`runs/${runId}/artifacts`, { signal })).names;
+    listedAt = updated;
+    page.redraw();
+  });
 }
 
 class RunPage {
@@ -90,7 +100,7 @@ function about(run, tree, artifacts) {
     Replica: run.replica && h("code", run.replica),
     Takeovers: takeovers > 0 && number(takeovers),
     Tags: run.tags.map(tag),
-    Artifacts: artifacts.map((name) =>
+    [run.thread_id ? "Artifacts of the whole thread" : "Artifacts"]: artifacts.map((name) =>
       button(
         name,
         action("read", () => save(run.run_id, name)),

@@ -20,7 +20,7 @@ import {
 
 const STATUSES = ["queued", "running", "interrupted", "completed", "failed", "cancelled"];
 const PAGE = 50;
-/** The gateway filters by status or by thread. Words are looked for here, in a larger page. */
+/** Words are looked for here, in a larger page. The gateway finds whole ids among all runs. */
 const SEARCHED = 500;
 
 export async function runs({ element, query, signal }) {
@@ -52,12 +52,25 @@ export async function runs({ element, query, signal }) {
   );
   await poll(signal, async () => {
     const { thread, status, after, q } = wanted;
-    const paging = { after, limit: q ? SEARCHED : PAGE };
-    page = await (thread
-      ? get(path`threads/${thread}/runs`, { query: paging, signal })
-      : get("runs", { query: { status, ...paging }, signal }));
+    const [listed, exact] = await Promise.all([
+      get("runs", { query: { status, thread_id: thread, after, limit: q ? SEARCHED : PAGE }, signal }),
+      q.trim() && !after && !thread ? withId(q.trim(), status, signal) : [],
+    ]);
+    const byId = new Map([...exact, ...listed.runs].map((run) => [run.run_id, run]));
+    const newestFirst = (a, b) => Date.parse(b.created) - Date.parse(a.created);
+    page = { runs: [...byId.values()].sort(newestFirst), next: listed.next };
     show(list, listing(page, wanted));
   });
+}
+
+/** The run that has this id, and the runs of the thread that has it, however old they are. */
+async function withId(id, status, signal) {
+  const noneIfRefused = (error) => (error.status >= 400 && !error.passing ? null : Promise.reject(error));
+  const [run, onThread] = await Promise.all([
+    get(path`runs/${id}`, { signal }).catch(noneIfRefused),
+    get("runs", { query: { status, thread_id: id, limit: SEARCHED }, signal }).catch(noneIfRefused),
+  ]);
+  return [run ?? [], onThread?.runs ?? []].flat();
 }
 
 function listing({ runs, next }, wanted) {

@@ -123,8 +123,9 @@ function absorb(span, event) {
   }
   span.events.push(event);
   if (kind === "model.started") span.text = span.reasoning = "";
-  if (kind === "model.completed") {
-    span.text = asText(payload.text);
+  if (kind === "model.completed") span.text = asText(payload.text);
+  if (kind === "tool.failed") span.arguments ??= askedArguments(span.parent, payload.call_id);
+  if (kind === "model.completed" || kind === "model.failed") {
     for (let above = span.parent; above; above = above.parent) above.usage = sum(above.usage, payload.usage);
   }
   if (kind === "tool.progress") span.progress = payload.message;
@@ -133,6 +134,12 @@ function absorb(span, event) {
   for (const field of ["input", "arguments", "output", "tool_calls", "model", "usage"]) {
     if (field in payload) span[field] = payload[field];
   }
+}
+
+/** A call that was refused or denied never started, so only the model's request has its arguments. */
+function askedArguments(agent, callId) {
+  const calls = agent?.children.flatMap((span) => span.tool_calls ?? []);
+  return calls?.findLast((call) => call.id === callId)?.arguments;
 }
 
 function sum(...usages) {

@@ -1,0 +1,59 @@
+"""What an operator looks for is there to be found, in a browser."""
+
+from playwright.async_api import expect
+
+from tests.console.test_console_runs import button, chat, details, say, step, title
+
+
+async def test_a_paused_run_offers_its_artifacts_and_says_that_they_are_the_threads(page, shop):
+    await shop.watch(page, "sign_off", {}, thread_id="drafts")
+
+    await expect(title(page)).to_contain_text("interrupted")
+    await expect(button(page, "receipt.html")).to_be_visible()
+    await expect(page.get_by_text("Artifacts of the whole thread")).to_be_visible()
+
+
+async def test_users_of_an_alias_count_as_users_of_its_target(page):
+    await page.goto("/#/components/chat_provider/parrot")
+
+    await expect(page.get_by_role("link", name="imitator")).to_be_visible()
+
+
+async def test_a_denied_call_shows_its_arguments(page, shop):
+    await shop.watch(page, "cashier", "Refund it.")
+    await button(page, "Deny").click()
+    await expect(step(page, "cashier")).to_have_attribute("data-status", "completed")
+
+    await page.locator("[role=treeitem][data-kind=tool][data-status=failed]").click()
+
+    await expect(details(page).locator(".labelled", has_text="Arguments")).to_contain_text("9007199254740993")
+
+
+async def test_a_whole_id_finds_a_run_that_is_not_on_the_first_page(page, shop):
+    await (await shop.client.invoke("echo", "hi", run_id="long-ago", thread_id="old-thread")).result()
+    await page.route(
+        lambda url: "/runs?" in url and "thread_id" not in url,
+        lambda route: route.fulfill(json={"runs": [], "next": "more"}),
+    )
+
+    for text in ("long-ago", "old-thread"):
+        await page.goto("about:blank")
+        await page.goto(f"/#/runs?q={text}")
+        await expect(page.locator("tbody tr")).to_contain_text(["long-ago"])
+
+
+async def test_a_thread_named_with_dots_is_listed_and_explained(page, shop):
+    await (await shop.client.invoke("echo", "hi", run_id="dotted", thread_id="..")).result()
+
+    await page.goto("/#/runs?thread=..")
+    await expect(page.locator("tbody tr")).to_contain_text(["dotted"])
+    await chat(page, "echo", "..")
+    await expect(page.get_by_role("alert")).to_contain_text("A browser cannot put the id")
+
+
+async def test_a_message_takes_its_direction_from_its_own_text(page):
+    await chat(page, "echo", "hebrew")
+
+    await say(page, "שלום!")
+
+    await expect(page.locator(".bubble").first).to_have_css("unicode-bidi", "plaintext")
