@@ -1,5 +1,8 @@
 """What an operator looks for is there to be found, in a browser."""
 
+import re
+from datetime import UTC, datetime, timedelta
+
 from playwright.async_api import expect
 
 from tests.console.test_console_runs import button, chat, details, say, step, title
@@ -57,3 +60,40 @@ async def test_a_message_takes_its_direction_from_its_own_text(page):
     await say(page, "שלום!")
 
     await expect(page.locator(".bubble").first).to_have_css("unicode-bidi", "plaintext")
+
+
+async def test_a_timeline_is_filtered_and_folded_and_leads_to_the_failure(page, shop):
+    await shop.watch(page, "checkout", {})
+    rows = page.get_by_role("treeitem")
+    await expect(rows.first).to_have_attribute("data-status", "failed")
+
+    await button(page, "Fold all").click()
+    await expect(rows).to_have_count(2)
+    await page.get_by_label("Filter steps").fill("no such step")
+    await expect(rows).to_have_count(0)
+
+    for jump in ("Next failure", "Slowest step"):
+        await button(page, jump).click()
+        await expect(details(page).get_by_role("heading", level=2)).to_have_text("charge")
+        await rows.first.click()
+        await expect(details(page).get_by_role("heading", level=2)).to_have_text("checkout")
+
+
+async def test_times_follow_the_gateways_clock(page, shop):
+    await page.add_init_script(f"Date.now = () => {(datetime.now(UTC) + timedelta(days=3)).timestamp() * 1000}")
+
+    await shop.watch(page, "echo", "What time is it?")
+
+    await expect(page.locator("time")).to_have_text(re.compile("just now|min ago"))
+
+
+async def test_the_fleet_shows_refused_events_and_a_replica_that_is_gone(page, shop):
+    status = await (await page.request.get("/status")).json()
+    status["publishers"] = {"audit": {"lag": 0, "refused": 12, "last_refusal": "Too large", "problem": None}}
+    await page.route("**/status", lambda route: route.fulfill(json=status))
+    await page.goto("/")
+    await expect(page.get_by_role("region", name="Publishers")).to_contain_text("12 eventsToo large")
+
+    gone = status["replicas"].pop(next(i for i, each in enumerate(status["replicas"]) if not each["stopping"]))
+
+    await expect(page.get_by_role("region", name="Gone since this page was opened")).to_contain_text(gone["id"])

@@ -174,13 +174,14 @@ async def test_the_list_gains_new_runs_and_is_filtered_by_status_and_by_words(pa
     await expect(rows).to_have_count(1)
 
 
-async def test_a_child_runs_address_opens_its_root(page, shop):
+async def test_a_child_runs_address_opens_its_row_in_its_root(page, shop):
     run = await shop.client.invoke("claim", {"order": 1})
     child, *_ = [event.run.run_id async for event in run.events() if event.run.parent_run_id]
 
     await page.goto(f"/#/runs/{child}")
 
-    await expect(page).to_have_url(re.compile(f"/runs/{run.run_id}$"))
+    await expect(page).to_have_url(re.compile(rf"/runs/{run.run_id}\?child="))
+    await expect(details(page).get_by_role("link", name=child)).to_be_visible()
 
 
 async def test_an_unknown_run_gets_the_gateways_explanation(page):

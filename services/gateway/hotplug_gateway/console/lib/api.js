@@ -1,5 +1,6 @@
 // Requests to the gateway. The token lives as long as the tab, and travels in headers alone.
 
+import { setClock } from "./clock.js";
 import { parse } from "./format.js";
 
 const TOKEN = "hotplug.token";
@@ -56,6 +57,7 @@ export async function send(route, { method, query, body, headers, signal, token 
     },
   });
   const response = await reached(fetch(request));
+  setClock(response.headers.get("Date"));
   if (response.ok) return response;
   const detail = `The gateway answered with status ${response.status}.`;
   throw new Problem(response.status, { detail, ...(await response.json().catch(() => ({}))) });

@@ -1,5 +1,7 @@
 // Values as text.
 
+import { now } from "./clock.js";
+
 /** JSON whose long integers keep every digit: an id in a call that awaits approval must not be rounded. */
 export function parse(text) {
   if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
@@ -29,7 +31,7 @@ export function duration(ms) {
 }
 
 export function ago(time) {
-  const seconds = (Date.now() - Date.parse(time)) / 1000;
+  const seconds = (now() - Date.parse(time)) / 1000;
   const units = [
     ["d", 86_400],
     ["h", 3600],

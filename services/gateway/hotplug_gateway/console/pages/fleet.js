@@ -13,17 +13,20 @@ const FOLLOWERS = ["runtime", "publisher"];
 
 export async function fleet({ element, signal }) {
   let opening, known, revisions;
+  const seen = new Map();
   await poll(signal, async () => {
     const status = await get("status", { signal });
     if (status.revision !== known)
       ({ revisions } = await get("registry/history", { query: { limit: RECENT }, signal }));
     known = status.revision;
     opening ??= known;
+    for (const replica of status.replicas) seen.set(replica.id, replica);
     show(
       element,
       heading("Fleet", landing(status), status.locked && badge("registry locked", "interrupted")),
       h("dl.figures", figures(status)),
       card("Replicas", replicas(status, opening)),
+      lost(seen, status),
       publishers(status),
       card("Recent changes", recent(revisions)),
     );
@@ -88,10 +91,26 @@ function load({ runs, slots }) {
   );
 }
 
+/** The replicas that this page has seen, and that went away without saying that they were stopping. */
+function lost(seen, status) {
+  const present = new Set(status.replicas.map((replica) => replica.id));
+  const gone = [...seen.values()].filter((replica) => !present.has(replica.id) && !replica.stopping);
+  const line = ({ id, service }) => row(id, h("code", id), service, badge("gone", "failed"));
+  const columns = ["Replica", "Service", "State"];
+  return gone.length > 0 && card("Gone since this page was opened", table(columns, gone.map(line)));
+}
+
 function publishers(status) {
-  const line = ([name, { lag }]) => row(name, componentLink(`event_publisher:${name}`), count(lag, "notice"));
+  const line = ([name, { lag, refused, last_refusal: lastRefusal, problem }]) =>
+    row(
+      name,
+      componentLink(`event_publisher:${name}`),
+      problem ? [badge("failing", "failed"), h("p.muted", problem)] : "–",
+      count(lag, "notice"),
+      refused ? [badge(count(refused, "event"), "failed"), h("p.muted", lastRefusal)] : "–",
+    );
   const lines = Object.entries(status.publishers).map(line);
-  return lines.length > 0 && card("Publishers", table(["Publisher", "Behind by"], lines));
+  return lines.length > 0 && card("Publishers", table(["Publisher", "Problem", "Behind by", "Refused"], lines));
 }
 
 function recent(revisions) {

@@ -14,10 +14,10 @@ import { RunTree } from "../run/tree.js";
 
 const TICK = 200;
 
-export async function run({ element, parts: [runId], signal }) {
+export async function run({ element, parts: [runId], query, signal }) {
   const record = await patiently(signal, () => get(path`runs/${runId}`, { signal }));
-  if (record.parent_run_id) return location.replace(path`#/runs/${record.root_run_id}`);
-  const page = new RunPage(element, record);
+  if (record.parent_run_id) return location.replace(withQuery(path`#/runs/${record.root_run_id}`, { child: runId }));
+  const page = new RunPage(element, record, query.child);
   const ticker = setInterval(() => page.run.status === "running" && !page.run.stale && page.redraw(), TICK);
   try {
     await Promise.all([follow(record, signal, page), listArtifacts(page, signal)]);
@@ -49,7 +49,11 @@ class RunPage {
   #tally = h("span.muted");
   #inspector = h("aside.inspector", { "aria-label": "Details", tabindex: 0 });
 
-  constructor(element, run) {
+  /** The id of the child run that the address names, until its row has been chosen. */
+  #child;
+
+  constructor(element, run, child) {
+    this.#child = child;
     this.run = run;
     const tabs = choice("View", { timeline: "Timeline", log: "Events" }, "timeline", (name) => {
       this.#view.element.replaceWith((this.#view = this.#views[name]).element);
@@ -82,6 +86,11 @@ class RunPage {
     );
     show(this.#tally, count(this.#tree.events.length, "event"));
     this.#view.draw();
+    const child = this.#tree.spanOf(this.#child);
+    if (child) {
+      this.#child = null;
+      this.#views.timeline.reveal(child);
+    }
     const { chosen } = this.#view.rows;
     const detail = this.#view === this.#views.log ? eventDetail : spanDetail;
     show(this.#inspector, chosen ? detail(chosen, this.#tree.now) : h("p.muted", "No events yet."));

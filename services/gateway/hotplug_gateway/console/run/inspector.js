@@ -1,5 +1,6 @@
 // All that is known of the chosen step or event.
 
+import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { asText, count, duration, tokens } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
@@ -20,7 +21,7 @@ export function spanDetail(span, now) {
       Tokens: tokens(span.usage),
       Component: span.component && componentLink(span.component),
       Model: asText(span.model ?? ""),
-      "Child run": span.parent && span.runId !== span.parent.runId && h("code", span.runId),
+      "Child run": span.parent && span.runId !== span.parent.runId && h("a", { href: path`#/runs/${span.runId}` }, span.runId),
       Route: routes.map((event) => event.payload.route).join(" → "),
       Checkpoint: span.checkpoint && h("code", span.checkpoint),
     }),

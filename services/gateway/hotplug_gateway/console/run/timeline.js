@@ -4,19 +4,28 @@ import { h, show } from "../lib/dom.js";
 import { asText, duration } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { Rows } from "../lib/rows.js";
+import { button, matches, search } from "../lib/widgets.js";
 
 const PREVIEW = 80;
 
 export class Timeline {
   #axis = h("div.axis", { "aria-hidden": "true" });
   #folded = new Set();
+  #filter = "";
   #length = 1;
 
   constructor(tree, onChoice) {
     this.tree = tree;
     const draw = (span) => this.#row(span);
     this.rows = new Rows({ role: "tree", label: "Timeline", draw, onChoice, onKey: (key) => this.#press(key) });
-    this.element = h("div.list", this.#axis, this.rows.element);
+    const tools = h(
+      "div.filter.actions",
+      search("Filter steps", "", (text) => this.#filterBy(text)),
+      button("Fold all", () => this.#foldAll(), "quiet"),
+      button("Next failure", () => this.reveal(this.#nextFailure()), "quiet"),
+      button("Slowest step", () => this.reveal(this.#slowest()), "quiet"),
+    );
+    this.element = h("div.list", tools, this.#axis, this.rows.element);
   }
 
   draw() {
@@ -24,12 +33,47 @@ export class Timeline {
     const ticks = [0, 0.5, 1].map((share) => h("span", share ? duration(share * this.#length) : "0"));
     show(this.#axis, h("span", "Step"), h("div", ticks));
     this.rows.chosen ??= this.tree.root;
-    this.rows.show(this.tree.root ? [...this.#unfolded(this.tree.root)] : []);
+    const wanted = (span) => matches(this.#filter, span.name, span.status, asText(span.arguments), preview(span));
+    this.rows.show(this.#filter ? this.#all.filter(wanted) : [...walk(this.tree.root, this.#folded)]);
   }
 
-  *#unfolded(span) {
-    yield span;
-    if (!this.#folded.has(span)) for (const child of span.children) yield* this.#unfolded(child);
+  /** Chooses a span, and undoes any fold or filter that hides it. */
+  reveal(span) {
+    if (!span) return;
+    for (let above = span.parent; above; above = above.parent) this.#folded.delete(above);
+    this.element.querySelector("input").value = "";
+    this.#filterBy("");
+    this.rows.choose(span);
+  }
+
+  get #all() {
+    return [...walk(this.tree.root, new Set())];
+  }
+
+  #filterBy(text) {
+    this.#filter = text;
+    this.draw();
+  }
+
+  #foldAll() {
+    this.#folded = new Set(this.#all.filter((span) => span.parent));
+    this.draw();
+  }
+
+  /** A step that failed only because one of its own did is passed over. */
+  #nextFailure() {
+    const failed = (span) => span.status === "failed";
+    const causes = this.#all.filter((span) => failed(span) && !span.children.some(failed));
+    return causes[(causes.indexOf(this.rows.chosen) + 1) % causes.length];
+  }
+
+  #slowest() {
+    const steps = this.#all.filter((span) => !span.mark && span.children.every((child) => child.mark));
+    return steps.sort((a, b) => this.#took(b) - this.#took(a))[0];
+  }
+
+  #took(span) {
+    return (span.end ?? this.#length) - span.start;
   }
 
   #press(key) {
@@ -49,7 +93,7 @@ export class Timeline {
   #row(span) {
     const parent = span.children.length > 0;
     const states = { "aria-level": span.depth + 1, "aria-expanded": parent && String(!this.#folded.has(span)) };
-    const took = (span.end ?? this.#length) - span.start;
+    const took = this.#took(span);
     const share = (ms) => `${(100 * ms) / this.#length}%`;
     return h(
       "div.step",
@@ -67,6 +111,13 @@ export class Timeline {
       h("span.took", span.mark ? "" : ["completed", "running"].includes(span.status) ? duration(took) : span.status),
     );
   }
+}
+
+/** A span and those below it, in the order of their rows, without what is folded away. */
+function* walk(span, folded) {
+  if (!span) return;
+  yield span;
+  if (!folded.has(span)) for (const child of span.children) yield* walk(child, folded);
 }
 
 /** While text streams, its end; afterwards, its start. */

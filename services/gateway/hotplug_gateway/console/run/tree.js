@@ -1,5 +1,6 @@
 // A run's tree, rebuilt from event envelopes alone, by the rules of `hotplug.events.tree`.
 
+import { now } from "../lib/clock.js";
 import { asText, duration, kindOf, nameOf } from "../lib/format.js";
 
 const CHANGE =
@@ -25,12 +26,17 @@ export class RunTree {
   /** Where the timeline ends. */
   get now() {
     if (!this.root) return 0;
-    return this.root.end ?? this.clock(Math.max(Date.now(), Date.parse(this.events.at(-1).time)));
+    return this.root.end ?? this.clock(Math.max(now(), Date.parse(this.events.at(-1).time)));
   }
 
   /** Why the run failed. Unlike the record's error, this one has been through the redactors. */
   get error() {
     return this.root?.status === "failed" ? this.root.error : null;
+  }
+
+  /** The span of the run or of one of its children, once it has started. */
+  spanOf(runId) {
+    return this.#runs.get(runId);
   }
 
   add(event) {
