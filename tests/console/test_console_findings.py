@@ -97,3 +97,9 @@ async def test_the_fleet_shows_refused_events_and_a_replica_that_is_gone(page, s
     gone = status["replicas"].pop(next(i for i, each in enumerate(status["replicas"]) if not each["stopping"]))
 
     await expect(page.get_by_role("region", name="Gone since this page was opened")).to_contain_text(gone["id"])
+
+
+async def test_arguments_show_their_values_and_ranges(page):
+    await page.goto("/#/components/tool/ship")
+
+    await expect(page.locator("tbody tr")).to_contain_text(['"post" | "courier"', "integer, ≥ 1, ≤ 9"])

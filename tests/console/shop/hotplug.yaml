@@ -46,6 +46,7 @@ tools:
   fetch_page: {type: python, target: "tools.py:fetch_page"}
   save_receipt: {type: python, target: "tools.py:save_receipt"}
   charge: {type: python, target: "tools.py:charge", sensitive: [arguments.card]}
+  ship: {type: python, target: "tools.py:ship"}
   stock: {type: python, target: "tools.py:stock", idempotent: true}
 
 agents:

@@ -1,7 +1,11 @@
 """The code of the shop that the console is shown."""
 
 import asyncio
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from hotplug import Context
 
@@ -54,6 +58,15 @@ async def charge(card: str) -> None:
 async def stock(shelf: int) -> int:
     """Counts what is on a shelf."""
     return 1
+
+
+class Speed(StrEnum):
+    POST = "post"
+    COURIER = "courier"
+
+
+async def ship(speed: Speed, parcels: Annotated[int, Field(ge=1, le=9)]) -> None:
+    """Sends parcels."""
 
 
 async def shout(input, ctx):
