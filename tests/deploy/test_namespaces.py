@@ -25,7 +25,7 @@ async def billing(compose):
     for server in (nats.process, redis.process):
         await server.stop()
         server.start()
-    await eventually(lambda: all(map(listening, compose.ports.values())))
+    await eventually(lambda: listening(compose.ports["nats:4222"]) and listening(compose.ports["redis:6379"]))
 
     settings = compose.settings("service", "billing")
     env = {f"HOTPLUG_{name.upper()}": str(value) for name, value in settings.model_dump(exclude_unset=True).items()}

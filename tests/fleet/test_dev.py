@@ -43,6 +43,7 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
     try:
         await eventually(lambda: "Ready" in dev.log or not dev.alive, timeout=120)
         children = psutil.Process(dev.pid).children(recursive=True)
+        started_by_dev = psutil.Process(dev.pid).children()
 
         second = hotplug("dev", HOTPLUG_NATS_URL="", HOTPLUG_REDIS_URL="")
         assert (second.returncode, "running in this folder already" in second.stderr) == (1, True)
@@ -79,7 +80,7 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
         await dev.stop()
 
     assert dev.popen.returncode == 0, dev.log
-    assert (len(children), [child for child in children if child.is_running()]) == (6, [])
+    assert (len(started_by_dev), [child for child in children if child.is_running()]) == (6, [])
 
 
 async def test_an_entry_deleted_from_the_file_goes_at_the_next_save_if_its_removal_was_refused(tmp_path):

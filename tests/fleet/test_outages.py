@@ -1,6 +1,7 @@
 """NATS and Redis go away, freeze and fill up."""
 
 import asyncio
+import re
 
 import aiohttp
 import pytest
@@ -185,7 +186,9 @@ async def test_retention_deletes_finished_runs_and_keeps_threads_and_paused_runs
         await shop.client.cancel("never-sent")
 
         async def is_level():
-            return {key for key in await redis.keys(f"{fleet.namespace}:*") if b"probe" not in key} <= keys
+            """Usage outlasts its runs on purpose, and the notes of how far indexes are built belong to no run."""
+            added = set(await redis.keys(f"{fleet.namespace}:*")) - keys
+            return not [key for key in added if not re.search(rb"probe|:usage(_days)?:|_indexed:", key)]
 
         await eventually(is_level)
         paused, turn = await shop.start("refund"), await shop.start(thread_id="kept", run_id="daily")
