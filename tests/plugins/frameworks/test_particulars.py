@@ -6,14 +6,16 @@ from typing import Annotated, TypedDict
 import agents
 import pydantic_ai
 import pytest
-from langgraph.graph import START, StateGraph
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from openai.types.responses import ResponseCompletedEvent
 from pydantic import BaseModel
 from pydantic_ai.models.test import TestModel
 
 from hotplug import Manifest, errors
-from tests.plugins.frameworks.apps import hosting_object, openai_agents
+from tests.plugins.frameworks.apps import hosting_object, langgraph, openai_agents
 from tests.plugins.frameworks.apps.common import BankError, effects, use
 
 
@@ -182,3 +184,28 @@ async def test_a_retry_policy_sees_the_nodes_own_exception_on_replay_too(registr
 async def test_a_misspelt_node_is_refused(registry):
     with pytest.raises(errors.HotplugError, match="no such node"):
         await registry.apply(hosting_object("langgraph", chain(pay), nodes={"pya": {"read_only": True}}))
+
+
+async def test_a_node_sees_a_thread_id_that_no_other_conversation_has(registry):
+    def note_thread(state, config):
+        return {"topic": config["configurable"]["thread_id"]}
+
+    async def seen(**options):
+        return (await registry.agent("main").invoke({}, **options))["topic"]
+
+    await registry.apply(hosting_object("langgraph", chain(note_thread)))
+    first = await seen(thread_id="a")
+    assert await seen(thread_id="a") == first
+    others = [await seen(thread_id="b"), await seen(thread_id="a", tenant="acme"), await seen(), await seen()]
+    assert len({first, *others}) == 5
+
+
+async def test_tool_calls_that_share_an_id_each_run_once(registry):
+    def think(state):
+        calls = [{"id": "", "name": name, "args": {}} for name in ("look", "charge", "book")]
+        return {"messages": [AIMessage("", tool_calls=calls)]}
+
+    builder = StateGraph(MessagesState).add_sequence([think, ("tools", ToolNode(langgraph.TOOLS))])
+    await registry.apply(hosting_object("langgraph", builder.add_edge(START, "think").compile()))
+    assert await answering(await registry.agent("main").start("Go"), lambda _: True) == "book done"
+    assert effects == {"look": 1, "charge": 1, "book": 1}

@@ -288,6 +288,12 @@ class HostedRun:
     def is_turn(self) -> bool:
         return self._scope.run.thread_id is not None and not self._scope.depth
 
+    @property
+    def conversation_id(self) -> str:
+        """The same in each turn of a thread, and different for any other thread, tenant or run."""
+        thread_key = self._scope.tree.record.thread_key
+        return thread_key if self.is_turn and thread_key else self.ctx.idempotency_key
+
     def keep(self, value: Json) -> None:
         """Stores what this turn has added to the conversation. It goes where the turn goes."""
         keep_on_turn(self._scope, self._state_name, value)

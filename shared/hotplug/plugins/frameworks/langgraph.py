@@ -17,7 +17,7 @@ from hotplug.plugins.frameworks.entries import HostedNode, check_names
 from hotplug.plugins.frameworks.inputs import text_messages
 from hotplug.plugins.frameworks.langgraph_models import ModelCalls
 from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier, remembering_calls
-from hotplug.plugins.frameworks.langgraph_state import THREAD, Checkpoints, changes, state_after
+from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
 from hotplug.types.base import Json
 
 TARGET_TYPE = CompiledStateGraph
@@ -33,7 +33,7 @@ class Adapter:
         check_names("node", nodes, copier.node_names)
 
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
-        checkpoints = Checkpoints()
+        checkpoints = Checkpoints(run.conversation_id)
         graph = self._graph.copy({"checkpointer": checkpoints.saver})
         before = state_after(await run.earlier_turns())
         await checkpoints.start_with(before)
@@ -55,17 +55,17 @@ async def _run_to_end(run: HostedRun, graph: Any, checkpoints: Checkpoints, inpu
     """Gives the last state. Each time that the graph pauses, the run asks its questions."""
     while True:
         async with ModelCalls(run) as model_calls:
-            config: RunnableConfig = {**THREAD, "callbacks": model_calls.handlers}
+            config: RunnableConfig = {**checkpoints.thread, "callbacks": model_calls.handlers}
             # Chat models stream only if someone asks for "messages".
             async for _ in graph.astream(input, config, context=deps, stream_mode="messages", durability="exit"):
                 pass
-        snapshot = await graph.aget_state(THREAD)
+        snapshot = await graph.aget_state(checkpoints.thread)
         if not snapshot.next and not snapshot.interrupts:
             return snapshot.values
 
         # A replay skips the graphs that a node runs by itself, so only the first pause knows where they have stopped.
         await checkpoints.restore(await run.step("checkpoints", None, checkpoints.dump, read_only=True))
-        snapshot = await graph.aget_state(THREAD)
+        snapshot = await graph.aget_state(checkpoints.thread)
         pending = [each for task in snapshot.tasks if task.result is None for each in task.interrupts]
         if pending:
             answers = await asyncio.gather(*(run.ctx.ask(each.value, schema=each.response_schema) for each in pending))

@@ -29,7 +29,7 @@ from hotplug.types.errors import ToolError, Unsupported
 _PLACE: ContextVar[tuple[str, ...]] = ContextVar("place", default=())
 """The task that is running, below those of the graphs around it. Unlike a task's id, it is the same on replay."""
 _TOOL_CALLS: ContextVar[dict[tuple[str, ...], "_ToolCall"]] = ContextVar("tool_calls")
-"""Those of the whole run, by place and id."""
+"""Those of the whole run, by place, position in the node and id. A model may give several calls one id."""
 _NODE_CALLS: ContextVar[list["asyncio.Task[Any]"]] = ContextVar("node_calls")
 """Those that the running node has begun, in order."""
 
@@ -165,7 +165,8 @@ def _with_stepped_calls(original: Any) -> Any:
         own_wrapper = original._awrap_tool_call
         work = partial(own_wrapper, request, execute) if own_wrapper else partial(execute, request)
         calls = _NODE_CALLS.get()
-        calls.append(asyncio.create_task(_once(request.tool_call, work, calls[-1] if calls else None)))
+        call = _TOOL_CALLS.get().setdefault((*_PLACE.get(), str(len(calls)), request.tool_call["id"]), _ToolCall())
+        calls.append(asyncio.create_task(_once(call, request.tool_call, work, calls[-1] if calls else None)))
         return await calls[-1]
 
     node = copy(original)
@@ -174,12 +175,13 @@ def _with_stepped_calls(original: Any) -> Any:
     return node
 
 
-async def _once(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]], before: Awaitable[Any] | None) -> Any:
+async def _once(
+    call: _ToolCall, asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]], before: Awaitable[Any] | None
+) -> Any:
     """A node's calls start together, but ask one after another, each after the call `before` it has ended.
 
     They share one list of answers, so in any other order a call could take the answer that was meant for another.
     """
-    call = _TOOL_CALLS.get().setdefault((*_PLACE.get(), asked["id"]), _ToolCall())
     is_new = call.latest is None
     call.latest = call.latest or asyncio.create_task(_tool_step(asked, work, 0))
     await asyncio.wait([call.latest])

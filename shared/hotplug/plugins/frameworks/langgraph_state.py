@@ -11,9 +11,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from hotplug.types.base import Json
 
-THREAD: RunnableConfig = {"configurable": {"thread_id": "run", "checkpoint_ns": ""}}
-"""Each attempt has a checkpointer of its own, so one thread id serves all."""
-
 _SERIALIZER = JsonPlusSerializer()
 
 
@@ -53,15 +50,17 @@ def state_after(turns: Sequence[Json]) -> dict[str, Any]:
 class Checkpoints:
     """The checkpointer of one attempt."""
 
-    def __init__(self) -> None:
+    def __init__(self, thread_id: str) -> None:
         self.saver = InMemorySaver()
+        self.thread: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
 
     async def start_with(self, state: dict[str, Any]) -> None:
         if state:
             checkpoint = empty_checkpoint()
             checkpoint["channel_values"] = state
             checkpoint["channel_versions"] = dict.fromkeys(state, self.saver.get_next_version(None, None))
-            await self.saver.aput(THREAD, checkpoint, {"source": "update", "step": 0}, checkpoint["channel_versions"])
+            versions = checkpoint["channel_versions"]
+            await self.saver.aput(self.thread, checkpoint, {"source": "update", "step": 0}, versions)
 
     async def dump(self) -> Json:
         """The latest checkpoint of the graph and of each subgraph, and those that they build on."""
@@ -71,8 +70,12 @@ class Checkpoints:
         )
 
     async def restore(self, dump: Json) -> None:
-        await self.saver.adelete_thread(THREAD["configurable"]["thread_id"])
+        """The dump may come from a run with another thread id."""
+        thread_id = self.thread["configurable"]["thread_id"]
+        await self.saver.adelete_thread(thread_id)
         for config, parent, checkpoint, metadata, writes in reversed(unpack(dump)):
+            for each in filter(None, (config, parent)):
+                each["configurable"]["thread_id"] = thread_id
             first: RunnableConfig = {"configurable": {**config["configurable"], "checkpoint_id": None}}
             await self.saver.aput(parent or first, checkpoint, metadata, checkpoint["channel_versions"])
             by_task: dict[str, list[tuple[str, Any]]] = {}
