@@ -46,7 +46,8 @@ class Output:
             print(encode(value).decode(), flush=True)
             return
         drawn = draw()
-        for each in drawn if isinstance(drawn, Iterator | list) else [drawn]:
+        parts = drawn if isinstance(drawn, Iterator | list) else [drawn]
+        for each in parts:
             self.console.print(plain(each) if isinstance(each, str) else each, soft_wrap=isinstance(each, str | Text))
 
     def write(self, text: str) -> None:

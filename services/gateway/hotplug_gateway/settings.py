@@ -22,6 +22,8 @@ _Tokens = Annotated[str, Field(repr=False)]
 
 
 class GatewaySettings(Environment):
+    """The `HOTPLUG_GATEWAY_*` variables: where the gateway listens, whom it lets in, and its limits."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX)
 
     read_tokens: _Tokens = ""

@@ -62,7 +62,8 @@ def read(file: Path, disk: Disk, tried: set[Path]) -> list[str]:
         raise InvalidManifest(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
 
     requirements = []
-    for place, line in _dependencies(file, text) if file.suffix.lower() == ".toml" else _lines(text):
+    lines = _dependencies(file, text) if file.suffix.lower() == ".toml" else _lines(text)
+    for place, line in lines:
         try:
             if other := _OTHER_FILE.fullmatch(line):
                 other_file = Path(os.path.normpath(file.parent / other[1].replace("\\", "/")))

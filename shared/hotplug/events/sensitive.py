@@ -122,5 +122,6 @@ def _parts(value: Json) -> Iterator[Json]:
     if value not in (None, "", [], {}):
         yield value
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from _parts(item)

@@ -87,7 +87,8 @@ NULL = Shape({"type": "null"})
 def type_error(given: Shape, wanted: Shape, path: KeyPath = ()) -> tuple[KeyPath, str] | None:
     """Where and why no value of the `given` shape is of the `wanted` one; None if some may be."""
     faults = []
-    for one in given.options() if len(path) < MAX_DEPTH else ():
+    given_options = given.options() if len(path) < MAX_DEPTH else ()
+    for one in given_options:
         for other in wanted.options():
             if (fault := next(_faults(one, other, path), None)) is None:
                 return None

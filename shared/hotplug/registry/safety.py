@@ -16,7 +16,8 @@ _LEFT_BEHIND = (
 def abandoned(before: Revision, after: Revision) -> Iterator[Problem]:
     """Stores whose data nothing would reach any more, or that the engine would stop using."""
     touched = {each.component for each in after.differences}
-    for kind in STORE_KINDS if any(kind_of(each) in (*STORE_KINDS, "alias") for each in touched) else ():
+    kinds = STORE_KINDS if any(kind_of(each) in (*STORE_KINDS, "alias") for each in touched) else ()
+    for kind in kinds:
         reached, in_use = _identities(after, kind), store_in_use(before.entries, kind)
         for store, identity in _identities(before, kind).items():
             heir = store_in_use(after.entries, kind) if store == in_use else store

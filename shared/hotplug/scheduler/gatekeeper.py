@@ -109,6 +109,7 @@ class Gatekeeper:
     def forget(self, run_id: str) -> None:
         """For a run whose attempt is over."""
         visits = self._visits.pop(run_id, None)
-        for visit in visits.values() if visits else ():
+        open_visits = visits.values() if visits else ()
+        for visit in open_visits:
             for call_id in list(visit.places):
                 visit.give_back(call_id)

@@ -93,7 +93,8 @@ class Building:
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         await self._registry.aclose()
-        for given, _options in self._builder._given.values() if error_type is None else ():
+        given_components = self._builder._given.values() if error_type is None else ()
+        for given, _options in given_components:
             if isinstance(given, ScriptedModel):
                 given.assert_finished()
 

@@ -35,7 +35,8 @@ def expressions(template: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, s
     if is_expression(template):
         yield path, template
     elif isinstance(template, dict | list):
-        for key, item in template.items() if isinstance(template, dict) else enumerate(template):
+        items = template.items() if isinstance(template, dict) else enumerate(template)
+        for key, item in items:
             yield from expressions(item, (*path, key))
 
 

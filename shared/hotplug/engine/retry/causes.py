@@ -84,6 +84,7 @@ def _unfit_answers(results: dict[str, Step], ended: set[str]) -> set[str]:
     """A model's last answer is no error itself, but ends the agent if it does not fit the schema either."""
     unfit = {key for key in ended if (error := results[key].error) and error.code == InvalidOutput.code}
     last_below: dict[str, str] = {}
-    for key in results if unfit else ():
+    keys = results if unfit else ()
+    for key in keys:
         last_below |= dict.fromkeys(unfit.intersection(enclosing(key)), key)
     return {key for key in last_below.values() if _ANSWER.search(key)}

@@ -13,7 +13,8 @@ _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
 def chunks(text: str, size: int, overlap: int, *, markdown: bool = False) -> list[str]:
     """Passages of at most `size` characters. In Markdown, each lies in one section and starts with its headings."""
     passages = []
-    for headings, body in _sections(text) if markdown else [("", text)]:
+    sections = _sections(text) if markdown else [("", text)]
+    for headings, body in sections:
         lead = f"{headings[-(size // 4) :]}\n\n" if headings and body else ""
         passages += [lead + piece for piece in _pieces(body or headings, size - len(lead), overlap)]
     return passages

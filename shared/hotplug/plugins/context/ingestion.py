@@ -59,7 +59,8 @@ async def ingest(
     """Embeds the files that changed. Each is stored whole or not at all, so after a failure, run it again."""
     index = DocumentIndex(target) if isinstance(target, Extensions) else RemoteDocumentIndex(target.nats)
     listing = Listing()
-    for path in [paths] if isinstance(paths, str | PathLike) else paths:
+    given_paths = [paths] if isinstance(paths, str | PathLike) else paths
+    for path in given_paths:
         await asyncio.to_thread(listing.add, Path(path))
     if listing.needing_extra:
         log.warning("PDF, docx and HTML files are ignored (%d). Install hotplug[documents].", listing.needing_extra)

@@ -118,7 +118,8 @@ class McpServer:
             with _explained("The MCP server did not list its tools"):
                 listed = await list_tools(client)
         only, offered = self._spec.only, []
-        for name in listed if only is None else only:
+        wanted_names = listed if only is None else only
+        for name in wanted_names:
             if name not in listed:
                 raise InvalidManifest(f"The server has no tool {name!r}. {suggest(name, listed)}")
             reason = why_unusable(listed[name])

@@ -20,7 +20,8 @@ def placeholders(template: Json) -> Iterator[str]:
     if isinstance(template, str):
         yield from _PLACEHOLDER.findall(template)
     elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
+        items = template.values() if isinstance(template, dict) else template
+        for item in items:
             yield from placeholders(item)
 
 

@@ -17,6 +17,8 @@ def _text(value: str) -> str:
 
 @dataclass(frozen=True)
 class Keys:
+    """The names of one namespace's keys, or of one store's if that has a prefix of its own."""
+
     prefix: str
 
     def _key(self, rest: str) -> str:

@@ -28,6 +28,8 @@ def _turn(run_id: str, text: str = "") -> Turn:
 
 
 class SessionStoreContract(StoreContract):
+    """What a session store must do. Subclass it in your tests, with a fixture named `store`."""
+
     async def test_turns_come_back_whole_in_order_and_in_pages(self, store: SessionStore) -> None:
         turns = [_turn(f"r{number}") for number in range(5)]
         for turn in turns:

@@ -36,6 +36,8 @@ async def _found(store: RunStore, **filters: Json) -> list[int]:
 
 
 class RunStoreContract(StoreContract):
+    """What a run store must do. Subclass it in your tests, with a fixture named `store`."""
+
     async def test_a_record_comes_back_whole(self, store: RunStore) -> None:
         new = _record(invoke=Invoke(input={"list": [], "big": 2**62}, context={"user": "é"}))
         ended = new.replace(version=2, status="completed", output=[{}])
