@@ -152,9 +152,8 @@ async def test_every_route_refuses_a_query_parameter_that_it_does_not_know(fleet
     http, admin = fleet.gateway.http, bearer("admin")
     for path, operations in (await http.get("/openapi.json")).json()["paths"].items():
         for method in operations:
-            response = await http.request(
-                method, re.sub(r"\{\w+\}", "x", path), params={"colour": "red"}, headers=admin
-            )
+            address = re.sub(r"\{\w+\}", "x", path.replace("{collection}", "agents"))
+            response = await http.request(method, address, params={"colour": "red"}, headers=admin)
             assert refusal(response) == (400, "invalid_request"), path
             assert "no query parameter 'colour'" in response.text
     assert "Did you mean 'status'?" in (await http.get("/runs?statu=failed", headers=admin)).text
