@@ -18,8 +18,8 @@ test: $(VENV)/.dev ## Run the tests against real servers; ARGS goes to pytest
 	@sh scripts/install-servers --or-docker
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
-test-slow: $(VENV)/.dev servers ## Run the tests that are too slow for `make test`
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/slow $(ARGS)
+test-slow: $(VENV)/.dev servers ## Run the slower tests, with those of the console and of deploy/
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/slow tests/console tests/deploy $(ARGS)
 
 test-cluster: $(VENV)/.dev servers ## Run the slow checks: clusters, failovers and Kubernetes
 	deploy/tools.sh
