@@ -92,7 +92,9 @@ async def test_runs_in_flight_end_although_the_promoted_replica_lacks_their_step
     async def status(run):
         return (info := await operator.client.get_run(run.run_id)).finished and info.status
 
-    assert [await eventually(lambda run=run: status(run)) for run in (partly, wholly)] == ["completed", "completed"]
-    print("\nCOST of lost writes:", caller.done(partly), caller.done(wholly), await wholly.result())
+    assert [await eventually(lambda run=run: status(run)) for run in (partly, wholly)] == ["completed", "failed"]
+    assert (await wholly.info()).error.code == "data_loss"
+    assert caller.done(wholly) == ["quick", "gate"]
+    print("\nCOST of lost writes:", caller.done(partly), caller.done(wholly))
     with pytest.raises(NotFound):
         await operator.client.get_run(finished.run_id)
