@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 import agents
 import pydantic_ai
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
@@ -96,6 +96,18 @@ async def test_a_guardrail_is_not_asked_again_after_a_pause(registry):
     await registry.apply(hosting_object("openai_agents", openai_agents.make(input_guardrails=[polite])))
     assert await answering(await registry.agent("main").start("book"), lambda _: True) == "Turn 1: book done"
     assert effects["guardrail"] == 1
+
+
+@pytest.mark.parametrize(("output_type", "expected"), [(Quote, {"price": 7}), (None, "price=7")])
+async def test_an_agent_that_stops_at_a_tool_gives_its_object(registry, output_type, expected):
+    @agents.function_tool(needs_approval=True)
+    def quote():
+        return Quote(price=7)
+
+    options = {"output_type": output_type, "tool_use_behavior": "stop_on_first_tool"}
+    agent = agents.Agent("shop", model=openai_agents.Model(), tools=[quote], **options)
+    await registry.apply(hosting_object("openai_agents", agent))
+    assert await answering(await registry.agent("main").start("quote", thread_id="t"), lambda _: True) == expected
 
 
 # LangGraph
@@ -209,3 +221,45 @@ async def test_tool_calls_that_share_an_id_each_run_once(registry):
     await registry.apply(hosting_object("langgraph", builder.add_edge(START, "think").compile()))
     assert await answering(await registry.agent("main").start("Go"), lambda _: True) == "book done"
     assert effects == {"look": 1, "charge": 1, "book": 1}
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        {"messages": [{"role": "assistant", "content": "Hi."}]},
+        {"messages": ("assistant", "Hi.")},
+        Command(update={"messages": "Hi."}),
+    ],
+)
+async def test_a_message_in_any_form_keeps_its_id_on_replay(registry, update):
+    def greet(state):
+        return update
+
+    def clear(state):
+        return {"messages": [RemoveMessage(id=each.id) for each in state["messages"]]}
+
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("?"))]}
+
+    graph = StateGraph(MessagesState).add_sequence([greet, clear, ask]).add_edge(START, "greet").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    run = await registry.agent("main").start({"messages": [{"role": "user", "content": "Go"}], "topic": "tea"})
+    assert [each["content"] for each in (await answering(run, str))["messages"]] == ["?"]
+
+
+@pytest.mark.parametrize("is_subgraph", [False, True])
+async def test_a_structured_response_is_the_output_only_of_the_turn_that_set_it(registry, is_subgraph):
+    class State(MessagesState):
+        structured_response: dict
+
+    def reply(state):
+        if state["messages"][-1].text == "quote":
+            return {"structured_response": {"price": 7}}
+        return {"messages": [AIMessage("Bye.")]}
+
+    graph = StateGraph(State).add_node(reply).add_edge(START, "reply").compile()
+    if is_subgraph:
+        graph = StateGraph(State).add_node("inner", graph).add_edge(START, "inner").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    outputs = [await registry.agent("main").invoke(text, thread_id="t") for text in ("quote", "quote", "thanks")]
+    assert outputs == [{"price": 7}, {"price": 7}, "Bye."]

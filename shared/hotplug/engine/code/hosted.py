@@ -219,14 +219,17 @@ class HostedRun:
 
         async def guarded(scope: Scope) -> Json:
             if not read_only:
-                if scope.tree.playback:
-                    await scope.abort_run(
-                        Unrecorded(f"Hotplug cannot see what {name} does, and it is not read_only.").info
-                    )
+                await self.refuse_in_backtest(f"{name}, which is not read_only,", scope)
                 await scope.intend(idempotent=idempotent)
             return await self._inside(scope, work, AgentError)
 
         return await self._call("work", name, place, lambda scope: scope.step(partial(guarded, scope)))
+
+    async def refuse_in_backtest(self, what: str, scope: Scope | None = None) -> None:
+        """Goes before work that may have effects, and for which a backtest has no recorded result."""
+        scope = scope or self._scope
+        if scope.tree.playback:
+            await scope.abort_run(Unrecorded(f"Hotplug cannot see what {what} does.").info)
 
     async def _call(self, method: str, target: str, place: Json, take: Callable[[Scope], Awaitable[Json]]) -> Json:
         """Makes a call in the order of the replay. A failure of its work is raised as the work's own exception."""

@@ -16,8 +16,9 @@ from hotplug.engine.code.hosted import HostedRun
 from hotplug.plugins.frameworks.entries import HostedNode, check_names
 from hotplug.plugins.frameworks.inputs import text_messages
 from hotplug.plugins.frameworks.langgraph_models import ModelCalls
-from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier, remembering_calls
+from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier, noting_updates, remembering_calls
 from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
+from hotplug.plugins.frameworks.langgraph_updates import message_keys, with_message_objects
 from hotplug.types.base import Json
 
 TARGET_TYPE = CompiledStateGraph
@@ -30,6 +31,7 @@ class Adapter:
         copier = GraphCopier(nodes)
         self._graph = copier.copy_of(graph)
         self.tool_names = copier.tool_names
+        self._message_keys = message_keys(graph)
         check_names("node", nodes, copier.node_names)
 
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
@@ -40,13 +42,17 @@ class Adapter:
 
         is_state = isinstance(input, dict) and input.keys() != {"messages"}
         is_chat = "messages" in graph.channels and not is_state
-        sent = {"messages": _messages(run, input)} if is_chat else input
-        with remembering_calls():
+        sent = {"messages": convert_to_messages(text_messages(input))} if is_chat else input
+        sent = with_message_objects(sent, self._message_keys)
+        _number_messages(run, sent)
+        with remembering_calls(), noting_updates() as updated:
             state = await _run_to_end(run, graph, checkpoints, sent, deps)
         if run.is_turn:
             run.keep(changes(before, state))
         if is_chat:
-            return _answer(state)
+            response = state.get("structured_response")
+            is_of_this_turn = "structured_response" in updated or response != before.get("structured_response")
+            return response if response is not None and is_of_this_turn else _last_text(state)
         channels = graph.output_channels
         return state if isinstance(channels, str) else {name: state[name] for name in channels if name in state}
 
@@ -75,16 +81,14 @@ async def _run_to_end(run: HostedRun, graph: Any, checkpoints: Checkpoints, inpu
             input = None
 
 
-def _messages(run: HostedRun, input: Json) -> list[BaseMessage]:
-    """With ids that are the same on replay, since a node's recorded result may refer to them."""
-    messages = convert_to_messages(text_messages(input))
+def _number_messages(run: HostedRun, input: Any) -> None:
+    """Gives them ids that are the same on replay, since a node's recorded result may refer to them."""
+    lists = [value for value in input.values() if isinstance(value, list)] if isinstance(input, dict) else []
+    messages = [each for items in lists for each in items if isinstance(each, BaseMessage)]
     for index, message in enumerate(messages):
-        message.id = f"{run.ctx.idempotency_key}-{index}"
-    return messages
+        message.id = message.id or f"{run.ctx.idempotency_key}-{index}"
 
 
-def _answer(state: dict[str, Any]) -> Any:
-    if state.get("structured_response") is not None:
-        return state["structured_response"]
+def _last_text(state: dict[str, Any]) -> str:
     last = convert_to_messages(state["messages"][-1:])
     return str(last[0].text) if last else ""

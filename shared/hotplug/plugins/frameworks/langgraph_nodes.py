@@ -1,30 +1,32 @@
 """Copies a graph so that each of its nodes is a step, and in a `ToolNode` each tool call."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
-from uuid import uuid4
 
-from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, interrupt
+from langgraph.types import interrupt
 
 from hotplug.engine.code.hosted import TOLD_TO_MODEL, current_run, error_text
 from hotplug.plugins.frameworks.entries import HostedNode
 from hotplug.plugins.frameworks.inputs import tool_call
 from hotplug.plugins.frameworks.langgraph_state import pack, unpack
+from hotplug.plugins.frameworks.langgraph_updates import give_ids, message_keys, updated_keys, with_message_objects
 from hotplug.types.base import Json
-from hotplug.types.errors import ToolError, Unsupported
+from hotplug.types.errors import InvalidManifest, ToolError, Unsupported
 
 _PLACE: ContextVar[tuple[str, ...]] = ContextVar("place", default=())
 """The task that is running, below those of the graphs around it. Unlike a task's id, it is the same on replay."""
@@ -32,6 +34,8 @@ _TOOL_CALLS: ContextVar[dict[tuple[str, ...], "_ToolCall"]] = ContextVar("tool_c
 """Those of the whole run, by place, position in the node and id. A model may give several calls one id."""
 _NODE_CALLS: ContextVar[list["asyncio.Task[Any]"]] = ContextVar("node_calls")
 """Those that the running node has begun, in order."""
+_UPDATED: ContextVar[set[str]] = ContextVar("updated")
+"""The keys of the state that the run's steps have set."""
 
 
 class GraphCopier:
@@ -42,32 +46,102 @@ class GraphCopier:
         self.node_names: set[str] = set()
         self.tool_names: set[str] = set()
 
-    def copy_of(self, graph: Any) -> Any:
+    def copy_of(self, graph: Any, parent_keys: Collection[str] = ()) -> Any:
+        """`parent_keys` are the `message_keys` of the graph around this one."""
         is_langchain_agent = (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent"
+        keys = message_keys(graph)
+        convert = partial(with_message_objects, keys=keys, parent_keys=parent_keys)
         nodes = dict(graph.nodes)
         for name in nodes.keys() - {START}:
             self.node_names.add(name)
-            usual = HostedNode(read_only=is_langchain_agent and name == "model")
-            nodes[name] = nodes[name].copy(self._changed(name, nodes[name].bound, self._options.get(name, usual)))
+            work = nodes[name].bound
+            if isinstance(work, CompiledStateGraph):
+                subgraph = self.copy_of(work, keys)
+                nodes[name] = nodes[name].copy({"bound": _Node(name, subgraph), "subgraphs": [subgraph]})
+                continue
+            usual = HostedNode(read_only=is_langchain_agent and name == "model" and _only_asks_a_model(work))
+            as_step = partial(_Node, name, options=self._options.get(name, usual), convert=convert)
+            node = _Node(name, self._with_steps(name, work, as_step)) if _holds_tool_node(work) else as_step(work)
+            nodes[name] = nodes[name].copy({"bound": node})
         return graph.copy({"nodes": nodes})
 
-    def _changed(self, name: str, work: Any, options: HostedNode) -> dict[str, Any]:
-        if isinstance(work, CompiledStateGraph):
-            subgraph = self.copy_of(work)
-            return {"bound": _Node(name, subgraph, None), "subgraphs": [subgraph]}
-        if isinstance(work, ToolNode) and (work._awrap_tool_call or not work._wrap_tool_call):
+    def _with_steps(self, name: str, work: Any, as_step: Callable[[Any], "_Node"]) -> Any:
+        """Copies a `ToolNode` and what wraps it. Each tool call is a step, and so is a fallback of another kind."""
+        if not _holds_tool_node(work):
+            return as_step(work)
+        if isinstance(work, ToolNode):
+            if work._wrap_tool_call and not work._awrap_tool_call:
+                raise InvalidManifest(
+                    f"The tool calls of node {name!r} cannot be steps, since its `wrap_tool_call` is sync. "
+                    "Give the ToolNode an `awrap_tool_call` too."
+                )
             self.tool_names.update(work.tools_by_name)
-            return {"bound": _Node(name, _with_stepped_calls(work), None)}
-        return {"bound": _Node(name, work, options)}
+            return _with_stepped_calls(work)
+        if isinstance(work, RunnableBindingBase):
+            return work.model_copy(update={"bound": self._with_steps(name, work.bound, as_step)})
+        if isinstance(work, RunnableWithFallbacks):
+            first, *fallbacks = (self._with_steps(name, each, as_step) for each in work.runnables)
+            return work.model_copy(update={"runnable": first, "fallbacks": fallbacks})
+        raise InvalidManifest(
+            f"The tool calls of node {name!r} cannot be steps, since its ToolNode is inside a {type(work).__name__}. "
+            "Make the ToolNode a node of its own."
+        )
+
+
+def _holds_tool_node(work: object) -> bool:
+    """Looks through runnables that are made of others, and not into functions or graphs."""
+    if isinstance(work, ToolNode):
+        return True
+    if isinstance(work, Runnable) and not isinstance(work, CompiledStateGraph):
+        work = vars(work)
+    if isinstance(work, dict):
+        work = list(work.values())
+    return isinstance(work, list | tuple) and any(map(_holds_tool_node, work))
+
+
+def _only_asks_a_model(model_node: Any) -> bool:
+    """Whether the `model` node of `create_agent` has no middleware, and no MCP server for its provider to call.
+
+    Only the node's closure says so. With a closure of another shape, the answer is no.
+    """
+    parts = inspect.getclosurevars(model_node.afunc).nonlocals
+    if not {"awrap_model_call_handler", "default_tools", "model"} <= parts.keys() or parts["awrap_model_call_handler"]:
+        return False
+    model = parts["model"]
+    settings = {**vars(model), **getattr(model, "model_kwargs", {}), **getattr(model, "kwargs", {})}
+    tools = [tool for tool in (*parts["default_tools"], *(settings.get("tools") or ())) if isinstance(tool, dict)]
+    has_mcp_tool = any(str(tool.get("type")).startswith("mcp") or "mcp_servers" in tool for tool in tools)
+    return not has_mcp_tool and not settings.get("mcp_servers")
+
+
+@contextmanager
+def noting_updates() -> Iterator[set[str]]:
+    """Gives the keys of the state that steps set while it lasts."""
+    token = _UPDATED.set(set())
+    try:
+        yield _UPDATED.get()
+    finally:
+        _UPDATED.reset(token)
+
+
+def _unchanged(output: Any) -> Any:
+    return output
 
 
 class _Node(Runnable[Any, Any]):
     """Stands in for a node's work. With no options it is not a step itself, since its parts are."""
 
-    def __init__(self, name: str, work: Runnable[Any, Any], options: HostedNode | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        work: Runnable[Any, Any],
+        options: HostedNode | None = None,
+        convert: Callable[[Any], Any] = _unchanged,
+    ) -> None:
         self.name: str = name
         self._work = work
         self._options = options
+        self._convert = convert
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         raise Unsupported("A hosted graph runs only through `astream`.")
@@ -75,7 +149,6 @@ class _Node(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         metadata = (config or {})["metadata"]
         token = _PLACE.set((*_PLACE.get(), f"{metadata['langgraph_step']} {list(metadata['langgraph_path'])}"))
-        _NODE_CALLS.set([])
         try:
             work = partial(self._work.ainvoke, input, config, **kwargs)
             return await (self._step(work, self._options) if self._options else work())
@@ -83,7 +156,7 @@ class _Node(Runnable[Any, Any]):
             _PLACE.reset(token)
 
     async def _step(self, work: Callable[[], Awaitable[Any]], options: HostedNode) -> Any:
-        outcome = _Outcome(work)
+        outcome = _Outcome(work, self._convert)
         recorded = await current_run().step(
             self.name, _PLACE.get(), outcome.record, idempotent=options.idempotent, read_only=options.read_only
         )
@@ -93,7 +166,8 @@ class _Node(Runnable[Any, Any]):
 class _Outcome:
     """What a node or a tool came to. LangGraph raises to pause or to jump, and those are results, not failures."""
 
-    def __init__(self, work: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(self, work: Callable[[], Awaitable[Any]], convert: Callable[[Any], Any] = _unchanged) -> None:
+        self._convert = convert
         self._work = work
         self._raised: Exception | None = None
         self.has_run = False
@@ -106,32 +180,27 @@ class _Outcome:
             self._raised = pause
             return {"interrupts": pack(list(pause.args[0]))}
         except ParentCommand as jump:
-            self._raised = jump
-            return {"parent_command": pack(jump.args[0])}
-        _give_ids(output)
-        return {"output": pack(output)}
+            return {"parent_command": self._packed(jump.args[0])}
+        return {"output": self._packed(output)}
+
+    def _packed(self, output: Any) -> Json:
+        output = self._convert(output)
+        give_ids(output)
+        return pack(output)
 
     def give(self, recorded: Json) -> Any:
         if self._raised:
             raise self._raised
-        if "parent_command" in recorded:
-            raise ParentCommand(unpack(recorded["parent_command"]))
         if "interrupts" in recorded:
             question, *_ = unpack(recorded["interrupts"])
             while True:  # This returns each answer that the task has had, and then raises.
                 interrupt(question.value, response_schema=question.response_schema)
-        return unpack(recorded["output"])
-
-
-def _give_ids(output: object) -> None:
-    """A reducer would make up another id for each message on each replay."""
-    if isinstance(output, BaseMessage):
-        output.id = output.id or str(uuid4())
-    elif isinstance(output, Command):
-        _give_ids(output.update)
-    elif isinstance(output, dict | list):
-        for each in output.values() if isinstance(output, dict) else output:
-            _give_ids(each)
+        is_jump = "parent_command" in recorded
+        output = unpack(recorded["parent_command" if is_jump else "output"])
+        _UPDATED.get().update(updated_keys(output))
+        if is_jump:
+            raise ParentCommand(output)
+        return output
 
 
 # Tool calls
@@ -169,8 +238,13 @@ def _with_stepped_calls(original: Any) -> Any:
         calls.append(asyncio.create_task(_once(call, request.tool_call, work, calls[-1] if calls else None)))
         return await calls[-1]
 
+    @wraps(original.afunc.__func__)
+    async def make_calls(*args: Any, **kwargs: Any) -> Any:
+        _NODE_CALLS.set([])  # A retry or a fallback counts from the start too, and so finds the calls that finished.
+        return await original.afunc.__func__(*args, **kwargs)
+
     node = copy(original)
-    node.afunc = MethodType(original.afunc.__func__, node)
+    node.afunc = MethodType(make_calls, node)
     node._awrap_tool_call = around
     return node
 

@@ -4,9 +4,11 @@ import asyncio
 import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import agents
@@ -36,11 +38,13 @@ class Adapter:
     def __init__(self, agent: Agent[Any]) -> None:
         self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         """By the id of an app's agent: that agent, which keeps the id in use, and its copy."""
+        self._handoff_tools: set[str] = set()
+        """The names of the handoffs that have an `on_handoff`."""
         self._first = self._copy_of(agent)
         self._provider = _SteppedProvider()
         copies = [each for _, each in self._copies.values()]
         names = {tool.name for each in copies for tool in each.tools if isinstance(tool, FunctionTool)}
-        self.tool_names = None if any(each.mcp_servers for each in copies) else names
+        self.tool_names = None if any(each.mcp_servers for each in copies) else names | self._handoff_tools
 
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
         turns = await run.earlier_turns()
@@ -65,7 +69,8 @@ class Adapter:
         if run.is_turn:
             made = [item.to_input_item() for item in result.new_items if item.type != "tool_approval_item"]
             run.keep({"agent": result.last_agent.name, "items": jsonable([*sent, *made])})
-        return result.final_output
+        output = result.final_output
+        return output.fields if isinstance(output, _ObjectText) else output
 
     def _named(self, name: str) -> Agent[Any]:
         """The agent that has the thread. If a later revision has dropped it, the first takes over."""
@@ -94,13 +99,38 @@ class Adapter:
         if isinstance(original, Agent):
             return self._copy_of(original)
         # A later turn may start with the target. No public field leads to it without running `on_handoff`.
-        if original._agent_ref and isinstance(target := original._agent_ref(), Agent):
-            self._copy_of(target)
+        target = original._agent_ref() if original._agent_ref else None
+        if not isinstance(target, Agent):
+            return replace(original, on_invoke_handoff=partial(self._choose_target, original))
+        agent = self._copy_of(target)
+        name = original.tool_name
+        has_callback = _has_on_handoff(original)
+        if has_callback:
+            self._handoff_tools.add(name)
 
         async def invoke(context: Any, arguments: str) -> Agent[Any]:
-            return self._copy_of(await original.on_invoke_handoff(context, arguments))
+            async def work() -> Json:
+                await original.on_invoke_handoff(context, arguments)
+                return agent.name
+
+            if has_callback:
+                await current_run().tool(tool_call(name, name, arguments), work)
+            return agent
 
         return replace(original, on_invoke_handoff=invoke)
+
+    async def _choose_target(self, original: Handoff[Any, Any], context: Any, arguments: str) -> Agent[Any]:
+        """For a `Handoff` that the app has built itself. Only its code leads to the agent, so a replay must run it."""
+        await current_run().refuse_in_backtest(f"the `on_invoke_handoff` of {original.tool_name}")
+        return self._copy_of(await original.on_invoke_handoff(context, arguments))
+
+
+def _has_on_handoff(handoff: Handoff[Any, Any]) -> bool:
+    """`agents.handoff` keeps it only in a closure. A handoff of any other shape is taken to have one."""
+    match handoff.on_invoke_handoff:
+        case partial(args=[function]) if inspect.isfunction(function):
+            return inspect.getclosurevars(function).nonlocals.get("on_handoff", True) is not None
+    return True
 
 
 class _SteppedProvider(ModelProvider):
@@ -123,9 +153,14 @@ class _SteppedModel(Model):
     def get_retry_advice(self, request: Any) -> Any:
         return self._inner.get_retry_advice(request)
 
-    async def get_response(self, system_instructions: str | None, input: Any, *args: Any, **kwargs: Any) -> Any:
+    async def get_response(
+        self, system_instructions: str | None, input: Any, model_settings: Any, tools: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if any(isinstance(tool, agents.HostedMCPTool) for tool in tools):
+            await current_run().refuse_in_backtest("an MCP server that the provider calls")
+
         async def work(call: ModelCall) -> Json:
-            recorded = await self._ask(call, system_instructions, input, *args, **kwargs)
+            recorded = await self._ask(call, system_instructions, input, model_settings, tools, *args, **kwargs)
             _finish(call, _response_from(recorded), self.model)
             return recorded
 
@@ -206,10 +241,11 @@ def _stepped_tool(original: agents.Tool) -> agents.Tool:
     async def invoke(context: Any, arguments: str) -> Any:
         async def work() -> Json:
             output = await original.on_invoke_tool(context, arguments)
-            return jsonable(output) if original.output_json_schema else _as_the_model_gets_it(output)
+            return {"output": jsonable(output)} if original.output_json_schema else _recorded(output)
 
+        call = tool_call(context.tool_call_id, original.name, arguments)
         try:
-            return await current_run().tool(tool_call(context.tool_call_id, original.name, arguments), work)
+            return _output_from(await current_run().tool(call, work, itemgetter("output")))
         except TOLD_TO_MODEL as error:
             return error_text(error)
 
@@ -225,6 +261,28 @@ async def _needs_approval(tool: Any, context: Any, arguments: dict[str, Any], ca
     if violation(tool.params_json_schema, arguments):
         return True
     return bool(await _awaited(tool.needs_approval(context, arguments, call_id)))
+
+
+class _ObjectText(str):
+    """A tool's object as the model gets it. If the agent stops at that tool, the run's output is `fields`."""
+
+    fields: Json
+
+
+def _recorded(output: object) -> Json:
+    recorded = {"output": _as_the_model_gets_it(output)}
+    if isinstance(output, BaseModel) or is_dataclass(output):
+        with suppress(ValueError):  # An object that JSON cannot hold is still a fine result for the model.
+            recorded["fields"] = jsonable(output)
+    return recorded
+
+
+def _output_from(recorded: Json) -> Any:
+    if "fields" not in recorded or not isinstance(recorded["output"], str):
+        return recorded["output"]
+    text = _ObjectText(recorded["output"])
+    text.fields = recorded["fields"]
+    return text
 
 
 def _as_the_model_gets_it(output: object) -> Json:

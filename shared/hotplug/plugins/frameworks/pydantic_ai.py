@@ -1,17 +1,21 @@
 """Runs a pydantic-ai agent as a durable execution engine of that library: each of its operations is a step."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Sequence
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied, UsageLimits
 from pydantic_ai import durable_exec as durable
 from pydantic_ai import messages as ai
-from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.exceptions import ModelRetry, ToolFailed, ToolRetryError, UserError
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.native_tools import MCPServerTool
+from pydantic_ai.output import NativeOutput, OutputContext, PromptedOutput, TextOutput, ToolOutput
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolset
 
 from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, current_run, error_text
@@ -23,6 +27,9 @@ from hotplug.types.messages import Completion, ToolCall
 from hotplug.types.results import jsonable
 
 TARGET_TYPE = Agent
+
+_UNNAMED_OUTPUT = "final_result"
+"""Stands for an output function where pydantic-ai does not say which one will run."""
 
 _MODEL_CALL: ContextVar[ModelCall | None] = ContextVar("model_call", default=None)
 
@@ -80,6 +87,37 @@ class Durability(durable.BaseDurabilityCapability[Any]):
 
     def get_durable_operation_backend(self) -> "_Backend":
         return _Backend()
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: Callable[..., Awaitable[Any]],
+    ) -> Any:
+        """An output function may have effects, so it is called as a tool. pydantic-ai has no operation for it."""
+        if not output_context.has_function:
+            return await handler(output)
+
+        async def work() -> Json:
+            try:
+                return {"result": jsonable(await handler(output))}
+            except (ModelRetry, ToolRetryError, ValidationError) as error:
+                return {"kind": "model_retry", "message": str(error)}
+
+        name = output_context.function_name or _UNNAMED_OUTPUT
+        if part := output_context.tool_call:
+            call = tool_call(part.tool_call_id, name, part.args)
+        else:
+            call = tool_call(name, name, jsonable(output))
+        try:
+            recorded = await current_run().tool(call, work, _shown)
+        except TOLD_TO_MODEL as error:
+            raise ModelRetry(error_text(error)) from None
+        if "result" not in recorded:
+            raise ModelRetry(recorded["message"])
+        return recorded["result"]
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -150,6 +188,8 @@ class _Operation:
             call.finish(response.text or "", [_call_of(part) for part in response.tool_calls], completion)
             return self.operation.result_codec.dump(result)
 
+        if any(isinstance(tool, MCPServerTool) for tool in params.model_request_parameters.native_tools):
+            await current_run().refuse_in_backtest("an MCP server that the provider calls")
         return await current_run().model(model, params.messages, work)
 
     async def _call_tool(self, params: durable.ToolsetCallToolParams) -> Json:
@@ -219,9 +259,22 @@ def _with_id(toolset: AbstractToolset[Any], index: int) -> AbstractToolset[Any]:
 
 
 def _tool_names(agent: Agent[Any, Any]) -> set[str] | None:
-    names: set[str] = set()
+    names = _output_function_names(agent.output_type)
     for toolset in agent.toolsets:
         if not isinstance(toolset, FunctionToolset):
             return None
         names.update(toolset.tools)
     return names
+
+
+def _output_function_names(output_type: object) -> set[str]:
+    match output_type:
+        case list() | tuple():
+            return {name for each in output_type for name in _output_function_names(each)}
+        case NativeOutput(outputs=[_, _, *_] as several) | PromptedOutput(outputs=[_, _, *_] as several):
+            return {_UNNAMED_OUTPUT} if _output_function_names(several) else set()
+        case NativeOutput(outputs=inner) | PromptedOutput(outputs=inner):
+            return _output_function_names(inner)
+        case ToolOutput(output=function) | TextOutput(output_function=function):
+            return _output_function_names(function)
+    return {output_type.__name__} if inspect.isroutine(output_type) else set()
