@@ -55,8 +55,9 @@ async def _delete_dead_letters(nats: NatsConnection, worker: Worker, queries: Ru
             continue
         record = await queries.stores.run.get(letter.run_id)
         if record and record.created == letter.time and not record.tombstone:
-            await abort_and_wait(worker, queries, [record], CANCELLED)
-            await delete_run(worker, record.run_id, letter.time)
+            with suppress(NotFound):  # Another request has just deleted it.
+                await abort_and_wait(worker, queries, [record], CANCELLED)
+                await delete_run(worker, record.run_id, letter.time)
         await dead_letters.delete(nats, letter.seq)
 
 

@@ -51,9 +51,9 @@ class Eraser:
         async for marked in self._queries.each(DELETING):  # A tombstone names no owner, so these may be anyone's.
             await deleter.erase(marked)
         while True:
-            while await self._cancel_runs():  # One may have started another before it ended.
-                pass
-            with suppress(Conflict, ThreadBusy):  # A run has begun since.
+            with suppress(Conflict, ThreadBusy, NotFound):  # A run has begun since, or another request has deleted one.
+                while await self._cancel_runs():  # One may have started another before it ended.
+                    pass
                 await self._delete_runs(queued_until)
                 await self._delete_threads(queued_until)
                 break

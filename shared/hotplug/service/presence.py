@@ -25,6 +25,9 @@ async def find(nats: NatsConnection, replica: str) -> Replica | None:
 
 
 async def replicas(nats: NatsConnection) -> list[Replica]:
+    # NATS 2.9 crashes if it is asked for the subjects of a stream that it is just creating.
+    if not (await jetstream.stream_state(nats, "replica"))["messages"]:
+        return []
     state = await jetstream.stream_state(nats, "replica", {"subjects_filter": _subject(nats, "*")})
     ids = sorted(subject.rpartition(".")[2] for subject in state.get("subjects") or ())
     return [replica for replica in await asyncio.gather(*(find(nats, each) for each in ids)) if replica]
