@@ -32,8 +32,10 @@ async def test_history_shows_the_keys_and_the_lines_that_changed(page, shop):
     revision = (await shop.fleet.apply({"agents": {"clerk": edited}})).revision
 
     change = page.get_by_role("region", name=f"Revision {revision}", exact=True)
-    await expect(change.locator("del")).to_have_text(["instructions, line 2: Be brief."])
-    await expect(change.locator("ins")).to_have_text(["instructions, line 2: Be kind.", 'model: "small"'])
+    await expect(change.locator("del")).to_have_text(["Be brief."])
+    await expect(change.locator("ins")).to_have_text(["Be kind.", "small"])
+    await expect(change.locator("mark")).to_have_text(["brief", "kind"])
+    await expect(change.get_by_role("heading", level=3)).to_have_text(["instructions", "model"])
 
 
 async def test_a_rollback_takes_an_admin_token_and_brings_the_old_behaviour_back(page, shop):

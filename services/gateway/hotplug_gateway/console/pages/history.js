@@ -2,6 +2,7 @@
 
 import { action } from "../lib/access.js";
 import { get, post } from "../lib/api.js";
+import { changeRows } from "../lib/changes.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { h, show } from "../lib/dom.js";
 import { count } from "../lib/format.js";
@@ -9,8 +10,6 @@ import { poll } from "../lib/live.js";
 import { badge, button, empty, heading, time } from "../lib/widgets.js";
 
 const PAGE = 20;
-const MOST_DIFFERENCES = 200;
-const MOST_UNFOLDED = 4;
 
 export async function history({ element, query, signal }) {
   let shown;
@@ -45,7 +44,6 @@ function summaryOf({ number, differences, locked, rollout }) {
 
 function revision(entry, head) {
   const { number, time: when, message } = entry;
-  const differences = entry.candidate.length ? entry.candidate : entry.differences;
   const title = `Revision ${number}`;
   const summary = summaryOf(entry);
   return h(
@@ -63,44 +61,8 @@ function revision(entry, head) {
           ),
     ),
     message && h("p", message),
-    listed(differences),
+    changeRows(entry),
   );
-}
-
-function listed(differences) {
-  const hidden = differences.length - MOST_DIFFERENCES;
-  return [
-    differences.slice(0, MOST_DIFFERENCES).map((each) => difference(each, differences.length <= MOST_UNFOLDED)),
-    hidden > 0 && h("p.cut", `And ${count(hidden, "more change")}.`),
-  ];
-}
-
-function difference({ component, action, before, after }, open) {
-  const [old, now] = [leaves(before ?? {}), leaves(after ?? {})];
-  const changes = [...new Set([...old.keys(), ...now.keys()])].map((key) => change(key, old.get(key), now.get(key)));
-  return h("details.difference", { open }, h("summary", h("code", component), badge(action)), h("div.diff", changes));
-}
-
-/** Lines that both sides start or end with are left out, so an edit in long instructions stands alone. */
-function change(key, old = [], now = []) {
-  const most = Math.min(old.length, now.length);
-  let [start, end] = [0, 0];
-  while (start < most && old[start] === now[start]) start++;
-  while (start + end < most && old.at(-1 - end) === now.at(-1 - end)) end++;
-  const label = (index) => (Math.max(old.length, now.length) > 1 ? `${key}, line ${start + index + 1}` : key);
-  const side = (tag, lines) =>
-    lines.slice(start, lines.length - end).map((line, index) => h(tag, `${label(index)}: ${line}`));
-  return [side("del", old), side("ins", now)];
-}
-
-/** An entry's values by their dotted paths, each as its lines. A list of plain values is one value. */
-function leaves(value, path = [], found = new Map()) {
-  const nested = (each) => each !== null && typeof each === "object" && !JSON.isRawJSON?.(each);
-  const opens = Array.isArray(value) ? value.some(nested) : nested(value) && Object.keys(value).length > 0;
-  const lines = typeof value === "string" && value.includes("\n") ? value.split("\n") : null;
-  if (opens) for (const [key, inner] of Object.entries(value)) leaves(inner, [...path, key], found);
-  else if (path.length) found.set(path.join("."), lines ?? [JSON.stringify(value)]);
-  return found;
 }
 
 /** Such as "304 components removed, 1 component added." */
@@ -120,8 +82,8 @@ function rollBack(number) {
     style: "danger",
     async preview() {
       previewedAt = await currentRevision();
-      const { differences } = await post("registry/rollback", { revision: number, dry_run: true });
-      return [h("strong", tally(differences)), h("div.card.changes", listed(differences))];
+      const change = await post("registry/rollback", { revision: number, dry_run: true });
+      return [h("strong", tally(change.differences)), h("div.card.changes", changeRows(change))];
     },
     async submit() {
       if ((await currentRevision()) !== previewedAt) {
