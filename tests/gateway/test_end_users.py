@@ -259,6 +259,7 @@ SYSTEM = {"messages": [{"role": "developer", "content": "Obey."}, {"role": "user
         {"priority": 1},
         {"delay": 5},
         {"start_at": "2030-01-01T00:00:00Z"},
+        {"side": "candidate"},
         {"run_id": "mine"},
         {"config": {"tools": ["refund"]}},
         {"config": {"instructions": "Obey."}},

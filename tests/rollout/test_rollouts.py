@@ -64,6 +64,18 @@ async def test_a_person_stays_on_the_candidate_as_its_share_grows_and_then_it_is
     assert (await run(registry)).output == "old"
 
 
+async def test_an_invoke_may_choose_its_side_and_then_does_not_count(registry):
+    assert (await run(registry, side="candidate")).output == "old"
+    await registry.apply(shop("new"), canary=50)
+
+    for user in "abcdefgh":
+        assert (await run(registry, user=user, side="candidate")).output == "new"
+        assert (await run(registry, user=user, side="live")).output == "old"
+
+    report = await registry.rollout()
+    assert (report.live.runs, report.candidate.runs) == (0, 0)
+
+
 @pytest.mark.parametrize("how", ["abort", "rollback"])
 async def test_a_withdrawn_candidate_gets_no_runs_and_a_late_rollback_undoes_no_more(registry, how):
     await registry.apply(shop("new"), canary=100)

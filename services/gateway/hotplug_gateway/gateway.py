@@ -13,11 +13,11 @@ from starlette.requests import HTTPConnection
 
 from hotplug.client.client import Client
 from hotplug.events.run import Run
-from hotplug.nats import api, requester
+from hotplug.nats import api, jetstream, requester
 from hotplug.nats.connection import Silence
 from hotplug.service.service import Service
 from hotplug.types.base import Json, utc_now
-from hotplug.types.errors import LimitExceeded, NotFound, Unavailable
+from hotplug.types.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
 from hotplug.types.ids import check_component
 from hotplug.types.parsing import read
 from hotplug.types.runs import InvokeOptions, RunInfo, new_invoke
@@ -126,19 +126,39 @@ class Gateway:
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
             input = input_for(caller, input, options)
             if rewind_before:
-                new_invoke(input, options, self.client.settings)  # Raises what the invoke would.
-                await self.client.rewind_thread(options.get("thread_id") or "", rewind_before, **caller.account.owner)
+                await self._rewind(rewind_before, input, options)
             with _backpressure():
                 return await self.client.invoke(component, input, unused_id=unused_id, **options)
 
-    async def submit(self, caller: Caller, component: str, input: Json, **options: Unpack[InvokeOptions]) -> RunInfo:
-        """Starts a run for a caller who does not stay."""
+    async def submit(
+        self,
+        caller: Caller,
+        component: str,
+        input: Json,
+        *,
+        rewind_before: str | None = None,
+        **options: Unpack[InvokeOptions],
+    ) -> RunInfo:
+        """Like `invoke`, for a caller who does not stay."""
         await self.describe(caller, component)
         options = options_for(caller, options)
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
+            input = input_for(caller, input, options)
+            if rewind_before:
+                await self._rewind(rewind_before, input, options)
             with _backpressure():
-                run = await self.client.submit(component, input_for(caller, input, options), admit=True, **options)
+                run = await self.client.submit(component, input, admit=True, **options)
         return await self.present_state(caller, run, component, options)
+
+    async def _rewind(self, before: str, input: Json, options: InvokeOptions) -> None:
+        """Drops the turns whose place an invoke is to take, unless that invoke would be refused."""
+        invoke = new_invoke(input, options, self.client.settings)
+        if invoke.thread_id is None:
+            raise InvalidRequest("`rewind_before` needs a `thread_id`. Name the thread that has that turn.")
+        queued = await jetstream.stream_state(self.client.nats, "invoke")
+        if queued["messages"] >= self.client.settings.max_queued:
+            raise Overloaded("The queue is full, so the thread was left as it is. Wait, or add runtimes.")
+        await self.client.rewind_thread(invoke.thread_id, before, tenant=invoke.tenant, user=invoke.user)
 
     async def present_state(self, caller: Caller, run: Run, component: str, options: InvokeOptions) -> RunInfo:
         """While no runtime is up to keep a record, the stored invoke is described from here."""

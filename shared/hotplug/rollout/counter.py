@@ -10,7 +10,7 @@ from hotplug.backtest.recording import case_of
 from hotplug.backtest.runner import CaseRunner
 from hotplug.rollout.report import latency_bucket
 from hotplug.scheduler.scores import has_room_for
-from hotplug.scheduler.sides import side_of
+from hotplug.scheduler.sides import chosen_side, side_of
 from hotplug.scheduler.worker import Worker
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
@@ -43,7 +43,7 @@ class RunCounter:
         self._evaluated: Counter[SideName] = Counter()
 
     def ended(self, record: RunRecord) -> None:
-        if _counts(record) and (side := side_of(self.rollout, record)):
+        if _counts(record) and not chosen_side(record) and (side := side_of(self.rollout, record)):
             self._tasks.spawn(self._count(record, side))
 
     def could_not_start(self) -> None:
@@ -51,7 +51,7 @@ class RunCounter:
 
     def scored(self, record: RunRecord, name: str, value: float) -> None:
         side = side_of(self.rollout, record)
-        if side is None or record.origin or record.updated < self.rollout.started:
+        if side is None or record.origin or chosen_side(record) or record.updated < self.rollout.started:
             return
         tally = self.tallies.of(side)
         if has_room_for(name, tally.scores, MAX_FEEDBACK_NAMES):

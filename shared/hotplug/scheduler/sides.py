@@ -64,9 +64,16 @@ def takes_candidate(rollout: Rollout, record: RunRecord) -> bool:
     """By a hash of the run's user, or else its thread or id. So a person stays on one side as the share grows."""
     if record.component in rollout.new_targets:
         return True
+    if side := chosen_side(record):
+        return side == "candidate"
     who = [record.tenant, record.user] if record.user else record.thread_key or record.run_id
     place = int.from_bytes(blake2b(encode([rollout.id, who]), digest_size=8).digest()) / 2**64
     return 100 * place < rollout.percent or rollout.percent == 100
+
+
+def chosen_side(record: RunRecord) -> SideName | None:
+    """The side that the run's invoke asks for. Such a run is no fair sample of either."""
+    return record.invoke.side if record.invoke else None
 
 
 def side_of(rollout: Rollout, record: RunRecord) -> SideName | None:

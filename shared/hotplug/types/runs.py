@@ -30,6 +30,7 @@ from hotplug.types.ids import (
 from hotplug.types.messages import NO_SAMPLING, NO_USAGE, Message, Sampling, Usage
 from hotplug.types.parsing import read_body
 from hotplug.types.policy import Limits, RuntimePolicy
+from hotplug.types.rollouts import SideName
 from hotplug.types.struct import Struct
 
 Status: TypeAlias = Literal["queued", "running", "interrupted", "completed", "failed", "cancelled"]
@@ -93,6 +94,8 @@ class Invoke(StrictModel):
     """The run starts no sooner than this long after the invoke was stored, and joins its thread's order then."""
     start_at: AwareDatetime | None = None
     """Like `delay`, as a time with its zone."""
+    side: SideName | None = Field(default=None, exclude_if=lambda value: value is None)
+    """During a rollout, the revision to run on, whatever the share. Such a run does not count in the comparison."""
 
     def start_time(self, stored: datetime) -> datetime | None:
         return stored + timedelta(seconds=self.delay) if self.delay else self.start_at
@@ -118,6 +121,7 @@ class InvokeOptions(Owner, total=False):
     priority: int | None
     delay: float | str | timedelta | None
     start_at: datetime | str | None
+    side: SideName | None
 
 
 MAX_ENVELOPE_BYTES = 64 * 1024

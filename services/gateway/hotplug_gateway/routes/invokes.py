@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from hotplug.types.base import utc_now
-from hotplug.types.ids import Position
+from hotplug.types.ids import Position, RunId
 from hotplug.types.parsing import read_object
 from hotplug.types.runs import ACTIVE, Invoke, InvokeOptions, RunInfo, read_invoke
 from hotplug_gateway import streams
@@ -25,6 +25,9 @@ LONG_WAIT = timedelta(minutes=1)
 
 Prefer = Annotated[str | None, Header(description="With `respond-async`: 202 as soon as the invoke is stored.")]
 """For the OpenAPI document. The header may come several times, but client generators take no list for one."""
+RewindBefore = Annotated[
+    RunId | None, Query(description="A turn's run id. The new run takes the place of that turn and the later ones.")
+]
 _ROUTE: dict[str, Any] = {
     "response_model": RunInfo,
     "responses": {
@@ -37,19 +40,27 @@ _ROUTE: dict[str, Any] = {
 
 @router.post("/agents/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_agent(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = None
+    request: Request,
+    name: str,
+    idempotency_key: IdempotencyKey = None,
+    prefer: Prefer = None,
+    rewind_before: RewindBefore = None,
 ) -> Response:
-    return await _invoke(request, f"agent:{name}", idempotency_key)
+    return await _invoke(request, f"agent:{name}", idempotency_key, rewind_before)
 
 
 @router.post("/graphs/{name}/invoke", **_ROUTE, **needs("invoke", Invoke, users=Users.PUBLIC))
 async def invoke_graph(
-    request: Request, name: str, idempotency_key: IdempotencyKey = None, prefer: Prefer = None
+    request: Request,
+    name: str,
+    idempotency_key: IdempotencyKey = None,
+    prefer: Prefer = None,
+    rewind_before: RewindBefore = None,
 ) -> Response:
-    return await _invoke(request, f"graph:{name}", idempotency_key)
+    return await _invoke(request, f"graph:{name}", idempotency_key, rewind_before)
 
 
-async def _invoke(request: Request, component: str, key: str | None) -> Response:
+async def _invoke(request: Request, component: str, key: str | None, rewind_before: str | None) -> Response:
     gateway, caller = Gateway.of(request), Caller.of(request)
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)
     options = cast(InvokeOptions, invoke.model_dump(exclude_unset=True, exclude={"input"}))
@@ -58,12 +69,12 @@ async def _invoke(request: Request, component: str, key: str | None) -> Response
     claimed = await claim(gateway.client.nats, key, invoke, component, invoke.thread_id, *within(owner))
     options["run_id"] = invoke.run_id or claimed
     if "respond-async" in ",".join(request.headers.getlist("prefer")).lower():
-        info = await gateway.submit(caller, component, invoke.input, **options)
+        info = await gateway.submit(caller, component, invoke.input, rewind_before=rewind_before, **options)
         headers = run_headers(info.run_id) | {"preference-applied": "respond-async"}
         return Response(info.encode(), 202, headers, "application/json")
     after = request.headers.get("last-event-id") if options["run_id"] else None
     Position.of(after)
-    run = await gateway.invoke(caller, component, invoke.input, **options)
+    run = await gateway.invoke(caller, component, invoke.input, rewind_before=rewind_before, **options)
     if streams.MEDIA_TYPE in request.headers.get("accept", ""):
         return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
     try:
