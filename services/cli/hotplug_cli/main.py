@@ -339,6 +339,7 @@ def invoke(
     priority: Annotated[int | None, Option(min=1, max=5, help="1 goes first, and 5 last.")] = None,
     delay: Annotated[str | None, Option(help="Start no sooner than this, such as 90s, 5m or 3d.")] = None,
     start_at: Annotated[str | None, Option(help="Start no sooner than this time, such as 2027-03-01T09:00Z.")] = None,
+    side: Annotated[str | None, Option(metavar="live|candidate", help="The side of a rollout to run on.")] = None,
     context: Annotated[str | None, Option(help="JSON that only tools see.")] = None,
     if_busy: Annotated[
         str, Option(metavar="wait|reject|cancel", help="If the thread has a turn in progress.")
@@ -360,6 +361,7 @@ def invoke(
         priority=priority,
         delay=delay,
         start_at=start_at,
+        side=side,
         tags=tag or [],
         config={"if_busy": if_busy},
     )

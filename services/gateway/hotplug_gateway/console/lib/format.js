@@ -41,6 +41,22 @@ export function ago(time) {
   return unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
 }
 
+/** How long it is until a time, such as `in 4 min 10 s`. */
+export function fromNow(time) {
+  const ms = Date.parse(time) - now();
+  if (ms <= 0) return "now";
+  if (ms < 59_000) return `in ${Math.ceil(ms / 1000)} s`;
+  const hours = Math.floor(ms / 3_600_000);
+  return hours < 48 ? `in ${duration(Math.max(ms, 60_000))}` : `in ${Math.floor(hours / 24)} d ${hours % 24} h`;
+}
+
+/** Dollars. One run may cost a fraction of a cent, so small sums keep two digits that count. */
+export function dollars(amount) {
+  const isSmall = amount > 0 && amount < 0.1;
+  const digits = isSmall ? { maximumSignificantDigits: 2 } : {};
+  return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
+}
+
 export function tokens(usage) {
   if (!usage?.input_tokens && !usage?.output_tokens) return null;
   const cached = usage.cached_tokens ? ` (${number(usage.cached_tokens)} cached)` : "";

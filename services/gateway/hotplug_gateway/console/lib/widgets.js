@@ -2,7 +2,7 @@
 
 import { path } from "./api.js";
 import { download, h } from "./dom.js";
-import { ago, asText, kindOf, nameOf, number } from "./format.js";
+import { ago, asText, fromNow, kindOf, nameOf, number } from "./format.js";
 import { icon } from "./icons.js";
 
 const LONGEST_VALUE = 20_000;
@@ -17,7 +17,10 @@ export function statusBadge({ status, stale }) {
 
 export const tag = (text) => h("span.tag", text);
 
-export const time = (iso) => h("time", { datetime: iso, title: new Date(iso).toLocaleString() }, ago(iso));
+export const time = (iso, text = ago(iso)) => h("time", { datetime: iso, title: new Date(iso).toLocaleString() }, text);
+
+/** A time to come, such as a deadline. */
+export const timeLeft = (iso) => time(iso, fromNow(iso));
 
 export const button = (label, onclick, style = "plain") => h(`button.${style}`, { type: "button", onclick }, label);
 
