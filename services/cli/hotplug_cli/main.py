@@ -42,11 +42,13 @@ Component = Annotated[str | None, Option(help="The agent or graph that was invok
 Thread = Annotated[str | None, Option("--thread", "--thread-id", help="The thread's id.")]
 Tag = Annotated[str | None, Option(help="One of the run's tags.")]
 ErrorCode = Annotated[str | None, Option(help="The error's code, such as provider_unavailable.")]
-Waiting = Annotated[str | None, Option(metavar="start|sleep|signal|provider|limit|true|false")]
+Waiting = Annotated[
+    str | None, Option(metavar="REASON", help="start, sleep, signal, provider or limit; or true or false.")
+]
 Revision = Annotated[int | None, Option(help="The revision that it is pinned to.")]
 Since = Annotated[str | None, Option(help="Created since then, such as 1h, 2027-03-01 or 2027-03-01T09:00Z.")]
 Until = Annotated[str | None, Option(help="Created before then.")]
-RunId = Annotated[str, Argument(metavar="RUN")]
+RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
 BeforeTurn = Annotated[str, Option("--before", metavar="RUN", help="The run of the first turn to leave out.")]
 
 
@@ -78,7 +80,7 @@ def options(
 
 
 @app.command()
-def init(folder: Annotated[Path, Argument()] = Path(), json: AsJson = False) -> None:
+def init(folder: Annotated[Path, Argument(help="Where to write them.")] = Path(), json: AsJson = False) -> None:
     """Write a starter manifest, a tool and a test."""
     _run("init:init", json, folder)
 
@@ -86,7 +88,7 @@ def init(folder: Annotated[Path, Argument()] = Path(), json: AsJson = False) -> 
 @app.command()
 def dev(
     file: Annotated[Path | None, Argument(help="By default hotplug.yaml, if it is there.")] = None,
-    runtimes: Annotated[int, Option(min=1)] = 1,
+    runtimes: Annotated[int, Option(min=1, help="How many runtimes to start.")] = 1,
     port: Annotated[int | None, Option(help="The gateway's. By default 8700, or any that is free.")] = None,
     postgres: Annotated[bool, Option("--postgres", help="Start a PostgreSQL too, and keep the data there.")] = False,
     json: AsJson = False,
@@ -97,7 +99,7 @@ def dev(
 
 @app.command()
 def serve(
-    service: ServiceName,
+    service: Annotated[ServiceName, Argument(help="registry, runtime, publisher or gateway.")],
     host: Annotated[str, Option(help="For the gateway.")] = "127.0.0.1",
     port: Annotated[int, Option(help="For the gateway.")] = 8700,
     json: AsJson = False,
@@ -318,7 +320,7 @@ def status(json: AsJson = False) -> None:
 
 @app.command()
 def components(
-    which: Annotated[str | None, Argument(metavar="[KIND|ID]")] = None,
+    which: Annotated[str | None, Argument(metavar="[KIND|ID]", help="Such as tool, or tool:search.")] = None,
     mermaid: Annotated[bool, Option("--mermaid", help="Print a graph as a Mermaid diagram.")] = False,
     json: AsJson = False,
 ) -> None:
@@ -330,9 +332,9 @@ def components(
 def invoke(
     name: Annotated[str, Argument(help="An agent or a graph.")],
     input: Annotated[list[str], Argument(help="Text, a JSON object or list, or - for standard input.")],
-    thread: Annotated[str | None, Option()] = None,
-    run_id: Annotated[str | None, Option()] = None,
-    tag: Annotated[list[str] | None, Option()] = None,
+    thread: Annotated[str | None, Option(help="The thread to continue or to begin.")] = None,
+    run_id: Annotated[str | None, Option(help="An id for the run. One that is sent again starts nothing.")] = None,
+    tag: Annotated[list[str] | None, Option(help="A tag for the run. It can be repeated.")] = None,
     tenant: Tenant = None,
     user: User = None,
     plan: Annotated[str | None, Option(help="The plan that limits the tenant.")] = None,
@@ -460,7 +462,7 @@ def retry(
 @app.command()
 def signal(
     run: RunId,
-    name: Annotated[str, Argument()],
+    name: Annotated[str, Argument(help="The name that the run waits for.")],
     value: Annotated[str | None, Argument(help="As JSON or as text.")] = None,
     key: Annotated[str | None, Option(help="A second signal with the same name and key is dropped.")] = None,
     json: AsJson = False,
@@ -534,7 +536,7 @@ def ingest(
 
 @documents.command("put")
 def put_document(
-    file: Annotated[Path, Argument(exists=True, dir_okay=False)],
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="The document.")],
     id: Annotated[str | None, Option(help="By default the file's name.")] = None,
     adapter: Adapter = None,
     metadata: Metadata = None,
@@ -587,7 +589,7 @@ def thread_messages(
     thread: str,
     tenant: Tenant = None,
     user: User = None,
-    after: Annotated[int, Option(min=0)] = 0,
+    after: Annotated[int, Option(min=0, help="How many turns to pass over.")] = 0,
     limit: Limit = 100,
     json: AsJson = False,
 ) -> None:

@@ -27,40 +27,43 @@ class GatewaySettings(Environment):
     model_config = SettingsConfigDict(env_prefix=PREFIX)
 
     read_tokens: _Tokens = ""
-    """Bearer tokens, separated by commas or white space, that may read runs, events and the registry."""
+    """Tokens that may read runs, events and the registry. Each has 16 or more characters, with commas between."""
     invoke_tokens: _Tokens = ""
-    """These may also start, cancel and resume runs, and delete threads."""
+    """Tokens that may also start, cancel and resume runs, and delete threads."""
     admin_tokens: _Tokens = ""
-    """These may also change the registry."""
+    """Tokens that may also change the registry."""
     read_tokens_file: Path | None = None
-    """A file that holds more `read` tokens."""
+    """A file with more `read` tokens, one to a line. It is read at the start."""
     invoke_tokens_file: Path | None = None
     """A file that holds more `invoke` tokens."""
     admin_tokens_file: Path | None = None
     """A file that holds more `admin` tokens."""
     jwks_url: HttpUrl | None = None
-    """Where the issuer of end users' tokens publishes its keys."""
+    """Where your identity provider publishes the keys for end users' tokens: RSA, ECDSA or EdDSA."""
     jwt_secret_file: Path | None = None
-    """In place of `jwks_url`: a file that holds the secret which those tokens are signed with."""
+    """In place of that: a file with a secret of 32 or more bytes, for tokens that your back end signs with HS256."""
     jwt_issuer: str = ""
+    """What the `iss` of an end user's token must be."""
     jwt_audience: str = ""
+    """What its `aud` must be."""
     jwt_claims: str = ""
-    """Other names for the claims, such as `tenant=org_id,plan=app_metadata.tier`."""
+    """Other names for the claims `user`, `tenant`, `plan` and `scope`, such as `tenant=org_id,plan=app.tier`."""
     open: bool = False
     """Lets callers on loopback read and invoke without a token, although there are tokens."""
     origins: str = ""
     """Origins of other web pages that may call the gateway, comma-separated, such as `http://localhost:3000`."""
     max_body_bytes: PositiveInt = 33 * 2**20
+    """A larger request body is refused before it is read whole."""
     max_streams: PositiveInt = 10_000
-    """Open streams and waiting invokes, together."""
+    """How many streams and waiting invokes may be open, together."""
     max_requests_per_user: PositiveInt = 500
-    """How many requests and streams one end user may have open."""
+    """How many requests and streams one end user may have open at each gateway. More get a 429."""
     max_waiting: PositiveInt = 100
     """How many runs one user may have queued."""
     keepalive: PositiveFloat = 15
     """Seconds of quiet after which an SSE stream carries a comment."""
     live_text: bool = True
-    """Whether OpenAI and AG-UI streams carry text as the model writes it, or only the finished answer."""
+    """Whether OpenAI, AG-UI and `useChat` streams carry text as the model writes it, or only the finished answer."""
 
     @property
     def allowed_origins(self) -> list[str]:

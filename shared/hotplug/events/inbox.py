@@ -36,15 +36,17 @@ class Delivery(StrictModel):
     """How a listener gets its events."""
 
     filter: EventFilter = EventFilter()
+    """Which events it gets. By default all but debug events."""
     capacity: PositiveInt = 10_000
     """How many events may wait for it."""
     when_full: Literal["block", "drop_oldest", "drop_newest", "fail"] | None = None
     """Unset, `block` for a required listener and `drop_oldest` for any other."""
     required: bool = False
-    """A run waits for it before it ends, and fails if it does."""
+    """A run waits for it before it ends, and fails if the listener fails."""
     redact: Rules | None = None
+    """What it may not see, beyond secrets."""
     timeout: PositiveFloat | None = MAX_WAIT_SECONDS
-    """Seconds for one event."""
+    """Seconds for one event, and for the rest of its queue when it is replaced or removed."""
 
     @classmethod
     def of(cls, listener: object, **stated: object) -> "Delivery":

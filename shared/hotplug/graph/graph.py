@@ -26,10 +26,13 @@ class Graph(Spec):
     """
 
     nodes: Annotated[dict[str, Node], VERBATIM] = {}
+    """The nodes, by name."""
     output: Annotated[Json, VERBATIM] = None
-    """By default, an object with every node's result."""
+    """What the graph gives. By default, an object with every node's result."""
     input_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
+    """A JSON Schema for the input. It is checked at registration and in each run."""
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
+    """A JSON Schema for the output, likewise."""
     priority: Priority | None = None
     """For invokes that state none: 1 (first) to 5."""
     public: bool = False

@@ -39,12 +39,14 @@ class Use(NamedTuple):
 
 
 class Node(StrictModel):
-    """In any value, a text that starts with `=` is a JMESPath expression."""
+    """One node of a graph. It has exactly one of `tool`, `agent`, `graph`, `ask`, `sleep` and `signal`."""
 
     tool: str | None = None
     """A tool; or `entry.name` for one of the several that an entry offers."""
     agent: str | None = None
+    """An agent, to run as a child run."""
     graph: str | None = None
+    """A graph, to run as a child run."""
     ask: Json = None
     """A question for a person. The run pauses, and the answer is the node's result."""
     answer_schema: Annotated[dict[str, Json] | None, Field(alias="schema")] = None
@@ -64,17 +66,18 @@ class Node(StrictModel):
     limit: PositiveInt = 64
     """How many items are worked on at once."""
     until: str | None = None
-    """The node runs again, and sees its last `result`, until this holds."""
+    """The node runs again until this holds. `until` sees the new `result`, and `input` the one before, null at
+    first."""
     max: PositiveInt = 1
-    """How many times it may run so. The last result then stands."""
+    """The most times that `until` may run it. The last result then stands."""
     retry: NonNegativeInt = 0
     """How many more tries follow a failure."""
     backoff: NonNegativeFloat = 0.25
-    """About how many seconds pass before the first retry. It doubles with each."""
+    """About how many seconds pass before the first retry. It doubles with each, up to 30."""
     timeout: PositiveDuration | None = None
     """For each try; or how long to wait for an answer or a signal."""
     on_error: Json = None
-    """The result, or under `each` the item's result, if it fails. It sees the `error`."""
+    """The result, or under `each` the item's result, if it fails. It sees `error.code` and `error.message`."""
     tags: tuple[str, ...] = ()
     """Added to the tags of the child run."""
 

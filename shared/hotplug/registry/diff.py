@@ -10,7 +10,9 @@ from hotplug.types.revisions import CODE, Change, Diff, Entries, Revision
 
 class DiffRequest(StrictModel):
     put: Entries
+    """The entries to add or replace, by component id."""
     prune: bool = False
+    """Also remove whatever is not in `put`."""
     bundles: dict[str, Bundle] = {}
     """The code that the entries name, by digest."""
 

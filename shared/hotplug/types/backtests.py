@@ -83,10 +83,13 @@ class RunCase(StrictModel):
     id: Token
     """Chosen by the caller, and the same each time that it asks."""
     trial: Token
+    """The id that `registry.trial` gave."""
     run_id: RunId | None = None
     """A run that the fleet still has."""
     case: Case | None = None
+    """In place of `run_id`: a case that was exported."""
     worker: Token | None = None
+    """While a reply has no `comparison`, ask again with its `worker`."""
 
     @model_validator(mode="after")
     def _has_one_case(self) -> Self:

@@ -28,7 +28,9 @@ class CallerTool(StrictModel):
     """A call of it pauses the run with an interrupt, and the answer to that is the call's result."""
 
     name: Annotated[str, Field(min_length=1, max_length=128)]
+    """The name by which the model calls it."""
     description: str = ""
+    """What the model is told of it."""
     parameters: CallerSchema = {"type": "object", "properties": {}}
     """The JSON Schema of its arguments."""
     timeout: PositiveDuration | None = None

@@ -10,13 +10,19 @@ class Problem(Record):
     """One thing that is wrong with a change."""
 
     code: str
+    """The code of the error that it would be on its own."""
     message: str
+    """The cause and the remedy."""
     component: str | None = None
+    """The id of the component at fault."""
     path: tuple[str | int, ...] = ()
     """The keys that lead to the faulty value, within the component's entry."""
     file: str | None = None
+    """The manifest that has the entry."""
     line: int | None = None
+    """The line in that file."""
     replica: str | None = None
+    """The replica that found it."""
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
@@ -29,8 +35,11 @@ class ErrorInfo(Record):
     """An error as it is stored and sent."""
 
     code: str
+    """A stable name for the kind of error."""
     message: str
+    """The cause and the remedy."""
     problems: tuple[Problem, ...] = ()
+    """Each fault of a refused change."""
 
     def exception(self) -> "HotplugError":
         error = ERRORS.get(self.code, HotplugError)(self.message, problems=self.problems)
@@ -69,7 +78,7 @@ class HotplugError(Exception):
 
 
 class DuplicateComponent(HotplugError, code="duplicate_component"):
-    """The name is taken."""
+    """The name is taken, or two tools would be offered under one name."""
 
 
 class ComponentNotFound(HotplugError, code="component_not_found"):
@@ -85,7 +94,7 @@ class InvalidSchema(HotplugError, code="invalid_schema"):
 
 
 class MissingDependency(HotplugError, code="missing_dependency"):
-    """A component needs one that is absent."""
+    """A component needs one that is absent, or is being removed."""
 
 
 class ListenerFailure(HotplugError, code="listener_failure"):

@@ -64,7 +64,7 @@ class Judge(Spec):
     model: str = "default"
     """A chat provider."""
     question: Annotated[str, Field(min_length=1), VERBATIM]
-    """Yes scores 1, and no scores 0."""
+    """Word it so that yes is good: yes scores 1, and no scores 0."""
 
     def needs(self) -> Iterator[Need]:
         yield Need(f"chat_provider:{self.model}", ("model",))

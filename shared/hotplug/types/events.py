@@ -90,7 +90,9 @@ class EventFilter(StrictModel):
     run_id: str | None = None
     """A run; a root run includes its children."""
     thread_id: str | None = None
+    """A thread."""
     tags: tuple[str, ...] = ()
+    """Any of these tags."""
     level: Level = "info"
     """The lowest level. Debug events exist only while some filter asks for them."""
 

@@ -81,6 +81,7 @@ class ToolCall(Record):
     id: str = ""
     """The engine fills in an id that is missing or taken."""
     name: str
+    """The tool's name."""
     arguments: Json = Field(default_factory=dict)
     """An object; or the model's raw text, where that was not valid JSON."""
 
@@ -222,7 +223,9 @@ class Usage(Record):
     output_tokens: int = 0
     """Includes thinking."""
     cached_tokens: int = 0
+    """The input that was read from the cache."""
     cache_write_tokens: int = 0
+    """The input that was written to the cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -265,7 +268,9 @@ class Sampling(StrictModel):
     """Model settings for one run. They go before those of the provider's entry."""
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    """The sampling temperature."""
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of probability to sample from."""
     max_tokens: PositiveInt | None = None
     """For each answer. It can only lower the entry's own limit."""
 

@@ -17,41 +17,67 @@ from hotplug.types.runs import Interrupt, Waiting
 
 class Failure(Record):
     code: str
+    """A stable name for the kind of error."""
     message: str
+    """The cause and the remedy."""
 
 
 class Failed(Record):
+    """An agent or a graph has failed."""
+
     error: Failure
+    """What went wrong."""
 
 
 class RunStarted(Record):
+    """The root run has begun, or goes on in a new attempt."""
+
     replica: str | None
+    """The replica that works on it."""
 
 
 class Started(Record):
+    """An agent or a graph has begun, as the root or as a child."""
+
     input: Json
+    """What it was given."""
 
 
 class Completed(Record):
+    """The root run, an agent or a graph has ended with an output."""
+
     output: Json
+    """Its result."""
     usage: Usage
-    """Children included."""
+    """The tokens that it used, children included."""
 
 
 class RunFailed(Failed):
+    """The root run has ended without an output."""
+
     usage: Usage
+    """The tokens that it used, children included."""
 
 
 class RunInterrupted(Record):
+    """The run is paused until someone answers."""
+
     interrupts: list[Interrupt]
+    """Every open question in its tree."""
 
 
 class InterruptAnswered(Record):
+    """A question has been answered."""
+
     id: str
+    """The interrupt's id."""
     answer: Json
+    """The answer."""
 
 
 class Compacted(Record):
+    """The oldest part of the history has been summarised, to fit the model's context."""
+
     turns: int
     """How many of the thread's turns the summary stands for."""
     messages: int
@@ -59,149 +85,218 @@ class Compacted(Record):
 
 
 class Withheld(Failed):
+    """The provider answered once a part of the history was left out."""
+
     count: int
     """How many pictures, files or turns are now left out. `error` is what the provider said while they were in."""
 
 
 class Handoff(Record):
+    """Another agent goes on with the conversation."""
+
     target: str
     """The id of the agent that goes on. The event's component is the one that hands off."""
 
 
 class ModelCallPayload(Record):
     call_id: str
+    """The same in all events of one try of a model call, or of one tool call."""
 
 
 class ModelStarted(ModelCallPayload):
-    """Each try of a model call has its own `call_id`."""
+    """A try of a model call has begun. Each try has its own `call_id`."""
 
     purpose: str | None = None
     """Set on a call that the engine makes for itself, such as a summary."""
 
 
 class ModelDelta(ModelCallPayload):
-    """It counts only if its call reaches `model.completed`."""
+    """A piece of a model's answer or of its reasoning. It counts only if its call reaches `model.completed`."""
 
     text: str
+    """The piece."""
 
 
 class ModelCompleted(ModelStarted):
+    """The model has answered."""
+
     text: str
+    """The whole answer."""
     tool_calls: list[ToolCall]
+    """The calls that the model asks for."""
     model: str
+    """The server's name for the model."""
     usage: Usage
+    """The tokens that the call used."""
     raw: Json = None
     """The provider's own payload, where its entry asks for that."""
 
 
 class ModelFailed(ModelStarted):
+    """A try of a model call has failed."""
+
     error: Failure | None
+    """What went wrong."""
     retry_in: float | None = None
-    """Seconds until the next try."""
+    """Seconds until the next try, if the same provider is tried again."""
     model: str | None = None
+    """The server's name for the model."""
     usage: Usage | None = None
     """Given, with `model`, if the provider reported tokens for this try."""
 
 
 class ToolPayload(ModelCallPayload):
     name: str
+    """The tool's name."""
 
 
 class ToolStarted(ToolPayload):
+    """A tool call has begun."""
+
     arguments: Json
+    """What the tool is given."""
 
 
 class ToolProgress(ModelCallPayload):
+    """A tool has called `ctx.progress`."""
+
     message: str
+    """What it reported."""
 
 
 class ToolCompleted(ToolPayload):
+    """A tool has returned."""
+
     output: Json
+    """Its result."""
 
 
 class ToolFailed(ToolPayload, Failed):
-    pass
+    """A tool call has ended with an error."""
 
 
 class NodePayload(Record):
     node: str
+    """The node's name."""
 
 
 class NodeStarted(NodePayload):
+    """A graph's node has begun. A skipped node has no such event."""
+
     kind: str
+    """What the node does, such as `tool` or `ask`."""
     target: str | None
+    """The tool, agent or graph that it runs."""
 
 
 class CheckpointSaved(NodePayload):
+    """A node's result has been stored."""
+
     checkpoint_id: str
+    """Names the stored result."""
 
 
 class NodeCompleted(CheckpointSaved):
+    """A node has its result."""
+
     output: Json
+    """That result."""
     skipped: bool
+    """Whether its `if` did not hold."""
 
 
 class NodeFailed(NodePayload, Failed):
-    pass
+    """A node has failed."""
 
 
 class RouteSelected(NodePayload):
+    """A node has decided how to go on. Where they apply, the payload also has `index`, `round` and `tries`."""
+
     route: Literal["run", "skip", "on_error", "retry", "repeat", "done", "max"]
+    """`run` or `skip` for `if`; `repeat`, `done` or `max` for `until`; `retry`; or `on_error`."""
     error: Failure | None = None
+    """The failure that led to this."""
 
 
 class ComponentChanged(Record):
+    """A change is committed. It is outside any run, and after a registry's crash it may come again with the same id."""
+
     keys: list[str]
-    """Those of the entry that differ."""
+    """The keys of the entry that differ."""
 
 
 class RolloutMoved(Record):
+    """A canary has taken a step. It is outside any run, and an abort has the level `warning`."""
+
     live: int
     """The revision that was live when the rollout started."""
     candidate: int
+    """The revision that is being tried."""
     percent: float
+    """Its share of new runs."""
     reason: str | None = None
+    """Why the step was taken."""
     author: str | None = None
-    """`hotplug` for an automatic step."""
+    """Who took it: `hotplug` for an automatic step."""
 
 
 class ValidationFailed(Record):
+    """A change was refused. It is outside any run."""
+
     problems: list[Problem]
+    """Each of its faults."""
 
 
 class AliasResolved(Record):
+    """A run has looked up an alias. It has the level `debug`."""
+
     target: str
+    """The id of the component that it points at."""
 
 
 class Resolving(Record):
+    """Resolvers are asked for a run-time tool. If none accepts it, `resolve_declined` has the level `warning`."""
+
     name: str
+    """The tool's name."""
 
 
 class ListenerFailed(Failed):
+    """A listener or a transformer has raised or timed out."""
+
     event: str
     """The id of the event that it failed on."""
 
 
 class Source(Record):
     source: str
+    """The document that the passage is from."""
     score: float
+    """Its cosine similarity to the query."""
 
 
 class Retrieved(Record):
+    """A search of documents has ended."""
+
     passages: list[Source]
+    """What it found."""
     provider: str | None = None
     """With `model` and `usage`, it is there if the embedding provider counts tokens."""
     model: str | None = None
+    """The embedding model."""
     usage: Usage | None = None
+    """The tokens of the query."""
 
 
 class Instantiating(Record):
+    """A replica builds a component. It has the level `debug`."""
+
     replica: str | None = None
-    """Absent in process."""
+    """That replica. It is absent in process."""
 
 
 class Empty(Record):
-    """The envelope says it all."""
+    """A run looks up the component that the envelope names. It has the level `debug`."""
 
 
 PAYLOADS: dict[type[Record], tuple[str, ...]] = {

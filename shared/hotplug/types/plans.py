@@ -15,9 +15,11 @@ class Budget(StrictModel):
     """What may be spent in each calendar day or month, in UTC. With both limits, the first that is reached counts."""
 
     usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """US dollars."""
     tokens: NonNegativeInt | None = None
     """Input and output together."""
     per: Literal["day", "month"]
+    """The period."""
 
     def period(self, today: date) -> str:
         """Such as `2027-03` or `2027-03-01`. A later period sorts after an earlier one."""
@@ -37,8 +39,9 @@ class Plan(Spec):
     max_running: PositiveInt | None = None
     """How many of the tenant's root runs execute at once, in the whole fleet."""
     budget: Budget | None = None
+    """What the tenant may spend."""
     user_budget: Budget | None = None
-    """For each of the tenant's users."""
+    """What each of the tenant's users may spend."""
 
     def problems(self) -> Iterator[Problem]:
         for name, budget in (("budget", self.budget), ("user_budget", self.user_budget)):

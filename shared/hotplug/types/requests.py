@@ -19,17 +19,18 @@ class EmptyRequest(StrictModel):
 
 class RunRequest(StrictModel):
     run_id: RunId
+    """The run's id."""
 
 
 class ReadEvents(RunRequest):
     after: str | None = None
-    """An event id."""
+    """The id of the last event that you have."""
     limit: PageSize = MAX_PAGE_SIZE
 
 
 class Resume(RunRequest):
     answers: Annotated[dict[str, Json], Field(min_length=1)]
-    """By interrupt id."""
+    """Each answer, by its interrupt's id."""
 
 
 class Retry(RunRequest):
@@ -39,7 +40,9 @@ class Retry(RunRequest):
 
 class SignalBody(StrictModel):
     name: SignalName
+    """The name that the run waits for."""
     value: Json = None
+    """What the run is given."""
     key: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
     """A second signal with the same name and key is dropped."""
 
@@ -55,8 +58,9 @@ END_USERS_SCORE = "user:"
 
 class ScoreBody(StrictModel):
     name: Annotated[str, Field(min_length=1, max_length=MAX_SCORE_NAME)]
+    """What is being scored, such as `helpful`."""
     value: Annotated[float, Field(ge=0, le=1, strict=True)]
-    """1 is best."""
+    """From 0 (worst) to 1 (best)."""
 
 
 class ScoreRun(ScoreBody, RunRequest):
@@ -65,17 +69,22 @@ class ScoreRun(ScoreBody, RunRequest):
 
 class ListRuns(RunFilter):
     after: str | None = None
+    """The `next` of the page before."""
     limit: PageSize = 50
 
 
 class RevisionRequest(StrictModel):
     revision: NonNegativeInt
+    """The revision's number."""
 
 
 class ThreadRequest(StrictModel):
     thread_id: ThreadId
+    """The thread's id, which counts within its owner."""
     tenant: OwnerName | None = None
+    """The tenant that owns the thread, if any."""
     user: OwnerName | None = None
+    """The user who owns the thread, if any."""
 
     @property
     def thread_key(self) -> str:
@@ -84,6 +93,7 @@ class ThreadRequest(StrictModel):
 
 class ThreadRuns(ThreadRequest):
     after: str | None = None
+    """The `next` of the page before."""
     limit: PageSize = 50
 
 
@@ -101,7 +111,7 @@ class RewindBody(StrictModel):
 
 class ForkBody(RewindBody):
     new_thread_id: ThreadId
-    """It has the same owner."""
+    """The id of the copy, which has the same owner."""
 
 
 class Rewind(RewindBody, ThreadRequest):
@@ -133,18 +143,22 @@ class Forget(StrictModel):
 
 class ArtifactRequest(RunRequest):
     name: str
+    """The artifact's name."""
 
 
 class NameRequest(StrictModel):
     name: str
+    """The name of an agent or a graph."""
 
 
 class ComponentRequest(StrictModel):
     id: str
+    """Such as `tool:search`."""
 
 
 class ListComponents(StrictModel):
     kind: str | None = None
+    """Only components of this kind, such as `tool`."""
     after: str | None = None
     """A component id."""
     limit: PageSize = MAX_PAGE_SIZE
@@ -152,7 +166,7 @@ class ListComponents(StrictModel):
 
 class History(StrictModel):
     before: PositiveInt | None = None
-    """A revision."""
+    """Only those with a lower number than this."""
     limit: PageSize = 20
 
 

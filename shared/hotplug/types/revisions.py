@@ -74,17 +74,23 @@ class Change(StrictModel):
     """What a caller asks of the registry. All of it takes effect, or none."""
 
     put: Entries = {}
+    """The entries to add or replace, by component id."""
     expect: Literal["any", "absent", "present"] = "any"
     """Whether the components in `put` may exist already."""
     remove: tuple[str, ...] = ()
+    """The ids of components to remove."""
     reload: tuple[str, ...] = ()
+    """The ids of components to build again."""
     prune: bool = False
     """Remove whatever is not in `put`."""
     rollback: Annotated[int, Field(ge=-1)] | None = None
     """Go back to this revision; -1 undoes the last change of entries."""
     canary: Canary | None = None
+    """Commit it as a candidate, for a share of new runs."""
     step: RolloutStep | None = None
+    """Widen, promote or abort the canary that is running."""
     locked: bool | None = None
+    """Lock or unlock the registry."""
     hold: Migration | None = None
     """Holds the fleet still for this migration, in the place of any other."""
     migration: Literal["plan", "finish", "abort"] | None = None
@@ -96,6 +102,7 @@ class Change(StrictModel):
     dry_run: bool = False
     """Stop before the commit."""
     abandon_data: bool = False
+    """Go on even if stored data would be left behind."""
     force: bool = False
     """Pass replicas that refuse, as long as one runtime agrees."""
     message: Note | None = None

@@ -46,20 +46,25 @@ class RunFilter(StrictModel):
     """A root run matches if it meets every field that is set."""
 
     status: Status | None = None
+    """Runs with this status."""
     tenant: OwnerName | None = None
+    """Runs of this tenant."""
     user: OwnerName | None = None
+    """Runs of this user."""
     component: Text | None = None
     """An id such as `agent:support`, or the name alone."""
     thread_id: ThreadId | None = None
     """The threads of that id of every owner, unless `tenant` and `user` narrow it down."""
     tag: Text | None = None
+    """One of the run's tags."""
     error: Text | None = None
     """A code, such as `provider_unavailable`."""
     waiting: WaitReason | bool | None = None
     """What it waits for, or whether it waits at all."""
     revision: NonNegativeInt | None = None
+    """Runs on this revision."""
     since: Moment | None = None
-    """Created at this time or later. A duration means that long ago."""
+    """Created then or later: how long ago (`1h`), a day in UTC (`2027-03-01`), or a time with its zone."""
     until: Moment | None = None
     """Created before this time."""
 

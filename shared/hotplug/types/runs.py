@@ -49,6 +49,8 @@ _OWNED = "\x1fowned:"
 
 
 class RunConfig(Limits):
+    """Options for one run. Its limits can only lower those of the agent and the runtime."""
+
     if_busy: IfBusy = "wait"
     """What to do when an earlier turn of the thread has not ended."""
     tools: tuple[str, ...] = ()
@@ -64,6 +66,7 @@ class RunConfig(Limits):
     instructions: str = Field(default="", exclude_if=lambda value: not value)
     """Follows the agent's own instructions, in this run alone."""
     sampling: Sampling = Field(default_factory=Sampling, exclude_if=lambda value: value == NO_SAMPLING)
+    """Model settings for this run."""
 
     @model_validator(mode="after")
     def _has_tools_to_choose_from(self) -> Self:
@@ -76,16 +79,24 @@ class Invoke(StrictModel):
     """The body of the message that starts a run."""
 
     input: Json
+    """For an agent: text, or `{"messages": […]}` in the Chat Completions form. Other JSON reaches its model as JSON
+    text. For a graph: any JSON."""
     run_id: RunId | None = None
+    """It matches `[A-Za-z0-9][A-Za-z0-9_-]{0,63}`. An id that is sent again starts nothing. By default one is made."""
     thread_id: ThreadId | None = None
+    """The thread to continue or to begin: any text of up to 256 characters."""
     tags: tuple[str, ...] = ()
+    """Labels, which are copied into every event, and by which runs can be listed."""
     metadata: dict[str, Json] = Field(default_factory=dict)
+    """Copied into every event. With `tags`, it may take 64 KiB."""
     context: Json = Field(default_factory=dict)
     """For tools and children only: it reaches neither the model nor an event."""
     config: RunConfig | None = None
+    """Options for this run."""
     tenant: OwnerName | None = None
+    """The customer organisation that owns the run: any text of up to 256 characters."""
     user: OwnerName | None = None
-    """With `tenant`, the run's owner. A thread's id counts within its owner."""
+    """The person who owns the run, likewise. A thread's id counts within its tenant and user."""
     plan: PlanName | None = None
     """The entry of `plans` that limits the tenant. By default `default`, if there is one."""
     priority: Priority | None = None
@@ -170,11 +181,15 @@ class Interrupt(Record):
     """A question that a paused run waits on."""
 
     id: str
+    """The key under which `runs.resume` takes its answer."""
     payload: Json
+    """The question. For an approval, it has the tool and its arguments."""
     answer_schema: dict[str, Json] | None = None
+    """The JSON Schema that the answer must fit."""
     timeout: float | None = Field(default=None, exclude_if=lambda value: value is None)
     """How many seconds it stays open, counted from when the run first pauses with it."""
     expires: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
+    """When that time is over."""
 
     @property
     def is_approval(self) -> bool:
@@ -201,6 +216,7 @@ class Waiting(Record):
     """Why a queued run is not going on."""
 
     reason: WaitReason
+    """A delayed start, a sleep, a signal, a provider's outage, or a provider's limit."""
     until: datetime | None = None
     """When it goes on at the latest, if that is known."""
 
@@ -258,22 +274,35 @@ class RunInfo(Record):
     """What callers see of a run. Lists leave `output` out."""
 
     run_id: str
+    """The run's id."""
     root_run_id: str
+    """The run at the top of its tree, which may be itself."""
     parent_run_id: str | None = None
+    """The run that started it, if it is a child."""
     component: str | None = None
     """The agent or graph that was invoked."""
     thread_id: str | None = None
+    """Its thread."""
     tenant: str | None = None
+    """The tenant that owns it."""
     user: str | None = None
+    """The user who owns it."""
     plan: str | None = None
-    """The one that the invoke named."""
+    """The plan that the invoke named."""
     priority: int = DEFAULT_PRIORITY
+    """1 (first) to 5."""
     status: Status = "queued"
+    """`interrupted` means that it is paused until someone answers."""
     waiting: Waiting | None = None
+    """What it waits for, while it is parked."""
     attempt: int = 0
+    """How many attempts have begun."""
     revision: int | None = None
+    """The revision that it runs on."""
     replica: str | None = None
+    """The replica that last worked on it."""
     tags: tuple[str, ...] = ()
+    """The invoke's tags."""
     retry_of: str | None = None
     """The run that this one carries on."""
     retried_as: str | None = None
@@ -281,16 +310,23 @@ class RunInfo(Record):
     rewound_at: datetime | None = None
     """When a rewind dropped the run from its thread's history."""
     created: datetime
+    """When its invoke was stored."""
     updated: datetime
+    """When the record last changed."""
     output: Json = None
+    """Its result, once it has completed."""
     error: ErrorInfo | None = None
+    """Why it failed or was cancelled."""
     traceback: str | None = None
+    """Where it failed, with secrets masked."""
     usage: Usage = NO_USAGE
+    """The tokens that it used, children included."""
     cost_usd: float | None = None
     """What `usage` cost. None until the run first ends or waits, and if a model's price is not known."""
     interrupts: tuple[Interrupt, ...] = ()
-    """Those still open."""
+    """The questions that are still open."""
     answers: dict[str, Json] = Field(default_factory=dict)
+    """The answers that it got, by interrupt id."""
     scores: dict[str, float] = Field(default_factory=dict)
     """Feedback from 0 to 1, by name."""
 

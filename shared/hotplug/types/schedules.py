@@ -24,22 +24,32 @@ class Schedule(Spec):
     """Invokes an agent or a graph at each tick. It has `cron` or `every`, and `agent` or `graph`."""
 
     cron: Annotated[str | None, VERBATIM] = None
-    """Minute, hour, day of the month, month and day of the week."""
+    """Minute, hour, day of the month, month and day of the week, as Debian's cron reads them."""
     timezone: Annotated[str, VERBATIM] = "UTC"
     """The zone of `cron`, such as Europe/Oslo."""
     every: Duration | None = None
-    """The ticks are its multiples, counted from midnight UTC on 1 January 1970."""
+    """In place of `cron`: a duration of 0.1 s or more. The ticks are its multiples since 1970, so `10m` fires at :00,
+    :10 and so on."""
     overlap: Literal["skip", "allow"] = "skip"
-    """What a tick does while the last tick's run has not ended."""
+    """While the last tick's run has not ended, `skip` drops a tick and `allow` starts another run."""
     agent: str | None = None
+    """The agent that each tick invokes."""
     graph: str | None = None
+    """Or the graph."""
     input: Annotated[Json, VERBATIM] = ""
+    """As in an invoke. By default it is empty text."""
     context: Annotated[Json, VERBATIM] = {}
+    """As in an invoke."""
     thread_id: Annotated[ThreadId | None, VERBATIM] = None
+    """As in an invoke."""
     tenant: Annotated[OwnerName | None, VERBATIM] = None
+    """As in an invoke."""
     user: Annotated[OwnerName | None, VERBATIM] = None
+    """As in an invoke."""
     plan: PlanName | None = None
+    """As in an invoke."""
     priority: Priority | None = None
+    """As in an invoke."""
 
     @property
     def target(self) -> str:

@@ -46,8 +46,11 @@ class Spec(StrictModel):
     """True for a store that lives in one process, and so cannot serve a fleet."""
 
     display_name: Annotated[str | None, VERBATIM] = None
+    """A name for people to read."""
     description: Annotated[str | None, VERBATIM] = None
+    """What it is for. A tool's or an agent's description is what a calling model is told of it."""
     tags: tuple[str, ...] = ()
+    """Labels, which `hotplug components` shows."""
 
     def needs(self) -> Iterator[Need]:
         return iter(())
@@ -90,6 +93,7 @@ class ToolOptions(Spec):
     approval: ApprovalOption = False
     """Each call waits for a person, or those that a rule picks out."""
     timeout: PositiveFloat | None = None
+    """Seconds for a call. By default the limit `tool_timeout`."""
     sensitive: tuple[str, ...] = ()
     """What to keep out of events: `arguments`, `arguments.<name>` or `output`."""
 
@@ -102,19 +106,22 @@ class Prices(StrictModel):
     """US dollars for a million tokens."""
 
     input: NonNegativeFloat = 0
+    """For input tokens."""
     output: NonNegativeFloat = 0
+    """For output tokens."""
     cached: NonNegativeFloat | None = None
-    """For input that was read from the provider's cache, where that is cheaper."""
+    """For input that was read from the provider's cache. By default the same as `input`."""
     cache_write: NonNegativeFloat | None = None
-    """For input that was written to the provider's cache, where that is dearer."""
+    """For input that was written to the provider's cache. By default the same as `input`."""
 
 
 class RateLimit(Spec):
     """What a chat provider may be sent in a minute, by the whole fleet."""
 
     requests: PositiveInt | None = None
+    """Calls a minute."""
     tokens: PositiveInt | None = None
-    """Input and output together."""
+    """Tokens a minute, input and output together."""
 
 
 class ProviderOptions(Spec):
@@ -123,11 +130,13 @@ class ProviderOptions(Spec):
     max_concurrency: PositiveInt | None = None
     """How many calls each replica makes at once. The rest wait their turn."""
     rate_limit: RateLimit | None = None
+    """What the whole fleet may send it in a minute."""
     retries: NonNegativeInt = RETRIES
     """How often a call is tried again after a failure that may pass."""
     context_window: PositiveInt | None = None
     """In tokens. Without it, history is summarised only once the provider has refused a request as too long."""
     prices: Prices | None = None
+    """For costs and budgets. By default they come from the list that ships with `genai-prices`."""
 
 
 def transfer_tool_name(agent: str) -> str:
@@ -138,19 +147,25 @@ class Agent(Spec):
     """A model in a loop with its tools."""
 
     model: str = "default"
-    """A chat provider."""
+    """The chat provider that it calls."""
     fallbacks: tuple[str, ...] = ()
     """Chat providers to try, in order, when `model` fails."""
     instructions: Annotated[str, VERBATIM] = ""
+    """The system prompt."""
     tools: tuple[str, ...] = ()
+    """The entries of `tools` that the model may call."""
     agents: tuple[str, ...] = ()
-    """Offered to the model as tools of the same names, with one argument, `input`."""
+    """Other agents, each offered to the model as a tool of its name with one argument, `input`."""
     handoffs: tuple[str, ...] = ()
     """Agents to which the model may hand the conversation, each with a tool `transfer_to_<name>`."""
     context_adapters: tuple[str, ...] = ()
+    """Each adds text to the instructions of a run."""
     middleware: tuple[str, ...] = ()
+    """Wraps the agent's run, its model calls and its tool calls. The first is outermost."""
     output_schema: Annotated[dict[str, Json] | None, VERBATIM] = None
+    """A JSON Schema. The run's output is then JSON that fits it."""
     limits: Limits | None = None
+    """Its own limits, in place of the runtime's."""
     priority: Priority | None = None
     """For invokes that state none: 1 (first) to 5."""
     public: bool = False

@@ -18,7 +18,9 @@ class ListThreads(StrictModel):
     """A thread matches if it has the tenant and the user that are given."""
 
     tenant: OwnerName | None = None
+    """Only this tenant's threads."""
     user: OwnerName | None = None
+    """Only this user's threads."""
     after: Annotated[str, Field(pattern=r"^[0-9]{17}:[0-9a-f]{32}$")] | None = None
     """The `next` of the page before."""
     limit: PageSize = 50

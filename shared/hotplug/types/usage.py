@@ -73,7 +73,9 @@ def _key(record: RunRecord, day: str, model: str | None) -> UsageKey:
 
 class UsageRequest(StrictModel):
     by: Dimension = "tenant"
+    """What each row stands for. Children count under their root's component."""
     tenant: OwnerName | None = None
+    """Only this tenant's usage. Without it, `by: user` adds up the users of one name in all tenants."""
     since: Moment | None = None
     """From the day in UTC that this falls on. A duration means that long ago."""
     until: Moment | None = None

@@ -78,6 +78,7 @@ async def list_components(
 
 @router.get("/components/{kind}/{name}", **needs("read"))
 async def get_component(gateway: TheGateway, kind: str, name: str) -> Descriptor:
+    """One component's description, schemas and dependencies."""
     return await gateway.client.component(f"{kind}:{name}")
 
 

@@ -55,6 +55,7 @@ async def list_runs(gateway: TheGateway, caller: TheCaller, query: Annotated[Run
 
 @router.get("/runs/{run_id}", **needs("read", users=Users.OWN_OR_PAUSED_RUN))
 async def get_run(gateway: TheGateway, caller: TheCaller, run_id: RunId) -> RunInfo:
+    """The run's record: its status, output, error, usage and open interrupts."""
     return shown_run(caller, await ownership.reachable_run(caller, gateway.client, run_id, or_paused=True))
 
 
@@ -76,6 +77,7 @@ async def read_events(
 
 @router.post("/runs/{run_id}/cancel", **needs("invoke", users=Users.OWN_RUN))
 async def cancel_run(gateway: TheGateway, caller: TheCaller, run_id: RunId) -> RunInfo:
+    """Cancels a run and its children."""
     return shown_run(caller, await gateway.client.cancel(run_id))
 
 

@@ -12,6 +12,7 @@ class StaticSpec(Spec):
     """Adds fixed text to the instructions of each agent that lists it."""
 
     text: Annotated[str, VERBATIM]
+    """The text to add."""
 
     async def __call__(self, messages: Sequence[Message], ctx: Context) -> str:
         return self.text

@@ -35,9 +35,13 @@ class HostedTool(StrictModel):
     """What an entry says of one of its agent's tools. Each field means what it does under `tools`."""
 
     idempotent: bool = False
+    """It may run again after a crash cut it short."""
     read_only: bool = False
+    """It changes nothing, so a backtest may run it."""
     approval: ApprovalOption = False
+    """Each call waits for a person, or those that a rule picks out."""
     timeout: PositiveFloat | None = None
+    """Seconds for a call."""
 
     @field_validator("approval")
     @classmethod

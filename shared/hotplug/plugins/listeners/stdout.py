@@ -15,6 +15,7 @@ class StdoutSpec(Factory, Delivery):
     """Prints each event on the standard output of the process that makes it."""
 
     format: Literal["text", "json"] = "text"
+    """A line for people to read, or the whole event."""
     width: PositiveInt = 120
     """In text, how many characters of each value are shown."""
     deltas: bool = False

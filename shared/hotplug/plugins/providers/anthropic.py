@@ -128,6 +128,7 @@ class AnthropicSpec(ChatEndpoint):
     """Anthropic's Messages API."""
 
     base_url: Annotated[str, PUBLIC] = "https://api.anthropic.com"
+    """The server's address."""
     max_tokens: PositiveInt | None = None
     """The longest answer, thinking included. By default 32,000, or more if the thinking budget needs it."""
     thinking: dict[str, Json] | None = None

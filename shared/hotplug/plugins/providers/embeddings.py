@@ -19,12 +19,15 @@ class OpenAIEmbeddingsSpec(Endpoint):
     """The embeddings API of OpenAI or any compatible server."""
 
     base_url: Annotated[str, PUBLIC] = OPENAI
+    """The server's address, with its `/v1`."""
     batch_size: PositiveInt = 32
     """How many texts go in one request."""
     timeout: PositiveFloat = 60
     """Seconds for one request."""
     retries: NonNegativeInt = 4
+    """How often a request is tried again after a failure that may pass."""
     prices: Prices | None = None
+    """For costs and budgets."""
 
     @property
     def path(self) -> str:

@@ -28,9 +28,13 @@ class Endpoint(Factory):
     """An entry that is its own instance. Built directly in Python, it is closed by `async with`."""
 
     model: Annotated[str, Field(min_length=1), PUBLIC]
+    """The server's name for the model."""
     base_url: Annotated[str, PUBLIC]
+    """The server's address."""
     api_key: str | None = Field(default=None, repr=False)
+    """A reference to the key, such as `${MODEL_KEY}`."""
     headers: dict[str, str] = Field(default={}, repr=False)
+    """Further headers for each request."""
     options: dict[str, Json] = {}
     """Further fields for the body of each request. A null removes one that would be sent."""
 

@@ -26,11 +26,13 @@ class OpenAISpec(ChatEndpoint):
     """The Responses API or Chat Completions, at OpenAI or any compatible server."""
 
     base_url: Annotated[str, PUBLIC] = OPENAI
+    """The server's address, with its `/v1`."""
     api: Annotated[Literal["responses", "chat"] | None, PUBLIC] = None
     """By default `responses` at OpenAI's own address with no `options`, and otherwise `chat`."""
     max_tokens: PositiveInt | None = None
     """The longest answer, reasoning included."""
     temperature: NonNegativeFloat | None = None
+    """The sampling temperature. By default the server's."""
 
     @cached_property
     def _host(self) -> str:

@@ -27,7 +27,9 @@ class PydanticAISpec(Factory, ProviderOptions):
     model: Annotated[str, Field(min_length=1), PUBLIC]
     """As pydantic-ai names it, such as `google:my-model` or `bedrock:my-model`."""
     base_url: Annotated[str | None, PUBLIC] = None
+    """The server's address, if it is not the provider's usual one."""
     api_key: str | None = Field(default=None, repr=False)
+    """A reference to the key, such as `${MODEL_KEY}`."""
     provider: dict[str, Json] = Field(default={}, repr=False)
     """Further arguments for pydantic-ai's provider class, such as `region_name`."""
     settings: dict[str, Json] = {}

@@ -18,15 +18,23 @@ RESULT = "{{result}}"
 
 
 class ScriptedCall(StrictModel):
+    """A tool call that a scripted model makes."""
+
     name: str
+    """The tool's name."""
     arguments: Json = {}
+    """What the tool is given."""
     id: str = ""
+    """The call's id. By default one is made."""
 
 
 class ScriptedReply(StrictModel):
+    """One answer of a scripted model. Plain text stands for a reply with that `text`."""
+
     text: str = ""
     """`{{result}}` in it stands for the last message that the model was sent, such as a tool's result."""
     tool_calls: tuple[ScriptedCall, ...] = ()
+    """The calls that it asks for."""
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +53,7 @@ class Scripted(ProviderOptions):
     """Its usage is made up, so it cannot show that a prompt was cut."""
 
     replies: Annotated[tuple[ScriptedReply, ...], Field(min_length=1), VERBATIM]
+    """The answers, in order. A call past the last one fails."""
     delay: NonNegativeFloat = 0
     """Seconds before each word."""
 

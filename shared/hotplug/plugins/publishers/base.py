@@ -17,6 +17,7 @@ class PublisherOptions(Spec):
     """What every type of publisher accepts."""
 
     filter: Annotated[EventFilter, VERBATIM] = EventFilter()
+    """Which events it gets. With no `kinds`, that includes every token delta."""
     redact: Annotated[Rules, VERBATIM] = Rules()
     """What this target may not see, beyond secrets."""
     timeout: PositiveFloat = 15

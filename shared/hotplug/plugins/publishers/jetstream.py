@@ -39,14 +39,17 @@ class JetStreamSpec(Factory, FormattedOptions):
     """Stores each event once, on `<subject>.<root run id>.<kind>`."""
 
     stream: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
+    """The stream's name."""
     subject: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*$", max_length=256)]
     """The first tokens of each event's subject, with no wildcard."""
     retention: Literal["limits", "interest", "workqueue"] = "limits"
+    """JetStream's retention policy. It cannot be changed later."""
     max_age: Annotated[float, Field(ge=1, le=1e9)] | None = None
     """Seconds that an event is kept. Unset, for good."""
     max_bytes: Annotated[ByteSize, Field(gt=0)] | None = None
-    """Such as `10GiB`."""
+    """The stream's greatest size, such as `10GiB`."""
     max_msgs: Annotated[int, Field(gt=0, lt=2**63)] | None = None
+    """How many events the stream may hold."""
     replicas: Annotated[int, Field(ge=1, le=5)] | None = None
     """Unset, as many as the fleet's own streams have."""
     duplicate_window: Annotated[float, Field(ge=1, le=1e9)] = 600

@@ -20,10 +20,11 @@ class RedisStreamSpec(Factory, FormattedOptions):
     """Adds each event to a Redis stream, as an entry with the fields `id`, `kind` and `event`."""
 
     stream: Annotated[str, Field(min_length=1, max_length=512), PUBLIC]
-    """The stream's key."""
+    """The stream's key, to which no prefix is added."""
     url: Annotated[str | None, PUBLIC] = None
     """Unset, each replica's `HOTPLUG_REDIS_URL`."""
     password: str | None = None
+    """A reference to the password, if the URL has none."""
     max_length: Annotated[int, Field(gt=0, lt=2**63)] | None = None
     """How many events are kept. Unset, all of them."""
 

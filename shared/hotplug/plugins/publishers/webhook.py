@@ -31,9 +31,11 @@ class WebhookSpec(Factory, FormattedOptions):
     """Posts each event to a URL, at least once."""
 
     url: Annotated[str, Field(pattern=r"^(https?://|\$\{)")]
+    """Where each event is posted."""
     secret: str
     """A reference to `whsec_` and 24 to 64 bytes in base64. Several, with spaces between, each sign."""
     headers: dict[str, str] = {}
+    """Further headers, such as `Authorization: Bearer ${TOKEN}`."""
 
     def problems(self) -> Iterator[Problem]:
         for name in self.headers:

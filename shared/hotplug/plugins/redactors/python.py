@@ -18,6 +18,7 @@ class PythonRedactor(Python):
     """A plain function that takes an `Event` and returns its payload; or a class whose instances are called so."""
 
     filter: EventFilter | None = None
+    """Which events it applies to."""
 
     async def build(self, build_context: BuildContext) -> object:
         redactor: Any = await super().build(build_context)

@@ -12,6 +12,7 @@ class RulesSpec(Spec, Rules):
     """Masks by key and by pattern, or keeps no content at all."""
 
     filter: EventFilter = EventFilter()
+    """Which events it applies to."""
 
     def problems(self) -> Iterator[Problem]:
         if not (self.summary or self.keys or self.patterns):

@@ -21,14 +21,16 @@ from hotplug.types.schemas import violation
 
 
 class HttpSpec(RemoteSpec):
-    """Arguments that no placeholder names go in the JSON body, or in the query for GET and DELETE."""
+    """One request to a web API. Arguments that no placeholder names go in the body, or for GET and DELETE the query."""
 
     templated = ("url", "query", "headers", "body")
 
     url: str
-    """Its path and query may hold placeholders."""
+    """The address. Its host is fixed, and its path and query may hold placeholders."""
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "GET"
+    """The request's method."""
     query: dict[str, Json] = {}
+    """Fields of the query."""
     body: dict[str, Json] = {}
     """Fields of the JSON body. No argument replaces one of these, or of `query`."""
 

@@ -19,11 +19,15 @@ class McpSpec(Factory, ToolOptions):
     command: Annotated[str | None, PUBLIC] = None
     """A program on the runtime's machine. No shell reads it."""
     args: tuple[str, ...] = ()
+    """The program's arguments."""
     env: dict[str, str] = Field(default={}, repr=False)
-    """Of the runtime's own variables, the program gets only a few, such as PATH and HOME."""
+    """The program's variables. Of the runtime's own it gets only a few, such as PATH and HOME."""
     cwd: Annotated[str | None, PUBLIC] = None
+    """The folder to start it in."""
     url: str | None = None
+    """In place of `command`: the address of a server on streamable HTTP."""
     headers: dict[HeaderName, str] = Field(default={}, repr=False)
+    """Headers for each request to it."""
     only: tuple[str, ...] | None = None
     """The tools to offer, by the server's names. By default all."""
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,32}$")] = ""

@@ -29,6 +29,7 @@ class RemoteSpec(Factory, ToolOptions):
     returns: Annotated[dict[str, Json] | None, VERBATIM] = None
     """The JSON Schema of the output, for discovery and for checking graphs."""
     headers: dict[HeaderName, str] = Field(default={}, repr=False)
+    """Headers for each request. They may hold placeholders."""
 
     @property
     def declared(self) -> dict[str, Json]:

@@ -19,6 +19,7 @@ class PostgresSpec(Factory):
     url: Annotated[str | None, PUBLIC] = None
     """Unset, each replica's `HOTPLUG_POSTGRES_URL`."""
     password: str | None = None
+    """A reference to the password, if the URL has none."""
     prefix: Annotated[str | None, Field(pattern=r"^[A-Za-z0-9_-]{1,61}$")] = None
     """Follows the namespace in the schema's name, to keep two stores of a kind apart in one database."""
 

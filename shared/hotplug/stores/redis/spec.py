@@ -31,6 +31,7 @@ class RedisSpec(Factory):
     url: Annotated[str | None, PUBLIC] = None
     """Unset, each replica's `HOTPLUG_REDIS_URL`."""
     password: str | None = None
+    """A reference to the password, if the URL has none."""
     prefix: Annotated[str | None, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = None
     """Follows the namespace in every key, to keep two stores of a kind apart on one server."""
 

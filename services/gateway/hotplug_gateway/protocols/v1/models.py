@@ -31,6 +31,7 @@ async def list_models(gateway: TheGateway, caller: TheCaller) -> Models:
 
 @router.get("/models/{name}", **needs("read", users=Users.PUBLIC))
 async def get_model(gateway: TheGateway, caller: TheCaller, name: str) -> Model:
+    """One agent."""
     agent = f"agent:{name}"
     described = await gateway.describe(caller, agent) or await gateway.client.component(agent)
     return Model(id=described.name)
