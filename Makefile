@@ -49,8 +49,11 @@ format: $(VENV)/.dev ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix --exit-zero --quiet
 	$(BIN)/ruff format
 
-proto: $(VENV)/.dev ## Generate proto/ from the code
+proto: $(VENV)/.dev reference ## Generate proto/ from the code, and docs/reference/ too
 	$(BIN)/python -m hotplug_cli.proto proto
+
+reference: $(VENV)/.dev ## Generate docs/reference/ from the code
+	$(BIN)/python -m hotplug_cli.reference docs/reference
 
 pin: $(BIN)/uv ## Pin every dependency in constraints.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --no-header --no-annotate \
@@ -72,4 +75,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[documents,mcp,postgres,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
-.PHONY: help demo dev test test-slow test-cluster test-install chaos bench peers lint format proto pin servers
+.PHONY: help demo dev test test-slow test-cluster test-install chaos bench peers lint format proto reference pin servers

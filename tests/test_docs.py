@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from hotplug import Manifest, errors
-from hotplug.nats import api
-from hotplug.types.settings import Settings
+from hotplug import Manifest
+from hotplug_cli.reference.pages import generated
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(<!-- fragment -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 RUN = """
 import ast, asyncio, sys
@@ -66,8 +65,10 @@ def test_links_to_a_section_name_one_that_exists(page):
     assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
 
 
-def test_the_reference_names_every_setting_request_and_error():
-    reference = (ROOT / "docs/reference.md").read_text()
-    names = [*map(str.upper, Settings.model_fields), *(each.name for each in api.ENDPOINTS), *errors.ERRORS]
+def test_the_committed_reference_is_what_the_code_generates():
+    committed = {page.name: page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md")}
+    pages = generated()
 
-    assert [name for name in names if f"`{name}`" not in reference] == []
+    stale = sorted(name for name in pages.keys() | committed.keys() if pages.get(name) != committed.get(name))
+
+    assert not stale, "Run `make reference`."
