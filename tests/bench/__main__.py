@@ -9,6 +9,8 @@ from tests.bench.peers import QUIET
 
 BENCHMARKS = [
     "tool_run",
+    "plain_call",
+    "realistic_turn",
     "scheduler",
     "postgres",
     "timers",

@@ -8,10 +8,10 @@ import asyncio
 import os
 import statistics
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from uuid import uuid4
 
 import psutil
@@ -130,7 +130,40 @@ async def speed(run):
 
 
 def cpu_ms(fleet):
-    """CPU time so far, for this process and each of the fleet's. Of a replica with workers, it is the newest's."""
-    processes = {"client": os.getpid(), "nats": fleet.servers.nats.pid, "redis": fleet.servers.redis.pid}
-    processes |= {service.log_file.stem: service.processes[-1].pid for service in fleet.services}
-    return {name: 1000 * sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in processes.items()}
+    """CPU time so far, for this process and for each of the fleet's servers and replicas."""
+    servers = {"nats": fleet.servers.nats, "redis": fleet.servers.redis}
+    replicas = {service.log_file.stem: service for service in fleet.services if service.alive}
+    return {"client": 1000 * process_time()} | tree_cpu_ms(servers | replicas)
+
+
+def tree_cpu_ms(processes):
+    """CPU time so far, by name. A process's time includes that of its children, whether they live or have ended."""
+    spent = dict.fromkeys(processes, 0.0)
+    for name, process in processes.items():
+        root = psutil.Process(process.pid)
+        for member in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                spent[name] += 1000 * sum(member.cpu_times()[:4])
+    return spent
+
+
+def cpu_ms_each(before, after, runs):
+    """What each process spent on one run, between two readings."""
+    return {name: (after[name] - before[name]) / runs for name in after}
+
+
+def medians(passes):
+    """The median of each figure, over passes that are dicts."""
+    return {name: statistics.median(each[name] for each in passes) for name in passes[0]}
+
+
+def itemised(spent):
+    return ", ".join(f"{name} {ms:.2f}" for name, ms in spent.items() if ms >= 0.01)
+
+
+def at_least(measure, ratio, goal):
+    return Row(measure, f"{ratio:.2f}", f"{goal} or more", ratio >= goal)
+
+
+def at_most(measure, ratio, goal):
+    return Row(measure, f"{ratio:.2f}", f"{goal:.2g} or less", ratio <= goal)

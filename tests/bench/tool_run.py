@@ -1,43 +1,75 @@
 """The tool run on a fleet and in process, beside the peers. Passes alternate, so that noise hits all alike."""
 
+import statistics
+
 from redis.asyncio import Redis
 
-from tests.bench import peers
-from tests.bench.common import PASSES, SECONDS, SHORT, Row, Speed, bench_fleet, closed_loop, cpu_ms, speed, tool_run
+from tests.bench import events, peers
+from tests.bench.common import (
+    PASSES,
+    SECONDS,
+    SHORT,
+    Row,
+    Speed,
+    at_least,
+    at_most,
+    bench_fleet,
+    closed_loop,
+    cpu_ms,
+    cpu_ms_each,
+    itemised,
+    speed,
+    tool_run,
+)
+from tests.events.collector import Collector
+
+RUNTIMES = 2
 
 
 async def measure():
     passes = {name: [] for name in ("fleet", *filter(peers.python, peers.LIBRARIES))}
-    async with bench_fleet(runtimes=2, publishers=1) as fleet:
+    production_rates = []
+    async with bench_fleet(runtimes=RUNTIMES, publishers=1) as fleet:
         for _ in range(PASSES):
             for name, results in passes.items():
                 results.append(await (speed(tool_run(fleet.client)) if name == "fleet" else peers.in_process(name)))
+            production_rates.append(await _production_rate())
         costs = await _costs(fleet)
     found = {name: Speed.median(results) for name, results in passes.items()}
-    rows = [Row(name, str(each)) for name, each in found.items()]
-    return [*rows, *peers.skipped(peers.LIBRARIES, found), *_ratios(found), *costs]
+    production_rate = statistics.median(production_rates)
+    return [
+        *(Row(name, str(each)) for name, each in found.items()),
+        Row(f"fleet, with {events.PRODUCTION}", f"{production_rate:.0f} runs/s"),
+        *peers.skipped(peers.LIBRARIES, found),
+        *_ratios(found, production_rate),
+        *costs,
+    ]
 
 
-def _ratios(found):
+async def _production_rate():
+    async with Collector() as collector:
+        rate, _ = await events.one_pass(*events.variants_for(collector)[events.PRODUCTION], runtimes=RUNTIMES)
+        assert collector.bodies["traces"], "no span was exported"
+    return rate
+
+
+def _ratios(found, production_rate):
     fleet, langgraph = found["fleet"], found["langgraph"]
-    for measure, ratio, goal in (
-        ("fleet runs/s, over LangGraph's", fleet.runs_per_s / langgraph.runs_per_s, 2.5),
-        ("LangGraph's p50, over the fleet's", langgraph.p50_ms / fleet.p50_ms, 1),
-        ("in process runs/s, over LangGraph's", found["hotplug"].runs_per_s / langgraph.runs_per_s, 5),
-    ):
-        yield Row(measure, f"{ratio:.2f}", f"{goal} or more", ratio >= goal)
+    yield at_least("fleet runs/s, over LangGraph's", fleet.runs_per_s / langgraph.runs_per_s, 5)
+    yield at_least(f"the same, with {events.PRODUCTION}", production_rate / langgraph.runs_per_s, 4)
+    yield at_most("fleet p50, over LangGraph's", fleet.p50_ms / langgraph.p50_ms, 0.7)
+    yield at_least("in process runs/s, over LangGraph's", found["hotplug"].runs_per_s / langgraph.runs_per_s, 8)
     if other := found.get("openai_agents"):
-        ratio = fleet.deltas_per_s / other.deltas_per_s
-        yield Row("fleet deltas/s, over openai-agents'", f"{ratio:.2f}", "1 or more", ratio >= 1)
+        yield at_least("fleet deltas/s, over openai-agents'", fleet.deltas_per_s / other.deltas_per_s, 2)
 
 
 async def _costs(fleet):
     async with Redis.from_url(fleet.servers.redis_url) as redis:
-        memory, cpu = (await redis.info("memory"))["used_memory"], cpu_ms(fleet)
+        memory, before = (await redis.info("memory"))["used_memory"], cpu_ms(fleet)
         runs = len((await closed_loop(tool_run(fleet.client), SHORT, 32, SECONDS))[0])
-        spent = {name: (now - cpu[name]) / runs for name, now in cpu_ms(fleet).items()}
+        spent = cpu_ms_each(before, cpu_ms(fleet), runs)
         each = ((await redis.info("memory"))["used_memory"] - memory) / runs / 1000
     return [
-        Row("CPU ms a run", ", ".join(f"{name} {ms:.2f}" for name, ms in spent.items() if ms >= 0.01)),
+        Row("CPU ms a run", itemised(spent)),
         Row("Redis memory for a finished run", f"{each:.1f} KB", "4 KB or less", each <= 4),
     ]

@@ -27,6 +27,8 @@ QUIET = {
     "OTEL_ENABLED": "false",
     "OTEL_SDK_DISABLED": "true",
     "OTEL_TARGETS": "",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 
 
@@ -45,10 +47,14 @@ def skipped(wanted, measured):
 
 
 async def in_process(peer):
-    """One pass."""
-    command = (python(peer), "-m", "tests.bench.peers", peer)
+    """One pass of the tool run."""
+    return Speed(**await output_of(peer, "tests.bench.peers", peer))
+
+
+async def output_of(venv, module, *arguments):
+    """Runs a module in a peer's venv, and gives the JSON that it prints."""
     options = {"env": os.environ | QUIET, "cwd": ROOT, "stdout": asyncio.subprocess.PIPE}
-    process = await asyncio.create_subprocess_exec(*command, **options)
+    process = await asyncio.create_subprocess_exec(python(venv), "-m", module, *arguments, **options)
     output, _ = await process.communicate()
-    assert process.returncode == 0, f"{peer} failed"
-    return Speed(**json.loads(output))
+    assert process.returncode == 0, f"{module} failed on {venv}"
+    return json.loads(output)
