@@ -45,13 +45,13 @@ async def test_a_whole_id_finds_a_run_that_is_not_on_the_first_page(page, shop):
         await expect(page.locator("tbody tr")).to_contain_text(["long-ago"])
 
 
-async def test_a_thread_named_with_dots_is_listed_and_explained(page, shop):
+async def test_a_thread_named_with_dots_is_listed_and_opened(page, shop):
     await (await shop.client.invoke("echo", "hi", run_id="dotted", thread_id="..")).result()
 
     await page.goto("/#/runs?thread=..")
     await expect(page.locator("tbody tr")).to_contain_text(["dotted"])
     await chat(page, "echo", "..")
-    await expect(page.get_by_role("alert")).to_contain_text("A browser cannot put the id")
+    await expect(page.locator(".bubble")).to_have_text(["hi", "You said: hi"])
 
 
 async def test_a_message_takes_its_direction_from_its_own_text(page):

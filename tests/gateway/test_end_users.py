@@ -160,7 +160,19 @@ async def test_no_route_shows_an_owner_a_traceback_or_a_replica(fleet, http):
 
             assert "product.py" in record.traceback
             assert response.status_code not in (401, 403), path
-            assert not re.search(f"Traceback|{record.replica}", response.text + json.dumps(run)), path
+            assert not re.search(f"Traceback|warehouse|{record.replica}", response.text + json.dumps(run)), path
+
+
+async def test_an_id_in_the_query_is_checked_like_one_in_the_path(http):
+    run = await start(http, "agents/chat", input=PRIVATE, thread_id="..")
+    bob = STRANGERS["a colleague"]
+
+    assert PRIVATE in (await http.get("/threads/-/messages?id=..", headers=ADA)).text
+    assert PRIVATE not in (await http.get("/threads/-/messages?id=..", headers=bob)).text
+    assert (await http.get("/runs/-", params={"id": run["run_id"]}, headers=ADA)).status_code == 200
+    assert refusal(await http.get("/runs/-", params={"id": run["run_id"]}, headers=bob)) == (404, "not_found")
+    assert refusal(await http.get("/threads/t1/messages?id=..", headers=ADA)) == (400, "invalid_request")
+    assert (await http.delete("/threads/-?id=..", headers=ADA)).json() == {"runs": 1}
 
 
 async def test_an_owner_reads_their_own(http, adas_runs):

@@ -146,10 +146,10 @@ def shown_threads(caller: Caller, page: ThreadPage) -> ThreadPage:
 
 
 def shown_event(caller: Caller, event: Event) -> Event:
-    """Events about the registry and the fleet keep their places in a run's log, but tell an end user nothing."""
+    """Events about the registry, the fleet and the steps of code keep their places, but tell an end user nothing."""
     if not caller.is_end_user:
         return event
-    if event.kind.startswith(("registry.", "listener.")):
+    if event.kind.startswith(("registry.", "listener.", "agent.step_")):
         return event.replace(component=None, payload={})
     hidden = {key: None for key in ("replica", "raw") if key in event.payload}
     return event.replace(payload=event.payload | hidden) if hidden else event

@@ -21,6 +21,8 @@ from hotplug_gateway.settings import Role
 
 BUILT_AT_ONCE = ConfigDict(defer_build=False)
 """For a model of query parameters. Built at its first request, it makes pydantic warn of FastAPI's alias."""
+ID_IN_QUERY = "-"
+"""In place of the last id in a path, it says that the query parameter `id` has that id."""
 SCHEMAS = "#/components/schemas/{model}"
 _MESSAGE = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
 STREAMED: dict[str, Any] = {"content": {streams.MEDIA_TYPE: {"schema": _MESSAGE}}}
@@ -60,6 +62,8 @@ def requiring(role: Role | None, users: Users = Users.NEVER) -> Any:
     """The dependency of every API route. It checks the caller, unless anyone may call, and then the query."""
 
     async def check(connection: HTTPConnection) -> AsyncIterator[None]:
+        if connection.scope["query_string"]:
+            _take_id_from_query(connection)
         caller = await _admitted(connection, role, users) if role else Caller()
         connection.state.caller = caller
         if connection.scope["query_string"]:
@@ -80,9 +84,23 @@ async def _admitted(connection: HTTPConnection, role: Role, users: Users) -> Cal
     return caller
 
 
+def _take_id_from_query(connection: HTTPConnection) -> None:
+    """Reads `/threads/-/messages?id=..` as a request about the thread `..`.
+
+    Browsers and proxies tidy up dots and slashes in a path, even escaped ones, and would so name another thread or
+    artifact. They leave a query alone.
+    """
+    name = next(reversed(connection.path_params), None)
+    if name and connection.path_params[name] == ID_IN_QUERY and "id" in connection.query_params:
+        connection.path_params[name] = connection.query_params["id"]
+        connection.state.has_id_in_query = True
+
+
 def _refuse_unknown_query(connection: HTTPConnection) -> None:
     """A filter that was passed over would give more than its caller asked for."""
     known = _query_names(connection.scope["route"].dependant)
+    if getattr(connection.state, "has_id_in_query", False):
+        known.append("id")
     for name in connection.query_params:
         if name not in known:
             raise InvalidRequest(f"This route has no query parameter {name[:80]!r}. {suggest(name, known)}")

@@ -46,8 +46,9 @@ class NamedTool:
         except Unavailable:
             return ("arguments", "output")
 
-    async def use(self, above: Scope, step: str, arguments: Json) -> Json:
+    async def use(self, above: Scope, step: str, arguments: Json, position: dict[str, int] | None = None) -> Json:
         scope = above.enter(step, self._component)
+        scope.position = position
         try:
             name, tool = self._find()
         except Unavailable:
@@ -65,6 +66,9 @@ class NamedTool:
             raise
 
 
-async def use_child(above: Scope, step: str, component: str, input: Json, tags: Sequence[str]) -> Json:
+async def use_child(
+    above: Scope, step: str, component: str, input: Json, tags: Sequence[str], position: dict[str, int] | None = None
+) -> Json:
     scope = above.enter(step, above.resolve(component))
+    scope.position = position
     return await run_child(scope, copied(scope, input, "The input"), tags)

@@ -123,6 +123,8 @@ class Scope:
     """Whether the result of this scope's step is to be kept out of the run's later events."""
     child: Child | None = None
     """Set if this scope is a child run."""
+    position: dict[str, int] | None = None
+    """For a call that a node makes under `each` or `until`, its `index` or `round`. Its first event tells them."""
 
     def enter(self, name: str, component: str | None = None) -> "Scope":
         """The scope below this one. `name` holds no `/`, and is the same on every replay."""
@@ -398,7 +400,7 @@ async def run_component(scope: Scope, input: Json) -> Json:
     async def work() -> Json:
         if not scope.tree.journal.find("mark", scope.key, "started"):
             scope.tree.journal.add_step(Step("mark", scope.key, "started", child=scope.child))
-            scope.emit(f"{kind}.started", {"input": input})
+            scope.emit(f"{kind}.started", {"input": input} | (scope.position or {}))
         return await scope.tree.perform(scope, input)
 
     def report(output: Json, error: ErrorInfo | None) -> None:

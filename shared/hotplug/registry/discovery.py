@@ -16,7 +16,7 @@ from hotplug.types.errors import ComponentNotFound, suggest
 from hotplug.types.ids import KIND_OF, SECTION_OF, STORE_KINDS, kind_of, name_of
 from hotplug.types.revisions import Revision
 from hotplug.types.schemas import check_schema
-from hotplug.types.specs import Descriptor, Spec
+from hotplug.types.specs import Agent, Descriptor, Spec
 
 _NODE = ("node_started", "node_completed", "node_failed", "route_selected", "checkpoint_saved")
 _EVENTS = {
@@ -51,6 +51,8 @@ def descriptor_of(component: str, type: str, spec: Spec, instance: object = None
     }
     if kind in ("agent", "graph"):
         fields["public"] = _is_public(specs)
+        if isinstance(instance, Agent) and type == "python":  # Any other agent's entry has them: see `find`.
+            fields["instructions"] = masked_values(instance.instructions)
     elif kind == "tool":
         fields |= masked_values(_tool_fields(name, instance))
     elif kind == "embedding_provider" and isinstance(instance, EmbeddingProvider):
@@ -103,11 +105,17 @@ def find(revision: Revision, component: str) -> Descriptor:
     if section_kind := KIND_OF.get(kind_of(component)):
         component = f"{section_kind}:{name_of(component)}"
     if found := revision.descriptors.get(resolve(revision.entries, component) or ""):
-        return Descriptor.model_validate(found)
+        return Descriptor.model_validate(_written_instructions(revision, found["id"]) | found)
     kind, known = kind_of(component), list(revision.descriptors)
     if kind in SECTION_OF:
         known = [each for each in known if kind_of(each) == kind or name_of(each) == name_of(component)]
     raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, known)}")
+
+
+def _written_instructions(revision: Revision, component: str) -> dict[str, Json]:
+    """Those in an agent's entry. Its descriptor has no copy, which would double the prompts in every revision."""
+    instructions = revision.entries.get(component, {}).get("instructions")
+    return {"instructions": instructions} if kind_of(component) == "agent" and isinstance(instructions, str) else {}
 
 
 def listed(revision: Revision, kind: str | None = None) -> list[str]:

@@ -61,7 +61,7 @@ class FakeAgent(Fake):
 
 
 class _IdleNode(NodeRun):
-    async def call(self, scope: Scope, input: Json) -> None:
+    async def call(self, scope: Scope, input: Json, where: dict[str, int]) -> None:
         """It has a real node's events and checkpoint, and no body."""
 
 

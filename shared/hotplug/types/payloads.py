@@ -36,7 +36,16 @@ class RunStarted(Record):
     """The replica that works on it."""
 
 
-class Started(Record):
+class Positioned(Record):
+    """The first event of a call that a graph's node makes says which of the node's calls it is."""
+
+    index: int | None = None
+    """Of the item, under `each`. It counts from 0."""
+    round: int | None = None
+    """Under `until`. It counts from 1."""
+
+
+class Started(Positioned):
     """An agent or a graph has begun, as the root or as a child."""
 
     input: Json
@@ -98,6 +107,17 @@ class Handoff(Record):
     """The id of the agent that goes on. The event's component is the one that hands off."""
 
 
+class StepPayload(Record):
+    """A `ctx.step` has begun, or has returned. Its result is in no event."""
+
+    name: str
+    """As it was given to `ctx.step`."""
+
+
+class StepFailed(StepPayload, Failed):
+    """A `ctx.step` has ended with an error."""
+
+
 class ModelCallPayload(Record):
     call_id: str
     """The same in all events of one try of a model call, or of one tool call."""
@@ -150,7 +170,7 @@ class ToolPayload(ModelCallPayload):
     """The tool's name."""
 
 
-class ToolStarted(ToolPayload):
+class ToolStarted(ToolPayload, Positioned):
     """A tool call has begun."""
 
     arguments: Json
@@ -171,8 +191,11 @@ class ToolCompleted(ToolPayload):
     """Its result."""
 
 
-class ToolFailed(ToolPayload, Failed):
+class ToolFailed(ToolPayload, Failed, Positioned):
     """A tool call has ended with an error."""
+
+    arguments: Json = None
+    """Given if the call never started, as when it was refused or denied."""
 
 
 class NodePayload(Record):
@@ -311,6 +334,8 @@ PAYLOADS: dict[type[Record], tuple[str, ...]] = {
     Compacted: ("agent.compacted",),
     Withheld: ("agent.withheld",),
     Handoff: ("agent.handoff",),
+    StepPayload: ("agent.step_started", "agent.step_completed"),
+    StepFailed: ("agent.step_failed",),
     ModelStarted: ("model.started",),
     ModelDelta: ("model.delta", "model.reasoning"),
     ModelCompleted: ("model.completed",),

@@ -240,6 +240,8 @@ class Descriptor(Record):
     display_name: str
     description: str = ""
     tags: tuple[str, ...] = ()
+    instructions: str = ""
+    """An agent's prompt. A list of components may leave it out."""
     input_schema: dict[str, Json] | None = None
     output_schema: dict[str, Json] | None = None
     dependencies: tuple[str, ...] = ()

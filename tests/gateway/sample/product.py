@@ -17,6 +17,7 @@ async def whoami(input, ctx):
 
 
 async def broken(input, ctx):
+    await ctx.step("ask the warehouse", lambda: None)
     raise RuntimeError("It broke.")
 
 

@@ -12,6 +12,7 @@ from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
 from hotplug.engine.code.history import read_history, withhold_input
+from hotplug.engine.code.step_events import announce_step, report_step
 from hotplug.engine.context import RunContext
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import BREATH, Answer
@@ -154,13 +155,19 @@ class CodeContext(RunContext):
 
         def take(step: str) -> Awaitable[Json]:
             scope = self._scope.enter(step)
-            return self._step(scope, _played_back(scope, work, read_only), idempotent or read_only)
+            return self._step(scope, _played_back(scope, work, read_only), idempotent or read_only, name)
 
         return await self._call("step", name, None, take)
 
-    async def _step(self, scope: Scope, work: Callable[[], Awaitable[Json] | Json], idempotent: bool) -> Json:
+    async def _step(
+        self, scope: Scope, work: Callable[[], Awaitable[Json] | Json], idempotent: bool, name: str | None = None
+    ) -> Json:
+        """A step with a `name` has events of its own. A stream needs none, since it has those of a model call."""
+        announce = None if name is None else partial(announce_step, scope, name)
+        report = None if name is None else partial(report_step, scope, name)
+
         async def guarded() -> Json:
-            await scope.intend(idempotent=idempotent)
+            await scope.intend(idempotent=idempotent, announce=announce)
             token = _STEP.set((self, scope))
             try:
                 return copied(scope, await functions.call(work), "The step's result")
@@ -169,7 +176,7 @@ class CodeContext(RunContext):
             finally:
                 _STEP.reset(token)
 
-        return await scope.step(guarded)
+        return await scope.step(guarded, report)
 
     async def stream(
         self,

@@ -132,11 +132,11 @@ class NodeRun:
         if node.kind in WAITING_KINDS:
             return await self._wait(scope, input)
         if not node.retry and not node.timeout:
-            return await self.call(scope, input)
+            return await self.call(scope, input, where)
         for number in range(1, node.retry + 1):
             inner = _part(scope, f"try.{number}")
             try:
-                return await inner.step(partial(self._timed, inner, input))
+                return await inner.step(partial(self._timed, inner, input, where))
             except _FINAL:
                 raise
             except HotplugError as error:
@@ -146,22 +146,22 @@ class NodeRun:
             if fresh and node.backoff:
                 await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), MAX_BACKOFF) * uniform(0.75, 1.25))
         last = _part(scope, f"try.{node.retry + 1}")
-        return await last.step(partial(self._timed, last, input))
+        return await last.step(partial(self._timed, last, input, where))
 
-    async def _timed(self, scope: Scope, input: Json) -> Json:
+    async def _timed(self, scope: Scope, input: Json, where: dict[str, int]) -> Json:
         try:
             async with asyncio.timeout(self._node.timeout) as timeout:
                 with scope.tree.journal.waits.counting_only_work(scope.key, timeout):
-                    return await self.call(scope, input)
+                    return await self.call(scope, input, where)
         except TimeoutError:
             raise TimedOut(f"It did not finish within its timeout ({self._node.timeout:g} s).") from None
 
-    async def call(self, scope: Scope, input: Json) -> Json:
+    async def call(self, scope: Scope, input: Json, where: dict[str, int]) -> Json:
         """One run of the body."""
         node = self._node
         if node.tool:
-            return await self._tool.use(scope, "tool", input)
-        return await use_child(scope, "run", node.component or "", input, node.tags)
+            return await self._tool.use(scope, "tool", input, where)
+        return await use_child(scope, "run", node.component or "", input, node.tags, where)
 
     async def _wait(self, scope: Scope, awaited: Json) -> Json:
         """The body of an `ask`, a `signal` or a `sleep`."""

@@ -91,7 +91,10 @@ async def call_tool(
                 error=failure,
             )
 
-    return await scope.step(work, close or partial(report, scope, call, descriptor))
+    def report_end(output: Json, error: ErrorInfo | None) -> None:
+        report(scope, call, descriptor, output, error, has_started=intended is not None)
+
+    return await scope.step(work, close or report_end)
 
 
 async def wrapped(
@@ -124,8 +127,12 @@ async def wrapped(
 
 
 def announce(scope: Scope, call: ToolCall, descriptor: ToolDescriptor) -> None:
+    scope.emit("tool.started", _opening_payload(scope, call, descriptor))
+
+
+def _opening_payload(scope: Scope, call: ToolCall, descriptor: ToolDescriptor) -> dict[str, Json]:
     arguments = shown_arguments(call, descriptor.sensitive)
-    scope.emit("tool.started", {"call_id": call.id, "name": call.name, "arguments": arguments})
+    return {"call_id": call.id, "name": call.name, "arguments": arguments} | (scope.position or {})
 
 
 async def refuse_call(scope: Scope, call: ToolCall, offered: Mapping[str, object]) -> Json:
@@ -137,10 +144,20 @@ async def refuse_call(scope: Scope, call: ToolCall, offered: Mapping[str, object
     return await scope.step(work, lambda _, error: report(scope, call, ToolDescriptor(name=call.name), None, error))
 
 
-def report(scope: Scope, call: ToolCall, descriptor: ToolDescriptor, output: Json, error: ErrorInfo | None) -> None:
+def report(
+    scope: Scope,
+    call: ToolCall,
+    descriptor: ToolDescriptor,
+    output: Json,
+    error: ErrorInfo | None,
+    *,
+    has_started: bool = True,
+) -> None:
+    """A call that was refused or denied has no `tool.started`, so its failure says what that would have."""
     named = {"call_id": call.id, "name": call.name}
     if error:
-        scope.emit("tool.failed", named | {"error": shown_error(error, descriptor.sensitive)}, "error")
+        described = named if has_started else _opening_payload(scope, call, descriptor)
+        scope.emit("tool.failed", described | {"error": shown_error(error, descriptor.sensitive)}, "error")
     else:
         scope.emit("tool.completed", named | {"output": concealed("output", output, descriptor.sensitive)})
 

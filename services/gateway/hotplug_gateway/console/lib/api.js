@@ -39,13 +39,17 @@ export function withQuery(base, query = {}) {
   return text ? `${base}?${text}` : base;
 }
 
+/** Browsers and proxies rewrite dots and slashes in a path, so the gateway takes an id that has them in the query. */
+function addressOf(route, query) {
+  const segments = route.split("/");
+  const fragile = segments.findIndex((segment) => /^\.\.?$|%2F/.test(segment));
+  if (fragile < 0) return withQuery(route, query);
+  return withQuery(segments.with(fragile, "-").join("/"), { ...query, id: decodeURIComponent(segments[fragile]) });
+}
+
 /** `route` is relative, so the console also works under a proxy's path prefix. */
 export async function send(route, { method, query, body, headers, signal, token = sessionStorage[TOKEN] } = {}) {
-  if (route.split("/").some((segment) => segment === "." || segment === "..")) {
-    const detail = "A browser cannot put the id . or .. in an address. Use the hotplug command for it.";
-    throw new Problem(400, { code: "invalid_request", detail });
-  }
-  const request = new Request(withQuery(route, query), {
+  const request = new Request(addressOf(route, query), {
     method,
     signal,
     cache: "no-store",
