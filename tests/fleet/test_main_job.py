@@ -132,3 +132,12 @@ async def test_a_late_replica_takes_up_the_revision_with_its_code(fleet):
 
     assert await run.result() == "The sum is 5."
     assert await fleet.owner(run.run_id) is late
+
+
+async def test_a_caller_who_meant_only_to_wait_can_still_read_every_event(fleet):
+    waited_for = await fleet.client.invoke("adder", "2 + 3?", endings_only=True)
+    followed = await fleet.client.invoke("adder", "2 + 3?", endings_only=True)
+
+    assert await waited_for.result() == "The sum is 5."
+    deltas = [event.payload["text"] async for event in followed.events() if event.kind == "model.delta"]
+    assert "".join(deltas) == "The sum is 5."

@@ -112,6 +112,7 @@ class Gateway:
         input: Json,
         *,
         unused_id: bool = False,
+        endings_only: bool = False,
         rewind_before: str | None = None,
         **options: Unpack[InvokeOptions],
     ) -> Run:
@@ -128,7 +129,9 @@ class Gateway:
             if rewind_before:
                 await self._rewind(rewind_before, input, options)
             with _backpressure():
-                return await self.client.invoke(component, input, unused_id=unused_id, **options)
+                return await self.client.invoke(
+                    component, input, unused_id=unused_id, endings_only=endings_only, **options
+                )
 
     async def submit(
         self,

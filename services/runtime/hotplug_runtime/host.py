@@ -131,9 +131,9 @@ class FleetHost:
                 await outbox.announce(nats, events)
             return
         prefix = nats.names.events(events[0].run.root_run_id, "")
-        await nats.driver.publish_all(
-            (prefix + event.kind, outbox.fitted(event, line, room)) for event, line in zip(events, lines, strict=True)
-        )
+        if max(map(len, lines)) > room:
+            lines = [outbox.fitted(event, line, room) for event, line in zip(events, lines, strict=True)]
+        await nats.driver.publish_all([prefix + event.kind for event in events], lines)
 
     def logged(self, run_id: str) -> None:
         if self._watcher.publishers:

@@ -112,14 +112,23 @@ class Client(Commands, DocumentCommands, BacktestCommands):
 
     # Runs
 
-    async def invoke(self, name: str, input: Json, *, unused_id: bool = False, **options: Unpack[InvokeOptions]) -> Run:
+    async def invoke(
+        self,
+        name: str,
+        input: Json,
+        *,
+        unused_id: bool = False,
+        endings_only: bool = False,
+        **options: Unpack[InvokeOptions],
+    ) -> Run:
         """Starts an agent or a graph, and returns once the invoke is stored. Write `graph:NAME` where both exist.
 
         `unused_id` says that no other run has the `run_id`, which saves the two requests that check it.
+        `endings_only` says that you will only wait for the run, which saves receiving its other events.
         """
         component, invoke = await self.target(name), new_invoke(input, options, self.settings)
         run_id = invoke.run_id or new_run_id()
-        feed = await self.watch(run_id)
+        feed = await self.watch(run_id, endings_only=endings_only)
         check = None if unused_id else _check_for(component, invoke)
         run = Run(self, run_id, feed, queued=True, check=check)
         if check and not await self._is_new(run):
@@ -174,8 +183,10 @@ class Client(Commands, DocumentCommands, BacktestCommands):
         """A handle on a run that exists."""
         return Run(self, check_run_id(run_id))
 
-    async def watch(self, run_id: str) -> Feed:
-        return await self._opened()[1].open(check_run_id(run_id))
+    async def watch(self, run_id: str, *, endings_only: bool = False) -> Feed:
+        feeds = self._opened()[1]
+        check_run_id(run_id)
+        return await (feeds.endings(run_id) if endings_only else feeds.open(run_id))
 
     async def events(self, filter: EventFilter | None = None) -> AsyncGenerator[Event, None]:
         """The whole fleet's events from now on, at most once each. For every event, use a run's own or a publisher."""

@@ -17,6 +17,8 @@ _ENDINGS = tuple(kind.encode() for kind in ENDINGS)
 
 
 class Feeds:
+    """A client's subscriptions, each of which fills a `Feed`."""
+
     def __init__(self, nats: NatsConnection) -> None:
         self._nats = nats
         self._open: dict[Feed, Subscription] = {}
@@ -27,6 +29,12 @@ class Feeds:
     def _suspect_gaps(self) -> None:
         for feed in list(self._open):
             feed.put(None)
+
+    async def endings(self, root_run_id: str) -> Feed:
+        """For a reader who only waits. NATS then sends this process none of the run's tokens."""
+        feed = await self.open(root_run_id, "run.>")
+        feed.endings_only = True
+        return feed
 
     async def open(self, root_run_id: str, kind: str = ">") -> Feed:
         def receive(subject: bytes, body: bytes) -> None:

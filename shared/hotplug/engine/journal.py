@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from hotplug.engine.waits import Waits
 from hotplug.events.pipeline import Pipeline
-from hotplug.types.base import Json
+from hotplug.types.base import Json, encode_quickly
 from hotplug.types.charges import Charge, merged
 from hotplug.types.errors import ErrorInfo, OutcomeUnknown, TimedOut
 from hotplug.types.events import DELTAS, Event
@@ -17,7 +17,6 @@ from hotplug.types.messages import NO_USAGE, Message, Usage
 from hotplug.types.runs import Interrupt, Lease, Signal
 from hotplug.types.steps import Step, StepKind, read_step
 
-MAX_UNCOMMITTED_EVENTS = 4096
 MAX_UNCOMMITTED_BYTES = 2 * 2**20
 
 
@@ -29,7 +28,7 @@ class Suspended(BaseException):
     """
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     """How far an attempt has come. It only moves down this list."""
 
     RUNNING = auto()
@@ -57,12 +56,8 @@ class Uncommitted:
     """Whether it should be committed now. Token deltas alone can wait."""
     published: int = 0
     """How many of the events went out ahead of the commit, as deltas do."""
-    event_bytes: int = 0
-
-    @property
-    def is_full(self) -> bool:
-        """Whether a stream of events must wait for the commit. Each event has a copy of the run's metadata."""
-        return self.event_bytes > MAX_UNCOMMITTED_BYTES or len(self.events) > MAX_UNCOMMITTED_EVENTS
+    room: int = MAX_UNCOMMITTED_BYTES
+    """How many more bytes of events it takes. Below zero, a stream of events must wait for the commit."""
 
 
 class Journal:
@@ -124,7 +119,7 @@ class Journal:
         self.close()
 
     def _advance(self, phase: Phase) -> bool:
-        if phase.value <= self.phase.value:
+        if phase <= self.phase:
             return False
         self.phase = phase
         if phase is Phase.DRAINING:
@@ -154,22 +149,27 @@ class Journal:
     def add_event(self, event: Event) -> None:
         if self.phase is Phase.CLOSED:
             return
-        event = self.pipeline.redact(event)
-        line = event.encode()
-        self.uncommitted.event_lines.append(line)
-        self.uncommitted.event_bytes += len(line)
-        self.uncommitted.events.append(event)
+        is_delta = event.kind in DELTAS
+        if not is_delta or self.pipeline.redacts_deltas:
+            event = self.pipeline.redact(event)
+        line = encode_quickly(event)
+        new = self.uncommitted
+        if not is_delta:
+            self.commit_soon()
+        elif len(new.events) == new.published:  # For those that follow it, the committer has been woken already.
+            self.changed.set()
+        new.events.append(event)
+        new.event_lines.append(line)
+        new.room -= len(line)
         self.last_seq = event.seq
-        if event.kind not in DELTAS:
-            self.uncommitted.due = True
-        self.changed.set()
 
     def mark_read(self, signal: Signal) -> None:
         self.add_step(Step("mark", "", f"signal.{signal.id}", {"name": signal.name, "sent": signal.sent.isoformat()}))
 
     def commit_soon(self) -> None:
-        self.uncommitted.due = True
-        self.changed.set()
+        if not self.uncommitted.due:
+            self.uncommitted.due = True
+            self.changed.set()
 
     async def flush(self) -> None:
         """Waits for a commit that starts after this call, and so proves that the attempt still owns the run."""

@@ -152,7 +152,7 @@ class Scope:
 
     async def apply_backpressure(self) -> None:
         """For work that never waits: lets other tasks run, and waits for the stores if they are far behind."""
-        if self.tree.journal.uncommitted.is_full:
+        if self.tree.journal.uncommitted.room < 0:
             await self.tree.journal.flush()
         else:
             await asyncio.sleep(0)

@@ -42,15 +42,14 @@ class Pipeline:
         self.ended = False
         """Whether the attempt's last event has been emitted."""
         self._redactors = redactors(pinned)
-        self._masks_only = not (self._redactors or self.observers or _has_readers(pinned))
+        self.redacts_deltas = bool(self._redactors)
+        """Whether deltas need `redact`. Their secrets and sensitive values are masked as they are made."""
         CURRENT_RUN.set(record)
 
     def redact(self, event: Event) -> Event:
         """The event to store and publish. A payload that had to change says so, with `redacted: true`."""
-        if self.sensitive:
+        if not self.sensitive.is_empty:
             event = without_sensitive(without_secrets(event), self.sensitive)
-        if self._masks_only:
-            return event if event.kind in DELTAS else without_secrets(event)
         event = redacted(event, self._redactors)
         if event.kind not in DELTAS:
             self.ended = self.ended or event.kind in ENDINGS

@@ -170,7 +170,7 @@ class Holdback:
     """Masks streamed text. An end that could be the start of a secret, or of a sensitive value, waits for more."""
 
     def __init__(self, sensitive: SensitiveValues | None = None) -> None:
-        self._sensitive = sensitive
+        self._sensitive = SensitiveValues() if sensitive is None else sensitive
         self._held = ""
         self._held_as_sensitive = ""
         """It comes before `_held` in the stream, and has its secrets masked already."""
@@ -179,12 +179,13 @@ class Holdback:
     def held(self) -> str:
         """What is left to show when the stream ends."""
         text = self._held_as_sensitive + MASKER.mask(self._held)
-        return self._sensitive.mask_text(text) if self._sensitive else text
+        return text if self._sensitive.is_empty else self._sensitive.mask_text(text)
 
     def feed(self, text: str) -> str:
         """What can be shown now."""
-        text = self._without_secrets(text)
-        if not self._sensitive:
+        if MASKER.values:
+            text = self._without_secrets(text)
+        if self._sensitive.is_empty:
             return text
         text = self._held_as_sensitive + text
         cut = self._sensitive.safe_length(text)
@@ -192,7 +193,8 @@ class Holdback:
         return self._sensitive.mask_text(text[:cut])
 
     def _without_secrets(self, text: str) -> str:
-        if not MASKER.values or not MASKER.opening.search(text := self._held + text):
+        text = self._held + text
+        if not MASKER.opening.search(text):
             self._held = ""
             return text
         cut = min(_start_of_part(text, secret) for secret in MASKER.values)

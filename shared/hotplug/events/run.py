@@ -19,7 +19,7 @@ SILENCE = 2.0
 class RunSource(Protocol):
     """What a `Run` asks about its run: a `Client`, or the runtime in process."""
 
-    async def watch(self, run_id: str) -> Feed: ...
+    async def watch(self, run_id: str, *, endings_only: bool = False) -> Feed: ...
     async def get_run(self, run_id: str) -> RunInfo: ...
     async def read_events(self, run_id: str, after: str | None = None) -> EventPage: ...
     async def cancel(self, run_id: str) -> RunInfo: ...
@@ -66,6 +66,8 @@ class Run:
         It ends when the run has ended or paused; `status` then says which.
         """
         at: tuple[int, int] = Position.of(after)
+        if self._feed and self._feed.endings_only:
+            self._drop_feed()
         behind = self._feed is None
         with closing(await self._open_feed()) as feed:
             while True:
@@ -97,9 +99,14 @@ class Run:
                     if finished:
                         return
 
-    async def _open_feed(self) -> Feed:
+    async def _open_feed(self, *, endings_only: bool = False) -> Feed:
         feed, self._feed = self._feed, None
-        return feed or await self._source.watch(self.run_id)
+        return feed or await self._source.watch(self.run_id, endings_only=endings_only)
+
+    def _drop_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed:
+            feed.close()
 
     async def _stored(self, after: str | None) -> AsyncGenerator[Event, None]:
         """What the log has now. The status stays active if it could not be read to its end."""
@@ -168,7 +175,7 @@ class Run:
     async def _settled(self, *, record: bool, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo | None:
         """Waits for the run to end or pause. Unless the `record` is wanted, its last event is enough."""
         ask = self._feed is None
-        with closing(await self._open_feed()) as feed:
+        with closing(await self._open_feed(endings_only=True)) as feed:
             feed.endings_only = True
             while True:
                 try:
@@ -215,6 +222,5 @@ class Run:
     async def resume(self, answers: Mapping[str, Json]) -> RunInfo:
         """Answers interrupts by id. An approval's answer is a bool, or `{"approved", "by", "reason"}`."""
         await self._is_checked()
-        if self._feed:
-            (await self._open_feed()).close()
+        self._drop_feed()
         return await self._source.resume(self.run_id, answers)

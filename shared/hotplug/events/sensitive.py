@@ -28,13 +28,12 @@ class SensitiveValues:
         self._lengths: defaultdict[str, set[int]] = defaultdict(set)
         """Of the texts, by their first characters. With this, a search costs the same however many there are."""
         self._sorted_texts: list[str] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._values)
+        self.is_empty = True
 
     def add(self, output: Json) -> None:
         for value in _parts(output):
             self._values.add(encode(value))
+            self.is_empty = False
             if not isinstance(value, dict | list | bool):
                 self._add_text(str(value))
         if isinstance(output, dict | list) and output:

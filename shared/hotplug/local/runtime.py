@@ -123,7 +123,7 @@ class AgentRuntime:
     def run(self, run_id: str) -> Run:
         return Run(self, run_id)
 
-    async def watch(self, run_id: str) -> Feed:
+    async def watch(self, run_id: str, *, endings_only: bool = False) -> Feed:
         return self._host.watch(run_id)
 
     async def get_run(self, run_id: str) -> RunInfo:

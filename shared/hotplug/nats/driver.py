@@ -1,5 +1,6 @@
 """nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -7,12 +8,43 @@ from typing import Any
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.protocol.parser import AWAITING_CONTROL_LINE, Parser
 
 UNDECODABLE = "\ufffd"
 """Stands in a subject for bytes that are not UTF-8, as it does in JetStream's own answers."""
 
 Tap = Callable[[bytes, bytes], object]
 """Takes a message's subject and body. It must not raise."""
+
+_MESSAGE_HEAD = re.compile(rb"MSG (\S+) (\d+) (\d+)\r\n")
+"""That of a message with no headers and no reply subject: its subject, its subscription and its size."""
+_LINE_END = len(b"\r\n")
+
+
+class _BurstParser(Parser):
+    """Reads a burst of plain messages, such as tokens, in one pass. All else is left to nats-py's own parser."""
+
+    def __init__(self, driver: Client, taps: dict[int, Tap]) -> None:
+        super().__init__(driver)
+        self._taps = taps
+
+    async def parse(self, data: bytes = b"") -> None:
+        buffer, start = self.buf, 0
+        buffer += data
+        while self.state == AWAITING_CONTROL_LINE and (head := _MESSAGE_HEAD.match(buffer, start)):
+            subject, sid, size = head.groups()
+            end = head.end() + int(size)
+            if end + _LINE_END > len(buffer):  # The rest of this message is still to come.
+                del buffer[:start]
+                return
+            body = bytes(buffer[head.end() : end])
+            start = end + _LINE_END
+            if tap := self._taps.get(int(sid)):
+                tap(subject, body)
+            else:
+                await self.nc._process_msg(int(sid), subject, b"", body, None)
+        del buffer[:start]
+        await super().parse()
 
 
 class Driver(Client):
@@ -21,6 +53,7 @@ class Driver(Client):
     def __init__(self) -> None:
         super().__init__()
         self._taps: dict[int, Tap] = {}
+        self._ps = _BurstParser(self, self._taps)
 
     async def connect(self, *args: Any, **options: Any) -> None:
         await super().connect(*args, **options)
@@ -49,9 +82,10 @@ class Driver(Client):
 
     # A token is a message, so these two skip most of what nats-py does for each one.
 
-    async def publish_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
+    async def publish_all(self, subjects: Iterable[str], bodies: Iterable[bytes]) -> None:
         """The caller vouches for subjects and sizes. While NATS is away and the buffer is full, they are dropped."""
-        data = b"".join([b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(body), body) for subject, body in messages])
+        messages = zip(map(str.encode, subjects), bodies, strict=True)
+        data = b"".join([b"PUB %b %d\r\n%b\r\n" % (subject, len(body), body) for subject, body in messages])
         if self.is_connected or (not self.is_closed and self.pending_data_size + len(data) < self._max_pending_size):
             await self._send_command(data)
             if self._flush_queue and self._flush_queue.empty():

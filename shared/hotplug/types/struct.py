@@ -5,7 +5,7 @@ from typing import Any, Self, get_type_hints
 
 import msgspec
 from msgspec import NODEFAULT, structs
-from msgspec.json import decode as decode_as
+from msgspec.json import Decoder
 from pydantic import GetCoreSchemaHandler, create_model
 from pydantic_core import core_schema
 
@@ -14,6 +14,11 @@ from hotplug.types.base import Json, Record, encode_quickly
 
 def _record(kind: type[Record], value: Json) -> Record:
     return kind.model_validate(value)
+
+
+@cache
+def _decoder(kind: type) -> Decoder[Any]:
+    return Decoder(kind, dec_hook=_record)
 
 
 class Struct(msgspec.Struct, frozen=True, gc=False):
@@ -25,7 +30,8 @@ class Struct(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def decode(cls, line: bytes) -> Self:
         """Raises `ValueError` if it does not fit."""
-        return decode_as(line, type=cls, dec_hook=_record)
+        decoded: Self = _decoder(cls).decode(line)
+        return decoded
 
     def replace(self, **changes: Any) -> Self:
         return structs.replace(self, **changes)

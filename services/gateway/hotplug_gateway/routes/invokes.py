@@ -74,8 +74,11 @@ async def _invoke(request: Request, component: str, key: str | None, rewind_befo
         return Response(info.encode(), 202, headers, "application/json")
     after = request.headers.get("last-event-id") if options["run_id"] else None
     Position.of(after)
-    run = await gateway.invoke(caller, component, invoke.input, rewind_before=rewind_before, **options)
-    if streams.MEDIA_TYPE in request.headers.get("accept", ""):
+    is_streamed = streams.MEDIA_TYPE in request.headers.get("accept", "")
+    run = await gateway.invoke(
+        caller, component, invoke.input, endings_only=not is_streamed, rewind_before=rewind_before, **options
+    )
+    if is_streamed:
         return streams.EventStream(gateway, as_sse(run.events, after), run_headers(run.run_id))
     try:
         async with while_signed_in(caller):

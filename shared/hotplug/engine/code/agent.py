@@ -15,7 +15,7 @@ from hotplug.engine.code.history import read_history, withhold_input
 from hotplug.engine.code.step_events import announce_step, report_step
 from hotplug.engine.context import RunContext
 from hotplug.engine.journal import Phase
-from hotplug.engine.models.answer import BREATH, Answer
+from hotplug.engine.models.answer import CHUNKS_A_TURN, Answer
 from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
@@ -223,7 +223,7 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
         try:
             async for chunk in chunks():
                 answer.add(chunk)
-                if not next(received) % BREATH:
+                if not next(received) % CHUNKS_A_TURN:
                     await scope.apply_backpressure()
             reply = answer.reply()
         except BaseException as error:

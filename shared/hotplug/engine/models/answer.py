@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import cast
+from time import monotonic
+from typing import Any, cast
 
 from hotplug.engine.models.meter import Meter
 from hotplug.engine.scope import Scope, as_failure
@@ -24,10 +25,48 @@ from hotplug.types.messages import (
     ToolCall,
 )
 
-BREATH = 128
+CHUNKS_A_TURN = 128
 """How many chunks a provider that never waits may yield before other runs get a turn."""
 KEPT_ALIVE = 5
 """For how many times `provider_silence` a provider may send nothing but keep-alives, as while its model thinks."""
+
+
+class SilenceWatchdog:
+    """Around a stream, with `async with`: raises `TimeoutError` if the provider goes quiet, or only keeps it alive."""
+
+    def __init__(self, silence: float) -> None:
+        self._silence = silence
+        self._timeout = asyncio.timeout(silence)
+        self._pieces = 0
+        self._last_chunk = self._last_piece = monotonic()
+        self.next_report = self._last_chunk + silence / 100
+        """Chunks that come sooner need no `report`. Moving a timer costs more than a delta does."""
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        await self._timeout.__aexit__(*exc_info)
+
+    def report(self, pieces: int) -> None:
+        """A chunk has come. `pieces` is how many of those so far were more than keep-alives."""
+        now = self._last_chunk = monotonic()
+        if pieces > self._pieces:
+            self._pieces, self._last_piece = pieces, now
+        self.next_report = now + self._silence / 100
+        seconds_left = min(self._silence, self._keep_alives_end - now)
+        self._timeout.reschedule(asyncio.get_running_loop().time() + seconds_left)
+
+    @property
+    def _keep_alives_end(self) -> float:
+        return self._last_piece + self._silence * KEPT_ALIVE
+
+    @property
+    def complaint(self) -> str:
+        """What the provider had sent when the time ran out."""
+        if self._last_chunk + self._silence > self._keep_alives_end:
+            return f"only keep-alives for {self._silence * KEPT_ALIVE:g} s"
+        return f"nothing for {self._silence:g} s"
 
 
 class Answer:
@@ -41,61 +80,60 @@ class Answer:
         self._text: list[str] = []
         self._calls: list[ToolCall] = []
         self._keep_alives = 0
+        self._size = 0
         sensitive = scope.tree.journal.pipeline.sensitive
         self._holdbacks = {"model.reasoning": Holdback(sensitive), "model.delta": Holdback(sensitive)}
         self._named = {"call_id": self.call_id} | ({"purpose": request.purpose} if request.purpose else {})
         scope.emit("model.started", self._named)
 
     async def read(self, provider: ChatProvider) -> Reply:
-        silence = self._scope.policy.provider_silence
-        clock, count, size = asyncio.get_running_loop().time, 0, 0
-        renewed = grew = clock()
-        pieces = 0
+        """Takes in all the chunks that the provider streams for the request."""
+        journal, policy = self._scope.tree.journal, self._scope.policy
+        watchdog = SilenceWatchdog(policy.provider_silence)
+        chunks = 0
         try:
             stream = cast("AsyncGenerator[Chunk, None]", provider.stream(self._request))
-            async with asyncio.timeout(silence) as quiet, aclosing(stream):
+            async with watchdog, aclosing(stream):
                 async for chunk in stream:
-                    size += self.add(chunk)
-                    if (now := clock()) > renewed + silence / 100:  # Moving a timer costs more than a delta does.
-                        if (so_far := count + 1 - self._keep_alives) > pieces:
-                            pieces, grew = so_far, now
-                        quiet.reschedule(min((renewed := now) + silence, grew + silence * KEPT_ALIVE))
-                    count += 1
-                    if not count % BREATH or self._scope.tree.journal.uncommitted.is_full:
-                        self._scope.policy.check_size(size, "The model's answer")
+                    self.add(chunk)
+                    chunks += 1
+                    if monotonic() > watchdog.next_report:
+                        watchdog.report(pieces=chunks - self._keep_alives)
+                    if not chunks % CHUNKS_A_TURN or journal.uncommitted.room < 0:
+                        policy.check_size(self._size, "The model's answer")
                         await self._scope.apply_backpressure()
         except TimeoutError as error:
-            pinged = renewed + silence > grew + silence * KEPT_ALIVE
-            lack = f"only keep-alives for {silence * KEPT_ALIVE:g}" if pinged else f"nothing for {silence:g}"
             raise ProviderUnavailable(
-                f"{self._scope.component} sent {lack} s. If its model needs longer, raise provider_silence."
+                f"{self._scope.component} sent {watchdog.complaint}. If its model needs longer, raise provider_silence."
             ) from error
         except Exception as error:
             failure = as_failure(error, ProviderError)
             if isinstance(failure, ProviderUnavailable):
                 failure.retry_after = getattr(error, "retry_after", None)
-            raise failure from error.__cause__ if failure is error else error
+            if failure is error:
+                raise
+            raise failure from error
         return self.reply()
 
-    def add(self, chunk: Chunk) -> int:
+    def add(self, chunk: Chunk) -> None:
+        """Takes in one chunk, and emits the text or the reasoning in it."""
         if isinstance(chunk, str):
-            if chunk:
-                self._text.append(chunk)
+            kind, text = "model.delta", chunk
+            if text:
+                self._text.append(text)
             else:
                 self._keep_alives += 1
-            return self._emit("model.delta", chunk)
-        if isinstance(chunk, Reasoning):
-            return self._emit("model.reasoning", chunk.text)
-        if isinstance(chunk, ToolCall):
+        elif isinstance(chunk, Reasoning):
+            kind, text = "model.reasoning", chunk.text
+        elif isinstance(chunk, ToolCall):
             self._calls.append(chunk.shallow())
+            return
         else:
             self.completion = chunk
-        return 0
-
-    def _emit(self, kind: str, text: str) -> int:
+            return
+        self._size += len(text)
         if not self._request.purpose and (safe := self._holdbacks[kind].feed(text)):
             self._scope.emit(kind, {"call_id": self.call_id, "text": safe})
-        return len(text)
 
     def reply(self) -> Reply:
         """The whole answer, once every chunk is in."""
