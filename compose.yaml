@@ -73,6 +73,7 @@ services:
     <<: *confined
     image: nats:2.15-alpine
     command: [nats-server, -c, /etc/nats/conf/nats.conf]
+    environment: {GOGC: "400", GOMEMLIMIT: 1600MiB}  # Fewer garbage collections, for as long as memory allows.
     restart: unless-stopped
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
     volumes: ["./deploy/nats:/etc/nats/conf:ro", "nats-secrets:/etc/nats/secrets:ro", "nats-data:/data"]

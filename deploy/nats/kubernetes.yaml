@@ -42,6 +42,7 @@ spec:
             - name: SERVER_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            - {name: GOGC, value: "400"}
             - {name: GOMEMLIMIT, value: 1600MiB}
           ports:
             - {name: client, containerPort: 4222}

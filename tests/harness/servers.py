@@ -46,7 +46,7 @@ class Servers:
             durable = ["--appendonly", "yes", "--appendfsync", "always"]
             self.redis = Container("redis:7", [*durable, *self._options[1]], 6379, self.redis_port)
         else:
-            self.nats = Process(nats + self._options[0], self.folder / "nats.log")
+            self.nats = Process(nats + self._options[0], self.folder / "nats.log", servers.NATS_ENVIRONMENT)
             self.redis = Process(redis + self._options[1], self.folder / "redis.log")
         await self.up()
         return self

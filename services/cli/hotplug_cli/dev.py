@@ -103,7 +103,10 @@ async def _started(
 
     services = [service("registry"), service("publisher"), service("gateway", "--port", str(gateway))]
     services += [service("runtime", label=f"runtime-{number}") for number in range(1, runtimes + 1)]
-    backing = [Child(name, command, {}, logs, lambda line: None, lock) for name, command in commands.items()]
+    backing = [
+        Child(name, command, servers.NATS_ENVIRONMENT if name == "nats" else {}, logs, lambda line: None, lock)
+        for name, command in commands.items()
+    ]
     async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
         await _until_up(client, runtimes, logs)
         started = True

@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 from hotplug.types.errors import Unavailable, Unsupported
 from hotplug.types.settings import Settings
 
+NATS_ENVIRONMENT = {"GOGC": "400"}
+"""NATS has a small heap, and by default spends nearly a third of its CPU on collecting garbage."""
+
 
 def binary(name: str) -> str:
     """Debian puts nats-server in /usr/sbin, which is on root's PATH alone."""
