@@ -10,8 +10,8 @@ from hotplug.nats.connection import NatsConnection
 from hotplug.plugins.context.index import DocumentIndex
 from hotplug.scheduler.deleting import abort_and_wait, delete_run
 from hotplug.scheduler.forgetting import Eraser
-from hotplug.scheduler.worker import CANCELLED, Worker
-from hotplug.types.errors import InvalidRequest, LimitExceeded, NotFound
+from hotplug.scheduler.worker import Worker
+from hotplug.types.errors import CANCELLED, InvalidRequest, LimitExceeded, NotFound
 from hotplug.types.parsing import read_object
 from hotplug.types.requests import Forget
 from hotplug_runtime.message import InvokeMessage

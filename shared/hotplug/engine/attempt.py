@@ -2,112 +2,51 @@
 
 import asyncio
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from time import monotonic
-from typing import TypeAlias
 
-from hotplug.engine.agent.caller import refuse_agent_options
-from hotplug.engine.agent.loop import run_agent
-from hotplug.engine.code.agent import run_code
 from hotplug.engine.commit import Committer, EventSink, steps_lost
 from hotplug.engine.effects import Playback
 from hotplug.engine.gates import NO_GATES, Gates
-from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.models.accounts import pay_unreserved
+from hotplug.engine.outcomes import Completed, Failed, HandedOver, Outcome, Parked, Paused, record_fields
 from hotplug.engine.plans import check_plan
-from hotplug.engine.retry.structure import check_structure
-from hotplug.engine.scope import Scope, StartRun, Tree, as_failure, root_scope, run_component, start_no_run
+from hotplug.engine.scope import StartRun, Tree, as_failure, root_scope, run_component, start_no_run
 from hotplug.engine.states import RunStateMachine
+from hotplug.engine.targets import perform
 from hotplug.events.pipeline import Pipeline, Readers
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
-from hotplug.graph.graph import Graph
 from hotplug.stores.reserve import reserve
 from hotplug.stores.selection import Stores
 from hotplug.support.stuck import abandonable
-from hotplug.types.base import Json, as_text
+from hotplug.types.base import Json
 from hotplug.types.charges import total_cost
 from hotplug.types.errors import (
-    Cancelled,
     DataLoss,
     ErrorInfo,
     Fenced,
     HotplugError,
-    InvalidRequest,
     NotFound,
     StoreFull,
     TimedOut,
-    TypeMismatch,
 )
 from hotplug.types.events import Event
-from hotplug.types.gates import GateWait
-from hotplug.types.ids import Position, kind_of, name_of
-from hotplug.types.messages import Message, Turn, input_messages
+from hotplug.types.ids import Position, kind_of
+from hotplug.types.messages import Turn
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Interrupt, Lease, RunRecord, Signal, Status, Waiting
-from hotplug.types.specs import Agent
+from hotplug.types.runs import Interrupt, Lease, RunRecord, Signal
 from hotplug.types.steps import Step, ThreadTurn
 from hotplug.types.threads import entry_of
 
 MAX_TRACEBACK_LENGTH = 16_000
 CANCEL_PATIENCE = 2
 """Seconds that a run's code has to stop once it is cancelled. Then the attempt ends without it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Completed:
-    """The run has its output."""
-
-    output: Json
-
-
-@dataclass(frozen=True, slots=True)
-class Failed:
-    """The run ends with an error, which may be that it was cancelled."""
-
-    error: ErrorInfo
-    traceback: str | None = None
-
-    @property
-    def status(self) -> Status:
-        return "cancelled" if self.error.code == Cancelled.code else "failed"
-
-
-@dataclass(frozen=True, slots=True)
-class Paused:
-    """The run waits for people's answers."""
-
-    interrupts: tuple[Interrupt, ...]
-    wake_at: datetime | None = None
-    """When it goes on even with no answer."""
-    signals: tuple[str, ...] = ()
-    """The names of the signals that other branches wait for."""
-
-
-@dataclass(frozen=True, slots=True)
-class Parked:
-    """The run waits for a time, a signal, a provider or a limit."""
-
-    waiting: Waiting
-    signals: tuple[str, ...] = ()
-    """The names of the signals that end the wait."""
-    gates: tuple[GateWait, ...] = ()
-    interrupts: tuple[Interrupt, ...] = ()
-    """The open questions that the run has paused with before. They still take answers, and their time runs on."""
-
-
-@dataclass(frozen=True, slots=True)
-class HandedOver:
-    """The host is stopping, and another attempt will go on."""
-
-
-Outcome: TypeAlias = Completed | Failed | Paused | Parked | HandedOver
 
 
 class Attempt:
@@ -182,22 +121,19 @@ class Attempt:
             return await self._end_after(self._journal.abort_error or full.info)
 
     async def _run(self) -> RunRecord:
+        has_past = self.record.attempt > 1 or self.record.steps_stored > 0
         with reserve(allowed=self.record.abort is not None):  # An attempt that only ends its run writes little.
-            return await self._recover_and_work()
-
-    async def _recover_and_work(self) -> RunRecord:
-        try:
-            has_past = self.record.attempt > 1 or self.record.steps_stored > 0
-            resumed = has_past and await self._recover()
-            outcome = self._recorded_outcome()
-            self.was_decided = outcome is not None
-            if outcome is None:
-                outcome = await self._work_and_commit(resumed)
-            return await self._store_outcome(outcome)
-        finally:
-            self._journal.close()
-            self._pipeline.close()
-            await self._readers.aclose()
+            try:
+                resumed = has_past and await self._recover()
+                outcome = self._recorded_outcome()
+                self.was_decided = outcome is not None
+                if outcome is None:
+                    outcome = await self._work_and_commit(resumed)
+                return await self._store_outcome(outcome)
+            finally:
+                self._journal.close()
+                self._pipeline.close()
+                await self._readers.aclose()
 
     # Picking up
 
@@ -377,7 +313,7 @@ class Attempt:
             record = await self._states.settle(
                 self.record,
                 self._journal.has_read,
-                **_record_fields(outcome),
+                **record_fields(outcome),
                 usage=self._scope.usage,
                 charges=charges,
                 cost_usd=total_cost(charges),
@@ -426,61 +362,3 @@ class Attempt:
         self.record = claimed
         last = Attempt(claimed, tree.extensions, tree.stores, tree.policy, self._sink, self._journal.now)
         return await last._run()
-
-
-def _record_fields(outcome: Outcome) -> dict[str, Json]:
-    match outcome:
-        case Completed(output):
-            return {"status": "completed", "output": output, "error": None, "interrupts": ()}
-        case Failed(error, trace):
-            return {"status": outcome.status, "error": error, "traceback": trace, "interrupts": ()}
-        case Paused(interrupts, wake_at, signals):
-            return {"status": "interrupted", "interrupts": interrupts, "wake_at": wake_at, "awaited_signals": signals}
-        case Parked(waiting, signals, gates, interrupts):
-            return {
-                "status": "queued",
-                "interrupts": interrupts,
-                "waiting": waiting,
-                "awaited_signals": signals,
-                "gate_waits": gates,
-            }
-        case HandedOver():
-            return {"status": "queued"}
-
-
-async def perform(scope: Scope, input: Json) -> Json:
-    """Runs the agent or graph that a scope is for."""
-    invoked = scope.tree.record.component or ""
-    if not scope.depth and kind_of(invoked) == "chat_provider":
-        return await run_agent(scope, Agent(model=name_of(invoked)), input)
-    target = scope.lookup(scope.component or "")
-    if scope.tree.record.origin:
-        await check_structure(scope, target)
-    if isinstance(target, Agent):
-        return await run_agent(scope, target, input)
-    refuse_agent_options(scope)
-    if isinstance(target, Graph):
-        return await _as_turn(scope, partial(run_graph, scope, target), input)
-    if callable(target):
-        return await _as_turn(scope, partial(run_code, scope, target), input)
-    raise TypeMismatch(
-        f"{scope.component} is a {type(target).__name__}, which cannot be run. "
-        "Register an Agent, a Graph or an async function."
-    )
-
-
-async def _as_turn(scope: Scope, run: Callable[[Json], Awaitable[Json]], input: Json) -> Json:
-    """On a thread, a root run adds its input and its output to the history."""
-    if scope.depth or scope.run.thread_id is None:
-        return await run(input)
-    for index, message in enumerate(_as_messages(input)):
-        scope.remember(f"input.{index}", message)
-    output = await run(input)
-    scope.remember("output", Message(role="assistant", content=as_text(output)))
-    return output
-
-
-def _as_messages(input: Json) -> list[Message]:
-    with suppress(InvalidRequest):  # Any JSON will do here, and its `messages` need not be ours.
-        return input_messages(input)
-    return [Message(role="user", content=as_text(input))]

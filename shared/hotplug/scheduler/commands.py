@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from hotplug.scheduler.worker import CANCELLED, Worker
+from hotplug.scheduler.worker import Worker
 from hotplug.types.base import Json
-from hotplug.types.errors import NotFound
+from hotplug.types.errors import CANCELLED, NotFound
 from hotplug.types.runs import RunRecord
 
 

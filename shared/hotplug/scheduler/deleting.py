@@ -12,8 +12,8 @@ from secrets import token_hex
 from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
 from hotplug.scheduler.jobs import thread_holder
-from hotplug.scheduler.worker import CANCELLED, Worker
-from hotplug.types.errors import Conflict, ErrorInfo, InvalidRequest, NotFound, ThreadBusy
+from hotplug.scheduler.worker import Worker
+from hotplug.types.errors import CANCELLED, Conflict, ErrorInfo, InvalidRequest, NotFound, ThreadBusy
 from hotplug.types.runs import ACTIVE, RunRecord
 
 POLL_SECONDS = 0.02

@@ -15,8 +15,8 @@ from hotplug.engine.queries import RunQueries
 from hotplug.engine.user_memory import erase_memory, listable
 from hotplug.extensions.stores import Ledger, ListableSessionStore, offers
 from hotplug.scheduler.deleting import abort_and_wait, delete_run, delete_thread
-from hotplug.scheduler.worker import CANCELLED, Worker
-from hotplug.types.errors import Conflict, NotFound, ThreadBusy, Unsupported
+from hotplug.scheduler.worker import Worker
+from hotplug.types.errors import CANCELLED, Conflict, NotFound, ThreadBusy, Unsupported
 from hotplug.types.requests import Forget
 from hotplug.types.run_filter import RunFilter
 from hotplug.types.runs import DELETING, RunRecord, Status

@@ -34,6 +34,8 @@ MAX_URGENT_CLAIMS = 100
 MAX_INVITATIONS = 200
 """How many jobs one claim wakes from the line of one gate."""
 
+ALL_TURNS = 2**31
+"""As the `limit` of `Scheduler.turns`."""
 CLOSED = "The scheduler is being rebuilt from the runs' records. Try again in a moment."
 
 

@@ -18,9 +18,9 @@ from hotplug.engine.queries import RunQueries
 from hotplug.engine.thread_state import copy_code_marks, reset_after_rewind
 from hotplug.extensions.stores import RewindableSessionStore, offers
 from hotplug.scheduler.deleting import POLL_SECONDS, abort_and_wait, idle_thread
-from hotplug.scheduler.interface import Job
+from hotplug.scheduler.interface import ALL_TURNS, Job
 from hotplug.scheduler.jobs import thread_holder
-from hotplug.scheduler.worker import ALL_TURNS, Worker
+from hotplug.scheduler.worker import Worker
 from hotplug.types.errors import Cancelled, Conflict, InvalidRequest, NotFound, ThreadBusy, Unsupported
 from hotplug.types.messages import ThreadEntry
 from hotplug.types.requests import Fork

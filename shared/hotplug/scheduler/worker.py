@@ -18,13 +18,13 @@ is a compare-and-set, so a lease alone lets nobody execute a run. A needless wak
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from math import inf
-from typing import Any, Protocol
+from typing import Any
 
 from hotplug.engine.attempt import Attempt
-from hotplug.engine.commit import EventSink, steps_lost
+from hotplug.engine.commit import steps_lost
 from hotplug.engine.delayed import delay_event
 from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
@@ -35,36 +35,32 @@ from hotplug.extensions.facade import Extensions
 from hotplug.scheduler import schedules
 from hotplug.scheduler.claiming import Claimer, Slots
 from hotplug.scheduler.gatekeeper import Gatekeeper
+from hotplug.scheduler.host import Host
+from hotplug.scheduler.if_busy import apply_if_busy
 from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler, WrongWorker
-from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job, thread_of
+from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job
 from hotplug.scheduler.sides import Sides
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
 from hotplug.types.base import encode_quickly, utc_now
 from hotplug.types.errors import (
-    Cancelled,
     ErrorInfo,
     Fenced,
     HotplugError,
     LimitExceeded,
     NotFound,
-    ThreadBusy,
     Unavailable,
 )
 from hotplug.types.events import Event
 from hotplug.types.ids import name_of
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import ACTIVE, Invoke, RunRecord
+from hotplug.types.runs import Invoke, RunRecord
 from hotplug.types.status import STOP_STARTING_AT
 
 log = logging.getLogger(__name__)
 
-CANCELLED = Cancelled("The run was cancelled.").info
 INTERNAL_TICKET = "internal"
 """A record's `ticket` names the message that made it. This stands in for runs that came from no message."""
-ALL_TURNS = 2**31
-TURNS_TO_CHECK = 10
-"""How many of a thread's first turns are read to see whether it is busy. The first few may have just ended."""
 MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
 RETRY_SECONDS = 1
@@ -72,34 +68,6 @@ RETRY_SECONDS = 1
 BUILD_RETRY_SECONDS = 5
 MAX_UNBUILDABLE = timedelta(minutes=5)
 """How long a run waits for its revision to build, for example while a secret is missing."""
-
-
-class Host(EventSink, Protocol):
-    """What differs between a worker in a fleet and one in a single process."""
-
-    default_outage_wait: float
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether the worker may take on runs."""
-
-    def catch_up(self) -> Awaitable[Unavailable | None]:
-        """Starts to bring the live revision up to date with every change made so far. The result says if it failed."""
-
-    def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
-        """The run's own revision; or the live one, if it has none yet or `live` is set. May raise `WrongWorker`."""
-
-    def announce_ready(self) -> None:
-        """Tells the other workers that runs are ready which this one has not taken."""
-
-    async def announce_abort(self, record: RunRecord) -> None:
-        """Tells the worker that is executing the run to read its record again."""
-
-    async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
-        """Called when a store's error has stopped an attempt. Ends the run, or raises to have it tried again."""
-
-    async def before_release(self, run_id: str, record: RunRecord | None) -> None:
-        """The worker is about to let go of a run, whose record is None if the run was deleted or lost."""
 
 
 class Worker:
@@ -213,29 +181,9 @@ class Worker:
     async def enqueue(self, record: RunRecord) -> None:
         """Hands a queued run to the scheduler. Doing so twice is harmless."""
         if must_make_room(record) and not record.waiting:
-            record = await self._apply_if_busy(record, record.created)
+            record = await apply_if_busy(self, record, record.created)
         await self.scheduler.wake(job_of(record, self.extensions))
         self.look_for_work()
-
-    async def _apply_if_busy(self, turn: RunRecord, arrived: datetime) -> RunRecord:
-        """Does what a new turn's `if_busy` says about the turns that came before it."""
-        thread = thread_of(turn) or ""
-        if turn.if_busy == "reject":
-            run_ids = await self.scheduler.turns(thread, TURNS_TO_CHECK)
-        else:
-            run_ids = await self.scheduler.turns(thread, ALL_TURNS)
-            run_ids.reverse()  # Cancelling the first turn first would let the second start.
-        with self.queries() as queries:
-            for run_id in run_ids:
-                earlier = await queries.stores.run.get(run_id)
-                if earlier is None or earlier.status not in ACTIVE or earlier.created > arrived:
-                    continue
-                if earlier.run_id == turn.run_id:
-                    continue
-                if turn.if_busy == "reject":
-                    return await queries.states.abort(turn, _thread_busy(run_id))
-                await self.abort(earlier, CANCELLED)
-        return turn
 
     async def _lease_now(self, record: RunRecord) -> bool:
         """Asks for a run's lease without waiting for a claim. False if the run must wait its turn, or is taken."""
@@ -269,25 +217,21 @@ class Worker:
         `admit` waits for `stored`, which gets the record as soon as that is written.
         """
         try:
-            if not self._has_room_for(new):
-                with self.queries() as queries:
-                    record, _ = await queries.states.create(new)
-                stored.set_result(record)
-                return record if record.came_with(new) and record.status == "queued" else None
-            if error := await caught_up:
+            has_room = self._has_room_for(new)
+            if has_room and (error := await caught_up):
                 raise error
-            if for_candidate := self.sides.moved(new):  # It takes the long way, which may lead to another worker.
+            for_candidate = self.sides.moved(new) if has_room else None
+            if not has_room or for_candidate:  # It takes the long way, which may lead to another worker.
                 with self.queries() as queries:
-                    record, _ = await queries.states.create(for_candidate)
+                    record, _ = await queries.states.create(for_candidate or new)
                 stored.set_result(record)
-                is_ours = record.came_with(new) and record.status == "queued"
-                return await self._carry(Claim(new.run_id), 0) if is_ours else None
-            async with self._host.pinned(new) as pinned:
-                states = self.queries_of(pinned).states
-                record, created = await states.create(states.claimed(new, self.id, pinned.revision, pinned.digest))
-                stored.set_result(record)
-                if created:
-                    return await self._attempt(record, pinned)
+            else:
+                async with self._host.pinned(new) as pinned:
+                    states = self.queries_of(pinned).states
+                    record, created = await states.create(states.claimed(new, self.id, pinned.revision, pinned.digest))
+                    stored.set_result(record)
+                    if created:
+                        return await self._attempt(record, pinned)
         except Exception as error:
             if not stored.done():
                 stored.set_exception(error)
@@ -296,7 +240,7 @@ class Worker:
             stored.cancel()
         if not record.came_with(new) or record.status == "running":
             return None  # The lease was for another run than the one that has this id, or another worker is at it.
-        return await self._carry(Claim(new.run_id), 0)
+        return await self._carry(Claim(new.run_id), 0) if has_room else record
 
     # Claiming
 
@@ -418,7 +362,7 @@ class Worker:
                     await _wait_for_own_clock(lag)
                     continue
                 if record.waiting and must_make_room(record):  # A delayed turn has come due.
-                    record = await self._apply_if_busy(record, record.waiting.until or record.created)
+                    record = await apply_if_busy(self, record, record.waiting.until or record.created)
                     return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
             if self._memory_is_full and record.status == "queued" and not record.abort:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
@@ -604,7 +548,3 @@ def _follow_record(attempt: Attempt, record: RunRecord | None) -> None:
         attempt.abort(record.abort)
     elif record.signals:
         attempt.receive(record.signals)
-
-
-def _thread_busy(run_id: str) -> ErrorInfo:
-    return ThreadBusy(f"Run {run_id} is in progress on this thread. Wait for it, or set if_busy to 'wait'.").info

@@ -304,3 +304,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word[:100], known[:2000], n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Known: {', '.join(known[:25])}{', …' if len(known) > 25 else ''}." if known else "There are none."
+
+
+CANCELLED = Cancelled("The run was cancelled.").info
+"""What a run ends with when a caller cancels it."""

@@ -1,0 +1,40 @@
+"""What a worker needs from the process around it."""
+
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from hotplug.engine.commit import EventSink
+from hotplug.extensions.facade import Extensions
+from hotplug.types.errors import (
+    Unavailable,
+)
+from hotplug.types.runs import RunRecord
+
+
+class Host(EventSink, Protocol):
+    """What differs between a worker in a fleet and one in a single process."""
+
+    default_outage_wait: float
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the worker may take on runs."""
+
+    def catch_up(self) -> Awaitable[Unavailable | None]:
+        """Starts to bring the live revision up to date with every change made so far. The result says if it failed."""
+
+    def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
+        """The run's own revision; or the live one, if it has none yet or `live` is set. May raise `WrongWorker`."""
+
+    def announce_ready(self) -> None:
+        """Tells the other workers that runs are ready which this one has not taken."""
+
+    async def announce_abort(self, record: RunRecord) -> None:
+        """Tells the worker that is executing the run to read its record again."""
+
+    async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
+        """Called when a store's error has stopped an attempt. Ends the run, or raises to have it tried again."""
+
+    async def before_release(self, run_id: str, record: RunRecord | None) -> None:
+        """The worker is about to let go of a run, whose record is None if the run was deleted or lost."""
