@@ -34,6 +34,9 @@ chat_providers:
           - {name: refund, arguments: {order: 1, amount: 5}}
           - {name: refund, arguments: {order: 2, amount: 9000}}
       - Both are settled.
+  packer:
+    type: scripted
+    replies: [{tool_calls: [{name: dispatch, arguments: {speed: post, parcels: 2}}]}, "Result: {{result}}"]
   browser:
     type: scripted
     replies: [{tool_calls: [{name: fetch_page}]}, "{{result}}"]
@@ -43,6 +46,7 @@ tools:
   find_customer: {type: python, target: "tools.py:find_customer", idempotent: true}
   search_help: {type: python, target: "tools.py:search_help", idempotent: true}
   refund: {type: python, target: "tools.py:refund", approval: true}
+  dispatch: {type: python, target: "tools.py:ship", approval: {timeout: 2h, editable: [speed, parcels]}}
   fetch_page: {type: python, target: "tools.py:fetch_page"}
   save_receipt: {type: python, target: "tools.py:save_receipt"}
   charge: {type: python, target: "tools.py:charge", sensitive: [arguments.card]}
@@ -61,6 +65,7 @@ agents:
   writer: {model: gated, description: Stops in mid-sentence until it is let go on.}
   cashier: {model: payer, description: Refunds an order., tools: [refund]}
   accountant: {model: double_payer, description: Refunds two orders at once., tools: [refund]}
+  dispatcher: {model: packer, description: Ships an order once that is approved., tools: [dispatch]}
   reader: {model: browser, description: Quotes a web page., tools: [fetch_page]}
   shouter: {type: python, target: "tools.py:shout"}
 
@@ -82,6 +87,9 @@ graphs:
     nodes:
       colour: {ask: "Which colour?"}
     output: =colour
+  poll:
+    nodes:
+      size: {ask: "Which size?", timeout: 9m}
   sign_off:
     nodes:
       draft: {tool: save_receipt, input: {order: 3}}

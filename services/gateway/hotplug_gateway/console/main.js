@@ -10,13 +10,31 @@ import { badge, button, empty, failure, heading } from "./lib/widgets.js";
 import { components } from "./pages/components.js";
 import { fleet } from "./pages/fleet.js";
 import { history } from "./pages/history.js";
+import { inbox, inboxCount, keepCounting } from "./pages/inbox.js";
 import { playground } from "./pages/playground.js";
 import { run } from "./pages/run.js";
 import { runs } from "./pages/runs.js";
+import { threads } from "./pages/thread-list.js";
 
-const TITLES = { fleet: "Fleet", runs: "Runs", components: "Components", history: "History", playground: "Playground" };
+const TITLES = {
+  fleet: "Fleet",
+  runs: "Runs",
+  inbox: "Inbox",
+  threads: "Threads",
+  components: "Components",
+  history: "History",
+  playground: "Playground",
+};
 /** A page fills its element, and keeps it current until `signal` says that it was left. */
-const PAGES = { fleet, components, history, playground, runs: (page) => (page.parts.length ? run : runs)(page) };
+const PAGES = {
+  fleet,
+  runs: (page) => (page.parts.length ? run : runs)(page),
+  inbox,
+  threads,
+  components,
+  history,
+  playground,
+};
 const THEME = "hotplug.theme";
 
 const main = document.querySelector("main");
@@ -56,7 +74,13 @@ async function locked(element) {
 
 function drawNavigation(current) {
   const link = ([name, title]) =>
-    h("a", { href: `#/${name}`, "aria-current": name === current && "page" }, icon(name), h("span", title));
+    h(
+      "a",
+      { href: `#/${name}`, "aria-current": name === current && "page" },
+      icon(name),
+      h("span", title),
+      name === "inbox" && inboxCount,
+    );
   show(document.querySelector("nav"), Object.entries(TITLES).map(link));
 }
 
@@ -92,6 +116,7 @@ applyTheme();
 drawTools();
 listenForKeys(TITLES);
 ignoreDoubleClicks();
+keepCounting();
 access.addEventListener("change", drawTools);
 document.getElementById("skip").onclick = () => main.focus();
 window.addEventListener("hashchange", open);

@@ -77,13 +77,18 @@ export async function get(route, options) {
 
 export const post = (route, body, options) => get(route, { method: "POST", body, ...options });
 
-/** Every page of a list. */
-export async function getPages(route, { query, signal } = {}) {
-  const pages = [];
-  do pages.push(await get(route, { query: { ...query, after: pages.at(-1)?.next }, signal }));
-  while (pages.at(-1).next != null);
-  return pages;
+/** The pages of a list, each as it arrives. */
+export async function* eachPage(route, { query, signal } = {}) {
+  let after;
+  do {
+    const page = await get(route, { query: { ...query, after }, signal });
+    yield page;
+    after = page.next;
+  } while (after != null);
 }
+
+/** Every page of a list. */
+export const getPages = (route, options) => Array.fromAsync(eachPage(route, options));
 
 /** The items under `field` on every page of a list. */
 export async function getAll(route, field, options) {

@@ -5,6 +5,9 @@ import { svg } from "./dom.js";
 const PATHS = {
   fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   runs: "M3 6h10M7 12h12M12 18h9",
+  inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
+  threads: "M3 4h13v9H8l-3 3v-3H3zM19 9h2v9h-2v3l-3-3h-6v-2",
+  attach: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4L13 4.5a3 3 0 0 1 4.3 4.3l-7.6 7.4a1.4 1.4 0 0 1-2-2L14 8",
   components: "M12 3l8 4.5v9L12 21l-8-4.5v-9zM4 7.5l8 4.5l8-4.5M12 12v9",
   history: "M4 12a8 8 0 1 0 2.5-5.8L4 8.5M4 4v4.5h4.5M12 8v4l3 2",
   playground: "M4 5h16v11H10l-4 4v-4H4z",

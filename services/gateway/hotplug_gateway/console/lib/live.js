@@ -19,9 +19,9 @@ export function changed() {
 document.addEventListener("visibilitychange", changed);
 
 /** Waits for a period or a change. A hidden tab waits until it is seen again. */
-function rest() {
+function rest(period = PERIOD) {
   return new Promise((resolve) => {
-    const timer = document.hidden ? null : setTimeout(wake, PERIOD);
+    const timer = document.hidden ? null : setTimeout(wake, period);
     changes.addEventListener("change", wake);
     function wake() {
       clearTimeout(timer);
@@ -56,8 +56,8 @@ function showOutage() {
 }
 
 /** Calls `step` now and once a period, until the page is left. */
-export async function poll(signal, step) {
-  for (; ; await rest()) await patiently(signal, step);
+export async function poll(signal, step, period = PERIOD) {
+  for (; ; await rest(period)) await patiently(signal, step);
 }
 
 /**

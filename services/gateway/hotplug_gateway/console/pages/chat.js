@@ -1,47 +1,54 @@
-// A conversation as bubbles: stored messages, and a turn that is still being written.
+// A conversation as bubbles: stored messages, and an answer that is still being written.
 
-import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { asText, duration, tokens } from "../lib/format.js";
+import { asText } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { badge, failure, labelled, statusBadge } from "../lib/widgets.js";
+import { badge, failure, labelled } from "../lib/widgets.js";
 
-/** A turn as its thread keeps it. */
-export function storedTurn({ stored, messages }) {
-  const calls = new Map();
-  const parts = messages.map(({ role, content, tool_calls, tool_call_id, is_error }) => {
-    const text = typeof content === "string" ? content : content.map((part) => part.text ?? "[image]").join("\n");
-    for (const each of tool_calls) calls.set(each.id, each);
-    if (role !== "tool") return bubble(role, text);
-    const asked = { ...calls.get(tool_call_id), kind: "tool" };
-    if (stored.pending_calls.includes(tool_call_id)) return call({ ...asked, status: "interrupted" });
-    return call({ ...asked, status: is_error ? "failed" : "completed", output: text });
+/** A message's `content` is a text, or a list of texts, pictures and files. */
+export const partsOf = (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content);
+
+export function textOf(content) {
+  const texts = partsOf(content).filter((part) => part.type === "text");
+  return texts.map((part) => part.text).join("\n");
+}
+
+export function bubble(role, content) {
+  if (!content) return null;
+  const text = textOf(content);
+  const attached = partsOf(content).filter((part) => part.type !== "text");
+  return [
+    attached.length > 0 && h("div.attached", { "data-role": role }, attached.map(attachment)),
+    text && h("div.bubble", { "data-role": role }, text),
+  ];
+}
+
+/** A picture at another address is not fetched: the console loads nothing from other hosts. */
+export function attachment({ type, file, image_url: picture }) {
+  if (picture?.url?.startsWith("data:image/")) return h("img", { src: picture.url, alt: "An attached picture" });
+  const name = type === "file" ? (file?.filename ?? "A file") : "A picture";
+  return h("span.file", { title: name }, icon("attach"), h("bdi.clipped", name));
+}
+
+/** Messages as a thread keeps them. `pendingCalls` has the ids of the tool calls that still wait. */
+export function storedMessages(messages, pendingCalls) {
+  const calls = new Map(messages.flatMap((message) => message.tool_calls).map((each) => [each.id, each]));
+  return messages.map(({ role, content, tool_call_id: callId, is_error: isError }) => {
+    if (role !== "tool") return bubble(role, content);
+    const asked = { ...calls.get(callId), kind: "tool" };
+    if (pendingCalls.includes(callId)) return call({ ...asked, status: "interrupted" });
+    return call({ ...asked, status: isError ? "failed" : "completed", output: textOf(content) });
   });
-  const ending = [stored.status && badge(stored.status), stored.error_code && h("code", stored.error_code)];
-  return h("div.turn", parts, footer(stored.run_id, ending));
 }
 
 /** `tree` has the run's events so far. Text of a model call that failed is left out: it does not count. */
-export function liveTurn({ run, tree, input, questions, trouble }) {
+export function liveAnswer(tree) {
   const steps = (tree.root?.children ?? []).filter((span) => !span.mark);
-  const step = (span) =>
-    span.kind !== "model" ? call(span) : span.status !== "failed" && bubble("assistant", span.text);
-  const figures = [tree.root && duration(tree.now), tokens(tree.root?.usage ?? run.usage)].filter(Boolean).join(" · ");
-  return h(
-    "div.turn",
-    { key: run.run_id },
-    bubble("user", asText(input ?? tree.root?.input)),
-    steps.map(step),
-    bubble("assistant", unsaid(tree.root?.output, steps.at(-1)?.text)),
-    questions.draw(run),
-    tree.error && failure(tree.error),
-    trouble && failure(trouble),
-    footer(run.run_id, statusBadge(run), figures),
-  );
-}
-
-function footer(runId, ...content) {
-  return h("footer", content, h("a", { href: path`#/runs/${runId}` }, "Open the run"));
+  const step = (span) => {
+    if (span.kind !== "model") return call(span);
+    return span.status !== "failed" && bubble("assistant", span.text);
+  };
+  return [steps.map(step), bubble("assistant", unsaid(tree.root?.output, steps.at(-1)?.text))];
 }
 
 /** The output, unless the model has just said it. An agent written in code may return anything. */
@@ -49,8 +56,6 @@ function unsaid(output, said = "") {
   const bare = (text) => text.replace(/\s/g, "");
   return !bare(said).includes(bare(asText(output))) && asText(output, 2);
 }
-
-const bubble = (role, text) => text && h("div.bubble", { "data-role": role }, text);
 
 function call({ kind, name, status, input, arguments: given = input, output, error }) {
   return h(

@@ -1,41 +1,43 @@
-// Chat with an agent on a thread.
+// Chat with an agent on a thread, as any tenant and user, and on either side of a rollout.
 
 import { action } from "../lib/access.js";
-import { get, getAll, path, post, send, withQuery } from "../lib/api.js";
-import { ask } from "../lib/dialogs.js";
-import { eachFrame, h, show } from "../lib/dom.js";
+import { get, getAll, path, send, withQuery } from "../lib/api.js";
+import { ask, toast } from "../lib/dialogs.js";
+import { h, show } from "../lib/dom.js";
 import { kindOf, nameOf, randomId } from "../lib/format.js";
-import { follow, patiently } from "../lib/live.js";
+import { patiently, poll } from "../lib/live.js";
+import { ownerOf, threadRunsHref } from "../lib/owners.js";
 import { button, empty, heading } from "../lib/widgets.js";
-import { cancel, Questions } from "../run/controls.js";
-import { RunTree } from "../run/tree.js";
-import { liveTurn, storedTurn } from "./chat.js";
-import { readThread } from "./thread.js";
+import { Conversation } from "./conversation.js";
 
-const NEAR_END = 60;
+const MAX_NAME = 256;
+const ROLLOUT_PERIOD_MS = 5000;
 
 export async function playground({ element, query, signal }) {
+  const owner = ownerOf(query);
   const load = (read) => patiently(signal, read);
-  const agents = await load(() => agentNames(signal));
-  if (!agents.length) {
-    return show(
-      element,
-      heading("Playground"),
-      empty("There is no agent yet", "Add one under ", h("code", "agents"), " and apply it."),
-    );
+  const [registered, rollout, latest] = await Promise.all([
+    load(() => agentNames(signal)),
+    load(() => runningRollout(signal)),
+    query.thread && !query.agent ? load(() => latestTarget(query.thread, owner, signal)) : null,
+  ]);
+  const candidates = (rollout?.new_targets ?? []).filter((id) => kindOf(id) === "agent").map(nameOf);
+  const agents = [...registered, ...candidates];
+  const agent = query.agent || nameOf(latest) || agents[0];
+  if (kindOf(latest) === "graph" || !agents.includes(agent)) {
+    return show(element, heading("Playground"), noAgent(agent, latest, { thread_id: query.thread, ...owner }));
   }
-  const agent = query.agent || (await load(() => latestAgent(query.thread, signal))) || agents[0];
-  if (!agents.includes(agent)) {
-    const advice = h("a", { href: "#/playground" }, "Start a new thread with another agent");
-    return show(element, heading("Playground"), empty(`There is no agent named ${agent}`, advice));
-  }
-  const chat = new Chat(agent, query.thread || randomId("chat"), signal);
-  if (query.thread) await load(() => chat.load());
+
+  const settings = { agent, thread: query.thread || randomId("chat"), owner, rollout, side: query.side };
+  const conversation = new Conversation(settings, signal);
+  if (query.thread) await conversation.load();
+  const controls = new Controls(settings, agents, conversation.redraw);
   element.classList.add("filling");
-  element.append(heading("Playground", "Each message is a real run.", settings(chat, agents)), chat.element);
-  chat.remember();
-  chat.field.focus();
-  await chat.signedOut.promise;
+  element.append(heading("Playground", "Each message is a real run.", controls.element), conversation.element);
+  controls.change({});
+  conversation.composer.field.focus();
+  const readRollout = async () => controls.setRollout(await runningRollout(signal));
+  await Promise.all([conversation.signedOut.promise, poll(signal, readRollout, ROLLOUT_PERIOD_MS)]);
 }
 
 /** The agents, and then their aliases. */
@@ -45,126 +47,119 @@ async function agentNames(signal) {
   return [...agents, ...aliases.filter((alias) => kindOf(alias.target) === "agent")].map((each) => each.name);
 }
 
-/** The name of the agent that a thread's latest turn went to, if there is one. */
-async function latestAgent(thread, signal) {
-  if (!thread) return null;
-  const { runs } = await get(path`threads/${thread}/runs`, { query: { limit: 1 }, signal });
-  return nameOf(runs[0]?.component);
+async function runningRollout(signal) {
+  const noneIfNever = (error) => (error.status === 404 ? null : Promise.reject(error));
+  const rollout = await get("registry/rollout", { signal }).catch(noneIfNever);
+  return rollout?.state === "running" ? rollout : null;
 }
 
-function settings(chat, agents) {
-  const go = (thread) => location.assign(withQuery("#/playground", { agent: chat.agent, thread }));
-  const options = agents.map((name) => h("option", { selected: name === chat.agent }, name));
-  const thread = { value: chat.thread, maxlength: 256, onchange: (event) => go(event.currentTarget.value) };
-  const erase = {
-    title: "Delete this thread?",
-    content: h("p", "Its messages, its runs and all that they stored are deleted for good."),
-    action: "Delete",
-    style: "danger",
-    submit: () => send(path`threads/${chat.thread}`, { method: "DELETE" }),
-  };
-  return [
-    h("label.inline", "Agent", h("select", { onchange: (event) => chat.remember(event.currentTarget.value) }, options)),
-    h("label.inline", "Thread", h("input", thread)),
-    button("New thread", () => go(null)),
-    button(
-      "Delete",
-      action("invoke", async () => (await ask(erase)) && go(null)),
-    ),
-  ];
+/** The id of the agent or graph that a thread's latest turn went to, if there is one. */
+async function latestTarget(thread, owner, signal) {
+  const { runs } = await get(path`threads/${thread}/runs`, { query: { ...owner, limit: 1 }, signal });
+  return runs[0]?.component;
 }
 
-/** One thread's conversation, and the field in which its next message is written. */
-class Chat {
-  /** Rejects when the gateway no longer takes the token. */
-  signedOut = Promise.withResolvers();
-  redraw = eachFrame(() => this.#draw());
-  field = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1, onkeydown: sendOnEnter });
-  #turns = [];
-  /** The latest message whose sending is not confirmed, with its idempotency key. */
-  #unconfirmed = null;
-  #welcome = h("div");
-  #log = h("div.transcript", { role: "log", "aria-label": "Conversation", tabindex: 0 }, this.#welcome);
-  #buttons = h("div.actions");
-
-  constructor(agent, thread, signal) {
-    Object.assign(this, { agent, thread, signal });
-    const composer = h("form.composer", { onsubmit: action("invoke", () => this.#send()) }, this.field, this.#buttons);
-    this.element = h("div.card.chat", this.#log, composer);
+function noAgent(name, latest, thread) {
+  if (!name) return empty("There is no agent yet", "Add one under ", h("code", "agents"), " and apply it.");
+  if (kindOf(latest) === "graph") {
+    return empty(`This thread went to the graph ${name}`, h("a", { href: threadRunsHref(thread) }, "Show its runs"));
   }
+  const href = withQuery("#/playground", ownerOf(thread));
+  return empty(`There is no agent named ${name}`, h("a", { href }, "Start a new thread with another agent"));
+}
 
-  /** Puts the agent and the thread in the address, so that a reload or a link comes back to them. */
-  remember(agent = this.agent) {
-    this.agent = agent;
-    history.replaceState(null, "", withQuery("#/playground", { agent, thread: this.thread }));
-    this.redraw();
-  }
+/** The controls above the conversation. They keep its settings in the address, for a reload or a link. */
+class Controls {
+  #settings;
+  #onChange;
+  #sideChoice = h("div.contents");
 
-  async load() {
-    for (const turn of await readThread(this.thread, this.signal)) {
-      if (turn.run) this.#watch(turn.run);
-      else this.#log.append(storedTurn(turn));
-    }
-  }
-
-  /** The turn in progress. A message waits in the field meanwhile. */
-  get #busy() {
-    return this.#turns.find(({ run, trouble }) => !trouble && ["queued", "running"].includes(run.status));
-  }
-
-  /** A message that is sent again, because the reply was lost, has the same key and so makes no second turn. */
-  async #send() {
-    const input = this.field.value;
-    if (!input.trim() || this.#busy) return;
-    if (this.#unconfirmed?.input !== input) this.#unconfirmed = { input, key: randomId("message") };
-    const headers = { Prefer: "respond-async", "Idempotency-Key": this.#unconfirmed.key };
-    const run = await post(path`agents/${this.agent}/invoke`, { input, thread_id: this.thread }, { headers });
-    this.#unconfirmed = null;
-    this.#watch(run, input);
-    this.field.value = this.field.value.replace(input, "");
-    this.#draw();
-    this.#log.scrollTop = this.#log.scrollHeight;
-  }
-
-  #watch(run, input) {
-    const turn = { run, input, tree: new RunTree(), questions: new Questions(), element: h("div.turn") };
-    const onRun = (run) => {
-      turn.run = run;
-      this.redraw();
-    };
-    const onEvent = (event) => {
-      turn.tree.add(event);
-      this.redraw();
-    };
-    this.#turns.push(turn);
-    this.#log.append(turn.element);
-    follow(run, this.signal, { onRun, onEvent }).catch((error) => {
-      if (error.status === 401) this.signedOut.reject(error);
-      turn.trouble = error;
-      this.redraw();
-    });
-  }
-
-  #draw() {
-    const log = this.#log;
-    const atEnd = !this.#buttons.firstChild || log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END;
-    const deciding = log.querySelector(".question fieldset:enabled");
-    const busy = this.#busy;
-    const stop = action("invoke", () => cancel(busy.run.run_id));
-    const welcome = empty(`Chat with ${this.agent}`, "Enter sends. Shift and Enter start a new line.");
-    show(this.#welcome, !log.querySelector(".turn") && welcome);
-    for (const turn of this.#turns) show(turn.element, liveTurn(turn));
-    show(
-      this.#buttons,
-      busy && h("button", { key: "stop", type: "button", onclick: stop }, "Stop"),
-      h("button.primary", { disabled: Boolean(busy) }, "Send"),
+  constructor(settings, agents, onChange) {
+    this.#settings = settings;
+    this.#onChange = onChange;
+    const options = agents.map((name) => h("option", { selected: name === settings.agent }, name));
+    const chooseAgent = (event) => this.change({ agent: event.currentTarget.value });
+    const chooseThread = (event) => this.#go({ thread: event.currentTarget.value });
+    const thread = { value: settings.thread, maxlength: MAX_NAME, dir: "auto", onchange: chooseThread };
+    const erase = action("invoke", () => this.#deleteThread());
+    this.element = h(
+      "div.contents",
+      h("label.inline", "Agent", h("select", { onchange: chooseAgent }, options)),
+      this.#sideChoice,
+      button(actingAs(settings.owner), () => this.#chooseOwner(), "owner-choice"),
+      h("label.inline", "Thread", h("input", thread)),
+      button("New thread", () => this.#go({ thread: null })),
+      button("Delete", erase),
     );
-    if (atEnd && !deciding) log.scrollTop = log.scrollHeight;
+  }
+
+  /** For the settings that leave the thread as it is. */
+  change(changes) {
+    Object.assign(this.#settings, changes);
+    history.replaceState(null, "", this.#href());
+    show(this.#sideChoice, this.#settings.rollout && this.#sideSelect());
+    this.#onChange();
+  }
+
+  /** A side that was chosen in one rollout says nothing of the next. */
+  setRollout(rollout) {
+    const { rollout: previous, side } = this.#settings;
+    const keepsSide = rollout && rollout.id === previous?.id;
+    if (side && !keepsSide) toast("That rollout is no longer running, so no side is chosen.", "interrupted");
+    this.change({ rollout, side: keepsSide ? side : null });
+  }
+
+  #href(changes) {
+    const { agent, thread, owner, side } = this.#settings;
+    return withQuery("#/playground", { agent, thread, ...owner, side, ...changes });
+  }
+
+  #go(changes) {
+    location.assign(this.#href(changes));
+  }
+
+  #sideSelect() {
+    const { rollout, side } = this.#settings;
+    const sides = [
+      ["", `By chance (${rollout.percent}% candidate)`],
+      ["live", `Live (revision ${rollout.live_revision})`],
+      ["candidate", `Candidate (revision ${rollout.candidate_revision})`],
+    ];
+    const options = sides.map(([value, text]) => h("option", { value, selected: value === side }, text));
+    const onchange = (event) => this.change({ side: event.currentTarget.value });
+    return h("label.inline", { key: rollout.id }, "Side", h("select", { onchange }, options));
+  }
+
+  async #chooseOwner() {
+    let { owner } = this.#settings;
+    const field = (name, label) =>
+      h("label.field", label, h("input", { name, value: owner[name], maxlength: MAX_NAME, dir: "auto" }));
+    const note = "Runs then count toward their plan and budget, and use their memory. Each owner has their own threads.";
+    const isChosen = await ask({
+      title: "Act as a tenant and user",
+      content: [field("tenant", "Tenant"), field("user", "User"), h("p.muted", note)],
+      action: "Act as them",
+      submit(form) {
+        owner = ownerOf({ tenant: form.get("tenant").trim(), user: form.get("user").trim() });
+      },
+    });
+    if (isChosen) this.#go(owner);
+  }
+
+  async #deleteThread() {
+    const { thread, owner } = this.#settings;
+    const isDeleted = await ask({
+      title: "Delete this thread?",
+      content: h("p", "Its messages, its runs and all that they stored are deleted for good."),
+      action: "Delete",
+      style: "danger",
+      submit: () => send(path`threads/${thread}`, { method: "DELETE", query: owner }),
+    });
+    if (isDeleted) this.#go({ thread: null });
   }
 }
 
-function sendOnEnter(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  event.currentTarget.form.requestSubmit();
+function actingAs({ tenant, user }) {
+  if (!tenant && !user) return "Act as…";
+  return ["As ", tenant && h("bdi.clipped", tenant), tenant && user && " / ", user && h("bdi.clipped", user)];
 }

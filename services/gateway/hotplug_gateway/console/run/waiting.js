@@ -10,8 +10,8 @@ export const WAIT_REASONS = {
   start: { what: "Delayed", atEnd: "starts" },
   sleep: { what: "Sleeping", atEnd: "wakes" },
   signal: { what: "Awaits a signal", atEnd: "times out" },
-  provider: { what: "Awaits a provider", atEnd: "gives up" },
-  limit: { what: "Held by a limit", atEnd: "at the latest" },
+  provider: { what: "Awaits a provider", atEnd: "checks again" },
+  limit: { what: "Held by a rate limit", atEnd: "checks again" },
 };
 
 /** Null for a run that is executing or has ended. */
