@@ -7,7 +7,7 @@ import pytest
 
 from hotplug import Manifest, Registry, errors
 from hotplug.engine.thread_listing import list_threads
-from hotplug.types.runs import Lease, RunRecord
+from hotplug.types.runs import RunRecord
 from hotplug.types.threads import ListThreads
 
 ADA = {"tenant": "acme", "user": "ada"}
@@ -69,7 +69,7 @@ async def test_threads_of_the_first_release_are_found_by_their_runs_or_else_by_a
         store = extensions.default("session_store")
         turn = b'{"run_id":"r1","began":"2026-12-01T00:00:00Z","messages":[{"role":"user","content":"Hi"}]}'
         for thread in ("recent", "{ol/d}"):
-            await store._link.run("put_turn", store._keys.thread(thread), *Lease("r1", 1), turn)
+            await store._link.call("RPUSH", store._keys.thread(thread)[0], turn)
         record = RunRecord(
             run_id="r1", root_run_id="r1", component="agent:a", thread_id="recent", created=BEGAN, updated=BEGAN
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import suppress
 from secrets import token_hex
 
@@ -9,13 +10,14 @@ import asyncpg
 import pytest
 from nats.js.errors import NotFoundError
 from redis.asyncio import Redis
+from zstandard import ZstdError
 
 from hotplug.nats import jetstream
 from hotplug.stores.packing import decompress
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.servers import needs_postgres
 
-COMPRESSED = b"\x02\x28\xb5\x2f\xfd"
+COMPRESSED = b"\x03"
 CODE = """
 import asyncio, pathlib
 
@@ -111,6 +113,14 @@ async def in_nats(fleet):
                 yield info.config.name, message.subject.encode() + (message.data or b"")
 
 
+def readings(value):
+    """The value itself, and what its end holds if that is compressed."""
+    yield value
+    for found in re.finditer(COMPRESSED, value):
+        with suppress(ZstdError, MemoryError):
+            yield decompress(value[found.start() :])
+
+
 async def places_with(fleet, marker):
     """The keys, tables and streams that hold the marker, compressed or not."""
     sources = [in_redis(fleet.servers.redis_url), in_nats(fleet)]
@@ -119,8 +129,7 @@ async def places_with(fleet, marker):
     found = set()
     for source in sources:
         async for place, value in source:
-            start = value.find(COMPRESSED)
-            if marker.encode() in (value if start < 0 else value[:start] + decompress(value[start:])):
+            if any(marker.encode() in text for text in readings(value)):
                 found.add(place)
     return found
 

@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from zstandard import ZstdCompressor
 
 from hotplug import Agent, AgentRuntime, Manifest, errors
-from hotplug.stores import large_values, packing
+from hotplug.stores import dictionaries, large_values, packing
 from hotplug.stores.large_values import LARGE, LargeValues
 from hotplug.stores.memory import MemorySessionStore
 from hotplug.stores.selection import Stores
@@ -187,7 +187,9 @@ def test_every_stored_form_opens():
     assert packing.decompress(line) == line
     assert packing.decompress(ZstdCompressor(level=1).compress(line)) == line
     assert packing.decompress(bytes.fromhex("0228b52ffd202e3d000000010077c28440")) == line
-    assert sha256(packing._COMMON_TEXT).hexdigest()[:16] == "2fb23d54f87d655c"
+    assert sha256(dictionaries.FORMAT_2).hexdigest()[:16] == "2fb23d54f87d655c"
+    assert packing.decompress(bytes.fromhex("03202e550000000200bde010a80bce40")) == line
+    assert sha256(dictionaries.FORMAT_3).hexdigest()[:16] == "8b31996b1428ba48"
 
 
 async def test_deleting_a_turns_run_leaves_only_the_values_of_its_messages(setup):

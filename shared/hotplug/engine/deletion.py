@@ -133,8 +133,8 @@ class Deleter:
     async def _erase_data(self, record: RunRecord, *, keep_fences: bool) -> None:
         stores, run_id = self.queries.stores, record.run_id
         leases = [Lease(run_id, record.attempt)] if keep_fences else []
-        await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)
         await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
+        await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)
         await _delete(stores.runtime_event, run_id, leases, stores.runtime_event.open)
         await stores.large_values.delete(run_data_key(run_id))
         thread = record.tombstone.thread if record.tombstone else record.thread_id

@@ -70,7 +70,7 @@ class Keys:
         return self._key(f"steps:{{{run_id}}}")
 
     def events(self, run_id: str) -> tuple[str, str]:
-        """The log, and a hash of its fence and its readers' cursors."""
+        """The log, and a hash of its fence and its readers' cursors, if it has any."""
         return self._key(f"events:{{{run_id}}}"), self._key(f"log:{{{run_id}}}")
 
     def executions(self, run_id: str) -> str:

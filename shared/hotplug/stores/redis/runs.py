@@ -1,10 +1,14 @@
-"""Run records: a hash each, and a sorted set of cursors for each label."""
+"""Run records: a hash each, and a sorted set of cursors for each label.
+
+The list `all` is read from the lists of the statuses. Earlier versions kept a set for it, which runs still leave.
+"""
 
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from heapq import nlargest, nsmallest
 from itertools import chain
+from typing import get_args
 
 from hotplug.stores.large_values import LARGE_IN_TURN
 from hotplug.stores.packing import compress, decompress
@@ -14,11 +18,14 @@ from hotplug.stores.redis.link import Link
 from hotplug.types.base import encode
 from hotplug.types.errors import DataLoss, StoreFull
 from hotplug.types.run_filter import Found, Search
-from hotplug.types.runs import ACTIVE, RunRecord, run_data_key
+from hotplug.types.runs import ACTIVE, Invoke, RunRecord, Status, run_data_key
 from hotplug.types.usage import usage_added
 
 _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
+_IDS = {"run_id", "thread_id"}
+_WITHOUT_IDS = b"="
+"""Starts a stored invoke whose `_IDS` are left out, since they are the record's."""
 INDEX_PAGE = 500
 INDEX_SECONDS = 0.5
 _ALL_INDEXED = b"all"
@@ -26,6 +33,11 @@ _ALL_INDEXED = b"all"
 
 def _labels(record: RunRecord | None) -> set[str]:
     return {*record.labels, *record.search_labels} if record else set()
+
+
+def _stored_labels(label: str) -> list[str]:
+    """The sorted sets that make up a label's list."""
+    return [f"status:{status}" for status in get_args(Status)] if label == "all" else [label]
 
 
 class RedisRunStore(RedisLedger):
@@ -40,14 +52,28 @@ class RedisRunStore(RedisLedger):
         head, invoke, output = await self._link.call("HMGET", self._keys.run(run_id), "head", "invoke", "output")
         if head is None:
             return None
-        head = decompress(head)
+        head, invoke = decompress(head), invoke or b"null"
+        lacks_ids = invoke.startswith(_WITHOUT_IDS)
         try:
-            invoke = await self._values.expand(decompress(invoke or b"null"))
+            invoke = await self._values.expand(decompress(invoke.removeprefix(_WITHOUT_IDS)))
             output = await self._values.expand(decompress(output or b"null"))
         except DataLoss as loss:  # The run can still be read, ended and deleted, and it says what is wrong.
             record = RunRecord.model_validate_json(head)
             return record.replace(abort=loss.info) if record.status in ACTIVE else record.replace(error=loss.info)
-        return RunRecord.model_validate_json(b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke, output))
+        record = RunRecord.model_validate_json(b'%s,"invoke":%s,"output":%s}' % (head[:-1], invoke, output))
+        if lacks_ids and record.invoke:
+            ids = {name: value for name in _IDS if (value := getattr(record, name))}
+            return record.replace(invoke=record.invoke.replace(**ids))
+        return record
+
+    async def _stored_invoke(self, record: RunRecord, invoke: Invoke) -> bytes:
+        has_same_ids = (invoke.run_id, invoke.thread_id) == (record.run_id, record.thread_id)
+        body = invoke.__pydantic_serializer__.to_json(
+            invoke, exclude=_IDS if has_same_ids else None, exclude_unset=True
+        )
+        has_large_context = len(body) >= LARGE_IN_TURN and len(encode(invoke.context)) >= LARGE_IN_TURN
+        stored = await self._stored_form(record, body, is_of_turn=not has_large_context)
+        return _WITHOUT_IDS + stored if has_same_ids else stored
 
     async def _stored_form(self, record: RunRecord, value: bytes, *, is_of_turn: bool = True) -> bytes:
         """Stores the large values in a record's invoke or output, and returns what is left of it for Redis."""
@@ -61,9 +87,7 @@ class RedisRunStore(RedisLedger):
             head = compress(head)
         fields: list[str | bytes | int] = ["head", head, "version", new.version]
         if new.invoke and not (old and old.invoke):
-            invoke = new.invoke.__pydantic_serializer__.to_json(new.invoke, exclude_unset=True)
-            has_large_context = len(invoke) >= LARGE_IN_TURN and len(encode(new.invoke.context)) >= LARGE_IN_TURN
-            fields += ["invoke", await self._stored_form(new, invoke, is_of_turn=not has_large_context)]
+            fields += ["invoke", await self._stored_invoke(new, new.invoke)]
         if new.output is not None:
             fields += ["output", await self._stored_form(new, encode(new.output))]
         if new.tombstone:
@@ -71,8 +95,10 @@ class RedisRunStore(RedisLedger):
         moved = old is not None and old.created != new.created
         before, after = _labels(old), _labels(new)
         leaves, joins = (before, after) if moved else (before - after, after - before)
-        usage_keys, usage = self._usage_arguments(self._keys.shard(new.run_id), usage_added(old, new))
-        keys = (self._keys.run(new.run_id), *self._lists(new, leaves), *self._lists(new, joins), *usage_keys)
+        joins.discard("all")
+        shard = self._keys.shard(new.run_id)
+        usage_keys, usage = self._usage_arguments(shard, usage_added(old, new))
+        keys = (self._keys.run(new.run_id), *self._lists(shard, (*leaves, *joins)), *usage_keys)
         cursors = (old.cursor if old else "", new.cursor)
         arguments = (old.version if old else 0, len(leaves), *cursors, usage, *fields)
         is_new_work = old is None and new.invoke is not None  # A full Redis refuses that, and no change of state.
@@ -83,21 +109,18 @@ class RedisRunStore(RedisLedger):
         missing = await self._link.replication.missing(keys)
         return [key not in missing for key in keys]
 
-    def _lists(self, record: RunRecord, labels: set[str]) -> list[str]:
-        shard = self._keys.shard(record.run_id)
-        return [self._keys.run_list(shard, label) for label in labels]
+    def _lists(self, shard: int, labels: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self._keys.run_list(shard, label) for label in labels)
+
+    def _record_and_lists(self, record: RunRecord, labels: Iterable[str]) -> tuple[str, ...]:
+        return self._keys.run(record.run_id), *self._lists(self._keys.shard(record.run_id), labels)
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         start, end = ("-", "+") if oldest_first else ("+", "-")
         command = "ZRANGEBYLEX" if oldest_first else "ZREVRANGEBYLEX"
-        shards = await asyncio.gather(
-            *(
-                self._link.call(
-                    command, self._keys.run_list(shard, label), f"({after}" if after else start, end, "LIMIT", 0, limit
-                )
-                for shard in range(SHARDS)
-            )
-        )
+        arguments = (command, f"({after}" if after else start, end, limit)
+        lists = (self._lists(shard, _stored_labels(label)) for shard in range(SHARDS))
+        shards = await asyncio.gather(*(self._link.run("read_lists", keys, *arguments) for keys in lists))
         return await self._heads((nsmallest if oldest_first else nlargest)(limit, chain(*shards)))
 
     async def _heads(self, cursors: Iterable[bytes]) -> list[RunRecord]:
@@ -110,6 +133,7 @@ class RedisRunStore(RedisLedger):
         with suppress(TimeoutError, StoreFull):  # A full Redis takes no index, and runs must still be listed then.
             if await asyncio.wait_for(self.index_old_runs(), INDEX_SECONDS):
                 groups = search.filter.label_groups
+        groups = [[stored for label in group for stored in _stored_labels(label)] for group in groups]
         shards = await asyncio.gather(*(self._search_shard(shard, groups, search) for shard in range(SHARDS)))
         # Only down to where every shard has looked is nothing missing.
         reached = max(reply[0] for reply in shards)
@@ -119,7 +143,7 @@ class RedisRunStore(RedisLedger):
         return Found(await self._heads(cursors), reached.decode() or None)
 
     async def _search_shard(self, shard: int, groups: list[list[str]], search: Search) -> list[bytes]:
-        lists = tuple(self._keys.run_list(shard, label) for group in groups for label in group)
+        lists = self._lists(shard, chain(*groups))
         upper = f"({search.older_than}" if search.older_than else "+"
         lower = f"({search.newer_than}" if search.newer_than else "-"
         share = 2 * search.limit // SHARDS + 8  # Enough to fill the page, unless the runs are spread very unevenly.
@@ -141,13 +165,13 @@ class RedisRunStore(RedisLedger):
     async def _index(self, record: RunRecord) -> None:
         current: RunRecord | None = record
         while current:
-            keys = (self._keys.run(current.run_id), *self._lists(current, set(current.search_labels)))
+            keys = self._record_and_lists(current, current.search_labels)
             indexed = await self._link.run("index_run", keys, current.version, current.cursor)
             current = None if indexed else await self.get(record.run_id)
 
     async def delete(self, record: RunRecord) -> None:
         current: RunRecord | None = record
         while current:
-            keys = (self._keys.run(current.run_id), *self._lists(current, _labels(current)))
+            keys = self._record_and_lists(current, _labels(current))
             deleted = await self._link.run("delete_run", keys, current.version, current.cursor)
             current = None if deleted else await self.get(record.run_id)

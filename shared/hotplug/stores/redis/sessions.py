@@ -20,10 +20,22 @@ log = logging.getLogger(__name__)
 INDEX_SECONDS = 1
 """How long a list waits for the threads of version 0.1 to be added."""
 _ALL_INDEXED, _RECENT_INDEXED = b"all", b"recent"
+_NAME_MARK = b"\x04"
+
+
+def _split_name(stored: bytes) -> tuple[str | None, bytes]:
+    """The name of the run that stands before a thread's first turn, between two marks; and the turn."""
+    if not stored.startswith(_NAME_MARK):
+        return None, stored
+    _, name, turn = stored.split(_NAME_MARK, 2)
+    return name.decode(), turn
 
 
 class RedisSessionStore(RedisStore):
-    """A list of turns for each thread, and a hash of each run's fence and place in that list."""
+    """A list of turns for each thread, and a hash of each run's fence and place in that list.
+
+    The first turn has its run's name before it in place of that, so the many threads of one turn need no hash.
+    """
 
     @property
     def _index(self) -> ThreadIndex:
@@ -56,7 +68,8 @@ class RedisSessionStore(RedisStore):
     async def turns(self, thread_id: str, start: int = 0, limit: int | None = None) -> list[Turn]:
         end = -1 if limit is None else start + limit - 1
         found = await self._link.call("LRANGE", self._keys.thread(thread_id)[0], start, end)
-        return [Turn.model_validate_json(await self._values.expand(decompress(turn))) for turn in found]
+        lines = [decompress(turn) for _, turn in map(_split_name, found)]
+        return [Turn.model_validate_json(await self._values.expand(line)) for line in lines]
 
     async def truncate(self, thread_id: str, count: int) -> None:
         await self._link.run("truncate_turns", self._keys.thread(thread_id), count, past_limit=True)
@@ -129,7 +142,10 @@ class RedisSessionStore(RedisStore):
         flat = await self._link.run("read_hash", self._keys.thread(thread_id)[1:])
         fields = {name.decode(): int(value) for name, value in zip(flat[::2], flat[1::2], strict=True)}
         places = {place: name.removeprefix("place:") for name, place in fields.items() if name.startswith("place:")}
-        return [Lease(run, fields.get(f"fence:{run}", 0)) for _, run in sorted(places.items())]
+        first_run, _ = _split_name(await self._link.call("LINDEX", self._keys.thread(thread_id)[0], 0) or b"")
+        if first_run:
+            places[0] = first_run
+        return [Lease(run, fields.get(f"fence:{run}", 1)) for _, run in sorted(places.items())]
 
 
 class RedisSessionDataStore(RedisStore):

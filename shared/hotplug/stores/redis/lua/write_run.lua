@@ -4,22 +4,26 @@
 -- A part checks that it may write. It returns an error, or else nil and a function that writes.
 local parts = {}
 
--- Arguments: attempt, position, count, the steps; and the events that the log may lack, unless this call logs them.
-function parts.steps(next_key, attempt, position, count, steps, unlogged)
+-- Arguments: attempt, position, count, the steps, 1 if executions are among them; and the events that the log may
+-- lack, unless this call logs them.
+function parts.steps(next_key, attempt, position, count, steps, has_executions, unlogged)
   local key = next_key()
   local refusal = fence(key, 'fence', attempt)
-  local stored = tonumber(redis.call('HGET', key, 'count')) or 0
+  local stored, was_unlogged, executions_from = unpack(redis.call('HMGET', key, 'count', 'unlogged', 'calls'))
+  stored = tonumber(stored) or 0
   if not refusal and tonumber(position) > stored then
     refusal = redis.error_reply('GAP Steps of the run are missing from Redis.')
   end
   return refusal, function()
     if tonumber(position) < stored then return end
-    if count ~= '0' then
+    if has_executions == '1' then
+      redis.call('HSET', key, position, steps, 'count', position + count, 'calls', executions_from or position)
+    elseif count ~= '0' then
       redis.call('HSET', key, position, steps, 'count', position + count)
     end
     if unlogged then
       redis.call('HSET', key, 'unlogged', unlogged)
-    else
+    elseif was_unlogged then
       redis.call('HDEL', key, 'unlogged')
     end
   end
@@ -31,7 +35,7 @@ function parts.events(next_key, attempt, follows, score, batch)
   local log = next_key()
   local hash = next_key()
   local refusal = fence(hash, 'fence', attempt)
-  local last = redis.call('HGET', hash, 'end') or '0'
+  local last = string.match(redis.call('LINDEX', log, -1) or '0', '^%d+')
   local is_new = batch and tonumber(score) > tonumber(last)
   if not refusal and is_new and follows ~= '' and tonumber(follows) ~= tonumber(last) then
     refusal = redis.error_reply('GAP Events of the run are missing from Redis.')
@@ -39,7 +43,8 @@ function parts.events(next_key, attempt, follows, score, batch)
   return refusal, function()
     if is_new then
       redis.call('RPUSH', log, score .. ' ' .. batch)
-      redis.call('HSET', hash, 'end', score)
+    elseif last == '0' then
+      redis.call('HSET', hash, 'fence', attempt) -- An open log takes readers' cursors, even while it is empty.
     end
     return last
   end
