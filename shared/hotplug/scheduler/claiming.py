@@ -1,7 +1,6 @@
 """A worker's account of its slots, and the timing of its claims."""
 
 import asyncio
-import gc
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from math import inf
@@ -26,7 +25,6 @@ class Slots:
         """By the other workers of the same replica."""
         self._usable = count
         self._large_inputs: dict[str, int] = {}
-        self._bytes_given_back = 0
 
     @property
     def free(self) -> int:
@@ -59,12 +57,7 @@ class Slots:
 
     def give_back(self, run_id: str) -> None:
         self._run_ids.remove(run_id)
-        self._bytes_given_back += self._large_inputs.pop(run_id, 0)
-        if self._bytes_given_back > MAX_INPUT_BYTES:
-            # Code that is suspended leaves its input in reference cycles, through tracebacks. The collector counts
-            # objects, not bytes, so it would leave hundreds of pictures there.
-            self._bytes_given_back = 0
-            gc.collect()
+        self._large_inputs.pop(run_id, None)
 
     @contextmanager
     def reserve(self, limit: int) -> Iterator[int]:

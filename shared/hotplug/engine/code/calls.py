@@ -6,6 +6,7 @@ cannot go on just waits. Once all the others have come to rest too, the function
 
 import asyncio
 import re
+import traceback
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
@@ -66,6 +67,7 @@ class Calls:
         finally:
             self._callers.discard(task)
             self._changed.set()
+            del task  # See `run`.
 
     async def _stay(self, name: str) -> NoReturn:
         self._suspended += 1
@@ -93,6 +95,10 @@ class Calls:
             return output
         finally:
             await self._close(main, watch)
+            # A task keeps its error, whose traceback keeps these frames. That cycle would hold the run's input until
+            # the collector comes, which counts objects and not bytes.
+            self._main = None
+            del main, watch
 
     async def _watch(self) -> None:
         """Ends only by raising: when the replay diverges, or when every call in progress is suspended."""
@@ -124,6 +130,9 @@ async def _turn_away(task: asyncio.Task[Any]) -> None:
 async def _contained(function: Callable[[], Awaitable[Json]]) -> Json:
     try:
         return await function()
+    except asyncio.CancelledError as error:
+        traceback.clear_frames(error.__traceback__)  # The function's own tasks make such cycles as in `Calls.run`.
+        raise
     except HotplugError:
         raise
     except (Exception, SystemExit) as error:  # In a task, SystemExit would stop the whole process.
