@@ -31,6 +31,7 @@ BENCHMARKS = [
     "frameworks",
     "memory",
     "interfaces",
+    "console",
 ]
 MET = {True: "yes", False: "no", None: ""}
 

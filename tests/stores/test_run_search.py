@@ -12,7 +12,7 @@ from hotplug.stores.redis import runs
 from hotplug.types.parsing import read
 from hotplug.types.requests import ListRuns
 from hotplug.types.run_filter import RunFilter, Search
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunRecord, Waiting
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -45,6 +45,21 @@ async def test_runs_of_the_first_release_are_found_before_and_after_they_are_ind
         pass
     found = await store.search(Search(RunFilter(tag="rare"), None, None, 50))
     assert ([record.run_id for record in found.records], found.next) == (["r93", "r7"], None)
+
+
+@pytest.mark.parametrize(
+    "filters", [{"waiting": False}, {"waiting": False, "status": "queued"}, {"component": "graph:a"}]
+)
+async def test_a_rare_match_is_found_without_reading_the_other_records(store, filters):
+    await store.index_old_runs()
+    rare = RunRecord(run_id="rare", root_run_id="rare", component="graph:a", created=NOW, updated=NOW)
+    common = rare.replace(component="agent:a", waiting=Waiting(reason="signal"))
+    await asyncio.gather(*(store.swap(None, each) for each in [rare, *(common.replace(run_id=n) for n in "stu")]))
+
+    found = await store.search(Search(RunFilter(**filters), None, None, 50))
+
+    assert [record.run_id for record in found.records] == ["rare"]
+    assert len((await listing.list_runs(store, ListRuns(component="a"), NOW)).runs) == 4
 
 
 async def test_a_search_that_runs_out_of_time_goes_on_in_the_next_page(store, monkeypatch):

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PlainSerializer, PlainValidator, Wit
 from hotplug.types.base import StrictModel
 from hotplug.types.durations import seconds_in
 from hotplug.types.ids import OwnerName, ThreadId
-from hotplug.types.runs import RunRecord, Status, WaitReason, cursor_at, thread_key
+from hotplug.types.runs import RUNNABLE, RunRecord, Status, WaitReason, cursor_at, thread_key
 
 
 def _read_moment(value: object) -> datetime | float:
@@ -109,18 +109,32 @@ class RunFilter(StrictModel):
             "status": self.status,
             "tenant": self.tenant,
             "user": self.user,
-            "component": self.component and self.component.rpartition(":")[2],
             "tag": self.tag,
             "error": self.error,
             "revision": self.revision,
         }
         groups = [[f"{kind}:{value}"] for kind, value in values.items() if value is not None]
+        if self.component:
+            groups.append(_component_labels(self.component))
         if self.thread_id:
             groups.append([f"thread:{thread_key(self.thread_id, None, None)}", f"owned_thread:{self.thread_id}"])
         if self.waiting:
             reasons = get_args(WaitReason) if self.waiting is True else [self.waiting]
             groups.append([f"waiting:{reason}" for reason in reasons])
+        elif self.waiting is False and self.status == "queued":
+            groups.append([RUNNABLE])
+        elif self.waiting is False and self.status is None:
+            groups.append([RUNNABLE, *(f"status:{status}" for status in get_args(Status) if status != "queued")])
         return groups or [["all"]]
+
+
+def _component_labels(component: str) -> list[str]:
+    """A graph's runs have a list of their own. An agent's share theirs with runs whose target has no known kind."""
+    kind, _, name = component.rpartition(":")
+    graphs, others = f"graph:{name}", f"component:{name}"
+    if not kind:
+        return [graphs, others]
+    return [graphs if kind == "graph" else others]
 
 
 class RunFilterOptions(TypedDict, total=False):

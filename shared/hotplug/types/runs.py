@@ -448,8 +448,9 @@ class RunRecord(RunInfo):
         if self.parent_run_id or self.is_marker:
             return []
         is_owned = self.tenant is not None or self.user is not None
+        is_graph = kind_of(self.component or "") == "graph"
         values = {
-            "component": self.component_name,
+            "graph" if is_graph else "component": self.component_name,
             "revision": self.revision,
             "tenant": self.tenant,
             "user": self.user,

@@ -165,7 +165,7 @@ class RedisRunStore(RedisLedger):
     async def _index(self, record: RunRecord) -> None:
         current: RunRecord | None = record
         while current:
-            keys = self._record_and_lists(current, current.search_labels)
+            keys = self._record_and_lists(current, _labels(current))
             indexed = await self._link.run("index_run", keys, current.version, current.cursor)
             current = None if indexed else await self.get(record.run_id)
 
