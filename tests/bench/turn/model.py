@@ -10,7 +10,7 @@ from aiohttp import web
 from tests.bench.turn.tools import TOOLS, result_for
 from tests.bench.turn.workload import ANSWER, INSTRUCTIONS, MODEL, PARALLEL_CALLS, TOKENS, TURN
 
-USAGE = {"prompt_tokens": 10_000, "completion_tokens": 300, "total_tokens": 10_300}
+BYTES_A_TOKEN = 4
 
 
 async def complete(request):
@@ -27,7 +27,7 @@ async def complete(request):
 
     calls_made = sum(call_id.startswith(f"call_{number}_") for call_id in results)
     if calls_made < rounds * PARALLEL_CALLS:
-        deltas, reason = _calls(number, calls_made), "tool_calls"
+        deltas, reason = list(_calls(number, calls_made)), "tool_calls"
     else:  # Earlier turns are not measured, so they are spared the stream.
         deltas, reason = [{"content": text} for text in (TOKENS if number == TURN else [ANSWER])], "stop"
 
@@ -36,7 +36,9 @@ async def complete(request):
     head = {"id": f"chatcmpl-{uuid4().hex}", "object": "chat.completion.chunk", "created": 1, "model": MODEL}
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in ({"role": "assistant"}, *deltas)]
     choices.append({"index": 0, "delta": {}, "finish_reason": reason})
-    for chunk in (*({"choices": [choice]} for choice in choices), {"choices": [], "usage": USAGE}):
+    usage = {"prompt_tokens": request.content_length // BYTES_A_TOKEN, "completion_tokens": len(deltas)}
+    usage["total_tokens"] = sum(usage.values())
+    for chunk in (*({"choices": [choice]} for choice in choices), {"choices": [], "usage": usage}):
         await response.write(f"data: {json.dumps(head | chunk)}\n\n".encode())
     await response.write_eof(b"data: [DONE]\n\n")
     return response

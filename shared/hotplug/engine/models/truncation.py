@@ -52,11 +52,10 @@ class TruncationDetector:
         whole = "\n".join([*texts, *(tool.description for tool in request.tools)])
         size = len(whole.encode())
 
-        expected = self._expected(hashes, texts)
+        expected = self._expected(hashes, texts, count)
         # One model can be served with several templates, which differ most in how they write tools.
         fewest = expected - expected // 20 - len(tools) // 8 - 32
-        if count * _BYTES_A_TOKEN < size:  # Otherwise the words need not be counted, which takes a while.
-            fewest = max(fewest, _fewest_tokens(whole))
+        fewest = max(fewest, _fewest_tokens(whole, size, count))
 
         # Some servers leave cached tokens out of the count.
         if count + reply.usage.cached_tokens < fewest and self._believes(count):
@@ -75,11 +74,12 @@ class TruncationDetector:
             return False
         return self._counts_truly or count >= MIN_UNPROVEN_COUNT
 
-    def _expected(self, hashes: Sequence[int], texts: Sequence[str]) -> int:
+    def _expected(self, hashes: Sequence[int], texts: Sequence[str], count: int) -> int:
         """The tokens of the longest earlier prompt that this one starts with, and the fewest that the rest adds."""
         for end in range(len(hashes), 0, -1):
             if tokens := self._tokens_by_prompt.get(hashes[end - 1]):
-                return tokens + _fewest_tokens("\n".join(texts[end:]))
+                rest = "\n".join(texts[end:])
+                return tokens + _fewest_tokens(rest, len(rest.encode()), count - tokens)
         return 0
 
     def _remember(self, prompt: int, tokens: int) -> None:
@@ -105,7 +105,13 @@ def _prefix_hashes(seed: int, messages: Iterable[Message]) -> list[int]:
     return hashes
 
 
-def _fewest_tokens(text: str) -> int:
-    """A word is at least one token. A tenth is taken off for tokenisers that join common words."""
+def _fewest_tokens(text: str, size: int, counted: int) -> int:
+    """A word is at least one token. A tenth is taken off for tokenisers that join common words.
+
+    Counting words is slow. So this gives 0 where the server has `counted` enough for any text of that `size` in bytes.
+    """
+    by_size = size // _BYTES_A_TOKEN
+    if counted >= by_size:
+        return 0
     words = len(_WORD.findall(text))
-    return min(words * 9 // 10, len(text.encode()) // _BYTES_A_TOKEN)
+    return min(words * 9 // 10, by_size)

@@ -76,6 +76,10 @@ class Endpoint(Factory):
     def _url(self, path: str) -> URL:
         return (base := URL(self.base_url)).joinpath(self.route(path)).with_query(base.query)
 
+    @cached_property
+    def _model_url(self) -> URL:
+        return self._url(self.path)
+
     async def check(self) -> None:
         await check_server(self._probe, self.model, listing="models", calling=self.path)
 
@@ -90,7 +94,7 @@ class Endpoint(Factory):
         """A successful response. Redirects are not followed, as they would take the key elsewhere."""
         data = encode({name: value for name, value in (body | self.options).items() if value is not None})
         with self._translating():
-            async with self._session.post(self._url(self.path), data=data, allow_redirects=False) as response:
+            async with self._session.post(self._model_url, data=data, allow_redirects=False) as response:
                 if response.status >= 300:
                     raise failure(response.status, await _body(response, MAX_ERROR_LENGTH), response.headers)
                 yield response

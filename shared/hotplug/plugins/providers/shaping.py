@@ -4,6 +4,7 @@ Each provider calls `shaped`, and then only translates the result into its API's
 """
 
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,9 @@ from hotplug.types.base import Json, as_text, decode
 from hotplug.types.messages import ChatRequest, Message, ToolCall, ToolDescriptor
 
 PORTABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+_PORTABLE_TOOLS: dict[int, ToolDescriptor] = {}
+"""By the `id` of the original, which cannot be hashed. An entry goes when its original does."""
 
 
 def shaped(request: ChatRequest, valid_id: re.Pattern[str] = PORTABLE) -> ChatRequest:
@@ -55,7 +59,12 @@ def _digest(text: str) -> str:
 
 
 def _portable_tool(tool: ToolDescriptor) -> ToolDescriptor:
-    return tool.replace(name=wire_name(tool.name), parameters=portable_parameters(tool.parameters))
+    """Worked out once for each descriptor, since every request of an agent offers the same ones."""
+    key = id(tool)
+    if key not in _PORTABLE_TOOLS:
+        _PORTABLE_TOOLS[key] = tool.replace(name=wire_name(tool.name), parameters=portable_parameters(tool.parameters))
+        weakref.finalize(tool, _PORTABLE_TOOLS.pop, key)
+    return _PORTABLE_TOOLS[key]
 
 
 def _enforceable_schema(request: ChatRequest) -> Json:
@@ -78,13 +87,18 @@ def _with_valid_calls(messages: Iterable[Message], valid_id: re.Pattern[str]) ->
         taken.add(id)
         renamed[call.id] = id
         arguments = call.arguments if isinstance(call.arguments, dict) else {"invalid_json": as_text(call.arguments)}
-        return ToolCall(id=id, name=wire_name(call.name), arguments=arguments)
+        name = wire_name(call.name)
+        if id == call.id and name == call.name and arguments is call.arguments:
+            return call
+        return ToolCall(id=id, name=name, arguments=arguments)
 
-    for message in messages:
+    for message in messages:  # Nearly all are valid as they are, and a copy of each would cost more than the check.
         if message.tool_calls:
-            yield message.replace(tool_calls=tuple(map(valid_call, message.tool_calls)))
+            calls = tuple(map(valid_call, message.tool_calls))
+            yield message if calls == message.tool_calls else message.replace(tool_calls=calls)
         elif message.role == "tool":
-            yield message.replace(tool_call_id=renamed.get(message.tool_call_id, message.tool_call_id))
+            call_id = renamed.get(message.tool_call_id, message.tool_call_id)
+            yield message if call_id == message.tool_call_id else message.replace(tool_call_id=call_id)
         elif message.role != "assistant" or message.text.strip():
             yield message
 
