@@ -188,7 +188,7 @@ async def test_retention_deletes_finished_runs_and_keeps_threads_and_paused_runs
         async def is_level():
             """Usage outlasts its runs on purpose, and the notes of how far indexes are built belong to no run."""
             added = set(await redis.keys(f"{fleet.namespace}:*")) - keys
-            return not [key for key in added if not re.search(rb"probe|:usage(_days)?:|_indexed:", key)]
+            return not [key for key in added if not re.search(rb"probe|:usage(_days)?:|:traffic|_indexed:", key)]
 
         await eventually(is_level)
         paused, turn = await shop.start("refund"), await shop.start(thread_id="kept", run_id="daily")

@@ -31,6 +31,10 @@ async def test_a_budget_holds_across_replicas_and_usage_agrees(fleet):
     assert refused.json()["error"]["code"] == "budget_exceeded"
     row = {"key": "=acme", "runs": 21, "input_tokens": 200, "output_tokens": 800, "cost_usd": 1}
     assert (await fleet.gateway.http.get("/usage", params={"tenant": "=acme"})).json() == {"rows": [row]}
+    traffic = (await fleet.gateway.http.get("/traffic", params={"tenant": "=acme"})).json()["total"]
+    assert (traffic["runs"], traffic["failed"], traffic["cost_usd"]) == (21, 11, 1)
+    (budget,) = (await fleet.gateway.http.get("/budgets")).json()["budgets"]
+    assert (budget["tenant"], budget["plan"], budget["used"], budget["limit"]) == ("=acme", "small", 1, 1.0005)
     exported = await fleet.cli("usage", "--tenant", "=acme", "--csv")
     assert list(csv.reader(exported.stdout.splitlines()))[1][:3] == ["'=acme", "21", "200"]
 

@@ -126,7 +126,7 @@ async def ask_about_waits_and_changes(client, run_id, manifest):
     failed = (await client.runs("failed", component="graph:fails")).runs[0]
     await client.run((await client.retry(failed.run_id)).run_id).wait()
     await client.score(run_id, "polite", 1)
-    for ask in (client.schedules, client.usage, client.threads, client.export):
+    for ask in (client.schedules, client.usage, client.traffic, client.budgets, client.threads, client.export):
         await ask()
     await client.case(run_id)
     await client.diff(manifest)

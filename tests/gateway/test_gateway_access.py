@@ -26,6 +26,7 @@ NEEDS = {
     "GET /runs/{run_id}/artifacts, GET /runs/{run_id}/artifacts/{name}, GET /threads/{thread_id}/runs, "
     "GET /threads/{thread_id}/messages, GET /registry/components, GET /registry/components/{kind}/{name}, "
     "GET /registry/history, GET /v1/models, GET /v1/models/{name}, GET /schedules, GET /threads, GET /usage, "
+    "GET /traffic, GET /budgets, "
     "POST /registry/diff, GET /registry/rollout",
     "invoke": "POST /{collection}/{name}/chat, GET /{collection}/{name}/chat/{thread_id}/stream, "
     "DELETE /{collection}/{name}/chat/{thread_id}/stream, "

@@ -1,14 +1,11 @@
 """The ledger of each built-in run store."""
 
 import asyncio
-from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from itertools import count
-from secrets import token_hex
 
 import pytest
 
-from hotplug import Manifest
 from hotplug.engine.usage import report_usage
 from hotplug.stores.migration.copying import Copier
 from hotplug.stores.migration.ledger import LedgerMover
@@ -22,31 +19,6 @@ NOW = datetime(2027, 3, 2, 12, tzinfo=UTC)
 MONDAY, TUESDAY = "2027-03-01", "2027-03-02"
 ODD = 'a"\n\0,}ø'
 ids = count()
-
-
-@pytest.fixture
-async def new_store(servers, monkeypatch):
-    async with AsyncExitStack() as stack:
-
-        async def new_store(entry):
-            monkeypatch.setenv("HOTPLUG_REDIS_URL", servers.redis_url)
-            monkeypatch.setenv("HOTPLUG_NAMESPACE", f"t{token_hex(4)}")
-            extensions = await Manifest({"run_stores": {"it": entry}}).into_extensions()
-            return (await stack.enter_async_context(extensions)).default("run_store")
-
-        yield new_store
-
-
-@pytest.fixture
-def entry(request):
-    if request.param == "postgres":
-        return {"type": "postgres", "url": request.getfixturevalue("postgres").url}
-    return {"type": request.param}
-
-
-@pytest.fixture
-async def store(new_store, entry):
-    return await new_store(entry)
 
 
 pytestmark = pytest.mark.parametrize("entry", ["memory", "redis", "postgres"], indirect=True)

@@ -6,9 +6,11 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
+from hotplug.engine.budgets import report_budgets
 from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.thread_listing import list_threads
+from hotplug.engine.traffic import report_traffic
 from hotplug.engine.usage import report_usage
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
@@ -18,6 +20,7 @@ from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types import requests as r
 from hotplug.types.base import Record
+from hotplug.types.budgets import BudgetsRequest
 from hotplug.types.errors import NotFound, Unavailable
 from hotplug.types.ids import Position
 from hotplug.types.schedules import Schedules
@@ -55,6 +58,8 @@ class Api:
         await self._answer(api.SCORE, self._score)
         await self._answer(api.SCHEDULES, self._schedules)
         await self._answer(api.USAGE, lambda a, q: report_usage(a.stores.run, q, self._worker.now()), 110)
+        await self._answer(api.TRAFFIC, lambda a, q: report_traffic(a.stores.run, q, self._worker.now()), 25)
+        await self._answer(api.BUDGETS, self._budgets, 25)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
         await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
@@ -115,6 +120,10 @@ class Api:
     async def _schedules(self, queries: RunQueries, request: r.EmptyRequest) -> Record:
         await self._watcher.catch_up()
         return Schedules(schedules=await schedules.describe(self._worker))
+
+    async def _budgets(self, queries: RunQueries, request: BudgetsRequest) -> Record:
+        await self._watcher.catch_up()
+        return await report_budgets(queries.stores.run, self._worker.extensions, request, self._worker.now())
 
     async def _admit(self, queries: RunQueries, request: api.MessageRequest) -> Record:
         nats = self._service.nats

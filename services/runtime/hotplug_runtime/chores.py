@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from hotplug.engine.deletion import Deleter
+from hotplug.extensions.stores import TrafficLedger, offers
 from hotplug.scheduler import schedules
 from hotplug.scheduler.interface import Repair
 from hotplug.scheduler.repair import repair
@@ -21,6 +22,8 @@ from hotplug_runtime.host import FleetHost
 
 log = logging.getLogger(__name__)
 
+FOLD_INTERVAL = 3
+"""Seconds, on average, between one replica's folds of the traffic log."""
 SCHEDULES_RUNS = "schedules_runs"
 """The detail in a runtime's heartbeat that version 0.1 lacks."""
 
@@ -97,6 +100,18 @@ async def index_old_threads(service: Service, host: FleetHost) -> None:
             if isinstance(store := queries.stores.session, RedisSessionStore):
                 await store.index_old_threads()
         await asyncio.sleep(service.settings.sweep_interval)
+
+
+async def fold_traffic(service: Service, worker: Worker) -> None:
+    """Adds the runs that have ended to the counts of traffic, so that a report finds little left to do."""
+    while True:
+        await asyncio.sleep(FOLD_INTERVAL * random.uniform(0.5, 1.5))
+        has_more = bool(worker.extensions.run_stores)
+        with suppress(Unavailable, StoreFull):
+            while has_more:
+                with service.write_gate.writing(), worker.queries() as queries:
+                    store = queries.stores.run
+                    has_more = offers(store, TrafficLedger) and await store.fold_traffic(worker.now().timestamp())
 
 
 async def set_schedule_timers(service: Service, worker: Worker, revision_changed: asyncio.Event) -> None:

@@ -164,6 +164,7 @@ class Runtime:
         self._supervise("hold invokes", self._intake.keep_alive)
         self._supervise("watch the backlog", self._intake.watch_backlog)
         self._supervise("set timers", partial(chores.set_schedule_timers, service, self._worker, self._committed))
+        self._supervise("fold traffic", partial(chores.fold_traffic, service, self._worker))
         self._supervise("index old runs", partial(chores.index_old_runs, service, host))
         self._supervise("index old threads", partial(chores.index_old_threads, service, host))
         self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))

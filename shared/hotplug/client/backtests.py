@@ -11,6 +11,7 @@ from hotplug.backtest.batch import Batch, Chosen, OnProgress, sample_of
 from hotplug.backtest.files import read_cases
 from hotplug.manifest.manifest import Manifest, ManifestLike
 from hotplug.types.backtests import BacktestOptions, BacktestReport, Case, Comparison, RunCase
+from hotplug.types.base import Json
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.parsing import read
 from hotplug.types.requests import MAX_PAGE_SIZE, ListRuns
@@ -32,8 +33,11 @@ class BacktestCommands(ABC):
     async def _list_runs(self, request: ListRuns) -> RunPage: ...
 
     @abstractmethod
-    def _trial(self, manifest: Manifest, *, prune: bool) -> AbstractAsyncContextManager[OpenTrial]:
-        """The revision that applying the manifest would make, ready to run cases until the block ends."""
+    def _trial(self, manifest: Manifest, **change: Json) -> AbstractAsyncContextManager[OpenTrial]:
+        """The revision that applying the manifest would make, ready to run cases until the block ends.
+
+        `change` has more fields of the `Change`.
+        """
 
     async def backtest(
         self,
@@ -46,18 +50,20 @@ class BacktestCommands(ABC):
         max_cost: float | None = None,
         concurrency: int = 32,
         prune: bool = False,
+        revision: int | None = None,
         on_progress: OnProgress | None = None,
         **filters: Unpack[RunFilterOptions],
     ) -> BacktestReport:
         """Runs past runs again as if `manifest` had been applied, with no effects, and compares.
 
         They are those that match the filters of `runs`, or else `cases`, which may be a file's path. With no manifest
-        they run on the live revision. See `BacktestOptions` for the rest.
+        they run on the live revision. A `revision`, such as a rollout's candidate, takes the place of the live one.
+        See `BacktestOptions` for the rest.
         """
         given = {"sample": sample, "tolerance": tolerance, "max_cost": max_cost, "concurrency": concurrency}
         options = read(BacktestOptions, given | {"filters": {"status": status, **filters}})
         chosen = sample_of(await self._choose(cases, options.filters), options.sample)
-        async with self._trial(Manifest.of(manifest or {}), prune=prune) as (trial, run_case):
+        async with self._trial(Manifest.of(manifest or {}), prune=prune, rollback=revision) as (trial, run_case):
 
             def run(each: Chosen) -> Awaitable[Comparison | None]:
                 if isinstance(each, str):

@@ -30,6 +30,7 @@ from hotplug.nats.connection import NatsConnection, Silence
 from hotplug.registry.diff import DiffRequest
 from hotplug.types.backtests import Case
 from hotplug.types.base import Json, encode
+from hotplug.types.budgets import Budgets
 from hotplug.types.errors import InvalidManifest, InvalidRequest, NotFound, Problem, Unavailable, refusal
 from hotplug.types.events import Event, EventFilter
 from hotplug.types.ids import ANY_KIND, check_name, check_run_id, kind_of, name_of, new_run_id
@@ -54,6 +55,7 @@ from hotplug.types.settings import Settings
 from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 from hotplug.types.threads import ThreadPage
+from hotplug.types.traffic import RangeName, TrafficOptions, TrafficReport
 from hotplug.types.usage import Dimension, UsageOptions, UsageReport
 
 TIMEOUT = 4
@@ -219,6 +221,14 @@ class Client(Commands, DocumentCommands, BacktestCommands):
         """Runs, tokens and cost, added up by tenant, user, component, model, revision or day."""
         return await self._call(api.USAGE, 120, by=by, **filters)
 
+    async def traffic(self, range: RangeName = "24h", **options: Unpack[TrafficOptions]) -> TrafficReport:
+        """Runs, failures, latency and cost over time, by component or by tenant."""
+        return await self._call(api.TRAFFIC, 30, range=range, **options)
+
+    async def budgets(self, tenant: str | None = None) -> Budgets:
+        """How much of its budget a tenant has used; or without one, each of the tenants that use the most."""
+        return await self._call(api.BUDGETS, 30, tenant=tenant)
+
     async def schedules(self) -> list[ScheduleInfo]:
         return (await self._call(api.SCHEDULES)).schedules
 
@@ -307,8 +317,8 @@ class Client(Commands, DocumentCommands, BacktestCommands):
         return await requester.call(self.nats, api.LIST_RUNS, request, TIMEOUT, self._patience)
 
     @asynccontextmanager
-    async def _trial(self, manifest: Manifest, *, prune: bool) -> AsyncIterator[OpenTrial]:
-        trial = await store_trial(self.nats, manifest, self._patience, prune=prune)
+    async def _trial(self, manifest: Manifest, **change: Json) -> AsyncIterator[OpenTrial]:
+        trial = await store_trial(self.nats, manifest, self._patience, **change)
         yield trial.id, partial(run_case_in_fleet, self.nats, self._patience)
 
     # The registry

@@ -10,6 +10,7 @@ from hotplug.nats import api, requester
 from hotplug.nats.bundle_store import BundleStore
 from hotplug.nats.connection import NatsConnection
 from hotplug.types.backtests import Comparison, RunCase, Trial
+from hotplug.types.base import Json
 from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Change
 
@@ -19,13 +20,13 @@ MAX_RESTARTS = 5
 """How often a case may be lost with its worker. Its own code may be what kills them."""
 
 
-async def store_trial(nats: NatsConnection, manifest: Manifest, patience: float, *, prune: bool) -> Trial:
+async def store_trial(nats: NatsConnection, manifest: Manifest, patience: float, **fields: Json) -> Trial:
     async def send(change: Change, bundles: Mapping[str, Bundle]) -> Trial:
         await asyncio.gather(*(BundleStore(nats).put(bundle, patience) for bundle in bundles.values()))
         timeout = 4 * nats.settings.prepare_timeout if requirements_of(change.put) else CASE_TIMEOUT
         return await requester.call(nats, api.TRIAL, change, timeout, patience)
 
-    return await manifest.send(send, prune=prune)
+    return await manifest.send(send, **fields)
 
 
 async def run_case_in_fleet(nats: NatsConnection, patience: float, request: RunCase) -> Comparison | None:

@@ -2,17 +2,21 @@
 
 from hotplug.extensions.facade import Extensions
 from hotplug.types.plans import Plan
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunInfo, RunRecord
 
 
 def plan_of(record: RunRecord, live: Extensions) -> Plan | None:
+    plan_id = plan_id_of(record, live)
+    return live.get(plan_id) if plan_id else None
+
+
+def plan_id_of(record: RunInfo, live: Extensions) -> str | None:
     """A run whose plan has been removed is on `default`, if there is one."""
     if record.tenant is None or not live.plans:
         return None
     for name in filter(None, (record.plan, "default")):
         if live.resolve(f"plan:{name}").removeprefix("plan:") in live.plans:
-            plan: Plan = live.get(f"plan:{name}")
-            return plan
+            return f"plan:{name}"
     return None
 
 

@@ -19,6 +19,7 @@ from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Commit, Execution
 from hotplug.types.threads import ListThreads, StoredThread
+from hotplug.types.traffic import Bucket, Ranking, TrafficEntry
 from hotplug.types.usage import UsageEntry
 
 T = TypeVar("T")
@@ -101,6 +102,26 @@ class Ledger(Protocol):
 
     async def put_balances(self, tenant: str, balances: Mapping[str, Balance]) -> None:
         """Replaces a tenant's balances, for `hotplug migrate`."""
+
+
+@runtime_checkable
+class TrafficLedger(Protocol):
+    """Optional, for a run store that counts runs in buckets of time. See `hotplug.types.traffic`.
+
+    Its `swap` also logs `sample_added(old, new)`, if and only if it replaces the record.
+    """
+
+    async def fold_traffic(self, now: float) -> bool:
+        """Replaces a page of the log by what `folded` makes of it, once, and drops the buckets that have expired.
+
+        Returns whether the log may have more.
+        """
+
+    async def traffic(self, buckets: Sequence[Bucket], tenant: str | None) -> list[TrafficEntry]:
+        """The entries of one tenant, or those for all runs. The buckets are of one range."""
+
+    async def top_tenants(self, buckets: Sequence[Bucket], ranking: Ranking, limit: int) -> list[str]:
+        """Those with the most of a count, the highest first. It may go by each bucket's first few hundred alone."""
 
 
 @runtime_checkable

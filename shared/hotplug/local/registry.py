@@ -228,8 +228,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         return await self.runtime.runs(**dict(request))
 
     @asynccontextmanager
-    async def _trial(self, manifest: Manifest, *, prune: bool) -> AsyncIterator[OpenTrial]:
-        built = await manifest.send(self._build_trial, prune=prune)
+    async def _trial(self, manifest: Manifest, **change: Json) -> AsyncIterator[OpenTrial]:
+        built = await manifest.send(self._build_trial, **change)
         try:
             with self._component_set.facade_for(built, 0, None, debug=False).pin() as trial:
                 yield "local", partial(run_case, self.runtime.worker, trial)

@@ -7,8 +7,10 @@ from itertools import count
 from math import inf
 from typing import Self, Unpack
 
+from hotplug.engine.budgets import report_budgets
 from hotplug.engine.listing import list_runs
 from hotplug.engine.thread_listing import list_threads
+from hotplug.engine.traffic import report_traffic
 from hotplug.engine.usage import report_usage
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
@@ -23,6 +25,7 @@ from hotplug.scheduler.retry import retry
 from hotplug.scheduler.scores import score
 from hotplug.scheduler.worker import Worker
 from hotplug.types.base import Json, decode, encode, utc_now
+from hotplug.types.budgets import Budgets, BudgetsRequest
 from hotplug.types.errors import ComponentNotFound, InvalidRequest
 from hotplug.types.events import Event
 from hotplug.types.ids import Position, kind_of, new_run_id
@@ -43,6 +46,7 @@ from hotplug.types.runs import (
 )
 from hotplug.types.schedules import ScheduleInfo
 from hotplug.types.threads import ListThreads, ThreadPage
+from hotplug.types.traffic import RangeName, TrafficOptions, TrafficReport, TrafficRequest
 from hotplug.types.usage import Dimension, UsageOptions, UsageReport, UsageRequest
 
 
@@ -159,6 +163,18 @@ class AgentRuntime:
         request = read(UsageRequest, {"by": by, **filters})
         with self._worker.queries() as queries:
             return await report_usage(queries.stores.run, request, self._worker.now())
+
+    async def traffic(self, range: RangeName = "24h", **options: Unpack[TrafficOptions]) -> TrafficReport:
+        """Runs, failures, latency and cost over time, by component or by tenant."""
+        request = read(TrafficRequest, {"range": range, **options})
+        with self._worker.queries() as queries:
+            return await report_traffic(queries.stores.run, request, self._worker.now())
+
+    async def budgets(self, tenant: str | None = None) -> Budgets:
+        """How much of its budget a tenant has used; or without one, each of the tenants that use the most."""
+        request = read(BudgetsRequest, {"tenant": tenant})
+        with self._worker.queries() as queries:
+            return await report_budgets(queries.stores.run, self._worker.extensions, request, self._worker.now())
 
     async def apply_plans(self) -> None:
         """Call it after changing `extensions.plans`, for the runs that wait. A `Registry` does so by itself."""

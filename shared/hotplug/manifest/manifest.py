@@ -69,13 +69,15 @@ class Manifest:
         return cls(given) if isinstance(given, Mapping) else cls.load(given)
 
     @classmethod
-    def load(cls, file: File | Sequence[File], factories: FactoryRegistry | None = None) -> Self:
+    def load(
+        cls, file: File | Sequence[File], factories: FactoryRegistry | None = None, *, disk: Disk | None = None
+    ) -> Self:
         """Reads a YAML or JSON file. Of several, later ones override earlier, and paths are relative to the first."""
         files = [Path(file)] if isinstance(file, str | PathLike) else list(map(Path, file))
         if not files:
             raise InvalidManifest("The list of manifest files is empty. Name one at least.")
-        manifest = cls(folder=files[0].parent)
-        manifest._source = Overlays(files)
+        manifest = cls(folder=files[0].parent, disk=disk)
+        manifest._source = Overlays(files, disk)
         manifest.files.update(each.resolve() for each in files)
         manifest.problems += manifest._source.problems
         manifest._add_sections(manifest._source.value)

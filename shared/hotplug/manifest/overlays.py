@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hotplug.code.packing import Disk
 from hotplug.manifest.source import Source
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, Problem
@@ -15,8 +16,8 @@ _ENTRY_DEPTH = 2
 class Overlays:
     """The files merged into one `value`, with the `problems` found in reading them and the place of each key."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._sources = [(str(file), _read(file)) for file in files]
+    def __init__(self, files: Sequence[Path], disk: Disk | None = None) -> None:
+        self._sources = [(str(file), _read(file, disk)) for file in files]
         self.value: Json = None
         self.problems: list[Problem] = []
         self.numerals: dict[KeyPath, str] = {}
@@ -37,9 +38,9 @@ class Overlays:
         return self._sources[-1][0], None
 
 
-def _read(file: Path) -> Source:
+def _read(file: Path, disk: Disk | None) -> Source:
     try:
-        return Source(file.read_bytes())
+        return Source(disk.read(file) if disk else file.read_bytes())
     except OSError as error:
         raise InvalidManifest(f"Cannot read {file}: {error.strerror}. `hotplug init` writes a manifest.") from None
 

@@ -11,6 +11,7 @@ from hotplug.registry.diff import DiffRequest
 from hotplug.types import requests as r
 from hotplug.types.backtests import Case, CaseProgress, RunCase, Trial
 from hotplug.types.base import Json, Record, StrictModel
+from hotplug.types.budgets import Budgets, BudgetsRequest
 from hotplug.types.errors import ErrorInfo
 from hotplug.types.revisions import Applied, Change, Diff, FleetStatus, HistoryEntry
 from hotplug.types.rollouts import RolloutReport
@@ -20,6 +21,7 @@ from hotplug.types.specs import Descriptor
 from hotplug.types.steps import Execution
 from hotplug.types.struct import Struct
 from hotplug.types.threads import ListThreads, ThreadPage
+from hotplug.types.traffic import TrafficReport, TrafficRequest
 from hotplug.types.usage import UsageReport, UsageRequest
 
 Q = TypeVar("Q", bound=Record)
@@ -140,6 +142,8 @@ FORGET = Endpoint("forget", r.Forget, Forgotten, "Cancels and erases all that a 
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
 USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")
+TRAFFIC = Endpoint("traffic", TrafficRequest, TrafficReport, "Runs, failures, latency and cost over time.")
+BUDGETS = Endpoint("budgets", BudgetsRequest, Budgets, "How much of their budgets tenants have used.")
 EXPORT_CASE = Endpoint("backtests.case", r.RunRequest, Case, "A run that has ended, as a case for backtests.")
 RUN_CASE = Endpoint("backtests.run", RunCase, CaseProgress, "Runs one case on a trial, with no effects, and compares.")
 TRIAL = Endpoint("registry.trial", Change, Trial, "Stores the revision that a change would make, to be backtested.")

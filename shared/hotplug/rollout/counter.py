@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from hotplug.backtest.recording import case_of
 from hotplug.backtest.runner import CaseRunner
-from hotplug.rollout.report import latency_bucket
 from hotplug.scheduler.scores import has_room_for
 from hotplug.scheduler.sides import chosen_side, side_of
 from hotplug.scheduler.worker import Worker
 from hotplug.stores.selection import Stores
 from hotplug.support.tasks import Tasks
 from hotplug.types.errors import Denied, HotplugError
+from hotplug.types.latency import latency_bucket
 from hotplug.types.rollouts import Rollout, SideName, Tallies, Tally
 from hotplug.types.runs import RunRecord, cursor_at
 

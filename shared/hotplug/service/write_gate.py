@@ -20,6 +20,8 @@ READING_REQUESTS = frozenset(
         "documents.list",
         "schedules.list",
         "usage",
+        "traffic",
+        "budgets",
     }
 )
 """These are answered throughout. Any other request of a runtime counts as a write."""

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Generic, TypeVar
 from uuid import uuid4
 
-from hotplug.stores.memory_ledger import MemoryLedger
+from hotplug.stores.memory_traffic import MemoryTrafficLedger
 from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
@@ -16,6 +16,7 @@ from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.steps import Execution
 from hotplug.types.threads import ListThreads, StoredThread, cursor_of, entry_for
+from hotplug.types.traffic import sample_added
 from hotplug.types.usage import usage_added
 
 T = TypeVar("T")
@@ -50,7 +51,7 @@ class MemoryStore(Generic[T]):
         self._fences[key] = dict(leases)
 
 
-class MemoryRunStore(MemoryLedger):
+class MemoryRunStore(MemoryTrafficLedger):
     def __init__(self) -> None:
         super().__init__()
         self._identity = str(uuid4())
@@ -74,6 +75,8 @@ class MemoryRunStore(MemoryLedger):
             await self.delete(stored)
         self._records[new.run_id] = new
         self._add_usage(usage_added(old, new))
+        if sample := sample_added(old, new):
+            self._add_sample(sample)
         cursor = new.cursor
         for label in new.labels:
             insort(self._lists.setdefault(label, []), cursor)

@@ -95,7 +95,7 @@ class Tally(Record):
     cost_usd: Sum = Field(default_factory=Sum)
     """Of the runs whose models have prices."""
     latency: Counter[int] = Field(default_factory=Counter)
-    """A histogram of active time. See `hotplug.rollout.report`."""
+    """A histogram of active time. See `hotplug.types.latency`."""
     scores: dict[str, Sum] = Field(default_factory=dict)
 
     def add_score(self, name: str, total: float, count: int = 1) -> None:

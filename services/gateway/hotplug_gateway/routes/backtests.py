@@ -1,6 +1,7 @@
 """Backtests. They run code and show whole runs, so they are for admins."""
 
 from fastapi import APIRouter, Request
+from pydantic import NonNegativeInt
 
 from hotplug.types.backtests import BacktestOptions, BacktestReport, Case
 from hotplug.types.ids import RunId
@@ -11,6 +12,8 @@ router = APIRouter(tags=["backtests"])
 
 
 class Backtest(SentManifest, BacktestOptions):
+    revision: NonNegativeInt | None = None
+    """The one that the manifest goes on top of, such as a rollout's candidate. By default the live one."""
     cases: list[Case] | None = None
     """In place of the runs that `filters` choose."""
 

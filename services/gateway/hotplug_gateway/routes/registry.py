@@ -39,15 +39,18 @@ class _Overrides(Signed):
 
 
 class SentManifest(StrictModel):
-    manifest: dict[str, Json]
-    """Entries by section."""
+    manifest: dict[str, Json] | SourcePath
+    """Entries by section, or the path among `files` of a manifest in YAML or JSON."""
     files: dict[SourcePath, str] = {}
     """By path, the text of each file that a `target` names or imports, or that the `code` section names."""
     prune: bool = False
     """Remove whatever is not in the manifest."""
 
     def read(self) -> Manifest:
-        return Manifest(self.manifest, "/", disk=MemoryDisk(self.files))
+        disk = MemoryDisk(self.files)
+        if isinstance(self.manifest, str):
+            return Manifest.load(f"/{self.manifest}", disk=disk)
+        return Manifest(self.manifest, "/", disk=disk)
 
 
 class Apply(SentManifest, _Overrides):
@@ -57,7 +60,12 @@ class Apply(SentManifest, _Overrides):
     """Widen that share step by step, and then promote the candidate."""
 
 
-class Promote(Signed):
+class Step(Signed):
+    candidate: PositiveInt | None = None
+    """If it is given, the step is refused unless this is the rollout's candidate."""
+
+
+class Promote(Step):
     percent: Percent | None = None
     """The share to widen to. Without one, the candidate becomes the live revision."""
     force: bool = False
@@ -135,12 +143,13 @@ async def rollout(gateway: TheGateway) -> RolloutReport:
 async def promote(gateway: TheGateway, request: Request) -> Applied:
     """Widens the candidate's share, or makes it the live revision."""
     body = await body_of(request, Promote)
-    step = RolloutStep(action="promote", percent=body.percent)
-    return await gateway.client.change(Change(step=step, **body.model_dump(exclude={"percent"})))
+    step = RolloutStep(action="promote", percent=body.percent, candidate=body.candidate)
+    return await gateway.client.change(Change(step=step, **body.model_dump(exclude={"percent", "candidate"})))
 
 
-@router.post("/abort", **needs("admin", Signed))
+@router.post("/abort", **needs("admin", Step))
 async def abort(gateway: TheGateway, request: Request) -> Applied:
     """Withdraws the candidate."""
-    body = await body_of(request, Signed)
-    return await gateway.client.change(Change(step=RolloutStep(action="abort"), **body.model_dump()))
+    body = await body_of(request, Step)
+    step = RolloutStep(action="abort", candidate=body.candidate)
+    return await gateway.client.change(Change(step=step, **body.model_dump(exclude={"candidate"})))

@@ -16,7 +16,7 @@ from hotplug.engine.scope import Scope
 from hotplug.engine.usage import ledger_of
 from hotplug.types.charges import Charge
 from hotplug.types.errors import BudgetExceeded, StoreFull, Unavailable
-from hotplug.types.plans import Balance, Budget, Reservation
+from hotplug.types.plans import Balance, Budget, Plan, Reservation
 
 MAX_SHARE_HELD = 0.25
 """The most of a budget that a call holds beyond what it is expected to use, so that one lost call cannot empty it."""
@@ -79,16 +79,20 @@ def accounts_of(scope: Scope) -> list[Account]:
     plan = plan_of(tree.record, tree.live or tree.extensions)
     if plan is None:
         return []
+    return accounts_in(plan, tree.record.user, tree.journal.now().date())
+
+
+def accounts_in(plan: Plan, user: str | None, today: date) -> list[Account]:
+    """A tenant's accounts on that plan, and those of one of its users."""
     budgets: list[tuple[str | None, Budget | None]] = [(None, plan.budget)]
-    if tree.record.user:
-        budgets.append((tree.record.user, plan.user_budget))
-    today = tree.journal.now().date()
+    if user:
+        budgets.append((user, plan.user_budget))
     accounts = []
-    for user, budget in budgets:
+    for whose, budget in budgets:
         if budget and budget.usd is not None:
-            accounts.append(Account(user, budget, "usd", budget.usd, today))
+            accounts.append(Account(whose, budget, "usd", budget.usd, today))
         if budget and budget.tokens is not None:
-            accounts.append(Account(user, budget, "tokens", budget.tokens, today))
+            accounts.append(Account(whose, budget, "tokens", budget.tokens, today))
     return accounts
 
 

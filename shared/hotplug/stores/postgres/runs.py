@@ -1,10 +1,14 @@
 """Run records: a row each, and a row for each of their labels."""
 
+from msgspec import msgpack
+
 from hotplug.stores.postgres.base import digest
-from hotplug.stores.postgres.ledger import PostgresLedger, usage_rows
+from hotplug.stores.postgres.ledger import usage_rows
+from hotplug.stores.postgres.traffic import PostgresTrafficLedger
 from hotplug.types.base import encode
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
+from hotplug.types.traffic import sample_added
 from hotplug.types.usage import usage_added
 
 _APART = {"invoke", "output"}
@@ -39,7 +43,7 @@ _HAS_LABEL = "(SELECT true FROM {schema}.run_labels WHERE label = ANY ($NUMBER) 
 """Not `EXISTS`, which the planner may turn into a scan of the whole list."""
 
 
-class PostgresRunStore(PostgresLedger):
+class PostgresRunStore(PostgresTrafficLedger):
     """See `RunStore` and `SearchableRunStore`."""
 
     async def get(self, run_id: str) -> RunRecord | None:
@@ -70,8 +74,10 @@ class PostgresRunStore(PostgresLedger):
             invoke,
             output,
         )
-        if usage := usage_added(old, new):
-            return bool(await self._database.write("swap_run_with_usage", swap[0], swap, usage_rows(usage)))
+        usage, sample = usage_added(old, new), sample_added(old, new)
+        if usage or sample:
+            packed = msgpack.encode(sample) if sample else None
+            return bool(await self._database.write("swap_run_with_usage", swap[0], swap, usage_rows(usage), packed))
         return bool(await self._database.write("swap_run", *swap))
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:

@@ -56,6 +56,21 @@ class Keys:
     def usage_days(self, shard: int) -> str:
         return self._key(f"usage_days:{{runs{shard}}}")
 
+    def traffic_log(self, shard: int) -> str:
+        return self._key(f"traffic_log:{{runs{shard}}}")
+
+    def traffic(self, range: str, start: int, part: str) -> str:
+        """A bucket's counts, or one of its rankings."""
+        return self._key(f"traffic:{{traffic}}:{range}:{start}:{part}")
+
+    def traffic_folded(self) -> str:
+        """For each shard, the id of the last sample that is in the buckets."""
+        return self._key("traffic_folded:{traffic}")
+
+    def traffic_expiries(self) -> str:
+        """The keys of the buckets, by when they expire."""
+        return self._key("traffic_expiries:{traffic}")
+
     def balances(self, tenant: str) -> str:
         return self._key(f"balances:{{{_text(tenant)}}}")
 

@@ -19,7 +19,7 @@ _HOLD = "hold:"
 """Starts the fields of a tenant's hash that mark the holds which are not settled."""
 
 
-def _starting_with(*fields: str | None) -> tuple[bytes, bytes]:
+def starting_with(*fields: str | None) -> tuple[bytes, bytes]:
     """The bounds of the members whose keys have these first fields."""
     start = json.encode(fields).removesuffix(b"]")
     return b"[" + start + b",", b"(" + start + b"-"
@@ -45,7 +45,7 @@ class RedisLedger(RedisStore):
         return sorted({day.decode() for days in shards for day in days})
 
     async def usage_on(self, day: str, tenant: str | None = None) -> AsyncIterator[UsageEntry]:
-        bounds = _starting_with(day) if tenant is None else _starting_with(day, tenant)
+        bounds = starting_with(day) if tenant is None else starting_with(day, tenant)
         for members in await asyncio.gather(*(self._members(shard, day, *bounds) for shard in range(SHARDS))):
             for member in members:
                 yield _entry(member)
@@ -71,7 +71,7 @@ class RedisLedger(RedisStore):
 
     async def anonymize_usage(self, tenant: str | None, user: str | None) -> None:
         for day in await self.usage_days():
-            bounds = _starting_with(day, tenant) if user is None else _starting_with(day, tenant, user)
+            bounds = starting_with(day, tenant) if user is None else starting_with(day, tenant, user)
             await asyncio.gather(*(self._anonymize(shard, day, *bounds) for shard in range(SHARDS)))
 
     async def _anonymize(self, shard: int, day: str, lower: bytes, upper: bytes) -> None:

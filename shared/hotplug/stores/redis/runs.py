@@ -10,15 +10,18 @@ from heapq import nlargest, nsmallest
 from itertools import chain
 from typing import get_args
 
+from msgspec import msgpack
+
 from hotplug.stores.large_values import LARGE_IN_TURN
 from hotplug.stores.packing import compress, decompress
 from hotplug.stores.redis.keys import SHARDS, Keys
-from hotplug.stores.redis.ledger import RedisLedger
 from hotplug.stores.redis.link import Link
+from hotplug.stores.redis.traffic import RedisTrafficLedger
 from hotplug.types.base import encode
 from hotplug.types.errors import DataLoss, StoreFull
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import ACTIVE, Invoke, RunRecord, Status, run_data_key
+from hotplug.types.traffic import sample_added
 from hotplug.types.usage import usage_added
 
 _APART = {"invoke", "output"}
@@ -40,7 +43,7 @@ def _stored_labels(label: str) -> list[str]:
     return [f"status:{status}" for status in get_args(Status)] if label == "all" else [label]
 
 
-class RedisRunStore(RedisLedger):
+class RedisRunStore(RedisTrafficLedger):
     """See `RunStore`, `SearchableRunStore` and `ReplicatedRunStore`."""
 
     @property
@@ -99,8 +102,12 @@ class RedisRunStore(RedisLedger):
         shard = self._keys.shard(new.run_id)
         usage_keys, usage = self._usage_arguments(shard, usage_added(old, new))
         keys = (self._keys.run(new.run_id), *self._lists(shard, (*leaves, *joins)), *usage_keys)
+        packed_sample = b""
+        if sample := sample_added(old, new):
+            keys += (self._keys.traffic_log(shard),)
+            packed_sample = msgpack.encode(sample)
         cursors = (old.cursor if old else "", new.cursor)
-        arguments = (old.version if old else 0, len(leaves), *cursors, usage, *fields)
+        arguments = (old.version if old else 0, len(leaves), *cursors, usage, packed_sample, *fields)
         is_new_work = old is None and new.invoke is not None  # A full Redis refuses that, and no change of state.
         return bool(await self._link.run("swap_run", keys, *arguments, past_limit=not is_new_work))
 

@@ -1,4 +1,4 @@
--- Usage and budgets
+-- Usage, budgets and traffic
 
 -- A key has a row for each connection that has added to it, so that replicas never wait for each other's rows.
 -- An empty name stands for none, and so does revision -1.
@@ -37,14 +37,15 @@ BEGIN
     END LOOP;
 END $$;
 
--- A swap that adds usage. A repeat finds the version changed, and adds nothing.
-CREATE TYPE swap_run_with_usage AS (run_id bytea, swap swap_run, entries usage_entry[]);
+-- A swap that adds usage, and may log a sample of traffic. A repeat finds the version changed, and adds nothing.
+CREATE TYPE swap_run_with_usage AS (run_id bytea, swap swap_run, entries usage_entry[], sample bytea);
 CREATE FUNCTION swap_run_with_usage(w swap_run_with_usage) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
 BEGIN
     PERFORM FROM runs WHERE run_id = w.run_id AND version = (w.swap).expected FOR UPDATE;
     IF FOUND THEN
         PERFORM add_usage(w.entries);
+        INSERT INTO traffic_log (sample) SELECT w.sample WHERE w.sample IS NOT NULL;
     END IF;
     RETURN swap_run(w.swap);
 END $$;
@@ -144,4 +145,60 @@ BEGIN
     DELETE FROM balances WHERE tenant = w.tenant;
     INSERT INTO balances SELECT w.tenant, * FROM unnest(w.balances);
     RETURN 0;
+END $$;
+
+-- Traffic
+
+-- A sample for each run that has ended and is not counted yet.
+CREATE TABLE traffic_log (id bigserial PRIMARY KEY, sample bytea NOT NULL);
+
+-- An empty tenant stands for all runs.
+CREATE TABLE traffic (
+    range text, start bigint, tenant bytea, component bytea,
+    counts jsonb NOT NULL,
+    PRIMARY KEY (range, start, tenant, component)
+) WITH (fillfactor = 70);
+
+CREATE TABLE traffic_rankings (
+    range text, start bigint, ranking text, tenant bytea,
+    count float8 NOT NULL,
+    PRIMARY KEY (range, start, ranking, tenant)
+);
+CREATE INDEX ON traffic_rankings (range, start, ranking, count);
+
+CREATE TABLE traffic_buckets (range text, start bigint, expires bigint NOT NULL, PRIMARY KEY (range, start));
+
+CREATE TYPE traffic_entry AS (range text, start bigint, expires bigint, tenant bytea, component bytea, counts text);
+
+-- Replaces samples by the entries that they were folded into. Returns 0 if another replica has folded any of them.
+CREATE TYPE add_traffic AS (sample_ids bigint[], entries traffic_entry[], rankings text[], now bigint);
+CREATE FUNCTION add_traffic(w add_traffic) RETURNS bigint
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    expired traffic_buckets;
+BEGIN
+    PERFORM pg_advisory_xact_lock('traffic'::regclass::bigint);
+    IF (SELECT count(*) FROM traffic_log WHERE id = ANY (w.sample_ids)) < cardinality(w.sample_ids) THEN
+        RETURN 0;
+    END IF;
+    DELETE FROM traffic_log WHERE id = ANY (w.sample_ids);
+
+    INSERT INTO traffic_buckets SELECT DISTINCT range, start, expires FROM unnest(w.entries) ON CONFLICT DO NOTHING;
+
+    INSERT INTO traffic SELECT range, start, tenant, component, counts::jsonb FROM unnest(w.entries)
+    ON CONFLICT (range, start, tenant, component) DO UPDATE SET counts = traffic.counts || (
+        SELECT jsonb_object_agg(key, value::numeric + coalesce((traffic.counts -> key)::numeric, 0))
+        FROM jsonb_each(excluded.counts)
+    );
+
+    INSERT INTO traffic_rankings
+    SELECT range, start, key, tenant, sum(value::float8) FROM unnest(w.entries), jsonb_each(counts::jsonb)
+    WHERE tenant <> '' AND key = ANY (w.rankings) GROUP BY range, start, key, tenant
+    ON CONFLICT (range, start, ranking, tenant) DO UPDATE SET count = traffic_rankings.count + excluded.count;
+
+    FOR expired IN DELETE FROM traffic_buckets WHERE expires <= w.now RETURNING * LOOP
+        DELETE FROM traffic WHERE range = expired.range AND start = expired.start;
+        DELETE FROM traffic_rankings WHERE range = expired.range AND start = expired.start;
+    END LOOP;
+    RETURN 1;
 END $$;

@@ -8,9 +8,10 @@ local function take_usage(set, key)
   return cmsgpack.unpack(string.sub(member, #key + 2))
 end
 
+-- The counts are a list, or a map by name.
 local function add_usage(set, key, counts)
-  for i, count in ipairs(take_usage(set, key) or {}) do
-    counts[i] = counts[i] + count
+  for i, count in pairs(take_usage(set, key) or {}) do
+    counts[i] = (counts[i] or 0) + count
   end
   redis.call('ZADD', set, 0, key .. '\n' .. cmsgpack.pack(counts))
 end

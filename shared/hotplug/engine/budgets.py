@@ -1,0 +1,60 @@
+"""Answers the `budgets` request: each tenant's balances, beside the limits of its plan."""
+
+import asyncio
+from datetime import datetime
+from itertools import chain
+
+from hotplug.engine.listing import list_runs
+from hotplug.engine.models.accounts import accounts_in
+from hotplug.engine.plans import plan_id_of
+from hotplug.engine.traffic import buckets_of, current_traffic
+from hotplug.engine.usage import ledger_of
+from hotplug.extensions.facade import Extensions
+from hotplug.extensions.stores import RunStore
+from hotplug.types.budgets import Budgets, BudgetsRequest, BudgetUse
+from hotplug.types.ids import name_of
+from hotplug.types.requests import ListRuns
+
+TENANTS_SHOWN = 50
+"""So many by cost, and as many by runs."""
+
+
+async def report_budgets(store: RunStore, live: Extensions, request: BudgetsRequest, now: datetime) -> Budgets:
+    if not any(plan.budget for plan in live.plans.values()):
+        return Budgets(budgets=[])
+    if request.tenant:
+        tenants, more = {request.tenant}, False
+    else:
+        traffic, month = await current_traffic(store, now), buckets_of("30d", now)
+        busiest = await traffic.top_tenants(month, "runs", TENANTS_SHOWN + 1)
+        costliest = await traffic.top_tenants(month, "cost_usd", TENANTS_SHOWN)
+        tenants, more = {*busiest[:TENANTS_SHOWN], *costliest}, len(busiest) > TENANTS_SHOWN
+    uses = await asyncio.gather(*(_uses_of(tenant, store, live, now) for tenant in tenants))
+    return Budgets(budgets=sorted(chain(*uses), key=lambda use: (-use.share, use.tenant)), more=more)
+
+
+async def _uses_of(tenant: str, store: RunStore, live: Extensions, now: datetime) -> list[BudgetUse]:
+    """Each invoke names its own plan, so a tenant with no run left has no plan that is known."""
+    latest = (await list_runs(store, ListRuns(tenant=tenant, limit=1), now)).runs
+    plan_id = plan_id_of(latest[0], live) if latest else None
+    if plan_id is None:
+        return []
+    today = now.date()
+    accounts = accounts_in(live.get(plan_id), None, today)
+    if not accounts:
+        return []
+    balances = await ledger_of(store).balances(tenant, [account.name for account in accounts])
+    uses = []
+    for account in accounts:
+        balance = balances.get(account.name)
+        use = BudgetUse(
+            tenant=tenant,
+            plan=name_of(plan_id),
+            per=account.budget.per,
+            unit=account.unit,
+            used=round(balance.total, 9) if balance and balance.period >= account.budget.period(today) else 0,
+            limit=account.limit,
+            renews_on=account.budget.renews_on(today),
+        )
+        uses.append(use)
+    return uses
