@@ -21,6 +21,7 @@ BENCHMARKS = [
     "providers",
     "gates",
     "plans",
+    "traffic",
     "events",
     "gateway",
     "protocols",

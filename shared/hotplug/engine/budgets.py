@@ -20,7 +20,7 @@ TENANTS_SHOWN = 50
 
 
 async def report_budgets(store: RunStore, live: Extensions, request: BudgetsRequest, now: datetime) -> Budgets:
-    if not any(plan.budget for plan in live.plans.values()):
+    if not any(plan.budget for _, plan in live.plans.items()):
         return Budgets(budgets=[])
     if request.tenant:
         tenants, more = {request.tenant}, False
