@@ -77,7 +77,7 @@ class Queries:
         replicas = await presence.replicas(self._nats)
         runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
-        providers = {name_of(each): GateStatus() for each in head.entries if kind_of(each) == "chat_provider"}
+        providers = {name_of(each): entry for each, entry in head.entries.items() if kind_of(each) == "chat_provider"}
         shortages = [runs.shortage, storage.SHORTAGE if await self._storage.is_short() else None]
         return FleetStatus(
             revision=head.live_number,
@@ -91,7 +91,8 @@ class Queries:
             dead_letters=dead["messages"],
             shortages=tuple(filter(None, shortages)),
             publishers=dict(zip(names, publishers, strict=True)),
-            providers=providers | runs.providers,
+            providers=dict.fromkeys(providers, GateStatus()) | runs.providers,
+            rate_limits={name: entry["rate_limit"] for name, entry in providers.items() if entry.get("rate_limit")},
         )
 
     async def _publisher(self, name: str, replicas: list[Replica]) -> dict[str, Json]:

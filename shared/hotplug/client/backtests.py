@@ -50,20 +50,20 @@ class BacktestCommands(ABC):
         max_cost: float | None = None,
         concurrency: int = 32,
         prune: bool = False,
-        revision: int | None = None,
+        on_revision: int | None = None,
         on_progress: OnProgress | None = None,
         **filters: Unpack[RunFilterOptions],
     ) -> BacktestReport:
         """Runs past runs again as if `manifest` had been applied, with no effects, and compares.
 
         They are those that match the filters of `runs`, or else `cases`, which may be a file's path. With no manifest
-        they run on the live revision. A `revision`, such as a rollout's candidate, takes the place of the live one.
+        they run on the live revision. `on_revision`, such as a rollout's candidate, takes the live one's place.
         See `BacktestOptions` for the rest.
         """
         given = {"sample": sample, "tolerance": tolerance, "max_cost": max_cost, "concurrency": concurrency}
         options = read(BacktestOptions, given | {"filters": {"status": status, **filters}})
         chosen = sample_of(await self._choose(cases, options.filters), options.sample)
-        async with self._trial(Manifest.of(manifest or {}), prune=prune, rollback=revision) as (trial, run_case):
+        async with self._trial(Manifest.of(manifest or {}), prune=prune, rollback=on_revision) as (trial, run_case):
 
             def run(each: Chosen) -> Awaitable[Comparison | None]:
                 if isinstance(each, str):

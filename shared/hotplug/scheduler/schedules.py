@@ -68,13 +68,17 @@ async def describe(worker: "Worker") -> list[ScheduleInfo]:
     for name, schedule in sorted(_live(worker).items()):
         with worker.queries() as queries:
             timer = await queries.stores.run.get(_timer_id(name))
+            last_run_id = timer.schedule.last_run_id if timer and timer.schedule else None
+            last_run = await queries.stores.run.get(last_run_id) if last_run_id else None
         info = ScheduleInfo(
             name=name,
             target=schedule.target,
             timing=schedule.timing,
             next_ticks=list(islice(schedule.ticks_after(worker.now()), TICKS_SHOWN)),
-            last_run_id=timer.schedule.last_run_id if timer and timer.schedule else None,
+            last_run_id=last_run_id,
         )
+        if last_run and not last_run.tombstone:
+            info = info.replace(last_run_created=last_run.created, last_run_status=last_run.status)
         found.append(info)
     return found
 

@@ -248,6 +248,7 @@ def _status_of(report: m.Report) -> WorkerStatus:
         pid=report.pid,
         role=report.role,
         revisions=report.revisions,
+        code=report.code or None,
         runs=report.runs,
         memory=report.memory,
     )

@@ -274,6 +274,8 @@ class WorkerStatus(Record):
     role: Literal["live", "candidate", "draining", "on_demand"]
     revisions: tuple[int, ...] = ()
     """Those that it has in use."""
+    code: str | None = None
+    """Identifies the version of the code that it has loaded, if it has any."""
     runs: int = 0
     memory: int = 0
     """Resident bytes; 0 where the system does not tell."""
@@ -323,3 +325,5 @@ class FleetStatus(Record):
     publishers: dict[str, dict[str, Json]] = {}
     providers: dict[str, GateStatus] = {}
     """Each chat provider's state, and how many runs wait for it."""
+    rate_limits: dict[str, Json] = {}
+    """The `rate_limit` of each chat provider whose entry has one."""

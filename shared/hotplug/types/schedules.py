@@ -13,7 +13,7 @@ from hotplug.types.durations import Duration
 from hotplug.types.errors import HotplugError, InvalidManifest, Problem, suggest
 from hotplug.types.ids import OwnerName, PlanName, Priority, ThreadId
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Invoke, read_invoke
+from hotplug.types.runs import Invoke, Status, read_invoke
 from hotplug.types.specs import VERBATIM, Need, Spec
 
 MIN_INTERVAL = 0.1
@@ -146,6 +146,9 @@ class ScheduleInfo(Record):
     timing: str
     next_ticks: list[datetime]
     last_run_id: str | None = None
+    last_run_created: datetime | None = None
+    """None if there has been no run, or it is no longer kept."""
+    last_run_status: Status | None = None
 
 
 class Schedules(Record):

@@ -12,7 +12,7 @@ router = APIRouter(tags=["backtests"])
 
 
 class Backtest(SentManifest, BacktestOptions):
-    revision: NonNegativeInt | None = None
+    on_revision: NonNegativeInt | None = None
     """The one that the manifest goes on top of, such as a rollout's candidate. By default the live one."""
     cases: list[Case] | None = None
     """In place of the runs that `filters` choose."""
