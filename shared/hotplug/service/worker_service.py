@@ -52,6 +52,8 @@ class WorkerService(Service):
         self.has_loaded = False
         self.revisions: Callable[[], set[int]] = set
         """Gives the numbers of the revisions that are in use here."""
+        self.code: Callable[[], str | None] = lambda: None
+        """Gives the version of the code that is loaded here."""
         self.made_live = asyncio.Event()
         self.on_roster: list[Callable[[], object]] = []
         self.on_step_down: list[Callable[[], Awaitable[None]]] = []
@@ -140,6 +142,7 @@ class WorkerService(Service):
             loaded=self.has_loaded,
             stopping=own.stopping or self._is_handing_over,
             revisions=tuple(sorted(self.revisions())),
+            code=self.code(),
             runs=own.runs,
             memory=_resident_bytes(),
             draining=own.draining[:MAX_DRAINING_REPORTED],

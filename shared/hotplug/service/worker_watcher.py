@@ -53,6 +53,7 @@ class WorkerWatcher(RevisionWatcher):
         super().__init__(service, kinds, plain=True)
         self.code: str | None = None
         """The version that this process has loaded. None if it has loaded none, or has failed to."""
+        service.code = lambda: self.code
         self._may_load = service.welcome.problem is None
         self._kept: Revision | None = None
         """The revision that a worker which is not live stays on. Only its stores follow the log."""

@@ -46,6 +46,8 @@ class Report(Message):
     """Whether it has built a revision."""
     stopping: bool = False
     revisions: tuple[int, ...] = ()
+    code: str | None = None
+    """The version of the code that it has loaded."""
     runs: int = 0
     memory: int = 0
     draining: tuple[str, ...] = ()
