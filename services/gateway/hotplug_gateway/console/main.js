@@ -7,32 +7,47 @@ import { icon } from "./lib/icons.js";
 import { listenForKeys, showKeys } from "./lib/keys.js";
 import { patiently } from "./lib/live.js";
 import { badge, button, empty, failure, heading } from "./lib/widgets.js";
+import { backtest } from "./pages/backtest.js";
+import { budgets } from "./pages/budgets.js";
 import { components } from "./pages/components.js";
 import { fleet } from "./pages/fleet.js";
 import { history } from "./pages/history.js";
 import { inbox, inboxCount, keepCounting } from "./pages/inbox.js";
 import { playground } from "./pages/playground.js";
+import { rollout } from "./pages/rollout.js";
 import { run } from "./pages/run.js";
 import { runs } from "./pages/runs.js";
+import { schedules } from "./pages/schedules.js";
 import { threads } from "./pages/thread-list.js";
+import { traffic } from "./pages/traffic.js";
 
 const TITLES = {
   fleet: "Fleet",
+  traffic: "Traffic",
   runs: "Runs",
   inbox: "Inbox",
   threads: "Threads",
+  schedules: "Schedules",
+  budgets: "Budgets",
   components: "Components",
   history: "History",
+  rollout: "Rollout",
+  backtest: "Backtest",
   playground: "Playground",
 };
 /** A page fills its element, and keeps it current until `signal` says that it was left. */
 const PAGES = {
   fleet,
+  traffic,
   runs: (page) => (page.parts.length ? run : runs)(page),
   inbox,
   threads,
+  schedules,
+  budgets,
   components,
   history,
+  rollout,
+  backtest,
   playground,
 };
 const THEME = "hotplug.theme";

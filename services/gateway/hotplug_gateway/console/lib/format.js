@@ -30,6 +30,19 @@ export function duration(ms) {
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
 }
 
+/** A duration in seconds, which may be unknown. */
+export const seconds = (value) => (value == null ? "–" : duration(1000 * value));
+
+/** A share from 0 to 1. Only none reads as 0%, and only all as 100%. */
+export function percent(share) {
+  if (share > 0 && share < 0.001) return "<0.1%";
+  const roundingMode = share > 0.999 ? "trunc" : "halfExpand";
+  return share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1, roundingMode });
+}
+
+/** An evaluator's score from 0 to 1, which may be unknown. */
+export const score = (value) => value?.toFixed(2) ?? "–";
+
 export function ago(time) {
   const seconds = (now() - Date.parse(time)) / 1000;
   const units = [

@@ -3,13 +3,18 @@
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
 
-/** `pages` gives each page's title by its name. `g` and a name's first letter go there. */
+/** The letters of the pages whose first letter is another page's. */
+const OTHER_LETTERS = { traffic: "a", rollout: "o", budgets: "u" };
+
+const letterOf = (name) => OTHER_LETTERS[name] ?? name[0];
+
+/** `pages` gives each page's title by its name. `g` and a page's letter go there. */
 export function listenForKeys(pages) {
   let previous = "";
   document.addEventListener("keydown", (event) => {
     const typing = event.target.closest("input:not([type=radio]), textarea, select, dialog");
     if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-    const page = previous === "g" && Object.keys(pages).find((name) => name[0] === event.key);
+    const page = previous === "g" && Object.keys(pages).find((name) => letterOf(name) === event.key);
     previous = event.key;
     if (page) location.hash = `#/${page}`;
     else if (event.key === "/") document.querySelector("main input[type=search], main textarea")?.focus();
@@ -21,7 +26,7 @@ export function listenForKeys(pages) {
 
 export function showKeys(pages) {
   const keys = [
-    ...Object.entries(pages).map(([name, title]) => [`g ${name[0]}`, `Go to ${title}`]),
+    ...Object.entries(pages).map(([name, title]) => [`g ${letterOf(name)}`, `Go to ${title}`]),
     ["/", "Filter, or write a message"],
     ["↑ ↓ Home End", "Move through a run's steps or events"],
     ["← →", "Fold or unfold a step"],

@@ -5,6 +5,8 @@ import { show } from "./dom.js";
 import { readEvents } from "./events.js";
 
 const PERIOD = 1000;
+/** For what costs the fleet more to answer. */
+export const SLOW_PERIOD = 5000;
 const changes = new EventTarget();
 /** What is wrong, by the step that waits for it to pass. */
 const outages = new Map();

@@ -127,3 +127,19 @@ export function choice(label, options, chosen, onChoice) {
   };
   return h("div.choice", { role: "radiogroup", "aria-label": label }, Object.entries(options).map(radio));
 }
+
+/** Looks like `choice`, but each option is a link to `hrefOf(value)`, so that the address holds what is chosen. */
+export function choiceLinks(label, options, chosen, hrefOf) {
+  const link = ([value, text]) => h("a", { href: hrefOf(value), "aria-current": value === chosen && "true" }, text);
+  return h("div.choice", { role: "group", "aria-label": label }, Object.entries(options).map(link));
+}
+
+/** A box for a tenant's exact name. Enter goes to `hrefOf(name)`. */
+export function tenantSearch(hrefOf, value) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = hrefOf(new FormData(event.currentTarget).get("tenant"));
+  };
+  const box = { type: "search", name: "tenant", "aria-label": "Tenant", placeholder: "A tenant's exact name", value };
+  return h("form", { onsubmit }, h("input", { ...box, maxlength: 256, dir: "auto" }));
+}

@@ -1,7 +1,8 @@
-// The replicas and the queue, and a change as it lands.
+// The replicas with their workers, the queue, the providers' gates, and a change as it lands.
 
 import { get } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
+import { figure } from "../lib/figures.js";
 import { count, number } from "../lib/format.js";
 import { poll } from "../lib/live.js";
 import { badge, card, componentLink, empty, heading, row, table, time } from "../lib/widgets.js";
@@ -10,23 +11,35 @@ const RECENT = 4;
 const NAMED = 6;
 /** The services that build components, and so are on a revision. */
 const FOLLOWERS = ["runtime", "publisher"];
+const GATE_STATES = {
+  open: { tone: "completed" },
+  failing: { tone: "interrupted", meaning: "The last call failed. Calls still pass." },
+  opening: { tone: "running", meaning: "It answers again, and the rate is rising." },
+  paused: { tone: "interrupted", meaning: "The provider has asked for a pause." },
+  shut: { tone: "failed", meaning: "Several runs failed in a row. Only probes pass." },
+};
+const WORKER_TONES = { live: "completed", candidate: "running", draining: "interrupted", on_demand: "neutral" };
 
 export async function fleet({ element, signal }) {
   let opening, known, revisions;
   const seen = new Map();
   await poll(signal, async () => {
     const status = await get("status", { signal });
-    if (status.revision !== known)
-      ({ revisions } = await get("registry/history", { query: { limit: RECENT }, signal }));
-    known = status.revision;
-    opening ??= known;
+    // A step of a rollout, or a lock, can add to the history and leave the live revision as it is.
+    const head = `${status.revision} ${status.rollout?.step} ${status.locked}`;
+    if (head !== known) ({ revisions } = await get("registry/history", { query: { limit: RECENT }, signal }));
+    known = head;
+    opening ??= status.revision;
     for (const replica of status.replicas) seen.set(replica.id, replica);
     show(
       element,
       heading("Fleet", landing(status), status.locked && badge("registry locked", "interrupted")),
+      notices(status),
       h("dl.figures", figures(status)),
       card("Replicas", replicas(status, opening)),
       lost(seen, status),
+      providers(status),
+      workers(status),
       publishers(status),
       card("Recent changes", recent(revisions)),
     );
@@ -42,17 +55,27 @@ function landing({ revision, replicas }) {
   return h("span", { role: "status" }, `Revision ${revision} is live on ${share} that run components.`);
 }
 
+/** What holds the fleet back or is under way, which the figures do not show. */
+function notices({ shortages, migration, rollout }) {
+  const notice = (tone, ...content) => h("p.card.notice", { "data-tone": tone }, content);
+  const candidate = rollout && `Revision ${rollout.candidate_revision} gets ${rollout.percent}% of new runs. `;
+  return [
+    shortages.map((text) => h("div.failure", { role: "alert" }, h("p", text))),
+    migration && notice("interrupted", "The fleet is held still for a migration or a backup. Invokes wait meanwhile."),
+    rollout && notice("running", candidate, h("a", { href: "#/rollout" }, "See the rollout")),
+  ];
+}
+
 function figures(status) {
   const ready = status.replicas.filter((replica) => replica.ready).length;
   const slots = status.replicas.reduce((sum, replica) => sum + replica.slots, 0);
-  const figure = (label, value, note) =>
-    h("div.card", h("dt", label), h("dd", h("b", number(value)), h("small", note)));
   return [
-    figure("Revision", status.revision, status.locked ? "locked" : "open to changes"),
-    figure("Replicas ready", ready, `of ${status.replicas.length}`),
-    figure("In flight", status.in_flight, `of ${count(slots, "slot")}`),
-    figure("Queued", status.queued, "waiting for a runtime"),
-    figure("Dead letters", status.dead_letters, "could not start"),
+    figure("Revision", number(status.revision), status.locked ? "locked" : "open to changes"),
+    figure("Replicas ready", number(ready), `of ${status.replicas.length}`),
+    figure("In flight", number(status.in_flight), `of ${count(slots, "slot")}`),
+    figure("Queued", number(status.queued), "for a slot or a thread"),
+    figure("Waiting", number(status.waiting), "runs and schedules"),
+    figure("Dead letters", number(status.dead_letters), "could not start"),
   ];
 }
 
@@ -100,6 +123,46 @@ function lost(seen, status) {
   return gone.length > 0 && card("Gone since this page was opened", table(columns, gone.map(line)));
 }
 
+function providers({ providers: gates, rate_limits: rateLimits }) {
+  const line = ([name, { state, waiting }]) => {
+    const { tone, meaning } = GATE_STATES[state];
+    return row(
+      name,
+      componentLink(`chat_provider:${name}`),
+      h("div.wrap", badge(state, tone), meaning && h("span.muted", meaning)),
+      waiting ? h("a", { href: "#/runs?status=queued&waiting=true" }, count(waiting, "run")) : "–",
+      rateLimit(rateLimits[name]),
+    );
+  };
+  const isWell = ([, gate]) => gate.state === "open" && !gate.waiting;
+  const troubledFirst = Object.entries(gates).toSorted((a, b) => isWell(a) - isWell(b));
+  const columns = ["Provider", "Gate", "Waiting", "Rate limit"];
+  return troubledFirst.length > 0 && card("Providers", table(columns, troubledFirst.map(line)));
+}
+
+function rateLimit(limits = {}) {
+  const given = Object.entries(limits).filter(([, limit]) => limit);
+  const parts = given.map(([unit, limit]) => `${number(limit)} ${unit}`);
+  return parts.length ? `${parts.join(" and ")} a minute` : "–";
+}
+
+function workers(status) {
+  const line = (replica, worker) =>
+    row(
+      worker.id,
+      h("code", replica.id),
+      worker.pid,
+      badge(worker.role.replace("_", " "), WORKER_TONES[worker.role]),
+      worker.code ? h("code", { title: worker.code }, worker.code.slice(0, 8)) : "–",
+      worker.revisions.join(", ") || "–",
+      number(worker.runs),
+      worker.memory ? `${number(Math.round(worker.memory / 2 ** 20))} MiB` : "–",
+    );
+  const lines = status.replicas.flatMap((replica) => replica.workers.map((worker) => line(replica, worker)));
+  const columns = ["Replica", "Process", "Role", "Code", "Revisions", "Runs", "Memory"];
+  return lines.length > 0 && card("Workers", table(columns, lines));
+}
+
 function publishers(status) {
   const line = ([name, { lag, refused, last_refusal: lastRefusal, problem }]) =>
     row(
@@ -117,17 +180,19 @@ function recent(revisions) {
   if (!revisions.length)
     return empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), ".");
   const named = ({ action, component }) => h("span.change", { "data-tone": action, title: action }, component);
-  const line = ({ number, time: when, differences, locked }) =>
+  const line = (entry) =>
     row(
-      number,
-      h("a", { href: "#/history" }, `Revision ${number}`),
-      h("div.wrap", differences.slice(0, NAMED).map(named), rest(differences.length, locked)),
-      when && time(when),
+      entry.number,
+      h("a", { href: "#/history" }, `Revision ${entry.number}`),
+      h("div.wrap", entry.differences.slice(0, NAMED).map(named), rest(entry)),
+      entry.time && time(entry.time),
     );
   return table(["Revision", "Components", "Applied"], revisions.map(line));
 }
 
-function rest(changes, locked) {
+function rest({ differences, locked, number: step, rollout }) {
+  const changes = differences.length;
+  if (changes === 0 && rollout?.step === step) return h("a", { href: "#/rollout" }, "A step of a rollout");
   if (changes === 0) return locked ? "Locked" : "Unlocked";
   return changes > NAMED && h("span.muted", `and ${number(changes - NAMED)} more`);
 }
