@@ -7,7 +7,7 @@ chat_providers:
       - text: "Hello from {{result}}."
 
 tools:
-  demo_replica: {type: python, target: "tools.py:replica", idempotent: true}
+  demo_replica: {type: python, target: "demo_tools.py:replica", idempotent: true}
 
 agents:
   demo: {model: demo, tools: [demo_replica]}
