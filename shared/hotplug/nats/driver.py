@@ -1,5 +1,6 @@
 """nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -19,6 +20,14 @@ Tap = Callable[[bytes, bytes], object]
 _MESSAGE_HEAD = re.compile(rb"MSG (\S+) (\d+) (\d+)\r\n")
 """That of a message with no headers and no reply subject: its subject, its subscription and its size."""
 _LINE_END = len(b"\r\n")
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """nats-py does not tell its stream of the switch to TLS, so asyncio warns whenever such a connection closes."""
+    return record.msg != "returning true from eof_received() has no effect when using ssl"
+
+
+logging.getLogger("asyncio").addFilter(_is_worth_logging)
 
 
 class _BurstParser(Parser):
