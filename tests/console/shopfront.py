@@ -1,11 +1,24 @@
-"""The gateway that the browser talks to."""
+"""The gateway that the browser talks to, and finding the programs that the tests need."""
 
+import os
+import shutil
 from urllib.parse import urlsplit
+
+import pytest
 
 from tests.harness import free_port
 
 ADMIN_TOKEN = "admin-token-of-the-console-tests"
 READ_TOKEN = "read-token-of-the-console-tests"
+
+
+def installed(package, *other_names):
+    """The path of a Debian package's program. Without it, a test is skipped; or it fails, where `CI` is set."""
+    for name in (package, *other_names):
+        if path := shutil.which(name):
+            return path
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    return give_up(f"No {package} on PATH. Install Debian's `{package}`.")
 
 
 class Shopfront:

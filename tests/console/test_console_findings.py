@@ -102,4 +102,29 @@ async def test_the_fleet_shows_refused_events_and_a_replica_that_is_gone(page, s
 async def test_arguments_show_their_values_and_ranges(page):
     await page.goto("/#/components/tool/ship")
 
-    await expect(page.locator("tbody tr")).to_contain_text(['"post" | "courier"', "integer, ≥ 1, ≤ 9"])
+    await expect(page.locator("tbody tr")).to_contain_text(
+        ['"post" | "courier"', "integer, ≥ 1, ≤ 9", "Address | null", 'to.country"NO" | "SE"']
+    )
+
+
+async def test_an_agents_page_has_its_prompt(page):
+    await page.goto("/#/components/agent/support")
+
+    await expect(page.get_by_role("region", name="Instructions")).to_contain_text("Help the customer.")
+
+
+async def test_a_graphs_drawing_has_whole_names_conditions_and_loops(page):
+    await page.goto("/#/components/graph/restock")
+
+    await expect(page.locator(".node")).to_contain_text(
+        [
+            "for each of =input, 4 at once",
+            "only if =sum(count_every_shelf_in_the_northern_warehouse_twice) < `10`",
+            "repeat until =result.status == 'delivered', 5 times at most",
+            "waits for the signal payment",
+            "sleeps",
+        ]
+    )
+    await expect(page.locator(".loop")).to_have_count(1)
+    fits = "node => node.scrollWidth <= node.clientWidth && node.offsetHeight <= node.parentNode.height.baseVal.value"
+    assert await page.locator(".node").evaluate_all(f"nodes => nodes.every({fits})")

@@ -38,6 +38,19 @@ async def test_history_shows_the_keys_and_the_lines_that_changed(page, shop):
     await expect(change.get_by_role("heading", level=3)).to_have_text(["instructions", "model"])
 
 
+async def test_history_shows_the_lines_of_code_that_changed(page, shop):
+    for price in (5, 7):
+        shop.fleet.write("prices.py", f"def quote() -> int:\n    return {price}\n")
+        applied = await shop.fleet.apply({"tools": {"quote": {"type": "python", "target": "prices.py:quote"}}})
+
+    await page.goto("/#/history")
+
+    change = page.get_by_role("region", name=f"Revision {applied.revision}", exact=True)
+    await expect(change.locator(".line")).to_have_text(["def quote() -> int:", "return 5", "return 7"])
+    await expect(change.locator("summary")).to_contain_text(["prices.py", "New code for 1 component"])
+    await shop.fleet.client.remove("tool:quote")
+
+
 async def test_a_rollback_takes_an_admin_token_and_brings_the_old_behaviour_back(page, shop):
     good = await greet_with(shop, "Welcome")
     await greet_with(shop, "Go away")

@@ -50,6 +50,7 @@ tools:
   fetch_page: {type: python, target: "tools.py:fetch_page"}
   save_receipt: {type: python, target: "tools.py:save_receipt"}
   charge: {type: python, target: "tools.py:charge", sensitive: [arguments.card]}
+  door_code: {type: python, target: "tools.py:door_code", sensitive: [output]}
   ship: {type: python, target: "tools.py:ship"}
   stock: {type: python, target: "tools.py:stock", idempotent: true}
 
@@ -60,6 +61,7 @@ agents:
     tools: [find_order, find_customer, refund]
     agents: [policy]
   policy: {model: small, description: Knows the returns policy., tools: [search_help]}
+  packer: {type: python, target: "tools.py:pack"}
   echo: {model: parrot, description: Repeats what it is told.}
   imitator: {model: mimic, description: Reaches its model by an alias.}
   writer: {model: gated, description: Stops in mid-sentence until it is let go on.}
@@ -83,6 +85,14 @@ graphs:
       review: {ask: {order: =order.number, tier: =customer.tier, rules: =rules}, schema: {type: boolean}}
       receipt: {tool: save_receipt, if: =review, input: {order: =order.number}}
     output: =receipt
+  restock:
+    description: Orders what is running low.
+    nodes:
+      count_every_shelf_in_the_northern_warehouse_twice: {tool: stock, each: =input, limit: 4, input: {shelf: =item}}
+      order: {tool: find_order, if: "=sum(count_every_shelf_in_the_northern_warehouse_twice) < `10`", input: {number: 1}}
+      delivery: {tool: find_order, input: {number: =order.number}, until: "=result.status == 'delivered'", max: 5}
+      paid: {signal: payment, timeout: 3d, on_error: expired, after: [order]}
+      pause: {sleep: 1h, after: [paid, delivery, count_every_shelf_in_the_northern_warehouse_twice]}
   survey:
     nodes:
       colour: {ask: "Which colour?"}

@@ -1,11 +1,12 @@
 """The code of the shop that the console is shown."""
 
 import asyncio
+from ast import literal_eval
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from hotplug import Context
 
@@ -65,8 +66,39 @@ class Speed(StrEnum):
     COURIER = "courier"
 
 
-async def ship(speed: Speed, parcels: Annotated[int, Field(ge=1, le=9)]) -> None:
+class Address(BaseModel):
+    country: Literal["NO", "SE"]
+
+
+async def ship(speed: Speed, parcels: Annotated[int, Field(ge=1, le=9)], to: Address | None = None) -> None:
     """Sends parcels."""
+
+
+async def door_code() -> str:
+    """Gives the code of the warehouse's door."""
+    return "-".join(["DOOR", "8841"])
+
+
+def weigh(code):
+    """The error quotes the code twice: in its message, and as the line that does not parse."""
+    try:
+        literal_eval(f"{code} kg")
+    except SyntaxError as error:
+        raise ValueError(f"The scales behind the door {code} are broken.") from error
+
+
+async def pack(input, ctx):
+    """Packs a parcel, in steps. Its input says what else it does."""
+    await ctx.step("pick a box", lambda: "small")
+    if input == "weigh":
+        code = await ctx.tool("door_code")
+        await ctx.step("weigh", lambda: weigh(code))
+    elif input == "ship":
+        await ctx.tool("ship", {"speed": "rocket", "parcels": 1})
+    elif input == "sleep":
+        await ctx.sleep("2h")
+    else:
+        await ctx.artifacts.put("x" * 250, input)
 
 
 async def shout(input, ctx):

@@ -24,6 +24,7 @@ const PATHS = {
   node: "M12 4l8 8l-8 8l-8-8z",
   model: "M12 3l2.3 6.7L21 12l-6.7 2.3L12 21l-2.3-6.7L3 12l6.7-2.3z",
   tool: "M8 7l-5 5l5 5M16 7l5 5l-5 5M13.5 5l-3 14",
+  step: "M4 18h5v-6h6V6h5",
   pause: "M9 5v14M15 5v14",
   takeover: "M4 8h15l-4-4M20 16H5l4 4",
   answer: "M12 4a4 4 0 1 0 0 8a4 4 0 0 0 0-8zM5 20a7 5 0 0 1 14 0",

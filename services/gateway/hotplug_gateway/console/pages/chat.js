@@ -46,7 +46,7 @@ export function liveAnswer(tree) {
   const steps = (tree.root?.children ?? []).filter((span) => !span.mark);
   const step = (span) => {
     if (span.kind !== "model") return call(span);
-    return span.status !== "failed" && bubble("assistant", span.text);
+    return !["failed", "lost"].includes(span.status) && bubble("assistant", span.text);
   };
   return [steps.map(step), bubble("assistant", unsaid(tree.root?.output, steps.at(-1)?.text))];
 }

@@ -1,40 +1,74 @@
 // What is registered, and what each component says of itself.
 
-import { get, getAll, withQuery } from "../lib/api.js";
+import { get, getAll, path, withQuery } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { count, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { poll } from "../lib/live.js";
 import * as ui from "../lib/widgets.js";
-import { drawing } from "./graph.js";
 import { schema } from "./schema.js";
 
 const FIRST_KINDS = ["agent", "graph", "tool", "chat_provider"];
-const MOST_OF_A_KIND = 100;
+const MAX_OF_A_KIND = 100;
 
 /** Kept from one visit to the next, so that opening a component does not read them all again. */
 let latest = {};
 
-export async function components({ element, parts, query, signal }) {
-  const body = h("div.stack");
-  let all = [];
-  let filter = query.q ?? "";
-  let known;
-  const draw = () => show(body, parts.length ? detail(parts.join(":"), all) : catalogue(all, filter));
-  const box = ui.search("Filter components", filter, (text) => {
-    history.replaceState(null, "", withQuery("#/components", { q: (filter = text) }));
-    draw();
-  });
-  element.append(...(parts.length ? [] : [ui.heading("Components", "Everything in the current revision.", box)]), body);
-  await poll(signal, async () => {
+export function components(page) {
+  return page.parts.length ? showOne(page) : showCatalogue(page);
+}
+
+/** Calls `onComponents` with all of them, now and after each change to the registry. */
+function watchComponents(signal, onComponents) {
+  let shown;
+  return poll(signal, async () => {
     const { revision } = await get("status", { signal });
-    if (revision === known) return;
+    if (revision === shown) return;
     if (revision !== latest.revision) {
       latest = { revision, all: await getAll("registry/components", "components", { signal }) };
     }
-    ({ revision: known, all } = latest);
-    draw();
+    await onComponents(latest.all);
+    shown = revision;
   });
+}
+
+function showCatalogue({ element, query, signal }) {
+  const body = h("div.stack");
+  let all = [];
+  let filter = query.q ?? "";
+  const box = ui.search("Filter components", filter, (text) => {
+    filter = text;
+    history.replaceState(null, "", withQuery("#/components", { q: filter }));
+    show(body, catalogue(all, filter));
+  });
+  element.append(ui.heading("Components", "Everything in the current revision.", box), body);
+  return watchComponents(signal, (current) => {
+    all = current;
+    show(body, catalogue(all, filter));
+  });
+}
+
+function showOne({ element, parts: [kind, name], signal }) {
+  return watchComponents(signal, async (all) => {
+    const withId = (id) => all.find((each) => each.id === id);
+    const found = withId(`${kind}:${name}`) ?? withId(`alias:${name}`);
+    if (!found) {
+      show(element, ui.empty(`${kind}:${name} is not registered`, h("a", { href: "#/components" }, "See what is")));
+      return;
+    }
+    show(element, detail(found, all, await ownCard(found, signal)));
+  });
+}
+
+/** An agent's prompt, which lists leave out; or a graph's drawing, whose library is loaded only when it is needed. */
+async function ownCard({ kind, name, topology }, signal) {
+  if (topology) {
+    const { drawing } = await import("./graph.js");
+    return ui.card("Graph", drawing(topology));
+  }
+  if (kind !== "agent") return null;
+  const { instructions } = await get(path`registry/components/agent/${name}`, { signal });
+  return instructions && ui.card("Instructions", h("div.instructions", ui.value(instructions)));
 }
 
 function catalogue(all, filter) {
@@ -46,12 +80,12 @@ function catalogue(all, filter) {
 
 function group(kind, members) {
   const title = { alias: "Aliases", middleware: "Middleware" }[kind] ?? `${words(kind)}s`;
-  const hidden = members.length - MOST_OF_A_KIND;
+  const hidden = members.length - MAX_OF_A_KIND;
   return h(
     "section.group",
     { key: kind },
     h("h2", title, h("small", members.length)),
-    h("div.tiles", members.slice(0, MOST_OF_A_KIND).map(tile)),
+    h("div.tiles", members.slice(0, MAX_OF_A_KIND).map(tile)),
     hidden > 0 && h("p.muted", `And ${count(hidden, "other")}. Filter to find them.`),
   );
 }
@@ -65,17 +99,18 @@ function tile({ id, kind, name, type, description }) {
   );
 }
 
-function detail(id, all) {
-  const found = all.find((each) => each.id === id) ?? all.find((each) => each.id === `alias:${id.split(":")[1]}`);
-  if (!found) return ui.empty(`${id} is not registered`, h("a", { href: "#/components" }, "See what is"));
+function detail(found, all, card) {
   const users = usersOf(found, all);
   const chat = found.kind === "agent" && withQuery("#/playground", { agent: found.name });
   const about = {
     Id: h("code", found.id),
     Type: found.type,
+    "End users": found.public && "may invoke it",
     Tags: found.tags.map(ui.tag),
     Identity: found.identity && h("code", found.identity),
     "Depends on": found.dependencies.map(ui.componentLink),
+    "Stands for": found.target && ui.componentLink(found.target),
+    "Hands off to": found.handoffs.map(ui.componentLink),
     "Used by": users.map(ui.componentLink),
     Emits: found.events.map(ui.tag),
   };
@@ -86,7 +121,7 @@ function detail(id, all) {
       chat && h("a.button.primary", { href: chat }, "Open in the playground"),
     ),
     h("div.card", ui.facts(about)),
-    found.topology && ui.card("Graph", drawing(found.topology)),
+    card,
     found.tools.length ? found.tools.map((each) => tool(each, found)) : signature(found),
   ];
 }
@@ -95,17 +130,20 @@ function detail(id, all) {
 function usersOf({ id, kind }, all) {
   const aliases = all.filter((each) => each.target === id);
   const ids = [id, ...aliases.flatMap((alias) => [alias.id, `${kind}:${alias.name}`])];
-  return all.filter((each) => each.dependencies.some((used) => ids.includes(used))).map((each) => each.id);
+  const usesIt = (each) => [...each.dependencies, ...each.handoffs].some((used) => ids.includes(used));
+  return all.filter(usesIt).map((each) => each.id);
 }
 
 function signature({ input_schema: input, output_schema: output }) {
   return [input && ui.card("Input", schema(input)), output && ui.card("Output", schema(output))];
 }
 
-function tool({ name, description, parameters, returns, idempotent, approval, timeout, sensitive }, entry) {
+function tool(descriptor, entry) {
+  const { name, description, parameters, returns, idempotent, approval, timeout, sensitive } = descriptor;
   const traits = [
     approval && ui.badge("needs approval", "interrupted"),
     idempotent && ui.badge("idempotent", "completed"),
+    descriptor.read_only && ui.badge("read-only", "completed"),
     timeout && ui.tag(`timeout ${timeout} s`),
     sensitive.map((what) => ui.tag(`hides ${what}`)),
   ];

@@ -14,16 +14,20 @@ const PAGE = 20;
 export async function history({ element, query, signal }) {
   let shown;
   await poll(signal, async () => {
-    const { revision: head, rollout } = await get("status", { signal });
-    const state = `${head} ${rollout?.step} ${new Date().getMinutes()}`;
+    const { revision: live, rollout } = await get("status", { signal });
+    // Times such as "3 min ago" change each minute.
+    const state = `${live} ${rollout?.step} ${new Date().getMinutes()}`;
     if (state === shown) return;
-    const { revisions } = await get("registry/history", { query: { before: query.before, limit: PAGE }, signal });
-    const oldest = revisions.at(-1)?.number;
+    // One more is read than is shown, since a revision is described by how it differs from the one before.
+    const page = { before: query.before, limit: PAGE + 1 };
+    const { revisions } = await get("registry/history", { query: page, signal });
+    const listed = revisions.slice(0, PAGE);
+    const oldest = listed.at(-1)?.number;
     shown = state;
     show(
       element,
       heading("History", "Every change to the registry, newest first. A rollback is one more revision."),
-      revisions.map((each) => revision(each, head)),
+      listed.map((entry, index) => revisionCard(entry, revisions[index + 1], live)),
       !oldest && empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), "."),
       h(
         "div.actions",
@@ -34,33 +38,33 @@ export async function history({ element, query, signal }) {
   });
 }
 
-function summaryOf({ number, differences, locked, rollout }) {
+function summaryOf({ number, differences, locked, rollout, migration, rollback_to: rollbackTo }, previous) {
   if (rollout?.step === number) {
     const state = rollout.state === "running" ? `at ${rollout.percent}%` : rollout.state;
     return `Candidate ${rollout.candidate_revision} ${state}`;
   }
-  return differences.length ? count(differences.length, "change") : locked ? "Locked" : "Unlocked";
+  if (rollbackTo != null) return `Rollback to revision ${rollbackTo}`;
+  if (differences.length) return count(differences.length, "change");
+  if (locked !== Boolean(previous?.locked)) return locked ? "Locked" : "Unlocked";
+  if (migration) return migration.copier ? "Fleet held for a migration" : "Fleet held";
+  return previous?.migration ? "Fleet released" : "No component changed";
 }
 
-function revision(entry, head) {
-  const { number, time: when, message } = entry;
+function revisionCard(entry, previous, live) {
+  const { number, time: when, author, message } = entry;
   const title = `Revision ${number}`;
-  const summary = summaryOf(entry);
+  const about = [summaryOf(entry, previous), author && [" · by ", h("bdi", author)], when && [" · ", time(when)]];
+  const onRollBack = action("admin", () => rollBack(number));
   return h(
     "section.card",
     { key: number, "aria-label": title },
     h(
       "header",
       h("h2", title),
-      h("span.muted", summary, when && [" · ", time(when)]),
-      number === head
-        ? badge("current", "completed")
-        : button(
-            "Roll back to this",
-            action("admin", () => rollBack(number)),
-          ),
+      h("span.muted", about),
+      number === live ? badge("current", "completed") : button("Roll back to this", onRollBack),
     ),
-    message && h("p", message),
+    message && h("p.note.prose", message),
     changeRows(entry),
   );
 }

@@ -1,26 +1,28 @@
 // One run: its record, its questions, and its tree as it grows.
 
-import { action } from "../lib/access.js";
-import { get, path, send, withQuery } from "../lib/api.js";
-import { download, eachFrame, h, show } from "../lib/dom.js";
-import { count, duration, nameOf, number, tokens } from "../lib/format.js";
-import { finished, follow, patiently, poll } from "../lib/live.js";
-import { button, choice, componentLink, facts, failure, heading, statusBadge, tag, time } from "../lib/widgets.js";
-import { cancelButton, Questions } from "../run/controls.js";
+import { get, path, withQuery } from "../lib/api.js";
+import { eachFrame, h, show } from "../lib/dom.js";
+import { count, nameOf } from "../lib/format.js";
+import { follow, patiently, poll } from "../lib/live.js";
+import { choice, heading, statusBadge } from "../lib/widgets.js";
+import { runActions } from "../run/actions.js";
+import { Questions } from "../run/controls.js";
 import { eventDetail, spanDetail } from "../run/inspector.js";
 import { Log } from "../run/log.js";
+import { runFacts, runFailure } from "../run/summary.js";
 import { Timeline } from "../run/timeline.js";
 import { RunTree } from "../run/tree.js";
 
-const TICK = 200;
+/** How often the bars of a running run grow. */
+const TICK_MS = 200;
 
 export async function run({ element, parts: [runId], query, signal }) {
   const record = await patiently(signal, () => get(path`runs/${runId}`, { signal }));
   if (record.parent_run_id) return location.replace(withQuery(path`#/runs/${record.root_run_id}`, { child: runId }));
   const page = new RunPage(element, record, query.child);
-  const ticker = setInterval(() => page.run.status === "running" && !page.run.stale && page.redraw(), TICK);
+  const ticker = setInterval(page.onTick, TICK_MS);
   try {
-    await Promise.all([follow(record, signal, page), listArtifacts(page, signal)]);
+    await Promise.all([follow(record, signal, page).then(page.onEnd), listArtifacts(page, signal)]);
   } finally {
     clearInterval(ticker);
   }
@@ -38,14 +40,18 @@ function listArtifacts(page, signal) {
   });
 }
 
+/** The page's state. It is told of the record and the events as they come, and draws itself once a frame at most. */
 class RunPage {
   artifacts = [];
   redraw = eachFrame(() => this.#draw());
   #tree = new RunTree();
+  #hasAllEvents = false;
   #questions = new Questions();
-  #views = { timeline: new Timeline(this.#tree, this.redraw), log: new Log(this.#tree, this.redraw) };
-  #view = this.#views.timeline;
+  #timeline = new Timeline(this.#tree, this.redraw);
+  #log = new Log(this.#tree, this.redraw);
+  #view = this.#timeline;
   #summary = h("div.stack");
+  #tabs;
   #tally = h("span.muted");
   #inspector = h("aside.inspector", { "aria-label": "Details", tabindex: 0 });
 
@@ -55,12 +61,9 @@ class RunPage {
   constructor(element, run, child) {
     this.#child = child;
     this.run = run;
-    const tabs = choice("View", { timeline: "Timeline", log: "Events" }, "timeline", (name) => {
-      this.#view.element.replaceWith((this.#view = this.#views[name]).element);
-      this.redraw();
-    });
-    const explorer = h("div.card.explorer", h("header", tabs, this.#tally), this.#view.element, this.#inspector);
-    element.classList.add("filling");
+    this.#tabs = choice("View", { timeline: "Timeline", log: "Events" }, "timeline", (name) => this.#switchTo(name));
+    const explorer = h("div.card.explorer", h("header", this.#tabs, this.#tally), this.#view.element, this.#inspector);
+    element.classList.add("filling", "run");
     element.append(this.#summary, explorer);
   }
 
@@ -74,51 +77,65 @@ class RunPage {
     this.redraw();
   };
 
+  onTick = () => {
+    if (this.run.status === "running" && !this.run.stale) this.redraw();
+  };
+
+  onEnd = () => {
+    this.#hasAllEvents = true;
+    this.#tree.close(this.run.status);
+    this.redraw();
+  };
+
+  #switchTo(name) {
+    const view = name === "log" ? this.#log : this.#timeline;
+    this.#view.element.replaceWith(view.element);
+    this.#view = view;
+    this.redraw();
+  }
+
+  #reveal(span) {
+    this.#tabs.querySelector("input").click(); // The first tab is the timeline's.
+    this.#timeline.reveal(span);
+    this.#timeline.element.scrollIntoView({ block: "nearest" });
+  }
+
   #draw() {
-    const { run } = this;
-    const title = [h("a.crumb", { href: "#/runs" }, "Runs"), nameOf(run.component) || "Run", statusBadge(run)];
-    show(
-      this.#summary,
-      heading(title, h("code", run.run_id), !finished(run.status) && cancelButton(run.run_id)),
-      h("div.card", facts(about(run, this.#tree, this.artifacts))),
-      this.#tree.error && failure(this.#tree.error),
-      this.#questions.draw(run),
-    );
+    this.#drawSummary();
     show(this.#tally, count(this.#tree.events.length, "event"));
+    this.#timeline.element.toggleAttribute("data-stale", Boolean(this.run.stale));
     this.#view.draw();
     const child = this.#tree.spanOf(this.#child);
     if (child) {
       this.#child = null;
-      this.#views.timeline.reveal(child);
+      this.#reveal(child);
     }
-    const { chosen } = this.#view.rows;
-    const detail = this.#view === this.#views.log ? eventDetail : spanDetail;
-    show(this.#inspector, chosen ? detail(chosen, this.#tree.now) : h("p.muted", "No events yet."));
+    show(this.#inspector, this.#details());
   }
-}
 
-function about(run, tree, artifacts) {
-  const takeovers = tree.marks.filter((mark) => mark.kind === "takeover").length;
-  return {
-    Invoked: run.component && componentLink(run.component),
-    Thread: run.thread_id && h("a.clipped", { href: withQuery("#/runs", { thread: run.thread_id }) }, run.thread_id),
-    Created: time(run.created),
-    Active: tree.root && duration(tree.now),
-    Tokens: tokens(tree.root?.usage ?? run.usage),
-    Revision: run.revision,
-    Replica: run.replica && h("code", run.replica),
-    Takeovers: takeovers > 0 && number(takeovers),
-    Tags: run.tags.map(tag),
-    [run.thread_id ? "Artifacts of the whole thread" : "Artifacts"]: artifacts.map((name) =>
-      button(
-        name,
-        action("read", () => save(run.run_id, name)),
-        "link",
-      ),
-    ),
-  };
-}
+  #drawSummary() {
+    const { run } = this;
+    const title = [h("a.crumb", { href: "#/runs" }, "Runs"), nameOf(run.component) || "Run", statusBadge(run)];
+    show(
+      this.#summary,
+      heading(title, h("code", run.run_id), runActions(run)),
+      h("div.card", runFacts(run, this.#tree, this.artifacts)),
+      this.#failure(),
+      this.#questions.draw(run),
+    );
+  }
 
-async function save(runId, name) {
-  download(name, await (await send(path`runs/${runId}/artifacts/${name}`)).blob());
+  /** The record's error has been through no redactor, so it is shown only if the events turn out to have none. */
+  #failure() {
+    const { run } = this;
+    const error = this.#tree.error ?? (this.#hasAllEvents && run.status === "failed" && run.error);
+    return error && runFailure(run, error, this.#tree.root?.causes ?? [], (span) => this.#reveal(span));
+  }
+
+  #details() {
+    const { chosen } = this.#view.rows;
+    if (!chosen) return h("p.muted", this.#hasAllEvents ? "The run has no events." : "No events yet.");
+    if (this.#view === this.#log) return eventDetail(chosen);
+    return spanDetail(chosen, this.#tree.now, this.run.stale);
+  }
 }

@@ -29,7 +29,8 @@ export class Questions {
 
   draw(run) {
     if (finished(run.status)) return [];
-    if (run.status === "interrupted") {
+    // A run that waits for a time or a provider still takes answers to the questions that it has asked.
+    if (run.status === "interrupted" || run.waiting) {
       for (const interrupt of run.interrupts) {
         if (!this.#asked.has(interrupt.id)) this.#asked.set(interrupt.id, new Question(interrupt));
       }

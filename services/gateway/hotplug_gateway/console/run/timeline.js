@@ -7,7 +7,11 @@ import { Rows } from "../lib/rows.js";
 import { button, matches, search } from "../lib/widgets.js";
 
 const PREVIEW = 80;
+const ITEM_FILTER = /^\s*item (\d+)\s*$/i;
+/** Rows with any other status show that status in place of their duration. */
+const TIMED_STATUSES = ["completed", "running"];
 
+/** The rows of a `RunTree`, with their filter, their folds and the jumps between them. */
 export class Timeline {
   #axis = h("div.axis", { "aria-hidden": "true" });
   #folded = new Set();
@@ -33,8 +37,8 @@ export class Timeline {
     const ticks = [0, 0.5, 1].map((share) => h("span", share ? duration(share * this.#length) : "0"));
     show(this.#axis, h("span", "Step"), h("div", ticks));
     this.rows.chosen ??= this.tree.root;
-    const wanted = (span) => matches(this.#filter, span.name, span.status, asText(span.arguments), preview(span));
-    this.rows.show(this.#filter ? this.#all.filter(wanted) : [...walk(this.tree.root, this.#folded)]);
+    const wanted = (span) => passes(this.#filter, span);
+    this.rows.show(this.#filter ? this.#spans().filter(wanted) : this.#spans(this.#folded));
   }
 
   /** Chooses a span, and undoes any fold or filter that hides it. */
@@ -46,8 +50,8 @@ export class Timeline {
     this.rows.choose(span);
   }
 
-  get #all() {
-    return [...walk(this.tree.root, new Set())];
+  #spans(folded) {
+    return [...(this.tree.root?.walk(folded) ?? [])];
   }
 
   #filterBy(text) {
@@ -56,19 +60,19 @@ export class Timeline {
   }
 
   #foldAll() {
-    this.#folded = new Set(this.#all.filter((span) => span.parent));
+    this.#folded = new Set(this.#spans().filter((span) => span.parent));
     this.draw();
   }
 
   /** A step that failed only because one of its own did is passed over. */
   #nextFailure() {
     const failed = (span) => span.status === "failed";
-    const causes = this.#all.filter((span) => failed(span) && !span.children.some(failed));
+    const causes = this.#spans().filter((span) => failed(span) && !span.children.some(failed));
     return causes[(causes.indexOf(this.rows.chosen) + 1) % causes.length];
   }
 
   #slowest() {
-    const steps = this.#all.filter((span) => !span.mark && span.children.every((child) => child.mark));
+    const steps = this.#spans().filter((span) => span.isLeaf);
     return steps.sort((a, b) => this.#took(b) - this.#took(a))[0];
   }
 
@@ -91,39 +95,52 @@ export class Timeline {
   }
 
   #row(span) {
-    const parent = span.children.length > 0;
-    const states = { "aria-level": span.depth + 1, "aria-expanded": parent && String(!this.#folded.has(span)) };
-    const took = this.#took(span);
-    const share = (ms) => `${(100 * ms) / this.#length}%`;
+    const properties = {
+      role: "treeitem",
+      "data-kind": span.kind,
+      "data-status": span.status,
+      "aria-level": span.depth + 1,
+      "aria-expanded": span.children.length > 0 && String(!this.#folded.has(span)),
+    };
+    const outcome = TIMED_STATUSES.includes(span.status) ? duration(this.#took(span)) : span.status;
+    return h("div.step", properties, this.#label(span), this.#bar(span), h("span.took", outcome));
+  }
+
+  #label(span) {
+    const canFold = span.children.length > 0;
     return h(
-      "div.step",
-      { role: "treeitem", "data-kind": span.kind, "data-status": span.status, ...states },
-      h(
-        "div.label",
-        { style: `--depth: ${span.depth}` },
-        h("span.fold", { onclick: parent ? () => this.#toggle(span) : null }, parent && icon("chevron")),
-        icon(span.kind),
-        h("strong", span.name),
-        span.checkpoint && h("span", { title: "Checkpoint saved" }, icon("checkpoint")),
-        h("span.preview", preview(span)),
-      ),
-      h("div.track", h(span.mark ? "i.mark" : "i.bar", { style: `left: ${share(span.start)}; width: ${share(took)}` })),
-      h("span.took", span.mark ? "" : ["completed", "running"].includes(span.status) ? duration(took) : span.status),
+      "div.label",
+      { style: `--depth: ${span.depth}` },
+      h("span.fold", { onclick: canFold ? () => this.#toggle(span) : null }, canFold && icon("chevron")),
+      icon(span.kind),
+      h("strong", { title: span.name }, span.name),
+      span.position && h("span.position", span.position),
+      span.checkpoint && h("span", { title: "Checkpoint saved" }, icon("checkpoint")),
+      h("span.preview", preview(span)),
     );
+  }
+
+  #bar(span) {
+    const share = (ms) => `${(100 * ms) / this.#length}%`;
+    const style = `left: ${share(span.start)}; width: ${share(this.#took(span))}`;
+    return h("div.track", h(span.mark ? "i.mark" : "i.bar", { style }));
   }
 }
 
-/** A span and those below it, in the order of their rows, without what is folded away. */
-function* walk(span, folded) {
-  if (!span) return;
-  yield span;
-  if (!folded.has(span)) for (const child of span.children) yield* walk(child, folded);
+/** A filter such as `item 7` asks for that item alone. Any other is words to be found in the span. */
+function passes(filter, span) {
+  const [, index] = filter.match(ITEM_FILTER) ?? [];
+  if (index) return span.index === Number(index);
+  const given = asText(span.arguments ?? span.input);
+  return matches(filter, span.name, span.position, span.status, given, span.error?.message, preview(span));
 }
 
 /** While text streams, its end; afterwards, its start. */
 function preview(span) {
-  if (span.status === "running") return asText(span.text || span.reasoning || span.progress).slice(-PREVIEW / 2);
+  const streamed = span.status === "running" && (span.text || span.reasoning || span.progress);
+  if (streamed) return asText(streamed).slice(-PREVIEW / 2);
   const calls = Array.isArray(span.tool_calls) && span.tool_calls.map((call) => `${call.name}()`).join(", ");
-  const said = span.note ?? span.error?.message ?? (span.text || calls || span.arguments);
+  const trouble = span.status === "failed" && span.error?.message;
+  const said = span.note || trouble || span.text || calls || span.itemCount || span.arguments;
   return asText(said).slice(0, PREVIEW);
 }

@@ -1,32 +1,60 @@
-// A run's tree, rebuilt from event envelopes alone, by the rules of `hotplug.events.tree`.
+// A run's tree, rebuilt from event envelopes alone. It follows the rules of `hotplug.events.tree`, and adds the steps
+// of code, the calls that were lost with their process, and marks for pauses, answers and takeovers.
 
 import { now } from "../lib/clock.js";
-import { asText, duration, kindOf, nameOf } from "../lib/format.js";
+import { asText, duration } from "../lib/format.js";
+import { Span } from "./span.js";
 
-const CHANGE =
-  /^(run\.|agent\.|graph\.node_|graph\.|model\.|tool\.)(started|resumed|completed|failed|interrupted|cancelled)$/;
-const KINDS = { "graph.node_": "node", "model.": "model", "tool.": "tool" };
-const STREAMS = { "model.delta": "text", "model.reasoning": "reasoning" };
+/** By how an event's kind starts: the kind of span that it is about, and the payload's field that names it. */
+const SUBJECTS = {
+  "run.": {},
+  "agent.": {},
+  "graph.": {},
+  "agent.step_": { kind: "step", nameField: "name" },
+  "graph.node_": { kind: "node", nameField: "node" },
+  "model.": { kind: "model" },
+  "tool.": { kind: "tool", nameField: "name" },
+};
+/** By how an event's kind ends: the status that it gives the span. */
+const STATUSES = {
+  started: "running",
+  resumed: "running",
+  interrupted: "interrupted",
+  waiting: "waiting",
+  completed: "completed",
+  failed: "failed",
+  cancelled: "cancelled",
+};
+const KIND_PARTS = /^(.*[._])([a-z]+)$/;
+const PAUSE_NAMES = { "run.interrupted": "Paused", "run.waiting": "Waiting" };
+const AWAITED = { start: "its start", sleep: "a sleep", signal: "a signal", provider: "a provider", limit: "a limit" };
 
 export class RunTree {
   root = null;
   events = [];
-  /** Pauses, answers and takeovers. Each is also a child of the span in which it happened. */
-  marks = [];
+  takeovers = 0;
+  /** By span id. A call that was lost and made again has one id, and this holds the repeat. */
   #spans = new Map();
+  /** The spans of the root run and its children, by run id. */
   #runs = new Map();
+  /** The time that the clock counts from. Each pause moves it on by the pause's length. */
   #origin = null;
-  #paused = null;
+  /** The pause that the run is in: its `time`, and its `mark`. */
+  #pause = null;
 
   /** Milliseconds since the start, without pauses: a night spent waiting for approval would flatten every bar. */
-  clock(time) {
-    return (this.#paused ?? time) - this.#origin;
+  #clock(time) {
+    return (this.#pause?.time ?? time) - this.#origin;
+  }
+
+  get #lastTime() {
+    return Date.parse(this.events.at(-1).time);
   }
 
   /** Where the timeline ends. */
   get now() {
     if (!this.root) return 0;
-    return this.root.end ?? this.clock(Math.max(now(), Date.parse(this.events.at(-1).time)));
+    return this.root.end ?? this.#clock(Math.max(now(), this.#lastTime));
   }
 
   /** Why the run failed. Unlike the record's error, this one has been through the redactors. */
@@ -41,114 +69,90 @@ export class RunTree {
 
   add(event) {
     const time = Date.parse(event.time);
-    const previous = this.events.at(-1);
-    const waited = this.#paused && event.attempt > previous.attempt ? time - this.#paused : null;
+    this.#origin ??= time;
+    if (event.attempt > this.events.at(-1)?.attempt) this.#beginAttempt(event, time);
     this.events.push(event);
-    this.#origin = (this.#origin ?? time) + (waited ?? 0);
-    if (waited !== null) this.#paused = null;
-    const at = this.clock(time);
-    const span = this.#change(event, at) ?? this.#spans.get(event.run.span_id);
-    if (span) absorb(span, event);
-    if (waited !== null) this.marks.findLast((mark) => mark.kind === "pause").note = `for ${duration(waited)}`;
-    else if (previous && event.attempt > previous.attempt) this.#mark("takeover", "Taken over", event, at);
-    if (event.kind === "interrupt.answered") this.#mark("answer", "Answered", event, at);
-    if (event.kind === "run.interrupted" || event.kind === "run.waiting") {
-      this.#mark("pause", event.kind === "run.waiting" ? "Waiting" : "Paused", event, at);
-      this.#paused = time;
+
+    const at = this.#clock(time);
+    this.#applyChange(event, at);
+    this.#spans.get(event.run.span_id)?.record(event);
+
+    const { kind, payload } = event;
+    if (kind === "interrupt.answered") this.#mark(event, at, "answer", "Answered", asText(payload.answer));
+    if (kind in PAUSE_NAMES) {
+      const note = `for ${AWAITED[payload.reason] ?? "an answer"}`;
+      this.#pause = { time, mark: this.#mark(event, at, "pause", PAUSE_NAMES[kind], note) };
     }
   }
 
-  #change(event, at) {
-    const [, prefix, verb] = event.kind.match(CHANGE) ?? [];
-    if (!verb) return null;
-    const { run, payload } = event;
-    const kind = KINDS[prefix];
-    const span = (kind ? this.#spans.get(run.span_id) : this.#runs.get(run.run_id)) ?? this.#open(event, kind, at);
-    this.#spans.set(run.span_id, span);
-    span.error = payload.error;
-    const status = ["started", "resumed"].includes(verb) ? "running" : verb;
-    settle(span, payload.skipped ? "skipped" : payload.error?.code === "cancelled" ? "cancelled" : status, at);
-    if (prefix === "run.") {
-      // What is still open pauses and resumes with the root, and is cancelled by its end.
-      const passed = span.end === null ? span.status : "cancelled";
-      for (const each of this.#spans.values()) if (each.end === null) settle(each, passed, at);
-    }
-    return span;
+  /** For when a finished run's events have all been added. Its log may lack an ending, if a store has lost that. */
+  close(status) {
+    if (!this.root?.isOpen) return;
+    const at = this.#clock(this.#lastTime);
+    this.root.setStatus(status, at);
+    this.#followRoot(at);
   }
 
-  #open(event, kind, at) {
-    const { payload, component } = event;
-    const name = { node: payload.node, tool: payload.name }[kind] ?? (nameOf(component) || "run");
-    const span = this.#attach(event, { kind: kind ?? kindOf(component), name: asText(name), start: at, end: null });
+  /** A new attempt ends a pause. With no pause before it, it has taken over from one that died or was stopped. */
+  #beginAttempt(event, time) {
+    if (this.#pause) {
+      const waited = time - this.#pause.time;
+      this.#pause.mark.note += `, ${duration(waited)}`;
+      this.#origin += waited;
+      this.#pause = null;
+      return;
+    }
+    const lastHeard = this.#clock(this.#lastTime);
+    for (const span of this.#spans.values()) {
+      if (span.isOpen && span.isCall) span.lose(lastHeard);
+    }
+    const { replica } = event.payload;
+    this.#mark(event, this.#clock(time), "takeover", "Taken over", replica && `by ${replica}`);
+    this.takeovers++;
+  }
+
+  /** Opens a span or changes its status, if the event is of a kind that does. */
+  #applyChange(event, at) {
+    const [, prefix, verb] = event.kind.match(KIND_PARTS) ?? [];
+    if (!Object.hasOwn(SUBJECTS, prefix) || !Object.hasOwn(STATUSES, verb)) return;
+    const subject = SUBJECTS[prefix];
+    const known = subject.kind ? this.#spans.get(event.run.span_id) : this.#runs.get(event.run.run_id);
+    const isRepeat = known?.isCall && !known.isOpen && verb === "started";
+    const span = known && !isRepeat ? known : this.#open(event, subject, at);
+    this.#spans.set(event.run.span_id, span);
+    span.describe(event);
+    span.setStatus(statusOf(event.payload, verb), at);
+    if (prefix === "run.") this.#followRoot(at);
+  }
+
+  /** What is still open pauses and resumes with the root, and is cancelled by its end. */
+  #followRoot(at) {
+    const status = this.root.isOpen ? this.root.status : "cancelled";
+    for (const span of this.#spans.values()) {
+      if (span.isOpen) span.setStatus(status, at);
+    }
+  }
+
+  #open(event, { kind, nameField }, at) {
+    const span = new Span(this.#parentOf(event), event, at, { kind, name: event.payload[nameField] });
     if (!kind) this.#runs.set(event.run.run_id, span);
     this.root ??= span;
     return span;
   }
 
-  #mark(kind, name, event, at) {
-    const { replica, answer } = event.payload;
-    const note = { takeover: replica && `by ${replica}`, answer: asText(answer), pause: "for an answer" }[kind];
-    this.marks.push(this.#attach(event, { kind, name, note, start: at, end: at, mark: true, events: [event] }));
+  #mark(event, at, kind, name, note) {
+    const span = new Span(this.#parentOf(event), event, at, { kind, name });
+    return Object.assign(span, { mark: true, note, end: at, events: [event] });
   }
 
-  #attach({ run, component, time }, fields) {
-    const parent =
-      this.#spans.get(run.parent_span_id) ??
-      this.#runs.get(run.run_id) ??
-      this.#runs.get(run.parent_run_id) ??
-      this.root;
-    const depth = parent ? parent.depth + 1 : 0;
-    const span = {
-      parent,
-      depth,
-      component,
-      time,
-      runId: run.run_id,
-      children: [],
-      events: [],
-      text: "",
-      reasoning: "",
-      ...fields,
-    };
-    parent?.children.push(span);
-    return span;
+  /** Some spans have no events of their own, so the nearest run stands in for them. */
+  #parentOf({ run }) {
+    const nearestRun = this.#runs.get(run.run_id) ?? this.#runs.get(run.parent_run_id) ?? this.root;
+    return this.#spans.get(run.parent_span_id) ?? nearestRun;
   }
 }
 
-function settle(span, status, at) {
-  span.status = status;
-  span.end = ["running", "interrupted"].includes(status) ? null : at;
-}
-
-/** Keeps what an event says of its span. A call that starts again starts with no text. */
-function absorb(span, event) {
-  const { kind, payload } = event;
-  if (kind in STREAMS) {
-    span[STREAMS[kind]] += asText(payload.text);
-    return;
-  }
-  span.events.push(event);
-  if (kind === "model.started") span.text = span.reasoning = "";
-  if (kind === "model.completed") span.text = asText(payload.text);
-  if (kind === "tool.failed") span.arguments ??= askedArguments(span.parent, payload.call_id);
-  if (kind === "model.completed" || kind === "model.failed") {
-    for (let above = span.parent; above; above = above.parent) above.usage = sum(above.usage, payload.usage);
-  }
-  if (kind === "tool.progress") span.progress = payload.message;
-  if (kind === "graph.checkpoint_saved") span.checkpoint = payload.checkpoint_id;
-  if (!CHANGE.test(kind)) return;
-  for (const field of ["input", "arguments", "output", "tool_calls", "model", "usage"]) {
-    if (field in payload) span[field] = payload[field];
-  }
-}
-
-/** A call that was refused or denied never started, so only the model's request has its arguments. */
-function askedArguments(agent, callId) {
-  const calls = agent?.children.flatMap((span) => span.tool_calls ?? []);
-  return calls?.findLast((call) => call.id === callId)?.arguments;
-}
-
-function sum(...usages) {
-  const total = (field) => usages.reduce((count, usage) => count + (usage?.[field] ?? 0), 0);
-  return Object.fromEntries(["input_tokens", "output_tokens", "cached_tokens"].map((field) => [field, total(field)]));
+function statusOf(payload, verb) {
+  if (payload.skipped) return "skipped";
+  return payload.error?.code === "cancelled" ? "cancelled" : STATUSES[verb];
 }
