@@ -1,14 +1,12 @@
 """A fleet with a gateway, and a real browser on its console."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.console.shopfront import Shopfront
-from tests.harness import Fleet
+from tests.console.shopfront import Shopfront, installed
+from tests.harness import Fleet, Servers
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -17,15 +15,16 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="package")
 async def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH. Install Debian's `chromium`.")
+    chromium = installed("chromium", "chromium-browser")
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
 
 
 @pytest.fixture(scope="package")
-async def shop(browser, servers, tmp_path_factory):
-    async with Fleet(servers, tmp_path_factory.mktemp("console"), registries=0, runtimes=0) as fleet:
+async def shop(browser, tmp_path_factory):
+    """It has servers of its own, which a test may stop if it starts them again."""
+    folder = tmp_path_factory.mktemp("console")
+    async with Servers(folder / "servers") as servers, Fleet(servers, folder, registries=0, runtimes=0) as fleet:
         shop = Shopfront(fleet)
         await fleet.ready(*map(fleet.start, ["registry", "runtime", "runtime"]))
         await fleet.client.apply(Path(__file__).parent / "shop" / "hotplug.yaml")

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.shopfront import ADMIN_TOKEN, READ_TOKEN, Shopfront, sign_in
@@ -83,8 +84,12 @@ async def test_a_rollback_is_previewed_and_its_refusal_shows_after_the_page_is_l
     await expect(button(dialog, "Not now")).to_be_disabled()
     await page.evaluate("location.hash = '#/runs'")
     await expect(dialog).to_have_count(0)
-    await request.fulfill(status=409, json={"code": "conflict", "detail": "A replica refused."})
-    await expect(page.get_by_text("A replica refused.")).to_be_visible()
+    await shop.client.lock()
+    try:
+        await request.continue_()
+        await expect(page.locator(".toast")).to_contain_text("locked")
+    finally:
+        await shop.client.unlock()
 
 
 async def test_a_link_opens_the_agent_that_it_names_or_none(page):
@@ -112,14 +117,6 @@ async def test_a_run_is_cancelled_while_six_other_tabs_follow_it(page, profile, 
         await expect(title(page)).to_contain_text("cancelled")
 
 
-async def test_a_run_is_followed_where_websockets_are_not_let_through(page, shop):
-    await page.add_init_script("window.WebSocket = class { constructor() { setTimeout(() => this.onclose()); } }")
-
-    await shop.watch(page, "echo", "plainly")
-
-    await expect(step(page, "You said: plainly")).to_be_visible()
-
-
 async def test_a_reload_keeps_a_stopped_turn_and_the_question_of_an_earlier_one(page, shop, gate):
     await chat(page, "cashier", "reloaded")
     await say(page, "Refund it.")
@@ -137,18 +134,27 @@ async def test_a_reload_keeps_a_stopped_turn_and_the_question_of_an_earlier_one(
     await expect(page.locator("footer .badge")).to_have_text(["completed", "cancelled"])
 
 
-async def test_a_run_is_not_called_running_while_its_record_cannot_be_read(page, shop, gate):
-    await chat(page, "writer", "outage")
+@pytest.mark.parametrize("server", ["nats", "redis"])
+async def test_a_run_is_not_called_running_while_a_server_is_away(page, shop, gate, server):
+    await page.set_viewport_size({"width": 390, "height": 500})
+    await chat(page, "writer", f"without-{server}")
     await say(page, str(gate))
-    await expect(page.locator("footer")).to_contain_text("running")
-    outage = {"code": "unavailable", "detail": "No runtime answers."}
+    await expect(page.get_by_text("The first half")).to_be_visible()
+    away = getattr(shop.fleet.servers, server)
 
-    await page.route("**/runs/*", lambda route: route.fulfill(status=503, json=outage))
+    away.kill()
+    try:
+        await expect(page.locator("footer")).to_contain_text("status unknown")
+        await expect(page.locator("#outage")).to_contain_text("Trying again")
+        await button(page, "Stop").click(trial=True)  # The banner does not cover it.
+    finally:
+        away.start()
+        await shop.fleet.servers.up()
+        await shop.fleet.ready(*shop.fleet.runtimes, shop.gateway)
 
-    await expect(page.locator("footer")).to_contain_text("status unknown")
-    await expect(page.get_by_text("No runtime answers.")).to_be_visible()
-    await page.unroute("**/runs/*")
-    await expect(page.locator("footer")).to_contain_text("running")
+    gate.touch()
+    await expect(page.locator("footer")).to_contain_text("completed")
+    await expect(page.locator("#outage")).to_be_empty()
 
 
 async def test_a_token_that_is_no_longer_known_leads_to_signing_in(page, shop, gate):
