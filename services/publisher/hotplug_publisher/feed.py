@@ -7,7 +7,7 @@ from nats.aio.msg import Msg
 
 from hotplug.nats import outbox
 from hotplug.nats.outbox import Notice
-from hotplug.nats.pull import Puller
+from hotplug.nats.pull import EXPIRY, Puller
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.support.tasks import Tasks, cancel_and_wait
@@ -20,6 +20,8 @@ from hotplug_publisher.peers import Peers
 PULL_SIZE = 256
 PULL_INTERVAL = 0.05
 """Seconds between pulls. Notices that come in one pull share their round trips to NATS and Redis."""
+BUSY_EXPIRY = 0.005
+"""While notices keep coming, a pull takes only those that are waiting. Each later one would wake the process."""
 READ_DELAY = 0.2
 """Seconds before each reading of a run's log. One reading then serves a short run, or several notices of a long one."""
 
@@ -51,9 +53,10 @@ class Feed:
 
     async def _pull_forever(self) -> None:
         watcher = self._watcher
+        messages: list[Msg] = []
         while True:
             up_to_date = watcher.built is watcher.head
-            messages = await self._puller.pull(PULL_SIZE if up_to_date else 0)
+            messages = await self._puller.pull(PULL_SIZE if up_to_date else 0, BUSY_EXPIRY if messages else EXPIRY)
             if not messages:
                 continue
             notices = [_notice(message) for message in messages]

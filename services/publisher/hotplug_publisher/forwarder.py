@@ -1,7 +1,7 @@
 """Reads the events that a notice tells of, and gives them to one publisher."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -110,6 +110,8 @@ class LogForwarder:
         await refusals.keep(self._nats, refused)
 
 
-def _matching(lines: Iterable[bytes], wanted: EventFilter, run_id: str) -> list[Event]:
-    events = (Event.decode(line) for line in lines if wanted.admits(_KIND.decode(line).kind))
+def _matching(lines: Sequence[bytes], wanted: EventFilter, run_id: str) -> list[Event]:
+    kinds = [each.kind for each in map(_KIND.decode, lines)]
+    admitted = set(filter(wanted.admits, set(kinds)))
+    events = [Event.decode(line) for line, kind in zip(lines, kinds, strict=True) if kind in admitted]
     return [event for event in events if event.run.root_run_id == run_id and wanted.matches(event)]

@@ -31,7 +31,7 @@ READY = "ready"
 """Tells every runtime that the scheduler has runs to claim. Its body is the sender's id."""
 ANNOUNCE_INTERVAL = 0.01
 NOTICE_DELAY = 0.1
-"""Seconds over which the notices of a run in progress are merged."""
+"""Seconds over which the notices of a run in progress are merged. A run that ends sooner sends only its last."""
 REPEATED_NOTICES = 256
 
 
@@ -54,7 +54,7 @@ class FleetHost:
         self._catching_up = asyncio.Lock()
         self._announcing: asyncio.Task[None] | None = None
         self._announce_again = False
-        self._grown: set[str] = set()
+        self._notice_timers: dict[str, asyncio.TimerHandle] = {}
         self._confirmed: deque[str] = deque(maxlen=REPEATED_NOTICES)
 
     @property
@@ -136,22 +136,19 @@ class FleetHost:
         await nats.driver.publish_all([prefix + event.kind for event in events], lines)
 
     def logged(self, run_id: str) -> None:
-        if self._watcher.publishers:
-            if not self._grown:
-                self._service.tasks.spawn(self._send_notices())
-            self._grown.add(run_id)
+        if self._watcher.publishers and run_id not in self._notice_timers:
+            self._notice_timers[run_id] = asyncio.get_running_loop().call_later(NOTICE_DELAY, self._send_notice, run_id)
 
-    async def _send_notices(self) -> None:
-        """These are only for speed, so NATS need not confirm them."""
-        await asyncio.sleep(NOTICE_DELAY)
-        grown, self._grown = self._grown, set()
-        for run_id in grown:
-            await self._nats.publish(self._nats.names.subject(outbox.LOG_GREW), run_id.encode())
+    def _send_notice(self, run_id: str) -> None:
+        """This is only for speed, so NATS need not confirm it."""
+        del self._notice_timers[run_id]
+        self._service.tasks.spawn(self._nats.publish(self._nats.names.subject(outbox.LOG_GREW), run_id.encode()))
 
     async def before_release(self, run_id: str, record: RunRecord | None) -> None:
         """The lease outlasts this notice, so if the replica dies first, whoever claims the run sends it."""
         if self._watcher.publishers and record and record.attempt:
-            self._grown.discard(run_id)
+            if timer := self._notice_timers.pop(run_id, None):
+                timer.cancel()
             await retry(lambda: outbox.notify(self._nats, run_id))
             self._confirmed.append(run_id)
 

@@ -32,8 +32,11 @@ class Puller:
         self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
 
-    async def pull(self, most: int) -> list[Msg]:
-        """Whatever has arrived, as soon as there is something; or nothing, after about a second."""
+    async def pull(self, most: int, expiry: float = EXPIRY) -> list[Msg]:
+        """Whatever has arrived, as soon as there is something; or nothing, after about a second.
+
+        The server goes on sending what is still owed for `expiry` seconds, each message as it comes.
+        """
         most = min(most, self._max_batch)
         if self._subscription is None:
             self._subscription = await self._nats.driver.subscribe(self._inbox, cb=self._receive)
@@ -44,7 +47,7 @@ class Puller:
             and self._nats.driver.is_connected
         ):
             self._owed, self._expires = most, self._loop.time() + 1.5 * EXPIRY
-            await self._nats.publish(self._subject, b'{"batch":%d,"expires":%d}' % (most, EXPIRY * 1e9), self._inbox)
+            await self._nats.publish(self._subject, b'{"batch":%d,"expires":%d}' % (most, expiry * 1e9), self._inbox)
         if not self._arrived:
             self._waiter = self._loop.create_future()
             timer = self._loop.call_later(EXPIRY / 2, self.wake)
