@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count, repeat
 from typing import TypeAlias
 
 from hotplug.engine.delayed import delay_event
@@ -27,7 +28,8 @@ MESSAGE_PAGE_BYTES = 8 * 2**20
 TURNS_AT_ONCE = 4
 """A turn's size is not known until it is read."""
 
-Row: TypeAlias = tuple[Position, bytes]
+Row: TypeAlias = tuple[int, int, bytes]
+"""An event's attempt, its seq and its line."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,11 @@ class RunQueries:
 
     async def _closing_event(self, child: RunRecord) -> Event | None:
         kinds = [f"{kind_of(child.component or '')}.{ending}" for ending in ("completed", "failed")]
-        async with aclosing(self._rows(child, Position(), MAX_PAGE_SIZE)) as rows:
-            async for _, line in rows:
-                if decode(line)["kind"] in kinds:
-                    return Event.decode(line)
+        async with aclosing(self._reads(child, Position(), MAX_PAGE_SIZE)) as reads:
+            async for rows in reads:
+                for _, _, line in rows:
+                    if decode(line)["kind"] in kinds:
+                        return Event.decode(line)
         return None
 
     async def thread_runs(self, thread: str, after: str | None, limit: int) -> RunPage:
@@ -99,16 +102,17 @@ class RunQueries:
         status = await self._status_in_log(record) if record.parent_run_id else record.status
         rows, more = await self._fill_page(record, after, min(limit, MAX_PAGE_SIZE))
         if rows and not record.parent_run_id:
-            position, line = rows[-1]
-            status = "running" if position.attempt > record.attempt else status
+            attempt, _, line = rows[-1]
+            status = "running" if attempt > record.attempt else status
             # An ending is logged just before the record says so. Whoever reads it must find the record ready.
             if status == "running" and not more and decode(line)["kind"] in ENDINGS:
                 rows.pop()
         if record.delayed_until and after < (first := Position(0, 1)):
-            rows.insert(0, (first, delay_event(record).encode()))
+            rows.insert(0, (*first, delay_event(record).encode()))
             if len(rows) > limit:
                 rows, more = rows[:limit], True
-        return Lines([line for _, line in rows], more, status, rows[-1][0] if rows else after)
+        end = Position(*rows[-1][:2]) if rows else after
+        return Lines([line for _, _, line in rows], more, status, end)
 
     async def last_event(self, run_id: str) -> bytes | None:
         """The last line of a root run's log."""
@@ -128,22 +132,29 @@ class RunQueries:
         """The rows of one page, which takes one at least, and whether more follow."""
         page: list[Row] = []
         size = 0
-        async with aclosing(self._rows(record, after, MAX_PAGE_SIZE if record.parent_run_id else limit + 1)) as rows:
-            async for row in rows:
-                size += len(row[1])
-                if len(page) == limit or (page and size > PAGE_BYTES):
-                    return page, True
-                page.append(row)
+        at_once = MAX_PAGE_SIZE if record.parent_run_id else limit + 1
+        async with aclosing(self._reads(record, after, at_once)) as reads:
+            async for rows in reads:
+                for row in rows:
+                    size += len(row[2])
+                    if len(page) == limit or (page and size > PAGE_BYTES):
+                        return page, True
+                    page.append(row)
         return page, False
 
-    async def _rows(self, record: RunRecord, after: Position, at_once: int) -> AsyncGenerator[Row, None]:
-        child = record.parent_run_id and record.run_id
+    async def _reads(self, record: RunRecord, after: Position, at_once: int) -> AsyncGenerator[list[Row], None]:
+        """The run's own rows in each read of its root's log."""
         while batches := await self.stores.runtime_event.read(record.root_run_id, after, at_once):
             after = batches[-1].end
+            rows: list[Row] = []
             for batch in batches:
-                for seq, line in enumerate(batch.lines, batch.first_seq):
-                    if not child or (child.encode() in line and decode(line)["run"]["run_id"] == child):
-                        yield Position(batch.attempt, seq), line
+                rows += zip(repeat(batch.attempt), count(batch.first_seq), batch.lines)
+            if record.parent_run_id:
+                yield [row for row in rows if _is_of_child(record.run_id, row[2])]
+                continue
+            yield rows
+            if rows and _is_last(record, rows[-1]):
+                return
 
     async def each_turn(self, thread: str, start: int = 0) -> AsyncIterator[Turn]:
         """Oldest first, from the place `start` on."""
@@ -200,3 +211,13 @@ class RunQueries:
 def _as_root(child: RunRecord, root: RunRecord) -> RunRecord:
     status = "cancelled" if root.status == "completed" else root.status
     return child.replace(status=status, error=root.error, interrupts=root.interrupts)
+
+
+def _is_of_child(run_id: str, line: bytes) -> bool:
+    return run_id.encode() in line and decode(line)["run"]["run_id"] == run_id
+
+
+def _is_last(root: RunRecord, row: Row) -> bool:
+    """Whether it is the ending of a finished run. Nothing follows that, so the log need not be read again."""
+    attempt, _, line = row
+    return root.finished and attempt == root.attempt and decode(line)["kind"] == f"run.{root.status}"
