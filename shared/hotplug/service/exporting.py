@@ -4,8 +4,10 @@ import asyncio
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from importlib.metadata import entry_points, version
-from typing import Any
+from types import MappingProxyType
+from typing import Any, cast
 
 from opentelemetry import metrics, trace
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
@@ -14,6 +16,7 @@ from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetr
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.util.types import Attributes
 from prometheus_client import CollectorRegistry, generate_latest
 
 from hotplug.events.redaction import masked
@@ -60,7 +63,19 @@ class Exporting:
         await asyncio.gather(*(asyncio.to_thread(thread.join, FLUSH_TIMEOUT) for thread in threads))
 
 
+class _HashedOnce(Resource):
+    """Exporters group spans by resource, and the SDK's own writes itself out as JSON each time it is hashed."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
 def _tracers(resource: Resource, names: Sequence[str]) -> TracerProvider:
+    resource = _HashedOnce(resource.attributes, resource.schema_url)
     tracers = TracerProvider(resource=resource, id_generator=EventIds(), shutdown_on_exit=False)
     queue = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else SPAN_QUEUE
     for name in names:
@@ -93,23 +108,36 @@ class MaskingExporter(SpanExporter):
         self._exporter = exporter
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        return self._exporter.export([_masked(span) for span in spans] if MASKER.values else spans)
+        if not MASKER.values:
+            return self._exporter.export(spans)
+        attributes = _masked_attributes(spans)
+        return self._exporter.export(list(map(_masked, spans, attributes)))
 
     def shutdown(self) -> None:
         self._exporter.shutdown()
 
 
-def _masked(span: ReadableSpan) -> ReadableSpan:
+def _masked_attributes(spans: Sequence[ReadableSpan]) -> list[Attributes]:
+    """Those of each span. One search of the whole batch costs far less than one for each span."""
+    views = cast("list[MappingProxyType[str, Any]]", [span.attributes for span in spans])
+    clean: list[Attributes] = masked([view.copy() for view in views])
+    return clean
+
+
+def _masked(span: ReadableSpan, attributes: Attributes) -> ReadableSpan:
+    status = span.status
+    if status.description:
+        status = trace.Status(status.status_code, MASKER.mask(status.description))
     return ReadableSpan(
         name=MASKER.mask(span.name),
         context=span.context,
         parent=span.parent,
         resource=span.resource,
-        attributes=_clean(span.attributes),
+        attributes=attributes,
         events=[Event(MASKER.mask(each.name), _clean(each.attributes), each.timestamp) for each in span.events],
         links=[trace.Link(each.context, _clean(each.attributes)) for each in span.links],
         kind=span.kind,
-        status=trace.Status(span.status.status_code, masked(span.status.description)),
+        status=status,
         start_time=span.start_time,
         end_time=span.end_time,
         instrumentation_scope=span.instrumentation_scope,

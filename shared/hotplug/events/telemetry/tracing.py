@@ -109,7 +109,8 @@ class Tracing(Observer):
         if not (phase := PHASES.get(event.kind)) or not phase.ends:
             return
         if span := self._open.pop(event.run.span_id, None):
-            span.set_attributes(conventions.results(event))
+            if results := conventions.results(event):
+                span.set_attributes(results)
             if self._content:
                 span.set_attributes(conventions.content(event))
             if phase.operation == "run":
