@@ -146,7 +146,8 @@ async def test_an_edit_that_does_not_fit_is_refused_in_place_and_a_mended_one_ru
     await page.get_by_label("Reason").fill("Split it")
     await button(page, "Approve").click()
 
-    await expect(opened(page).get_by_role("alert")).to_contain_text("arguments.parcels")
+    await expect(opened(page).get_by_role("alert")).to_have_text("parcels: 12 is greater than the maximum of 9.")
+    await expect(page.get_by_label("parcels")).to_have_attribute("aria-invalid", "true")
     await page.get_by_label("parcels").fill("3")
     await button(page, "Approve").click()
     await expect(opened(page).get_by_role("heading", level=2)).to_have_text("Approved with changes")

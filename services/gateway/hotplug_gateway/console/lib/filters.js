@@ -32,7 +32,8 @@ export class Filters extends EventTarget {
   /** A text field, which counts once it is left or Enter is pressed. Make it once, and keep it. */
   field(name, label, placeholder = "Any") {
     const onchange = (event) => this.set({ [name]: event.currentTarget.value.trim() });
-    return h("label.field", h("span", label), h("input", { value: this.values[name], placeholder, dir: "auto", onchange }));
+    const input = h("input", { value: this.values[name], placeholder, dir: "auto", onchange });
+    return h("label.field", h("span", label), input);
   }
 
   /** Like `field`, for one of `options`, which gives the text of each value. */

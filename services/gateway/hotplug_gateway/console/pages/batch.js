@@ -13,9 +13,11 @@ import { cancel } from "../run/controls.js";
 /** A browser has six connections for all its tabs, and the pages need some too. */
 const AT_ONCE = 3;
 const MAX_RUNS = 50_000;
+const MAX_PREVIEWED = 5;
 const MAX_LISTED = 20;
 const PAGE = 1000;
 const REFUSED = "Refused";
+const POSTPONED = "Refused for now";
 const UNKNOWN = "No reply, so not known";
 
 const RETRY = {
@@ -130,20 +132,22 @@ function confirmAndStart(operation, note, find) {
     submit(form) {
       latest = new Batch(operation, runs, form);
       latest.work();
+      batchPanel.parentElement.scrollIntoView();
     },
   });
 }
 
 function preview(operation, runs) {
+  const groupTag = ([name, group]) => h("span.tag", h("bdi", name), ` × ${number(group.length)}`);
   const counted = (label) => {
-    const groups = [...Map.groupBy(runs, label)].sort(([, a], [, b]) => b.length - a.length);
-    const tags = groups.slice(0, 5).map(([name, group]) => h("span.tag", h("bdi", name), ` × ${number(group.length)}`));
-    return [tags, groups.length > 5 && `and ${number(groups.length - 5)} more`];
+    const largestFirst = [...Map.groupBy(runs, label)].sort(([, a], [, b]) => b.length - a.length);
+    const others = largestFirst.length - MAX_PREVIEWED;
+    return [largestFirst.slice(0, MAX_PREVIEWED).map(groupTag), others > 0 && `and ${number(others)} more`];
   };
   return [
     h("strong", `This will ${operation.verb.toLowerCase()} ${count(runs.length, "run")}.`),
     facts({
-      Runs: runs.length <= 5 && runs.map((run) => h("code", run.run_id)),
+      Runs: runs.length <= MAX_PREVIEWED && runs.map((run) => h("code", run.run_id)),
       Status: counted((run) => run.status),
       "Agent or graph": counted((run) => nameOf(run.component)),
       Tenant: runs.some((run) => run.tenant) && counted((run) => run.tenant ?? "none"),
@@ -171,9 +175,10 @@ class Batch {
     this.#form = form;
   }
 
-  /** The runs that have not been tried, or whose reply was lost. */
+  /** The runs that have not been tried, or for which another try may go differently. */
   get #remaining() {
-    return this.#runs.filter((run) => [undefined, UNKNOWN].includes(this.#outcomes.get(run.run_id)?.result));
+    const resultOf = (run) => this.#outcomes.get(run.run_id)?.result;
+    return this.#runs.filter((run) => [undefined, POSTPONED, UNKNOWN].includes(resultOf(run)));
   }
 
   async work() {
@@ -206,8 +211,10 @@ class Batch {
       return await this.#operation.request(runId, this.#form);
     } catch (error) {
       const isAboutTheRun = ["conflict", "not_found", "data_loss"].includes(error.code);
-      if (!isAboutTheRun) this.#stop(error);
-      return { result: isAboutTheRun ? REFUSED : UNKNOWN, error: error.message };
+      if (isAboutTheRun) return { result: REFUSED, error: error.message };
+      this.#stop(error);
+      const wasTurnedAway = error.status >= 400 && error.status < 500;
+      return { result: wasTurnedAway ? POSTPONED : UNKNOWN, error: error.message };
     }
   }
 
@@ -225,7 +232,8 @@ class Batch {
 
   #draw() {
     const outcomes = [...this.#outcomes].map(([runId, outcome]) => ({ run_id: runId, ...outcome }));
-    const tally = [...Map.groupBy(outcomes, (each) => each.result)].map(([result, all]) => [result, number(all.length)]);
+    const byResult = Map.groupBy(outcomes, (each) => each.result);
+    const tally = [...byResult].map(([result, all]) => [result, number(all.length)]);
     const untried = this.#runs.length - outcomes.length;
     const faults = outcomes.filter((each) => each.error);
     const listed = this.#runs.length <= MAX_LISTED ? outcomes : faults.slice(0, MAX_LISTED);
@@ -244,9 +252,7 @@ class Batch {
 
   #buttons() {
     if (this.isRunning) return h("button", { key: "stop", type: "button", onclick: () => this.#stop() }, "Stop");
-    const goOn = action("invoke", async () => {
-      this.work();
-    });
+    const goOn = action("invoke", () => this.work());
     const dismiss = () => {
       latest = null;
       show(batchPanel);

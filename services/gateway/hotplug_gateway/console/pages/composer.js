@@ -101,7 +101,8 @@ export class Composer {
         this.#draw();
       };
       const label = `Remove ${part.file?.filename ?? `picture ${index + 1}`}`;
-      return h("span.chip", attachment(part), h("button.quiet", { type: "button", "aria-label": label, onclick }, "×"));
+      const remove = h("button.quiet", { type: "button", "aria-label": label, onclick }, "×");
+      return h("span.chip", attachment(part), remove);
     };
     show(this.#notes, this.#trouble && failure(this.#trouble), this.#attached.map(chip));
   }

@@ -196,7 +196,7 @@ export class Conversation {
 
   #aboutEdit(replaced) {
     const effect = replaced
-      ? `Sending this replaces ${count(replaced, "turn")}. What their tools have done is not undone.`
+      ? `Sending this replaces ${count(replaced, "turn")}. What tools have done is not undone.`
       : "The turn that you are editing is no longer in the thread.";
     return [h("span", effect), button("Discard the edit", () => this.#setEditing(null), "quiet")];
   }

@@ -56,7 +56,7 @@ export async function inbox({ element, query, signal }) {
   const filters = new Filters("#/inbox", query);
   const page = new Inbox(filters, signal);
   element.append(
-    heading("Inbox", "What runs wait for a person to answer. The soonest deadline is first, and then the longest wait."),
+    heading("Inbox", "Approvals and questions. The soonest deadline is first, and then the longest wait."),
     h(
       "div.filters",
       filters.field("tenant", "Tenant"),
@@ -137,8 +137,9 @@ class Inbox {
       this.#records.set(runId, await get(path`runs/${runId}`, { signal: this.#signal }));
       if (this.#records.get(runId).updated !== known.updated) recount();
     } catch (error) {
+      const stale = { ...known, stale: true };
       const isDeleted = error.status === 404;
-      this.#records.set(runId, { ...known, stale: true, ...(isDeleted && { interrupts: [], trouble: error }) });
+      this.#records.set(runId, isDeleted ? { ...stale, interrupts: [], trouble: error } : stale);
       if (!isDeleted) throw error;
     } finally {
       this.#draw();
@@ -156,7 +157,12 @@ class Inbox {
     return runs.flatMap((run) => itemsOf(this.#latest(run))).sort(soonestFirst);
   }
 
+  #isClosed({ key, run }) {
+    return !itemsOf(this.#records.get(run.run_id)).some((item) => item.key === key);
+  }
+
   #choose(item) {
+    if (this.#open && this.#isClosed(this.#open)) this.#opened.delete(this.#open.key);
     if (!this.#opened.has(item.key)) this.#opened.set(item.key, { ...item, question: new Question(item.interrupt) });
     this.#open = this.#opened.get(item.key);
     this.#records.set(item.run.run_id, this.#latest(item.run));
@@ -207,17 +213,17 @@ class Inbox {
     );
   }
 
-  #detail({ key, run: listed, interrupt, question }, next) {
-    const run = this.#records.get(listed.run_id);
-    const answer = run.answers[interrupt.id];
-    const isClosed = !itemsOf(run).some((item) => item.key === key);
+  #detail(item, next) {
+    const { key, interrupt, question } = item;
+    const run = this.#records.get(item.run.run_id);
+    const isClosed = this.#isClosed(item);
     return h(
       "section.opened.stack",
       { key, hidden: key !== this.#open?.key },
       h("div.card", facts(aboutRun(run))),
       question.draw(run, isClosed),
       run.trouble && failure(run.trouble),
-      labelled("The answer that stands", answer),
+      labelled("The answer that stands", run.answers[interrupt.id]),
       isClosed && next && h("div.actions", button("Next question", () => this.#choose(next), "primary")),
     );
   }
@@ -230,6 +236,5 @@ function aboutRun(run) {
     Invoked: run.component && componentLink(run.component),
     Owner: ownerLinks(run, "#/inbox"),
     Thread: run.thread_id && threadLink(run),
-    Created: time(run.created),
   };
 }

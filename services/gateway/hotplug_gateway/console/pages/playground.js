@@ -134,7 +134,7 @@ class Controls {
     let { owner } = this.#settings;
     const field = (name, label) =>
       h("label.field", label, h("input", { name, value: owner[name], maxlength: MAX_NAME, dir: "auto" }));
-    const note = "Runs then count toward their plan and budget, and use their memory. Each owner has their own threads.";
+    const note = "Runs then count toward their plan and budget, and use their threads and their memory.";
     const isChosen = await ask({
       title: "Act as a tenant and user",
       content: [field("tenant", "Tenant"), field("user", "User"), h("p.muted", note)],

@@ -27,7 +27,7 @@ import { WAIT_REASONS, whyWaiting } from "../run/waiting.js";
 import { askForAll, askForChosen, batchPanel, OPERATIONS } from "./batch.js";
 
 const STATUSES = ["queued", "running", "interrupted", "completed", "failed", "cancelled"];
-const COLUMNS = ["Run", "Status", "Agent or graph", "Owner", "Thread", "Priority", "Cost", "Took", "Created"];
+const COLUMNS = ["Run", "Status", "Owner", "Thread", "Priority", "Cost", "Created"];
 const PAGE = 50;
 /** Words are looked for here, in a larger page. The gateway finds whole ids among all runs. */
 const SEARCHED = 500;
@@ -90,11 +90,12 @@ async function readRuns(values, signal) {
 /** The run that has this id, whatever the filters, and the matching runs of the threads that have it. */
 async function withId(id, query, signal) {
   const noneIfRefused = (error) => (error.status >= 400 && !error.passing ? null : Promise.reject(error));
-  const [run, onThread] = await Promise.all([
+  const onThreads = { ...query, thread_id: id, limit: SEARCHED };
+  const [run, page] = await Promise.all([
     get(path`runs/${id}`, { signal }).catch(noneIfRefused),
-    !query.thread_id && get("runs", { query: { ...query, thread_id: id, limit: SEARCHED }, signal }).catch(noneIfRefused),
+    !query.thread_id && get("runs", { query: onThreads, signal }).catch(noneIfRefused),
   ]);
-  return [run ?? [], onThread?.runs ?? []].flat();
+  return [run ?? [], page?.runs ?? []].flat();
 }
 
 /** The table, and the buttons that act on its runs. */
@@ -136,7 +137,8 @@ class RunList {
   #draw() {
     const chosen = this.#page?.runs?.filter((run) => this.#selected.has(run.run_id)) ?? [];
     const bar = chosen.length ? this.#selectionBar(chosen) : this.#filterBar();
-    show(this.element, h("div.card.run-list", h("header", bar), this.#body()), this.#filters.pageLinks(this.#page?.next));
+    const card = h("div.card.run-list", h("header", bar), this.#body());
+    show(this.element, card, this.#filters.pageLinks(this.#page?.next));
     // Once a box has been clicked, it no longer follows its attribute.
     for (const box of this.element.querySelectorAll("[type=checkbox]")) box.checked = box.defaultChecked;
   }
@@ -160,7 +162,7 @@ class RunList {
     const offered = values.q ? [] : OPERATIONS.filter((operation) => operation.statusesFor(filter).length > 0);
     const shown = this.#page?.runs?.length;
     return [
-      h("span.muted", shown > 0 && `${count(shown, "run")}${this.#page.next ? ", and older ones to look through" : ""}`),
+      h("span.muted", shown > 0 && [count(shown, "run"), this.#page.next && " on this page"]),
       isFiltered(values) && h("a.muted", { href: "#/runs" }, "Clear filters"),
       offered.map((operation) => batchButton(`${operation.verb} all that match`, () => askForAll(operation, filter))),
     ];
@@ -203,16 +205,15 @@ function nothing(values, next) {
 
 function cells(run) {
   const operation = OPERATIONS.find((each) => each.appliesTo(run));
+  const took = finished(run.status) && `took ${duration(Date.parse(run.updated) - Date.parse(run.created))}`;
   return [
-    [runLink(run.run_id), h("div.wrap", run.tags.map(tag))],
-    [badge(run.status), h("div.remark", remark(run))],
-    run.component ? componentLink(run.component) : "–",
+    [runLink(run.run_id), h("div.wrap", run.component && componentLink(run.component), run.tags.map(tag))],
+    [badge(run.status), h("div.remark.why", remark(run))],
     ownerLinks(run) ?? "–",
     run.thread_id ? threadLink(run) : "–",
     number(run.priority),
     [run.cost_usd == null ? "–" : dollars(run.cost_usd), h("div.remark", tokens(run.usage))],
-    finished(run.status) ? duration(Date.parse(run.updated) - Date.parse(run.created)) : "–",
-    time(run.created),
+    [time(run.created), h("div.remark", took)],
     operation && batchButton(operation.verb, () => askForChosen(operation, [run]), "quiet"),
   ];
 }

@@ -27,15 +27,16 @@ export class Question {
   /** A form that is `closed` takes no answer. It keeps its size and its text, and says what became of it. */
   draw(run, closed) {
     const { interrupt } = this;
-    const { title, content, read } = (isApproval(interrupt) ? approval : question)(interrupt);
+    // After a lost reply, the record may show that the answer arrived all the same.
+    const refusal = this.#stands(run) ? null : this.#refusal;
+    const { title, content, read } = isApproval(interrupt) ? approval(interrupt, refusal) : question(interrupt);
     const onsubmit = action("invoke", (form, { submitter }) => this.#send(run, read(new FormData(form, submitter))));
     return h(
       "form.card.question",
       { key: interrupt.id, "aria-label": title, onsubmit },
       h("header", h("h2", closed ? this.#outcome(run) : title), !closed && deadline(interrupt)),
       h("fieldset", { disabled: closed }, content),
-      // After a lost reply, the record may show that the answer arrived all the same.
-      this.#refusal && !this.#stands(run) && failure(this.#refusal),
+      refusal && failure(refusal),
     );
   }
 
@@ -47,7 +48,7 @@ export class Question {
       await post(path`runs/${run.run_id}/resume`, { answers: { [this.interrupt.id]: answer } });
     } catch (error) {
       if (error.status === 401) throw error;
-      this.#refusal = error;
+      this.#refusal = argumentFault(error, this.interrupt) ?? error;
     }
   }
 
@@ -65,6 +66,14 @@ export class Question {
   }
 }
 
+/** If the fleet has refused an edited argument: its name, and the fault without the advice for programs. */
+function argumentFault({ message }, { payload, answer_schema: schema }) {
+  const [, fault] = message.replace(schema?.description ?? "", "").match(/ \$\.arguments\.(.*)/s) ?? [];
+  if (!fault) return null;
+  const isAbout = (name) => [":", ".", "["].some((sign) => fault.startsWith(name + sign));
+  return { message: fault.trim(), argument: payload.editable?.find(isAbout) };
+}
+
 function verdictOf(answer) {
   if (answer !== true && !answer.approved) return "Denied";
   return answer.arguments ? "Approved with changes" : "Approved";
@@ -75,11 +84,13 @@ function deadline(interrupt) {
   return interrupt.expires && h("span.deadline", consequence, timeLeft(interrupt.expires));
 }
 
-function approval(interrupt) {
+function approval(interrupt, refusal) {
   const { tool, arguments: asked, editable = [] } = interrupt.payload;
-  const fields = editable.map((name) => argumentField(name, asked?.[name], schemaOf(interrupt, name)));
+  const fieldFor = (name) => argumentField(name, asked?.[name], schemaOf(interrupt, name), name === refusal?.argument);
+  const fields = editable.map(fieldFor);
   // Enter in the field would press the form's first button, and so decide by accident.
   const onkeydown = (event) => event.key !== "Enter";
+  const reason = { name: "reason", dir: "auto", "aria-label": "Reason", placeholder: "Reason (optional)", onkeydown };
 
   function read(form) {
     const answer = { approved: form.get("verdict") === "approve", reason: form.get("reason") || null };
@@ -96,7 +107,7 @@ function approval(interrupt) {
       fields.map((field) => field.element),
       h(
         "div.actions",
-        h("input", { name: "reason", dir: "auto", "aria-label": "Reason", placeholder: "Reason (optional)", onkeydown }),
+        h("input", reason),
         h("button", { name: "verdict", value: "deny" }, "Deny"),
         h("button.primary", { name: "verdict", value: "approve" }, "Approve"),
       ),
@@ -116,7 +127,7 @@ function schemaOf({ answer_schema: root }, name) {
  * A field for one argument. `edit(form)` gives `[[name, value]]` if it was changed, and otherwise `[]`.
  * An argument that nobody has touched is never sent: what is shown may only be the mask of a sensitive value.
  */
-function argumentField(name, current, schema) {
+function argumentField(name, current, schema, isRefused) {
   const options = optionsOf(schema);
   const textual = !options && (schema.type ?? typeof current) === "string";
   const written = textual ? asText(current) : (JSON.stringify(current) ?? "");
@@ -125,6 +136,7 @@ function argumentField(name, current, schema) {
   const control = options
     ? select(fieldName, initial, options)
     : h("textarea", { name: fieldName, rows: 1, placeholder: textual ? "Text" : "JSON" }, initial);
+  if (isRefused) control.setAttribute("aria-invalid", "true");
   return {
     element: h("label.argument", { key: name, title: schema.description }, h("code", name), control),
     edit(form) {
