@@ -139,5 +139,8 @@ async def test_a_gateway_waits_for_nats_and_queues_invokes_with_no_other_service
         ]
         assert (accepted.status_code, accepted.json()["status"]) == (202, "queued")
         assert refusal(refused) == (429, "limit_exceeded")
+        edit = {"input": "Hello", "thread_id": "t"}
+        refused = await gateway.http.post("/agents/any/invoke?rewind_before=r1", json=edit, headers=ASYNC)
+        assert "the thread was left as it is" in refused.json()["detail"]
         servers.nats.kill()
         assert await gateway.stop() == 0
