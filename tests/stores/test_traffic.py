@@ -6,6 +6,9 @@ from datetime import timedelta
 import pytest
 
 from hotplug.engine.traffic import buckets_of, report_traffic
+from hotplug.stores.migration.copying import Copier
+from hotplug.stores.migration.movers import Surroundings
+from hotplug.stores.migration.traffic import TrafficMover
 from hotplug.types.charges import Charge
 from hotplug.types.messages import Usage
 from hotplug.types.runs import RunRecord
@@ -95,3 +98,24 @@ async def test_buckets_are_dropped_once_they_are_older_than_their_range(store):
     assert (await report(store, NOW + timedelta(hours=2))).total.runs == 2
     assert await store.traffic(buckets_of("1h", NOW), None) == []
     assert await store.top_tenants(buckets_of("1h", NOW), "runs", 5) == []
+
+
+async def test_traffic_moves_to_another_store_and_back(store, new_store, monkeypatch):
+    async def move(source, target):
+        async def may_overwrite(name):
+            return False
+
+        mover = TrafficMover(source, target, Surroundings({}, {}))
+        await Copier({"run_store:it": mover}, lambda *progress: None).run(may_overwrite)
+        assert await report(target, by="tenant") == await report(source, by="tenant")
+
+    monkeypatch.setattr("hotplug.stores.migration.traffic.time", NOW.timestamp)
+    other = await new_store({"type": "redis"})
+    for cost in (0.1, 0.2, 1e-7):
+        await end(store, tenant=ODD, cost=cost)
+        await report(store)
+
+    await move(store, other)
+    await end(other, "failed", cost=1 / 3)
+    await move(other, store)
+    assert runs_of(await report(store, by="tenant")) == {ODD: 3, "acme": 1}

@@ -123,6 +123,12 @@ class TrafficLedger(Protocol):
     async def top_tenants(self, buckets: Sequence[Bucket], ranking: Ranking, limit: int) -> list[str]:
         """Those with the most of a count, the highest first. It may go by each bucket's first few hundred alone."""
 
+    async def traffic_in(self, bucket: Bucket) -> list[TrafficEntry]:
+        """All of a bucket's entries, for `hotplug migrate`."""
+
+    async def put_traffic(self, bucket: Bucket, entries: Sequence[TrafficEntry]) -> None:
+        """Replaces a bucket's entries, for `hotplug migrate`."""
+
 
 @runtime_checkable
 class SnapshotStore(Store, Protocol):

@@ -34,10 +34,13 @@ class MemoryTrafficLedger(MemoryLedger):
 
     def _fold(self, now: float) -> None:
         self._traffic = {bucket: tenants for bucket, tenants in self._traffic.items() if bucket.expires > now}
-        for key, counts in folded(self._samples, now):
+        self._add_traffic(folded(self._samples, now))
+        self._samples.clear()
+
+    def _add_traffic(self, entries: Sequence[TrafficEntry]) -> None:
+        for key, counts in entries:
             of_tenant = self._traffic.setdefault(key.bucket, {}).setdefault(key.tenant, {})
             add_counts(of_tenant.setdefault(key, {}), counts)
-        self._samples.clear()
 
     async def fold_traffic(self, now: float) -> bool:
         self._fold(now)
@@ -53,3 +56,10 @@ class MemoryTrafficLedger(MemoryLedger):
                 if tenant and (count := sum(counts.get(ranking, 0) for counts in entries.values())):
                     totals[tenant] += count
         return nlargest(limit, totals, key=totals.__getitem__)
+
+    async def traffic_in(self, bucket: Bucket) -> list[TrafficEntry]:
+        return [entry for entries in self._traffic.get(bucket, {}).values() for entry in entries.items()]
+
+    async def put_traffic(self, bucket: Bucket, entries: Sequence[TrafficEntry]) -> None:
+        self._traffic.pop(bucket, None)
+        self._add_traffic(entries)

@@ -10,6 +10,7 @@ from hotplug.registry.validation import store_in_use
 from hotplug.stores.large_values import LargeValues, large_values_in
 from hotplug.stores.migration.ledger import LedgerMover
 from hotplug.stores.migration.movers import MOVERS, Mover, Surroundings
+from hotplug.stores.migration.traffic import TrafficMover
 from hotplug.types.ids import kind_of
 from hotplug.types.revisions import Entries, same
 
@@ -62,4 +63,5 @@ async def open_movers(
             movers[move.target] = MOVERS[move.kind](source, target, around)
             if move.kind == "run_store":
                 movers[f"{move.target} (usage)"] = LedgerMover(source, target, around)
+                movers[f"{move.target} (traffic)"] = TrafficMover(source, target, around)
         yield movers

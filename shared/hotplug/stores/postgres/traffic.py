@@ -7,10 +7,12 @@ from msgspec import json, msgpack
 from hotplug.stores.postgres.ledger import PostgresLedger
 from hotplug.types.traffic import FOLD_PAGE, RANKINGS, Bucket, Ranking, Sample, TrafficEntry, TrafficKey, folded
 
+_PUT_PAGE = 2000
 _SAMPLES = f"SELECT id, sample FROM {{schema}}.traffic_log ORDER BY id LIMIT {FOLD_PAGE}"
 _TRAFFIC = """
     SELECT start, component, counts::text FROM {schema}.traffic WHERE range = $1 AND start = ANY ($2) AND tenant = $3
 """
+_BUCKET = "SELECT tenant, component, counts::text FROM {schema}.traffic WHERE range = $1 AND start = $2"
 _TOP_TENANTS = """
     SELECT tenant FROM unnest($2::bigint[]) AS wanted, LATERAL (
         SELECT tenant, count FROM {schema}.traffic_rankings
@@ -18,6 +20,14 @@ _TOP_TENANTS = """
     ) AS first_in_bucket
     GROUP BY tenant ORDER BY sum(count) DESC LIMIT $4
 """
+
+
+def _traffic_rows(entries: Sequence[TrafficEntry]) -> list[tuple[object, ...]]:
+    """As values of the type `traffic_entry`."""
+    return [
+        (*bucket, bucket.expires, (tenant or "").encode(), component.encode(), json.encode(counts).decode())
+        for (bucket, tenant, component), counts in entries
+    ]
 
 
 class PostgresTrafficLedger(PostgresLedger):
@@ -28,10 +38,7 @@ class PostgresTrafficLedger(PostgresLedger):
         if not rows:
             return False
         samples = [msgpack.decode(row["sample"], type=Sample) for row in rows]
-        entries = [
-            (*bucket, bucket.expires, (tenant or "").encode(), component.encode(), json.encode(counts).decode())
-            for (bucket, tenant, component), counts in folded(samples, now)
-        ]
+        entries = _traffic_rows(folded(samples, now))
         ids = [row["id"] for row in rows]
         was_first = await self._database.write_alone("add_traffic", ids, entries, RANKINGS, int(now))
         return not was_first or len(rows) == FOLD_PAGE
@@ -48,3 +55,15 @@ class PostgresTrafficLedger(PostgresLedger):
         starts = [bucket.start for bucket in buckets]
         rows = await self._database.fetch(_TOP_TENANTS, buckets[0].range, starts, ranking, limit)
         return [row["tenant"].decode() for row in rows]
+
+    async def traffic_in(self, bucket: Bucket) -> list[TrafficEntry]:
+        return [
+            (TrafficKey(bucket, tenant.decode() or None, component.decode()), json.decode(counts))
+            for tenant, component, counts in await self._database.fetch(_BUCKET, *bucket)
+        ]
+
+    async def put_traffic(self, bucket: Bucket, entries: Sequence[TrafficEntry]) -> None:
+        await self._database.write_alone("drop_traffic", *bucket)
+        for first in range(0, len(entries), _PUT_PAGE):
+            rows = _traffic_rows(entries[first : first + _PUT_PAGE])
+            await self._database.write_alone("add_traffic", [], rows, RANKINGS, 0)

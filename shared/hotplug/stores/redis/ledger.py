@@ -46,15 +46,16 @@ class RedisLedger(RedisStore):
 
     async def usage_on(self, day: str, tenant: str | None = None) -> AsyncIterator[UsageEntry]:
         bounds = starting_with(day) if tenant is None else starting_with(day, tenant)
-        for members in await asyncio.gather(*(self._members(shard, day, *bounds) for shard in range(SHARDS))):
+        reading = (self._members(self._keys.usage(shard, day), *bounds) for shard in range(SHARDS))
+        for members in await asyncio.gather(*reading):
             for member in members:
                 yield _entry(member)
             await asyncio.sleep(0)  # A large report must not hold up the runs.
 
-    async def _members(self, shard: int, day: str, lower: bytes, upper: bytes) -> list[bytes]:
+    async def _members(self, key: str, lower: bytes, upper: bytes) -> list[bytes]:
         members: list[bytes] = []
         while True:
-            page = await self._link.call("ZRANGEBYLEX", self._keys.usage(shard, day), lower, upper, "LIMIT", 0, PAGE)
+            page = await self._link.call("ZRANGEBYLEX", key, lower, upper, "LIMIT", 0, PAGE)
             members += page
             if len(page) < PAGE:
                 return members
@@ -78,7 +79,7 @@ class RedisLedger(RedisStore):
         keys = (self._keys.usage(shard, day),)
         moves = [
             self._link.run("move_usage", keys, json.encode(key), json.encode(key._replace(user=None)), past_limit=True)
-            for key, _ in map(_entry, await self._members(shard, day, lower, upper))
+            for key, _ in map(_entry, await self._members(keys[0], lower, upper))
             if key.user is not None
         ]
         await asyncio.gather(*moves)

@@ -8,11 +8,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from heapq import nlargest
+from itertools import chain
 
 from msgspec import json, msgpack
 
 from hotplug.stores.redis.keys import SHARDS
-from hotplug.stores.redis.ledger import RedisLedger, starting_with
+from hotplug.stores.redis.ledger import PAGE, RedisLedger, starting_with
 from hotplug.types.traffic import (
     FOLD_PAGE,
     RANKINGS,
@@ -34,7 +35,7 @@ class RedisTrafficLedger(RedisLedger):
 
     async def fold_traffic(self, now: float) -> bool:
         stored = await self._link.call("GET", self._keys.traffic_folded()) or b""
-        last_ids = stored.decode().split() or ["0-0"] * SHARDS
+        last_ids = stored.split() or [b"0-0"] * SHARDS
         logs = [self._keys.traffic_log(shard) for shard in range(SHARDS)]
         reading = (
             self._link.run("read_samples", (log,), last_id, _SHARD_PAGE, past_limit=True)
@@ -45,14 +46,14 @@ class RedisTrafficLedger(RedisLedger):
         for shard, page in enumerate(pages):
             for entry_id, (_, packed) in page:
                 samples.append(msgpack.decode(packed, type=Sample))
-                last_ids[shard] = entry_id.decode()
+                last_ids[shard] = entry_id
         if not samples:
             return False
-        was_first = await self._add_traffic(folded(samples, now), stored, " ".join(last_ids))
+        was_first = await self._add_traffic(folded(samples, now), stored, b" ".join(last_ids))
         await self._expire_traffic(now)
         return not was_first or any(len(page) == _SHARD_PAGE for page in pages)
 
-    async def _add_traffic(self, entries: Sequence[TrafficEntry], old_ids: bytes, new_ids: str) -> bool:
+    async def _add_traffic(self, entries: Sequence[TrafficEntry], old_ids: bytes, new_ids: bytes) -> bool:
         """False if another replica has folded those samples meanwhile."""
         by_bucket = defaultdict(list)
         for key, counts in entries:
@@ -60,10 +61,13 @@ class RedisTrafficLedger(RedisLedger):
             by_bucket[key.bucket].append((member, counts, key.tenant or False))
         keys = [self._keys.traffic_folded(), self._keys.traffic_expiries()]
         for bucket in by_bucket:
-            keys += [self._keys.traffic(*bucket, part) for part in ("counts", *RANKINGS)]
+            keys += self._keys_of(bucket)
         additions = msgpack.encode([(bucket.expires, its_entries) for bucket, its_entries in by_bucket.items()])
         arguments = (old_ids, new_ids, additions, *RANKINGS)
         return bool(await self._link.run("add_traffic", tuple(keys), *arguments, past_limit=True))
+
+    def _keys_of(self, bucket: Bucket) -> list[str]:
+        return [self._keys.traffic(*bucket, part) for part in ("counts", *RANKINGS)]
 
     async def _expire_traffic(self, now: float) -> None:
         expiries = self._keys.traffic_expiries()
@@ -73,12 +77,14 @@ class RedisTrafficLedger(RedisLedger):
 
     async def traffic(self, buckets: Sequence[Bucket], tenant: str | None) -> list[TrafficEntry]:
         bounds = starting_with(tenant)
-        reading = (self._link.call("ZRANGEBYLEX", self._keys.traffic(*bucket, "counts"), *bounds) for bucket in buckets)
+        found = await asyncio.gather(*(self._entries(bucket, *bounds) for bucket in buckets))
+        return list(chain(*found))
+
+    async def _entries(self, bucket: Bucket, lower: bytes, upper: bytes) -> list[TrafficEntry]:
         entries = []
-        for bucket, members in zip(buckets, await asyncio.gather(*reading), strict=True):
-            for member in members:
-                key, _, counts = member.partition(b"\n")
-                entries.append((TrafficKey(bucket, *json.decode(key)), msgpack.decode(counts)))
+        for member in await self._members(self._keys.traffic(*bucket, "counts"), lower, upper):
+            key, _, counts = member.partition(b"\n")
+            entries.append((TrafficKey(bucket, *json.decode(key)), msgpack.decode(counts)))
         return entries
 
     async def top_tenants(self, buckets: Sequence[Bucket], ranking: Ranking, limit: int) -> list[str]:
@@ -88,3 +94,13 @@ class RedisTrafficLedger(RedisLedger):
             for tenant, count in zip(first[::2], first[1::2], strict=True):
                 totals[tenant.decode()] += float(count)
         return nlargest(limit, totals, key=totals.__getitem__)
+
+    async def traffic_in(self, bucket: Bucket) -> list[TrafficEntry]:
+        return await self._entries(bucket, b"-", b"+")
+
+    async def put_traffic(self, bucket: Bucket, entries: Sequence[TrafficEntry]) -> None:
+        await self._link.call("UNLINK", *self._keys_of(bucket))
+        last_ids = await self._link.call("GET", self._keys.traffic_folded()) or b""
+        for first in range(0, len(entries), PAGE):
+            # Each page is a write of its own. One that is repeated shows in the migration's check, which copies again.
+            await self._add_traffic(entries[first : first + PAGE], last_ids, last_ids)

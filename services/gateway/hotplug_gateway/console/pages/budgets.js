@@ -7,7 +7,7 @@ import { poll, SLOW_PERIOD } from "../lib/live.js";
 import { badge, componentLink, empty, heading, row, table, tenantSearch } from "../lib/widgets.js";
 
 const NEARLY_FULL = 0.8;
-const COLUMNS = ["Tenant", "Plan", "Share used", "Used", "Limit", "Renews (UTC)", "Runs"];
+const COLUMNS = ["Tenant", "Share used", "Used", "Limit", "Plan", "Renews", "Runs"];
 
 export async function budgets({ element, query, signal }) {
   const { tenant } = query;
@@ -40,12 +40,12 @@ function budgetRow({ tenant, plan, per, unit, used, limit, renews_on: renewsOn }
   return row(
     `${unit} ${tenant}`,
     h("a.clipped", { href: trafficHref, title: tenant, dir: "auto" }, tenant),
-    componentLink(`plan:${plan}`),
     meter(limit ? used / limit : 1),
     amount(used),
     `${amount(limit)} a ${per}`,
-    renewsOn,
-    h("a", { href: withQuery("#/runs", { tenant, error: "budget_exceeded" }) }, "Over budget"),
+    componentLink(`plan:${plan}`),
+    h("span", { title: "At midnight UTC" }, renewsOn),
+    h("a", { href: withQuery("#/runs", { tenant, error: "budget_exceeded" }) }, "List refused"),
   );
 }
 
@@ -55,5 +55,5 @@ function meter(share) {
   if (isUsedUp) tone = "failed";
   else if (share >= NEARLY_FULL) tone = "interrupted";
   const bar = h("progress", { value: Math.min(share, 1), max: 1, "data-tone": tone, "aria-label": "Share used" });
-  return h("span.load", bar, percent(share), isUsedUp && badge("used up", tone));
+  return h("span.load", bar, isUsedUp ? badge(percent(share), tone) : percent(share));
 }

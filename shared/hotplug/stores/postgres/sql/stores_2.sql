@@ -168,14 +168,22 @@ CREATE INDEX ON traffic_rankings (range, start, ranking, count);
 
 CREATE TABLE traffic_buckets (range text, start bigint, expires bigint NOT NULL, PRIMARY KEY (range, start));
 
+CREATE TYPE drop_traffic AS (range text, start bigint);
+CREATE FUNCTION drop_traffic(w drop_traffic) RETURNS bigint
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM traffic WHERE range = w.range AND start = w.start;
+    DELETE FROM traffic_rankings WHERE range = w.range AND start = w.start;
+    DELETE FROM traffic_buckets WHERE range = w.range AND start = w.start;
+    RETURN 0;
+END $$;
+
 CREATE TYPE traffic_entry AS (range text, start bigint, expires bigint, tenant bytea, component bytea, counts text);
 
 -- Replaces samples by the entries that they were folded into. Returns 0 if another replica has folded any of them.
 CREATE TYPE add_traffic AS (sample_ids bigint[], entries traffic_entry[], rankings text[], now bigint);
 CREATE FUNCTION add_traffic(w add_traffic) RETURNS bigint
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    expired traffic_buckets;
 BEGIN
     PERFORM pg_advisory_xact_lock('traffic'::regclass::bigint);
     IF (SELECT count(*) FROM traffic_log WHERE id = ANY (w.sample_ids)) < cardinality(w.sample_ids) THEN
@@ -196,9 +204,6 @@ BEGIN
     WHERE tenant <> '' AND key = ANY (w.rankings) GROUP BY range, start, key, tenant
     ON CONFLICT (range, start, ranking, tenant) DO UPDATE SET count = traffic_rankings.count + excluded.count;
 
-    FOR expired IN DELETE FROM traffic_buckets WHERE expires <= w.now RETURNING * LOOP
-        DELETE FROM traffic WHERE range = expired.range AND start = expired.start;
-        DELETE FROM traffic_rankings WHERE range = expired.range AND start = expired.start;
-    END LOOP;
+    PERFORM drop_traffic((range, start)) FROM traffic_buckets WHERE expires <= w.now;
     RETURN 1;
 END $$;
