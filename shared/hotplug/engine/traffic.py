@@ -57,9 +57,10 @@ async def report_traffic(store: RunStore, request: TrafficRequest, now: datetime
 
     groups: defaultdict[str, list[TrafficEntry]] = defaultdict(list)
     if request.by == "tenant" and request.tenant is None:
-        # The ranking goes by each bucket's first tenants, so it is asked for more than are needed.
-        tenants = await ledger.top_tenants(buckets, request.order, 2 * request.limit)
-        groups.update(zip(tenants, await asyncio.gather(*map(entries_of, tenants)), strict=True))
+        # Tenants are ranked by all their runs, so a filter on the component needs more to choose from.
+        wanted = 2 * request.limit if request.component else request.limit
+        for tenant in await ledger.top_tenants(buckets, request.order, wanted):
+            groups[tenant] = await entries_of(tenant)
         entries = await entries_of(None)  # Last, so that it has every run that the groups have.
     else:
         entries = await entries_of(request.tenant)
@@ -71,14 +72,18 @@ async def report_traffic(store: RunStore, request: TrafficRequest, now: datetime
 
     shown = sorted((name for name in groups if groups[name]), key=rank)[: request.limit]
     points = _by_bucket(entries, buckets)
-    group_points = {name: _by_bucket(groups[name], buckets) for name in shown}
-    rest = _series(_without(points, group_points.values()))
+    rest, shown_groups = points, []
+    for name in shown:
+        its_points = _by_bucket(groups[name], buckets)
+        shown_groups.append(Group(key=name, **dict(_series(its_points))))
+        rest = list(map(_without, rest, its_points))
+        await asyncio.sleep(0)  # A large report must not hold up the runs.
     return TrafficReport(
         **dict(_series(points)),
         starts=[datetime.fromtimestamp(bucket.start, UTC) for bucket in buckets],
         step_seconds=RANGES[request.range].step,
-        groups=[Group(key=name, **dict(_series(group_points[name]))) for name in shown],
-        rest=rest if rest.total.runs else None,
+        groups=shown_groups,
+        rest=_series(rest) if any("runs" in counts for counts in rest) else None,
     )
 
 
@@ -93,12 +98,8 @@ def _by_bucket(entries: Iterable[TrafficEntry], buckets: Sequence[Bucket]) -> li
     return list(points.values())
 
 
-def _without(points: Sequence[TrafficCounts], parts: Iterable[Sequence[TrafficCounts]]) -> list[TrafficCounts]:
-    remaining = [dict(counts) for counts in points]
-    for part in parts:
-        for left, counts in zip(remaining, part, strict=True):
-            add_counts(left, {name: -count for name, count in counts.items()})
-    return [{name: count for name, count in counts.items() if count > 0} for counts in remaining]
+def _without(counts: TrafficCounts, part: TrafficCounts) -> TrafficCounts:
+    return {name: count - part.get(name, 0) for name, count in counts.items() if count > part.get(name, 0)}
 
 
 def _series(points: Sequence[TrafficCounts]) -> Series:

@@ -222,3 +222,21 @@ async def test_bad_plans_and_bad_questions_are_refused(on):
             await registry.register("plan:default", {"budget": {"per": "day"}})
         with pytest.raises(InvalidRequest):
             await registry.runtime.usage("colour")
+
+
+async def test_budgets_and_traffic_are_reported_for_each_tenant(on):
+    async with on(default={"budget": tokens(1000)}, small={"budget": tokens(200) | {"usd": 1}}, free={}) as registry:
+        for plan in (None, "small", "free"):
+            await ended(registry, tenant=plan or "acme", plan=plan)
+        await ended(registry, "delegates")
+        budgets = (await registry.runtime.budgets()).budgets
+        traffic = await registry.runtime.traffic("1h", by="tenant")
+
+        assert [(each.tenant, each.plan, each.used, each.limit) for each in budgets] == [
+            ("small", "small", 100, 200),
+            ("acme", "default", 100, 1000),
+            ("small", "small", 0.1, 1),
+        ]
+        assert (await registry.runtime.budgets("nobody")).budgets == []
+        assert [group.key for group in traffic.groups] == ["acme", "free", "small"]
+        assert (traffic.total.runs, traffic.rest.total.runs) == (4, 1)  # Children count with their root.
