@@ -27,6 +27,7 @@ http {
             proxy_http_version 1.1;
             proxy_set_header Upgrade $http_upgrade;
             proxy_set_header Connection $http_connection;
+            client_max_body_size 0;
         }
     }
 }

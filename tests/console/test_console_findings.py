@@ -1,8 +1,11 @@
 """What an operator looks for is there to be found, in a browser."""
 
 import re
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
 from tests.console.test_console_runs import button, chat, details, say, step, title
@@ -87,16 +90,24 @@ async def test_times_follow_the_gateways_clock(page, shop):
     await expect(page.locator("time")).to_have_text(re.compile("just now|min ago"))
 
 
-async def test_the_fleet_shows_refused_events_and_a_replica_that_is_gone(page, shop):
-    status = await (await page.request.get("/status")).json()
-    status["publishers"] = {"audit": {"lag": 0, "refused": 12, "last_refusal": "Too large", "problem": None}}
-    await page.route("**/status", lambda route: route.fulfill(json=status))
-    await page.goto("/")
-    await expect(page.get_by_role("region", name="Publishers")).to_contain_text("12 eventsToo large")
+async def test_the_fleet_shows_the_events_that_a_publishers_target_refused(page, shop):
+    async def refuse(request):
+        return web.Response(status=413)
 
-    gone = status["replicas"].pop(next(i for i, each in enumerate(status["replicas"]) if not each["stopping"]))
-
-    await expect(page.get_by_role("region", name="Gone since this page was opened")).to_contain_text(gone["id"])
+    secret = shop.fleet.write("webhook-secret", f"whsec_{b64encode(bytes(range(32))).decode()}")
+    async with RawTestServer(refuse) as target:
+        entry = {"type": "webhook", "url": str(target.make_url("/")), "secret": f"${{file:{secret}}}"}
+        await shop.fleet.apply(
+            {"event_publishers": {"audit": entry | {"filter": {"tags": ["audited"], "kinds": ["run.*"]}}}}
+        )
+        publisher = await shop.fleet.add("publisher")
+        try:
+            await shop.client.invoke("echo", "hi", tags=["audited"])
+            await page.goto("/")
+            await expect(page.get_by_role("region", name="Publishers")).to_contain_text(re.compile("2 events.*413"))
+        finally:
+            await publisher.stop()
+            await shop.client.remove("event_publisher:audit", abandon_data=True)
 
 
 async def test_arguments_show_their_values_and_ranges(page):

@@ -157,6 +157,29 @@ async def test_a_run_is_not_called_running_while_a_server_is_away(page, shop, ga
     await expect(page.locator("#outage")).to_be_empty()
 
 
+async def test_killed_runtimes_are_listed_as_gone_and_a_runs_status_is_then_unknown(page, profile, shop):
+    run = await shop.watch(page, "packer", "sleep")
+    await expect(page.get_by_text("Sleeping")).to_be_visible()
+    runtimes = shop.fleet.runtimes
+    async with await profile.new_page() as fleet_page:
+        await fleet_page.goto("/")
+        await expect(fleet_page.locator(".revision")).to_have_count(len(runtimes))
+
+        for runtime in runtimes:
+            runtime.kill()
+        try:
+            await expect(title(page)).to_contain_text("status unknown")
+            await expect(page.locator("#outage")).to_contain_text("No runtime is running")
+            await expect(fleet_page.get_by_role("region", name="Gone since")).to_contain_text(runtimes[0].id)
+        finally:
+            for runtime in runtimes:
+                runtime.start()
+            await shop.fleet.ready(*runtimes)
+
+    await expect(page.get_by_text("Sleeping")).to_be_visible()
+    await run.cancel()
+
+
 async def test_a_token_that_is_no_longer_known_leads_to_signing_in(page, shop, gate):
     closed = Shopfront(shop.fleet, open=False)
     await shop.fleet.ready(closed.gateway)
