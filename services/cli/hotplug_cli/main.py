@@ -49,6 +49,8 @@ Revision = Annotated[int | None, Option(help="The revision that it is pinned to.
 Since = Annotated[str | None, Option(help="Created since then, such as 1h, 2027-03-01 or 2027-03-01T09:00Z.")]
 Until = Annotated[str | None, Option(help="Created before then.")]
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
+ThreadId = Annotated[str, Argument(help="The thread's id.")]
+NewThreadId = Annotated[str, Argument(help="An id for the copy.")]
 BeforeTurn = Annotated[str, Option("--before", metavar="RUN", help="The run of the first turn to leave out.")]
 
 
@@ -578,7 +580,12 @@ def forget(
 
 @threads.command("runs")
 def thread_runs(
-    thread: str, tenant: Tenant = None, user: User = None, after: After = None, limit: Limit = 50, json: AsJson = False
+    thread: ThreadId,
+    tenant: Tenant = None,
+    user: User = None,
+    after: After = None,
+    limit: Limit = 50,
+    json: AsJson = False,
 ) -> None:
     """List a thread's runs, newest first."""
     _run("runs:thread_runs", json, thread, after, limit, tenant=tenant, user=user)
@@ -586,7 +593,7 @@ def thread_runs(
 
 @threads.command("messages")
 def thread_messages(
-    thread: str,
+    thread: ThreadId,
     tenant: Tenant = None,
     user: User = None,
     after: Annotated[int, Option(min=0, help="How many turns to pass over.")] = 0,
@@ -599,7 +606,7 @@ def thread_messages(
 
 @threads.command("rewind")
 def thread_rewind(
-    thread: str, before: BeforeTurn, tenant: Tenant = None, user: User = None, json: AsJson = False
+    thread: ThreadId, before: BeforeTurn, tenant: Tenant = None, user: User = None, json: AsJson = False
 ) -> None:
     """Drop a turn and the later ones, and cancel their runs."""
     _run("runs:thread_rewind", json, thread, before, tenant=tenant, user=user)
@@ -607,14 +614,19 @@ def thread_rewind(
 
 @threads.command("fork")
 def thread_fork(
-    thread: str, new_thread: str, before: BeforeTurn, tenant: Tenant = None, user: User = None, json: AsJson = False
+    thread: ThreadId,
+    new_thread: NewThreadId,
+    before: BeforeTurn,
+    tenant: Tenant = None,
+    user: User = None,
+    json: AsJson = False,
 ) -> None:
     """Copy the turns before one to a new thread."""
     _run("runs:thread_fork", json, thread, before, new_thread, tenant=tenant, user=user)
 
 
 @threads.command("delete")
-def thread_delete(thread: str, tenant: Tenant = None, user: User = None, json: AsJson = False) -> None:
+def thread_delete(thread: ThreadId, tenant: Tenant = None, user: User = None, json: AsJson = False) -> None:
     """Delete a thread's history, runs, events, session data and artifacts."""
     _run("runs:thread_delete", json, thread, tenant=tenant, user=user)
 

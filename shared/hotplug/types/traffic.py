@@ -137,8 +137,11 @@ def _counts_of(sample: Sample) -> TrafficCounts:
 
 class TrafficRequest(StrictModel):
     range: RangeName = "24h"
+    """How far back to look."""
     by: Literal["component", "tenant"] = "component"
+    """What the runs are grouped by."""
     tenant: OwnerName | None = None
+    """Only this tenant's runs."""
     component: Text | None = None
     """An id such as `agent:support`, or the name alone."""
     order: Ranking = "runs"

@@ -65,16 +65,16 @@ class FieldTables:
             rows[name] = [self._type(field), default, field.get("description", "")]
         return rows
 
-    def nested(self, without: Collection[str] = ()) -> Iterator[str]:
+    def nested(self) -> Iterator[str]:
         yield "## Nested types"
         # Making a table can link to more types, which this loop then reaches too.
         for name in self._linked:
             schema = self._definitions[name]
             yield f"### {name}"
             yield one_line(schema.get("description"))
-            yield self._table(schema, without)
+            yield self._table(schema)
 
-    def _table(self, schema: dict[str, Json], without: Collection[str]) -> str:
+    def _table(self, schema: dict[str, Json], without: Collection[str] = ()) -> str:
         rows = [[code(name), *cells] for name, cells in self.rows(schema).items() if name not in without]
         if self._defaults:
             return table(["Field", "Type", "Default", "Meaning"], rows)

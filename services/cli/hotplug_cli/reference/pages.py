@@ -1,8 +1,8 @@
 """One function for each page of the reference. Each yields the page's headings, paragraphs and tables."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from typer.main import get_command
@@ -165,22 +165,21 @@ def record() -> Iterator[str]:
 
 
 def routes() -> Iterator[str]:
-    operations = [
-        operation | {"route": f"{method.upper()} {path}"}
-        for path, methods in openapi()["paths"].items()
-        for method, operation in methods.items()
-    ]
+    rows_by_tag = defaultdict(list)
+    for path, methods in openapi()["paths"].items():
+        for method, operation in methods.items():
+            rows_by_tag[operation["tags"][0]].append(_route(f"{method.upper()} {path}", operation))
     yield "# HTTP routes"
     yield (
         "[The gateway](../gateway.md) serves these. `GET /openapi.json` describes every parameter and body. The role "
         "is what a static token needs. The next column says what a signed-in [end user](../tenants.md) may reach."
     )
-    for tag, group in groupby(operations, key=lambda operation: operation["tags"][0]):
+    for tag, rows in rows_by_tag.items():
         yield f"## {tag}"
-        yield table(["Route", "Role", "End users", "Query", "Body", "Does"], map(_route, group))
+        yield table(["Route", "Role", "End users", "Query", "Body", "Does"], rows)
 
 
-def _route(operation: dict[str, Any]) -> list[str]:
+def _route(route: str, operation: dict[str, Any]) -> list[str]:
     role, end_users = "none", "yes"
     if "security" in operation:
         role = operation["security"][0]["token"][0]
@@ -188,7 +187,7 @@ def _route(operation: dict[str, Any]) -> list[str]:
     query = [parameter["name"] for parameter in operation.get("parameters", ()) if parameter["in"] == "query"]
     body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
     fields = body.get("schema", {}).get("properties", ())
-    return [code(operation["route"]), role, end_users, codes(query), codes(fields), operation.get("description", "")]
+    return [code(route), role, end_users, codes(query), codes(fields), operation.get("description", "")]
 
 
 def events() -> Iterator[str]:

@@ -92,6 +92,7 @@ class FrameworkEntry(PythonAgent):
     deps: Target = None
     """`file.py:name` of a function that is given `ctx`, and returns the framework's dependencies or context."""
     limits: Limits = Limits()
+    """Its own limits, in place of the runtime's."""
 
     async def build(self, build_context: BuildContext) -> object:
         _check_installed(Requirement(self.requirement))
