@@ -23,16 +23,23 @@ def _dictionary(text: bytes) -> ZstdCompressionDict:
     return ZstdCompressionDict(text, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
-_PARAMETERS = ZstdCompressionParameters(
-    format=zstandard.FORMAT_ZSTD1_MAGICLESS, strategy=zstandard.STRATEGY_GREEDY, min_match=5, search_log=3
-)
-_COMPRESSOR = ZstdCompressor(dict_data=_dictionary(dictionaries.FORMAT_3), compression_params=_PARAMETERS)
+def _compressor(strategy: int) -> ZstdCompressor:
+    parameters = ZstdCompressionParameters(
+        format=zstandard.FORMAT_ZSTD1_MAGICLESS, strategy=strategy, min_match=5, search_log=3
+    )
+    return ZstdCompressor(dict_data=_dictionary(dictionaries.FORMAT_3), compression_params=parameters)
+
+
+_LONG = 16 * 1024
+"""From this many bytes, as in a batch of deltas, a quick search shrinks text about as well as a thorough one."""
+_THOROUGH, _QUICK = _compressor(zstandard.STRATEGY_GREEDY), _compressor(zstandard.STRATEGY_FAST)
 _DECOMPRESSOR = ZstdDecompressor(_dictionary(dictionaries.FORMAT_3), format=zstandard.FORMAT_ZSTD1_MAGICLESS)
 _OLD_DECOMPRESSOR = ZstdDecompressor(_dictionary(dictionaries.FORMAT_2))
 
 
 def compress(data: bytes) -> bytes:
-    return _FORMAT_3 + _COMPRESSOR.compress(data)
+    compressor = _THOROUGH if len(data) < _LONG else _QUICK
+    return _FORMAT_3 + compressor.compress(data)
 
 
 def decompress(stored: bytes) -> bytes:
