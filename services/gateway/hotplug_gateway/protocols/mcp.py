@@ -33,4 +33,6 @@ async def mcp(gateway: TheGateway, request: Request) -> Response:
     gateway.check_room()
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise InvalidRequest("The body must be JSON. Send the header `Content-Type: application/json`.")
-    return (await asyncio.to_thread(_exchange))(await request.body())
+    if not _exchange.cache_info().currsize:
+        await asyncio.to_thread(_exchange)  # Loading the SDK would stall the other requests.
+    return _exchange()(await request.body())

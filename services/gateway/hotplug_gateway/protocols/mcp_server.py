@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import count
@@ -20,11 +20,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hotplug.events.run import Run
 from hotplug.types.base import Json, StrictModel, as_text
-from hotplug.types.errors import ComponentNotFound, HotplugError, InvalidName
+from hotplug.types.errors import ComponentNotFound, HotplugError, Interrupted, InvalidName
 from hotplug.types.events import EventFilter
 from hotplug.types.ids import ThreadId
 from hotplug.types.parsing import read
-from hotplug.types.runs import RunInfo
 from hotplug.types.specs import Descriptor
 from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
@@ -160,7 +159,7 @@ async def _call(
             tags=mcp_cancels.tags(context.request, context.request_id),
             config={"fail_fast": True},
         )
-        output = output_of(await _wait(gateway, context, run))
+        output = await _output(gateway, context, run)
     except HotplugError as error:
         return types.CallToolResult(content=[types.TextContent(text=f"{error.code}: {error.message}")], is_error=True)
     structured = {"result": output} if _wraps_output(described) else output
@@ -185,12 +184,15 @@ async def _target(gateway: Gateway, caller: Caller, name: str) -> tuple[str, Des
     raise MCPError(types.INVALID_PARAMS, f"Unknown tool {name[:160]!r}. `tools/list` gives the names.")
 
 
-async def _wait(gateway: Gateway, context: ServerRequestContext[Any], run: Run) -> RunInfo:
+async def _output(gateway: Gateway, context: ServerRequestContext[Any], run: Run) -> Json:
+    """Waits for the run. Its last event has the output, so its record is read only if it has paused."""
     try:
         async with while_signed_in(_caller(context)):
             if context.meta and "progress_token" in context.meta:
                 await _report_progress(context, run)
-            return await run.wait()
+            with suppress(Interrupted):
+                return await run.result()
+            return output_of(await run.wait())
     except asyncio.CancelledError:
         # Since MCP 2026-07-28 a client cancels by hanging up. Before that, hanging up does not mean so.
         if context.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS and not gateway.stopping.is_set():
