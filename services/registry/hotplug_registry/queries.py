@@ -21,7 +21,7 @@ from hotplug.types.base import Json
 from hotplug.types.errors import NotFound
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import kind_of, name_of
-from hotplug.types.revisions import Diff, FleetStatus, Replica, Revision
+from hotplug.types.revisions import Diff, FleetStatus, Replica
 from hotplug.types.rollouts import RolloutReport
 from hotplug.types.specs import Descriptor
 from hotplug_registry.head import Head
@@ -35,15 +35,13 @@ class Queries:
         self._head = head
         self._validator = validator
         self._storage = storage.Storage(nats)
-        self._listed: tuple[Revision, str | None, list[str]] | None = None
-        """The last list's revision, kind and ids, so that its pages share one sort."""
+        self._listing = discovery.Listing(head.known)
 
     async def components(self, request: requests.ListComponents) -> api.Components:
         head = await self._head.read()
-        if not (self._listed and self._listed[0] is head and self._listed[1] == request.kind):
-            self._listed = head, request.kind, discovery.listed(head, request.kind)
-        page, following = page_of(self._listed[2], request.after, min(request.limit, requests.MAX_PAGE_SIZE))
-        return api.Components(components=discovery.descriptors(head, page), revision=head.live_number, next=following)
+        listing = self._listing = self._listing.of(head)
+        page, following = page_of(listing.ids(request.kind), request.after, min(request.limit, requests.MAX_PAGE_SIZE))
+        return api.Components(components=listing.descriptors(page), revision=head.live_number, next=following)
 
     async def component(self, request: requests.ComponentRequest) -> Descriptor:
         return discovery.find(await self._head.read(), request.id)

@@ -98,6 +98,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         self._component_set = ComponentSet(builder, self.extensions)
         self._rollouts = LocalRollouts(self.runtime.host, self._component_set, self.change)
         self._head = Revision()
+        self._listing = discovery.Listing(self._head)
         self._history: list[RevisionInfo] = []
         self._listeners = count(1)
         self._changing = asyncio.Lock()
@@ -244,7 +245,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
             return await self._component_set.build({} if change.validate_only else entries_of_kinds(proposal.entries))
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
-        return discovery.descriptors(self._head, discovery.listed(self._head, kind))
+        listing = self._listing = self._listing.of(self._head)
+        return listing.descriptors(listing.ids(kind))
 
     async def component(self, component: str) -> Descriptor:
         return discovery.find(self._head, component)

@@ -1,7 +1,7 @@
 """What a built component says of itself."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from hotplug.events.redaction import masked_values
 from hotplug.extensions.functions import FunctionTool, docstring
@@ -118,15 +118,31 @@ def _written_instructions(revision: Revision, component: str) -> dict[str, Json]
     return {"instructions": instructions} if kind_of(component) == "agent" and isinstance(instructions, str) else {}
 
 
-def listed(revision: Revision, kind: str | None = None) -> list[str]:
-    """Component ids, sorted. `kind` may be a kind or its section."""
-    kind = KIND_OF.get(kind or "", kind)
-    if kind is not None and kind not in SECTION_OF:
-        raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, SECTION_OF)}")
-    return sorted((each for each in revision.descriptors if kind_of(each) == kind) if kind else revision.descriptors)
+class Listing:
+    """One revision's components. They are sorted and read once, however often they are listed."""
 
+    def __init__(self, revision: Revision) -> None:
+        self.revision = revision
+        self._ids: dict[str | None, list[str]] = {}
+        self._descriptors: dict[str, Descriptor] = {}
 
-def descriptors(revision: Revision, components: Iterable[str]) -> list[Descriptor]:
-    """For ids that `listed` gave."""
-    with in_bulk():
-        return [Descriptor.model_validate(revision.descriptors[each]) for each in components]
+    def of(self, revision: Revision) -> "Listing":
+        """This one if it is that revision's, or else a new one."""
+        return self if revision is self.revision else Listing(revision)
+
+    def ids(self, kind: str | None = None) -> Sequence[str]:
+        """Sorted. `kind` may be a kind or its section."""
+        kind = KIND_OF.get(kind or "", kind)
+        if kind is not None and kind not in SECTION_OF:
+            raise ComponentNotFound(f"There is no kind {kind[:80]!r}. {suggest(kind, SECTION_OF)}")
+        if kind not in self._ids:
+            self._ids[kind] = sorted(each for each in self.revision.descriptors if kind in (None, kind_of(each)))
+        return self._ids[kind]
+
+    def descriptors(self, ids: Sequence[str]) -> list[Descriptor]:
+        known = self._descriptors
+        with in_bulk():
+            for each in ids:
+                if each not in known:
+                    known[each] = Descriptor.model_validate(self.revision.descriptors[each])
+            return [known[each] for each in ids]
