@@ -75,3 +75,13 @@ class TestSessionData(OnRedis, contracts.SessionDataStoreContract):
 
 class TestEmbeddings(OnRedis, contracts.EmbeddingStoreContract):
     section = "embedding_stores"
+
+
+async def test_the_fullest_master_of_a_cluster_counts(secrets, tmp_path):
+    async with running(RedisShards(tmp_path, secrets)) as redis, shared_link(redis.url) as link:
+        await link.check("hotplug:probe")
+        assert await link.memory_used() < 0.5
+        for master in link._client.get_primaries():
+            await redis.ask(master.port, "CONFIG SET", "maxmemory", 1)
+            assert await link.memory_used() > 1
+            await redis.ask(master.port, "CONFIG SET", "maxmemory", 0)

@@ -9,11 +9,13 @@ import pytest
 
 from hotplug import Agent, Context, Manifest, Registry, Scripted, errors
 from hotplug.engine.deletion import Deleter
+from hotplug.engine.states import RunStateMachine
 from hotplug.scheduler import retry
-from hotplug.types.base import utc_now
+from hotplug.stores.large_values import LARGE_IN_TURN, values_owner
+from hotplug.types.base import encode, utc_now
 from hotplug.types.events import Batch
 from hotplug.types.messages import Turn
-from hotplug.types.runs import Lease
+from hotplug.types.runs import Invoke, Lease, run_data_key
 
 ON_REDIS = ("run", "snapshot", "runtime_event", "execution", "session", "session_data")
 
@@ -194,3 +196,100 @@ async def test_a_retry_made_in_the_middle_of_a_delete_goes_with_the_thread(shop,
     monkeypatch.setattr(Deleter, "mark", retry_first)
     assert await shop.runtime.delete_thread("t") == 2
     assert (await shop.runtime.runs()).runs == []
+
+
+@pytest.mark.parametrize("crash_after", ["with_steps", "create"])
+async def test_a_retry_that_crashes_beside_a_delete_leaves_nothing(shop, monkeypatch, crash_after):
+    run, with_steps, note_once, made = await cancelled_turn(shop), retry.with_steps, RunStateMachine.note_once, []
+
+    async def delete_meanwhile(*arguments):
+        made.append(new := await with_steps(*arguments))
+        await shop.runtime.delete_thread("t")
+        if crash_after == "with_steps":
+            raise ConnectionResetError
+        return new
+
+    async def crash(states, record, field, value):
+        if field == "retried_as":
+            raise ConnectionResetError
+        return await note_once(states, record, field, value)
+
+    monkeypatch.setattr(retry, "with_steps", delete_meanwhile)
+    monkeypatch.setattr(RunStateMachine, "note_once", crash)
+    with pytest.raises((ConnectionResetError, errors.NotFound)):
+        await run.retry()
+
+    assert (await shop.runtime.runs()).runs == []
+    with shop.worker.queries() as queries:
+        assert await queries.stores.snapshot.open(Lease(made[0].run_id, 1)) == ([], None)
+
+
+async def test_a_writer_that_thaws_after_the_delete_leaves_no_child(shop):
+    record = await shop.finished()
+    await shop.runtime.delete_run(record.run_id)
+    with shop.worker.queries() as queries:
+        await queries.stores.run.swap(None, record.replace(run_id="child", parent_run_id=record.run_id))
+
+        await Deleter(queries).erase_late_writes(record)
+
+        assert await queries.stores.run.get("child") is None
+
+
+async def test_a_thread_is_deleted_though_a_run_and_its_retry_were_both_taken_over(stored):
+    async def fail(input, ctx):
+        raise ValueError(input)
+
+    await stored.register_agent("fail", fail)
+    await (first := await stored.runtime.invoke("fail", "Hi", thread_id="t")).wait()
+    await (second := await first.retry()).wait()
+    with stored.runtime._worker.queries() as queries:
+        for run in (first, second):
+            record = await queries.states.get(run.run_id)
+            await queries.states.swap(record, record.replace(crashes=1))
+
+        assert await stored.runtime.delete_thread("t") == 2
+
+        frozen = record.replace(attempt=0).thread_lease
+        with pytest.raises(errors.Fenced):
+            await queries.stores.session.put("t", frozen, Turn(run_id=record.run_id, messages=[]))
+
+
+large_values_apart = pytest.mark.parametrize("shop", ["shared"], indirect=True)
+LARGE_TEXT = "x" * LARGE_IN_TURN
+
+
+async def large_values_of(stores, record):
+    owners = (record.data_key, run_data_key(record.run_id))
+    return [name for owner in owners for name in await stores.artifact.names(values_owner(owner))]
+
+
+@large_values_apart
+async def test_a_writer_that_thaws_after_the_delete_stores_no_large_value(shop):
+    record = await shop.finished(thread_id="t")
+    frozen = record.replace(attempt=1, version=1)
+    with shop.worker.queries() as queries:
+        await queries.states.swap(record, record.replace(crashes=1))
+        await shop.runtime.delete_thread("t")
+
+        stores, turn = queries.stores.for_run(frozen), Turn(run_id="r", messages=[], state={"a": LARGE_TEXT})
+        with pytest.raises(errors.Fenced):
+            await stores.snapshot.append(Lease(record.run_id, 1), 0, [encode(LARGE_TEXT)], Batch(1, 1, []))
+        with pytest.raises(errors.Fenced):
+            await stores.session.put("t", frozen.thread_lease, turn)
+        assert await queries.states.swap(frozen, frozen.replace(output=LARGE_TEXT)) is None
+
+        assert await large_values_of(stores, record) == []
+
+
+@large_values_apart
+@pytest.mark.parametrize("is_deleted", [True, False])
+async def test_an_invoke_whose_id_is_taken_stores_no_large_value(shop, is_deleted):
+    record = await shop.finished(thread_id="t")
+    if is_deleted:
+        await shop.runtime.delete_thread("t")
+    copy = record.replace(status="queued", attempt=0, version=1, output=None, invoke=Invoke(input=LARGE_TEXT))
+
+    await shop.worker.admit(copy)
+
+    with shop.worker.queries() as queries:
+        assert await large_values_of(queries.stores, copy) == []

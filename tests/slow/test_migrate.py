@@ -7,8 +7,10 @@ import pytest
 import yaml
 from redis.asyncio import Redis
 
+from hotplug.nats import queue
 from hotplug.types.errors import Conflict, DataLoss, NotFound
 from hotplug.types.ids import STORE_KINDS
+from hotplug.types.revisions import Change, Migration
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.fleet import HOTPLUG
 from tests.harness.processes import Process
@@ -112,6 +114,16 @@ async def test_a_stale_copy_is_refused_until_a_migration_brings_it_up_to_date(tm
         assert moved.returncode == 0, moved.stderr
         assert await (await shop.start("keep", thread_id="t")).result() == "3"
 
+        async def is_scheduled():
+            return (await queue.backlog(fleet.client.nats)).parked
+
+        # The scheduler moves back too, to where it knows nothing of this run.
+        await shop.start("quick", delay="1h")
+        await eventually(is_scheduled)
+        returned = await fleet.cli("migrate", manifest(fleet, ON_REDIS, {"type": "redis"}))
+        assert returned.returncode == 0, returned.stderr
+        await eventually(is_scheduled)
+
 
 async def test_a_migration_that_fails_or_is_aborted_lets_the_fleet_go_on(tmp_path):
     async with Servers(tmp_path / "servers", postgres=False) as servers, Fleet(servers, tmp_path) as fleet:
@@ -167,3 +179,47 @@ async def test_runs_of_old_code_and_a_schedule_go_on_after_a_migration(tmp_path)
         await eventually(has_ticked_again)
         async with Redis.from_url(new.redis_url) as redis:
             assert await redis.keys("*:turns:*")
+
+
+async def test_a_runtime_that_is_frozen_through_a_migration_loses_no_run_and_repeats_no_tool(tmp_path):
+    async with (
+        Servers(tmp_path / "old", postgres=False) as old,
+        Servers(tmp_path / "new", postgres=False) as new,
+        Fleet(old, tmp_path, ack_wait=3) as fleet,
+        Redis.from_url(old.redis_url) as redis,
+    ):
+        shop, client = await Workshop(fleet).install(), fleet.client
+        frozen = await shop.at_gate(working := await shop.start("safe_gate", "quick"))
+
+        async def has_invokes_in_hand():
+            return (await shop.consumer())["num_ack_pending"] == len(invoked)
+
+        await redis.client_pause(60_000, all=False)  # So that it freezes in the middle of admitting them.
+        invoked = [await client.submit("agent:worker", [["quick"]], **options) for options in ({}, {"delay": 0.01})]
+        await eventually(has_invokes_in_hand)
+        frozen.freeze()
+        await redis.client_kill_filter(_type="normal", skipme=True)
+        await redis.client_unpause()
+        await client.change(Change(hold=Migration(id="early")))  # So that the next runtime takes nothing.
+        copier = await fleet.add("runtime")
+        file = manifest(fleet, ON_REDIS, {"type": "redis", "url": new.redis_url})
+
+        async def is_alone():
+            return [each.id for each in (await client.status()).replicas if each.service == "runtime"] == [copier.id]
+
+        await eventually(is_alone)
+        # It is given no invoke after the move either, since it finds the new server full.
+        async with Redis.from_url(new.redis_url) as target:
+            await target.set("ballast", b"x" * 100 * 2**20)
+            await target.config_set("maxmemory", int((await target.info("memory"))["used_memory"] / 0.93))
+            moved = await fleet.cli("migrate", file)
+            assert moved.returncode == 0, moved.stderr
+            await copier.stop()
+            await target.unlink("ballast")
+        shop.open(working)
+        frozen.thaw()
+
+        await shop.drained()
+        for run in (working, *invoked):
+            assert (await client.get_run(run.run_id)).status == "completed"
+            assert shop.done(run).count("quick") == 1

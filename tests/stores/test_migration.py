@@ -15,7 +15,7 @@ from hotplug.types.errors import DataLoss, Fenced, Unsupported
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
 from hotplug.types.messages import Message, Turn
-from hotplug.types.runs import Invoke, Lease, RunRecord, Tombstone
+from hotplug.types.runs import Invoke, Lease, RunRecord, ScheduleState, Tombstone
 from hotplug.types.steps import Execution
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -191,3 +191,41 @@ async def test_forks_rewinds_and_memory_move_and_can_then_be_forgotten(places):
         assert len((await new.runtime.thread_messages("fork", **owner)).turns) == 2
         await new.runtime.forget("acme")
         assert await say("Hi", thread_id="fork", **owner) == [1, 0]
+
+
+async def test_a_schedules_timer_moves(places):
+    source, target, _ = places
+    timer = GONE.replace(tombstone=None, schedule=ScheduleState(name="digest", timing="every 1h"), wake_at=NOW)
+    await source["run_store"].swap(None, timer)
+    await move(source, target)
+    assert await target["run_store"].get(timer.run_id) == timer
+
+
+async def test_a_run_whose_host_is_frozen_is_fenced_in_the_old_store(places):
+    source, target, _ = places
+    await source["run_store"].swap(None, running := RUN.replace(status="running"))
+    await source["snapshot_store"].append(LEASE, 0, [b"1"], Batch(2, 1, []))
+
+    await move(source, target)
+
+    with pytest.raises(Fenced):
+        await source["snapshot_store"].append(LEASE, 1, [b"2"], Batch(2, 1, []))
+    await source["run_store"].swap(running, running.replace(status="queued", version=10))
+    await move(source, target)
+    assert (await target["snapshot_store"].open(Lease("r", 3)))[0] == [b"1"]
+
+
+async def test_a_publishers_cursor_survives_a_move_that_dies_before_it(places, monkeypatch):
+    source, target, _ = places
+    await fill(source)
+
+    async def die(*arguments):
+        raise ConnectionResetError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(target["runtime_event_store"], "advance", die)
+        with pytest.raises(ConnectionResetError):
+            await move(source, target)
+    await move(source, target)
+
+    assert await target["runtime_event_store"].cursor("r", "audit") == Position(1, 2)

@@ -13,6 +13,7 @@ from hotplug_registry.queries import Queries
 from hotplug_registry.queue_guard import keep_guarding_queue
 from hotplug_registry.rollouts import start_controlling_rollouts
 from hotplug_registry.unused_bundles import keep_removing_unused_bundles
+from hotplug_registry.unused_parts import keep_removing_unused_parts
 
 
 @asynccontextmanager
@@ -24,6 +25,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     service.checks.append(coordinator.tidy)
     service.reports.append(lambda: {"revision": head.known.live_number})
     service.supervise("guard the queue", lambda: keep_guarding_queue(service.nats))
+    service.supervise("unused parts", lambda: keep_removing_unused_parts(service.nats))
     service.supervise("unused bundles", lambda: keep_removing_unused_bundles(head.log))
     await service.answer(api.CHANGE, coordinator.change)
     await service.answer(api.TRIAL, coordinator.trial)

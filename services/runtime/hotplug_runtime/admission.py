@@ -79,7 +79,7 @@ class Admission:
                 record = await self._worker.admit(new)
             if record.tombstone:
                 with self._worker.queries() as queries:
-                    await Deleter(queries).erase_late_values(new)
+                    await Deleter(queries).erase_late_writes(new)
         if record and is_dead_letter(message, record):
             await self._keep_dead_letter(message, record)
         self.recent[message.seq] = message.run_id
@@ -137,17 +137,19 @@ class Admission:
             body=dead_letters.masked_body(message.data),
             size=len(message.data),
         )
-        await dead_letters.keep(self._nats, letter, self._thread_key(message, record), message.ticket)
+        await dead_letters.keep(self._nats, letter, await self._thread_key(message, record), message.ticket)
         with self._worker.queries() as queries:
             latest = await queries.stores.run.get(record.run_id)
         if latest and latest.tombstone:  # The run was deleted before its letter was there to find.
             await dead_letters.delete_of_run(self._nats, record.run_id)
 
-    def _thread_key(self, message: InvokeMessage, record: RunRecord) -> str | None:
+    async def _thread_key(self, message: InvokeMessage, record: RunRecord) -> str | None:
         """The record of an invoke that could not be read names no thread, but its subject may."""
         if record.thread_id or not (thread_id := message.thread_id(self._nats)):
             return record.thread_key
-        body = message.body if isinstance(message.body, dict) else {}
+        body: dict[str, Json] = {}
+        with suppress(InvalidRequest, LimitExceeded, NotFound):
+            body = await message.whole_body(self._nats)
         return thread_key(thread_id, body.get("tenant"), body.get("user"))
 
     async def _stored(self, subject: str, after: int = 0, before: float = inf) -> AsyncIterator[InvokeMessage]:

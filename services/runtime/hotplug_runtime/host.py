@@ -23,6 +23,7 @@ from hotplug.types.ids import NO_RUN
 from hotplug.types.policy import FLEET_OUTAGE_WAIT
 from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
+from hotplug_runtime.moved_stores import WriteCheck
 from hotplug_runtime.placement import Placement
 
 RECHECK = "recheck"
@@ -45,6 +46,7 @@ class FleetHost:
         self.worker = Worker(service.worker_id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
         self.worker.max_queued = settings.max_queued
         self.placement = Placement(service, watcher, self.worker)
+        self.write_check = WriteCheck(service, watcher, self.worker)
         self.has_joined = False
         """Set once its stores are built, and no runtime of version 0.1 is left."""
         self._service = service
@@ -114,13 +116,18 @@ class FleetHost:
         """The run is tried again, perhaps elsewhere. That counts as a crash, so it cannot go on for ever."""
         raise error
 
+    async def confirm_claim(self, claimed: RunRecord) -> bool:
+        return await self.write_check.confirm_claim(claimed)
+
     async def replicated(self, run_ids: Sequence[str]) -> list[bool]:
         """Returns once the runs' records would survive a failover, with False for each that is lost already."""
         with self.worker.queries() as queries:
             store = queries.stores.run
             if hasattr(store, "replicated"):
-                return await retry(partial(cast(ReplicatedRunStore, store).replicated, run_ids))
-        return [True] * len(run_ids)
+                copied = await retry(partial(cast(ReplicatedRunStore, store).replicated, run_ids))
+            else:
+                copied = [True] * len(run_ids)
+        return list(map(all, zip(copied, await self.write_check.admitted(run_ids), strict=True)))
 
     # Events, and the notices that tell publishers of them
 

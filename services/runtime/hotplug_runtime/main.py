@@ -9,10 +9,12 @@ from nats.aio.msg import Msg
 
 from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
+from hotplug.extensions.wrappers import unwrapped
 from hotplug.scheduler.redis import RedisScheduler
 from hotplug.service.prepare_handler import PrepareHandler
 from hotplug.service.worker_service import WorkerService
 from hotplug.service.worker_watcher import WorkerWatcher
+from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link, shared_link
 from hotplug.stores.redis.runs import RedisRunStore
@@ -20,7 +22,7 @@ from hotplug.supervisor.messages import Died
 from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError
-from hotplug.types.ids import SECTION_OF
+from hotplug.types.ids import SECTION_OF, STORE_KINDS
 from hotplug.types.requests import RunRequest
 from hotplug_runtime import chores
 from hotplug_runtime.admission import Admission
@@ -97,7 +99,7 @@ class Runtime:
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
         self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool, self._committed.set]
-        MigrationFollower(service, self._watcher, self._worker)
+        MigrationFollower(service, self._watcher, self._worker, self._scheduler)
         service.checks += [self._check_stores, self._check_joined]
         service.on_ready += [self._intake.wake, self._worker.look_for_work]
         service.reports.append(self._report)
@@ -187,6 +189,8 @@ class Runtime:
         """It lives beside the runs' records if those are in Redis, so that a change which moves them moves it too."""
         store = self._watcher.extensions.default("run_store")
         self._scheduler.move(*(store.place if isinstance(store, RedisRunStore) else self._default_place))
+        stores = [unwrapped(self._watcher.extensions.default(kind)) for kind in STORE_KINDS]
+        self._scheduler.store_links = {store.link for store in stores if isinstance(store, RedisStore)}
 
     def _note_longest_tool(self) -> None:
         timeouts = [self._worker.policy.tool_timeout]

@@ -85,14 +85,14 @@ class InvokeMessage:
 
     async def read(self, nats: NatsConnection) -> tuple[str, Invoke]:
         """The target and the invoke. Raises `InvalidRequest`, `LimitExceeded` or `NotFound` if there is none."""
-        body = await self._whole_body(nats)
+        body = await self.whole_body(nats)
         if isinstance(stated := body.get("run_id"), str):
             check_run_id(stated)
         invoke = read_invoke(body, nats.settings)
         component, thread_id = nats.names.read_invoke(self.subject, invoke.thread_id)
         return component, invoke if invoke.thread_id == thread_id else invoke.replace(thread_id=thread_id)
 
-    async def _whole_body(self, nats: NatsConnection) -> dict[str, Json]:
+    async def whole_body(self, nats: NatsConnection) -> dict[str, Json]:
         if isinstance(self.body, HotplugError):
             raise self.body
         if not self.is_large:

@@ -9,6 +9,7 @@ from typing import Any
 
 from hotplug.extensions.secrets import MASKER
 from hotplug.nats.connection import retry
+from hotplug.scheduler.redis import RedisScheduler
 from hotplug.scheduler.worker import Worker
 from hotplug.service import presence
 from hotplug.service.revision_watcher import RevisionWatcher
@@ -31,10 +32,11 @@ POLL_SECONDS = 0.05
 class MigrationFollower:
     """Keeps the replica still for as long as its revision has a `migration`, and reports in its heartbeat."""
 
-    def __init__(self, service: Service, watcher: RevisionWatcher, worker: Worker) -> None:
+    def __init__(self, service: Service, watcher: RevisionWatcher, worker: Worker, scheduler: RedisScheduler) -> None:
         self._service = service
         self._watcher = watcher
         self._worker = worker
+        self._scheduler = scheduler
         self._progress: MigrationProgress | None = None
         self._task: asyncio.Task[None] | None = None
         watcher.on_commit.append(self._follow)
@@ -100,6 +102,7 @@ class MigrationFollower:
         options = {"readers": watcher.publishers, "abandon_data": migration.abandon_data}
         async with open_movers(watcher.builder, watcher.entries, after, **options) as movers:
             await Copier(movers, self._note).run(partial(self._may_overwrite, migration, movers))
+        await self._scheduler.require_full_repair()  # The scheduler may move, and this one be stale when it returns.
 
     async def _may_overwrite(self, migration: Migration, movers: Mapping[str, Mover[Any, Any]], store: str) -> bool:
         """A store that this fleet has used before holds nothing but its own outdated data."""

@@ -10,12 +10,14 @@ fences kept, so that the stores still refuse that writer when it thaws.
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from hotplug.engine.queries import RunQueries
+from hotplug.engine.retry.keys import retry_id
 from hotplug.extensions.stores import FencedDataStore, FencedDeleteStore, offers
+from hotplug.stores.large_values import values_owner
 from hotplug.types.runs import (
     DELETED,
     DELETING,
@@ -32,6 +34,7 @@ BATCH = 50
 """How many runs are erased at once."""
 ABANDONED_AFTER = timedelta(minutes=2)
 """By then a delete's request has timed out, so a tombstone whose data is still there has nobody working on it."""
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,30 @@ class Deleter:
             attempt=record.attempt if record.crashes else 0,
             ticket=record.ticket,
             origin=record.origin,
-            retried_as=record.retried_as,
+            retried_as=record.retried_as or await self._settle_retry(record),
             created=record.created,
             updated=record.updated,
             tombstone=Tombstone(thread=thread_digest(thread) if thread else None, queued_until=queued_until),
         )
         return await self.queries.states.swap(record, marked)
+
+    async def _settle_retry(self, record: RunRecord) -> str | None:
+        """For a run whose retry may be in the making, or was left so by a crash. Returns its id if it has a record.
+
+        Otherwise that id gets a tombstone, so the retry is never made, and the steps that were copied for it go.
+        """
+        if record.retry_is_latest is None or record.retried_as:
+            return None
+        run_id, ended = retry_id(record), record.updated
+        tombstone = Tombstone(queued_until=_FOR_EVER)
+        barred = RunRecord(run_id=run_id, root_run_id=run_id, status="cancelled", created=ended, updated=ended)
+        stored = await self.queries.stores.run.get(run_id)
+        if stored is None or stored.is_marker:  # Attempt 1 fences the copying, which is done as attempt 0.
+            stored, _ = await self.queries.states.create(barred.replace(attempt=1, tombstone=tombstone))
+        if stored.tombstone is None:
+            return run_id
+        await self.erase(stored)
+        return None
 
     async def erase(self, marked: RunRecord) -> None:
         """Erases the data of a run that has its tombstone. Doing so twice is harmless."""
@@ -79,25 +100,31 @@ class Deleter:
                 return
         await self.erase(marked)
 
-    async def erase_late_values(self, late: RunRecord) -> None:
-        """For a writer that finds its run deleted. It may have stored large values before its write was refused."""
+    async def erase_late_writes(self, late: RunRecord) -> None:
+        """For a writer that finds its run deleted. It may have stored large values or children since the delete."""
         stores = self.queries.stores
         stored = await stores.run.get(late.run_id)
         if stored is None or stored.tombstone is None:
             return
-        await stores.large_values.delete(run_data_key(late.run_id))
+        # While the tombstone says that data is left, no new run gets the id, and a crash here is made up for.
+        unerased = stored.replace(tombstone=stored.tombstone.replace(erased=False))
+        if marked := await self.queries.states.swap(stored, unerased):
+            await self.erase(marked)
         if (thread := late.thread_key) is None:
             return
         if not await stores.session.turns(thread, 0, 1) and not await stores.run.page(f"thread:{thread}", None, 1):
-            await stores.large_values.delete(late.data_key)
+            await self._erase_values(late.data_key, _fences_of(await self._tombstones_in(thread)))
+
+    async def _tombstones_in(self, thread: str) -> list[RunRecord]:
+        return [record async for record in self.queries.each(f"{DELETED}:{thread_digest(thread)}")]
 
     async def erase_thread(self, thread: str) -> None:
         """Erases a thread's history, session data and artifacts, and the data of its runs that have tombstones."""
         stores, owner = self.queries.stores, thread_data_key(thread)
-        marked = [record async for record in self.queries.each(f"{DELETED}:{thread_digest(thread)}")]
-        leases = [record.thread_lease for record in marked if record.attempt]
+        marked = await self._tombstones_in(thread)
+        leases = _fences_of(marked)
         await self._erase_owned(owner, leases)
-        await stores.large_values.delete(owner)
+        await self._erase_values(owner, leases)
         # The history goes last. Until then the thread is listed, so a `forget` that was cut short finds it again.
         await _delete(stores.session, thread, leases, partial(stores.session.open, thread))
         await _in_batches(self.erase, marked)
@@ -127,6 +154,7 @@ class Deleter:
 
     async def remove(self, record: RunRecord) -> None:
         """Leaves nothing of a run. The record goes last, so that a removal which is cut short is found and finished."""
+        await self._settle_retry(record)
         await self._erase_data(record, keep_fences=False)
         await self.queries.stores.run.delete(record)
 
@@ -136,19 +164,34 @@ class Deleter:
         await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
         await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)
         await _delete(stores.runtime_event, run_id, leases, stores.runtime_event.open)
-        await stores.large_values.delete(run_data_key(run_id))
+        thread_leases = [record.thread_lease] if keep_fences else []
+        await self._erase_values(run_data_key(run_id), thread_leases)
         thread = record.tombstone.thread if record.tombstone else record.thread_id
         if thread is None and record.retried_as is None:  # Otherwise the thread or the retry has this data now.
-            await self._erase_owned(record.data_key, [record.thread_lease] if keep_fences else [])
+            await self._erase_owned(record.data_key, thread_leases)
         async for child in self.queries.each(f"root:{run_id}"):
             await stores.run.delete(child)
 
     async def _erase_owned(self, owner: str, leases: Sequence[Lease]) -> None:
         for store in (self.queries.stores.session_data, self.queries.stores.artifact):
-            if offers(store, FencedDataStore):
-                await _delete(store, owner, leases, partial(store.fence, owner))
-            else:
-                await store.delete(owner)
+            await _delete_files(store, owner, leases)
+
+    async def _erase_values(self, owner: str, leases: Sequence[Lease]) -> None:
+        if (artifacts := self.queries.stores.large_values.artifacts) is not None:
+            await _delete_files(artifacts, values_owner(owner), leases)
+
+
+def _fences_of(marked: Sequence[RunRecord]) -> list[Lease]:
+    """The leases that a thread keeps for its deleted runs. A retry shares its run's, and the later one counts."""
+    leases = sorted(record.thread_lease for record in marked if record.attempt)
+    return list({lease.run_id: lease for lease in leases}.values())
+
+
+async def _delete_files(store: Any, owner: str, leases: Sequence[Lease]) -> None:
+    if offers(store, FencedDataStore):
+        await _delete(store, owner, leases, partial(store.fence, owner))
+    else:
+        await store.delete(owner)
 
 
 async def _delete(store: Any, key: str, leases: Sequence[Lease], fence: Callable[[Lease], Awaitable[object]]) -> None:

@@ -205,6 +205,7 @@ class Scope:
             journal.withdraw(self.key)
             self._record_result(None, failure.info, report)
             if failure is error:
+                del failure  # Its traceback has this frame, and that cycle would keep the run's input.
                 raise
             raise failure from error
         finally:

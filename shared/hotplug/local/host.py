@@ -88,6 +88,10 @@ class LocalHost:
         states = self.worker.queries_of(self._pins[claimed.run_id][1]).states
         return await states.settle(claimed, status="failed", error=as_failure(error).info)
 
+    async def confirm_claim(self, claimed: RunRecord) -> bool:
+        """Data is not moved in process."""
+        return True
+
     async def before_release(self, run_id: str, record: RunRecord | None) -> None:
         if record is None:
             with self.worker.queries() as queries:

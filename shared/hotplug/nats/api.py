@@ -140,6 +140,8 @@ FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one 
 DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
 FORGET = Endpoint("forget", r.Forget, Forgotten, "Cancels and erases all that a tenant or a user owns.")
 CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
+WATCHED = frozenset(each.name for each in (DELETE_RUN, DELETE_THREAD, REWIND, FORK, FORGET, CANCEL_REVISION))
+"""The requests that may take minutes, and whose callers listen for the replica's pulse meanwhile."""
 SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
 USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")
 TRAFFIC = Endpoint("traffic", TrafficRequest, TrafficReport, "Runs, failures, latency and cost over time.")

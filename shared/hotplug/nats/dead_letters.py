@@ -64,6 +64,16 @@ async def each(nats: NatsConnection) -> AsyncIterator[DeadLetter]:
             yield (await _read(nats, found)).replace(seq=found.seq)
 
 
+async def names_of_parts(nats: NatsConnection) -> set[str]:
+    """Those of the invokes and the letters that are stored in parts."""
+    references = []
+    async for found in jetstream.messages(nats, "dead", nats.names.subject("dead.>")):
+        references.append(large_payloads.Reference.within(found.data))
+        with suppress(NotFound):
+            references.append(large_payloads.Reference.within((await _read(nats, found)).body.encode()))
+    return {reference.name for reference in references if reference}
+
+
 async def delete(nats: NatsConnection, seq: int) -> None:
     if found := await nats.stored("dead", seq=seq):
         await _delete_one(nats, found)

@@ -55,10 +55,23 @@ async def pack(nats: NatsConnection, shelf: Shelf, data: bytes, **beside: str) -
     if len(data) <= (room := nats.room):
         return data
     name, starts = token_hex(16), range(0, len(data), room)
-    for index, start in enumerate(starts):
-        subject = nats.names.subject(f"{shelf}.{name}.{index}")
-        await retry(partial(store, nats, subject, data[start : start + room]), 10)
-    return encode({"$ref": name, "parts": len(starts), **beside})
+    reference = encode({"$ref": name, "parts": len(starts), **beside})
+    try:
+        for index, start in enumerate(starts):
+            subject = nats.names.subject(f"{shelf}.{name}.{index}")
+            await retry(partial(store, nats, subject, data[start : start + room]), 10)
+    except LimitExceeded:
+        await withdraw(nats, shelf, reference)
+        raise
+    return reference
+
+
+async def withdraw(nats: NatsConnection, shelf: Shelf, body: bytes) -> None:
+    """Empties the parts of an invoke that was refused. A caller may delete nothing, but a subject keeps one message."""
+    if reference := Reference.within(body):
+        with suppress(Unavailable):  # The registry removes them later.
+            for index in range(reference.parts):
+                await nats.store(nats.names.subject(f"{shelf}.{reference.name}.{index}"), b"")
 
 
 async def part(nats: NatsConnection, shelf: Shelf, name: str, index: int) -> bytes:

@@ -27,6 +27,9 @@ async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str
         body = await large_payloads.pack(nats, "input", body, run_id=run_id)
         subject, headers = nats.names.invoke(component, invoke.thread_id), trace_headers() or None
         return await retry(lambda: _store(nats, subject, body, headers), patience)
+    except LimitExceeded:
+        await large_payloads.withdraw(nats, "input", body)
+        raise
     except NoResponders:
         raise Unavailable(
             f"There is no queue in the namespace {nats.names.namespace!r}: no service has run there yet. "
@@ -43,6 +46,12 @@ async def _store(nats: NatsConnection, subject: str, body: bytes, headers: dict[
                 f"The queue is full ({error.message}) Wait, add runtimes, or raise HOTPLUG_MAX_QUEUED."
             ) from None
         raise
+
+
+async def first_stored(nats: NatsConnection) -> datetime | None:
+    """When the queue stored the oldest invoke that it still has."""
+    oldest = await nats.stored("invoke", seq=1, next_by_subj=nats.names.subject("invoke.>"))
+    return datetime.fromisoformat(oldest.time) if oldest else None
 
 
 async def last_stored(nats: NatsConnection) -> datetime:
@@ -66,5 +75,5 @@ async def backlog(nats: NatsConnection) -> Backlog:
 async def _unadmitted(nats: NatsConnection) -> tuple[int, float]:
     """How many invokes NATS holds, and for how many seconds it has had the oldest."""
     count = sum(await jetstream.backlog(nats, "invoke", RUNTIMES))
-    oldest = await nats.stored("invoke", seq=1, next_by_subj=nats.names.subject("invoke.>")) if count else None
-    return count, (utc_now() - datetime.fromisoformat(oldest.time)).total_seconds() if oldest else 0
+    oldest = await first_stored(nats) if count else None
+    return count, (utc_now() - oldest).total_seconds() if oldest else 0

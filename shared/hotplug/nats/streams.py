@@ -27,7 +27,7 @@ def _streams(settings: Settings) -> dict[str, dict[str, Json]]:
     return {
         # With the default, `old`, a full queue would drop accepted work in silence.
         "invoke": {"retention": "workqueue", "discard": "new", "max_msgs": settings.max_queued},
-        "input": {"max_age": nanoseconds(max(settings.retention, WEEK))},
+        "input": {"max_msgs_per_subject": 1, "max_age": nanoseconds(max(settings.retention, WEEK))},
         "transfer": {"max_age": nanoseconds(300)},
         "dead": {"max_age": nanoseconds(settings.retention), "max_msgs": 100_000},
         "revision": {"deny_delete": True, "deny_purge": True},

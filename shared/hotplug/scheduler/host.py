@@ -27,6 +27,9 @@ class Host(EventSink, Protocol):
     def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
         """The run's own revision; or the live one, if it has none yet or `live` is set. May raise `WrongWorker`."""
 
+    async def confirm_claim(self, claimed: RunRecord) -> bool:
+        """Whether the run may take steps now. Raises `Fenced` if it was claimed in a store that is no longer in use."""
+
     def announce_ready(self) -> None:
         """Tells the other workers that runs are ready which this one has not taken."""
 

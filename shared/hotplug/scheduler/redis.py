@@ -35,6 +35,8 @@ class RedisScheduler:
     def __init__(self, link: Link, keys: Keys, lease_seconds: float) -> None:
         self.link = link
         self.keys = keys
+        self.store_links: set[Link] = set()
+        """Those of the stores on Redis. The backlog tells of the fullest server among theirs and the scheduler's."""
         self._lease_seconds = str(lease_seconds)
         self._replies: set[asyncio.Future[Any]] = set()
 
@@ -50,6 +52,10 @@ class RedisScheduler:
     async def check(self) -> None:
         """Raises `Unavailable` at once unless Redis takes a write now."""
         await self.link.check(self.keys.identity("probe"))
+
+    async def require_full_repair(self) -> None:
+        """Makes the next repair one of every unfinished run, as after a restart of Redis."""
+        await self.link.call("HDEL", self.keys.scheduler_state, "server")
 
     async def _run(self, name: str, *args: str | bytes | int) -> Any:
         script, keys = _script(name), self.keys.scheduler
@@ -88,14 +94,15 @@ class RedisScheduler:
         return [run_id.decode() for run_id in await self._run("turns", thread, limit)]
 
     async def backlog(self) -> Backlog:
-        jobs, ready, leased, parked, age, used_memory, max_memory, gates = await self._run("backlog")
+        jobs, ready, leased, parked, age, gates = await self._run("backlog")
+        shares = await asyncio.gather(*(link.memory_used() for link in {self.link, *self.store_links}))
         return Backlog(
             ready=ready,
             blocked=jobs - ready - leased - parked,
             running=leased,
             parked=parked,
             age=max(0, float(age)),
-            memory_used=used_memory / max_memory if max_memory else 0,
+            memory_used=max(shares),
             gates={name.decode(): GateStatus(state=state.decode(), waiting=count) for name, state, count in gates},
         )
 

@@ -5,11 +5,11 @@ asking again finishes what a crash cut short.
 """
 
 from datetime import datetime
-from hashlib import blake2b
 
 from hotplug.engine.deletion import Deleter
 from hotplug.engine.queries import RunQueries
 from hotplug.engine.retry.inheritance import inheritance
+from hotplug.engine.retry.keys import retry_id
 from hotplug.engine.retry.seeding import recorded_steps, with_steps
 from hotplug.engine.retry.turn import old_turn
 from hotplug.scheduler.worker import Worker
@@ -22,7 +22,7 @@ async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunReco
     with worker.queries() as queries:
         old = await queries.states.root(await queries.states.get_run(run_id))
         _check_retriable(old)
-        await worker.check_queue_has_room(_retry_id(old))
+        await worker.check_queue_has_room(retry_id(old))
         new = await _made_before(queries, old) if old.retried_as else await _make(queries, old, latest, worker.now())
     if new.status == "queued" and not new.attempt:
         await worker.enqueue(new)
@@ -57,13 +57,16 @@ async def _make(queries: RunQueries, old: RunRecord, latest: bool, now: datetime
     new = _new_record(old, now).replace(answers=inherited.answers)
     if not latest:
         new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
-    new, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
+    stored, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
+    if stored.tombstone:  # A delete of the old run has come first.
+        await Deleter(queries).erase_late_writes(new)
+        raise NotFound.deleted(old.run_id)
     try:
         await queries.states.note_once(old, "retried_as", new.run_id)
     except NotFound:  # The old run was deleted meanwhile, and the new one would bring its text back.
-        await _withdraw(queries, new)
+        await _withdraw(queries, stored)
         raise
-    return new
+    return stored
 
 
 async def _withdraw(queries: RunQueries, new: RunRecord) -> None:
@@ -73,13 +76,9 @@ async def _withdraw(queries: RunQueries, new: RunRecord) -> None:
         await deleter.erase(marked)
 
 
-def _retry_id(old: RunRecord) -> str:
-    return "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
-
-
 def _new_record(old: RunRecord, now: datetime) -> RunRecord:
     assert old.invoke
-    run_id = _retry_id(old)
+    run_id = retry_id(old)
     first = old.origin or Origin(run_id=old.run_id, created=old.created)
     start_time = old.invoke.start_time(first.created)
     delayed_until = start_time if start_time and start_time > now else None

@@ -437,12 +437,12 @@ class Worker:
             self.extensions,
         )
         self.attempts[claimed.run_id] = attempt
-        if self._stopping:
-            attempt.hand_over()
         try:
+            if not await self._host.confirm_claim(claimed) or self._stopping:
+                attempt.hand_over()
             record = await attempt.run()
         except (Fenced, NotFound):
-            await Deleter(self.queries_of(pinned)).erase_late_values(claimed)
+            await Deleter(self.queries_of(pinned)).erase_late_writes(claimed)
             raise
         except Exception as error:
             return await self._host.attempt_failed(claimed, error)

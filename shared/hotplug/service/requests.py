@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
 from faststream import FastStream
@@ -14,15 +15,17 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from hotplug.extensions.secrets import MASKER
-from hotplug.nats import api, large_payloads
+from hotplug.nats import api, large_payloads, pulse
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.storage import RESERVE_SHARE, Storage
-from hotplug.support.tasks import Tasks
+from hotplug.support.tasks import Tasks, cancel_and_wait
 from hotplug.types.base import Record
 from hotplug.types.errors import HotplugError, describe
 from hotplug.types.parsing import read_body, read_object
 
 log = logging.getLogger(__name__)
+
+_SUBJECT = re.compile(r"\S{1,1024}")
 
 Q = TypeVar("Q", bound=Record)
 Handler: TypeAlias = Callable[[Q], Awaitable[Record | bytes]]
@@ -54,6 +57,8 @@ class RequestServer:
         self._subscribers: list[Any] = []
         self._responses = Tasks()
         self._storage = Storage(nats)
+        self._pulse = pulse.Pulse(nats)
+        self._beating: asyncio.Task[None] | None = None
 
     @classmethod
     async def start(cls, nats: NatsConnection) -> Self:
@@ -67,6 +72,7 @@ class RequestServer:
         async def receive(message: Msg) -> None:
             self._responses.spawn(self._respond(message, model, handler))
 
+        self._beating = self._beating or asyncio.create_task(self._pulse.beat())
         subscriber = self.broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
         subscriber(receive)
         await subscriber.start()
@@ -80,12 +86,21 @@ class RequestServer:
         self._subscribers.clear()
         await self._responses.join(patience)
         await self._responses.aclose()
+        if beating := self._beating:
+            self._beating = None
+            await cancel_and_wait(beating)
+
+    def _may_answer_on(self, subject: str) -> bool:
+        """The subject is the caller's choice, and must not borrow this service's right to publish."""
+        return bool(_SUBJECT.fullmatch(subject)) and not subject.startswith((self._nats.names.subject(""), "$"))
 
     async def _respond(self, message: Msg, model: type[Q], handler: Handler[Q]) -> None:
         nats = self._nats
         try:
             body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
-            reply = await handler(read_body(model, read_object(body or b"{}")))
+            inbox = (message.headers or {}).get(pulse.HEADER, "")
+            async with self._pulse.sent_to(inbox) if self._may_answer_on(inbox) else nullcontext():
+                reply = await handler(read_body(model, read_object(body or b"{}")))
             reply = reply if isinstance(reply, bytes) else reply.encode()
             if len(reply) > nats.room:  # Its parts stay in JetStream for minutes, and must not fill it.
                 await self._storage.check_room(len(reply), RESERVE_SHARE)
@@ -94,8 +109,7 @@ class RequestServer:
         except Exception as error:
             log.exception("A request on %s failed", message.subject)
             reply = api.Refusal(error=HotplugError(MASKER.mask(describe(error))).info)
-        # A reply subject is the caller's choice, and must not borrow this service's right to publish.
-        if message.reply and not message.reply.startswith((nats.names.subject(""), "$")):
+        if self._may_answer_on(message.reply):
             data = reply if isinstance(reply, bytes) else reply.encode()
             await nats.publish(message.reply, await large_payloads.pack(nats, "transfer", data))
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import islice
+from math import inf
 from time import monotonic
 from typing import NamedTuple, Self
 
@@ -80,6 +81,8 @@ class RevisionWatcher:
         self.component_set = ComponentSet(self.builder, self.extensions)
         self._service = service
         self._system_events = SystemEvents.of_replica()
+        self.log_read_at = -inf
+        """A time by `monotonic` at which the log had no revision beyond `head`."""
         self._building = asyncio.Lock()
         self._abandoning: asyncio.Task[None] | None = None
         self._rebuild_at = 0.0
@@ -166,10 +169,16 @@ class RevisionWatcher:
 
     async def catch_up(self) -> None:
         """Returns once `extensions` is at least as new as the log was at this call."""
-        await self._follow_log()
+        await self.read_log()
         if self.built is not self.head:
             async with self._building:
                 await self._build_head()
+
+    async def read_log(self) -> None:
+        """Brings `head` up to date, and builds nothing."""
+        began = monotonic()
+        await self._follow_log()
+        self.log_read_at = max(self.log_read_at, began)
 
     async def try_catch_up(self) -> Unavailable | None:
         """Like `catch_up`, for a task of its own: it returns what went wrong."""
@@ -354,12 +363,12 @@ def with_stores_of(live: Entries, past: Entries) -> Entries:
     for component, entry in live.items():
         target = entry.get("target", component) if kind_of(component) == "alias" else component
         if kind_of(target) in (*STORE_KINDS, "plan"):
-            keeps_own_code = CODE in entry and _apart_from_code(entry) == _apart_from_code(past.get(component, {}))
+            keeps_own_code = CODE in entry and apart_from_code(entry) == apart_from_code(past.get(component, {}))
             entries[component] = past[component] if keeps_own_code else entry
     return entries
 
 
-def _apart_from_code(entry: Entry) -> Entry:
+def apart_from_code(entry: Entry) -> Entry:
     return {key: value for key, value in entry.items() if not key.startswith("$")}
 
 

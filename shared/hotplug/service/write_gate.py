@@ -34,10 +34,13 @@ class WriteGate:
         self.is_open = True
         self.inside = 0
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+    def check_is_open(self) -> None:
         if not self.is_open:
             raise Unavailable("The fleet is held still for a migration or a backup. Try again after that.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.check_is_open()
         self.inside += 1
         try:
             yield

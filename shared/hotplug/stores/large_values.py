@@ -18,10 +18,10 @@ from typing import Protocol, Self, TypeVar, cast, runtime_checkable
 import msgspec
 from msgspec import Raw
 
-from hotplug.extensions.stores import ArtifactStore, offers
+from hotplug.extensions.stores import ArtifactStore, FencedDataStore, offers
 from hotplug.stores.memory import MemoryStore
 from hotplug.types.errors import DataLoss, LimitExceeded, Unsupported
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import Lease, RunRecord
 
 T = TypeVar("T")
 
@@ -100,10 +100,13 @@ class LargeValues:
     stored: set[Reference] | None = None
     """What one attempt has stored. Nobody remembers that for longer, since another replica may then delete it."""
     transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_TRANSFERS))
+    lease: Lease | None = None
+    """The writing run's `thread_lease`. A delete fences the earlier attempts of a run that was taken over."""
 
-    def for_run(self, record: RunRecord) -> "LargeValues":
+    def for_run(self, record: RunRecord, *, fenced: bool = False) -> "LargeValues":
         thread = record.data_key if record.thread_id else None
-        return LargeValues(self.artifacts, thread, set(), self.transfers)
+        lease = record.thread_lease if fenced else None
+        return LargeValues(self.artifacts, thread, set(), self.transfers, lease)
 
     def attached_to(self, store: T) -> T:
         """A store of the same data that keeps its large values here, if it can. Any other keeps them whole."""
@@ -121,7 +124,7 @@ class LargeValues:
     ) -> Sequence[bytes]:
         """Stores the large values in lines of JSON, and returns the lines with references in their place.
 
-        `owner` is the data key whose `delete` removes them. Those that the run's turn holds too go under the
+        `owner` is the data key with which they are deleted. Those that the run's turn holds too go under the
         thread instead, and so outlive the run. `is_of_turn` tells the lines whose values the turn will hold.
         """
         if self.artifacts is None or max(map(len, lines), default=0) < large:
@@ -162,10 +165,16 @@ class LargeValues:
         owner = values_owner(reference.owner)
         async with self.transfers:
             if await self._artifacts.get(owner, reference.digest) != value:  # To replace it would disturb its readers.
-                await self._artifacts.put(owner, reference.digest, value)
+                await self._put(owner, reference.digest, value)
         _cache.add(reference.digest, value)
         if self.stored is not None:
             self.stored.add(reference)
+
+    async def _put(self, owner: str, name: str, value: bytes) -> None:
+        if self.lease and offers(fenced := self._artifacts, FencedDataStore):
+            await fenced.put_fenced(owner, self.lease, name, value)
+        else:
+            await self._artifacts.put(owner, name, value)
 
     async def expand(self, line: bytes, *, or_stand_in: bool = False) -> bytes:
         """The line as it was before `shrink`. A value that is gone raises `DataLoss`, or else gets a stand-in."""
@@ -191,10 +200,6 @@ class LargeValues:
             if value is not None:
                 _cache.add(reference.digest, value)
         return value
-
-    async def delete(self, owner: str) -> None:
-        if self.artifacts is not None:
-            await self.artifacts.delete(values_owner(owner))
 
 
 def large_values_in(artifacts: ArtifactStore | None) -> LargeValues:

@@ -48,7 +48,7 @@ class Stores:
         """For a run's writes, such as one attempt's. Its steps, events and turn then share each large value."""
         if self.large_values.artifacts is None:
             return self
-        return self._logs_with(self.large_values.for_run(record))
+        return self._logs_with(self.large_values.for_run(record, fenced=record.attempt > 0))
 
     def _logs_with(self, values: LargeValues) -> "Stores":
         return replace(

@@ -1,6 +1,13 @@
-"""Steps' keys as paths."""
+"""Steps' keys as paths, and the id of a retry."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
+
+from hotplug.types.runs import RunRecord
+
+
+def retry_id(old: RunRecord) -> str:
+    return "r" + blake2b(f"retry {old.cursor}".encode(), digest_size=12).hexdigest()
 
 
 def parent_of(key: str) -> str:

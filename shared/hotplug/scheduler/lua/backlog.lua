@@ -1,4 +1,4 @@
--- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age; the memory used and allowed;
+-- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age;
 -- and each gate's name, state and count of waiting jobs.
 local gates = {}
 for i, name in ipairs(redis.call('HKEYS', PACES)) do
@@ -12,7 +12,5 @@ return {
   redis.call('ZCARD', LEASES),
   redis.call('ZCARD', DUE),
   as_text(ready_since and now() - ready_since or 0),
-  tonumber(server_info('memory', 'used_memory')) or 0,
-  tonumber(server_info('memory', 'maxmemory')) or 0,
   gates,
 }

@@ -29,7 +29,7 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 PAGE = 200
-TOP_LABELS = ("all", "marker", DELETING, DELETED)
+TOP_LABELS = ("all", "marker", "schedule", DELETING, DELETED)
 """Every record that is not a child is in one of these lists."""
 
 
@@ -135,7 +135,8 @@ class _LogMover(Mover[Lease, Item]):
     async def keys(self, store: Any) -> AsyncIterator[Lease]:
         stores = self.around.before if store is self.source else self.around.after
         async for record in records_of(stores["run_store"], "all"):
-            yield Lease(record.run_id, record.attempt)
+            # A run is still `running` only if its host is dead or frozen. This fences it in the source too.
+            yield Lease(record.run_id, record.attempt + (record.status == "running"))
 
     async def recent_keys(self, records: Sequence[RunRecord]) -> Iterable[Lease]:
         return [Lease(record.run_id, record.attempt) for record in records]
@@ -155,8 +156,8 @@ class SnapshotMover(_LogMover[tuple[list[bytes], Batch | None] | None]):
         try:
             steps, unlogged = await store.open(key)
         except Fenced:
-            if store is self.source:
-                raise
+            if store is self.source:  # A migration that was given up has fenced it, and its host has since let go.
+                return await self.read(store, Lease(key.run_id, key.attempt + 1))
             return [], None  # They are those of an earlier run with this id, and must be replaced.
         return (steps, unlogged if unlogged and unlogged.lines else None) if steps else None
 
@@ -190,10 +191,12 @@ class EventMover(_LogMover[_Log]):
         return log
 
     async def write(self, key: Lease, item: _Log) -> None:
-        for batch in item.batches:
-            await self.target.append(key, batch)
+        # The cursors go first, since a log that has all its events is not written again.
+        await self.target.open(key)
         for reader in self.around.readers:
             await self.target.advance(key.run_id, reader, await self.source.cursor(key.run_id, reader))
+        for batch in item.batches:
+            await self.target.append(key, batch)
 
 
 class ExecutionMover(_LogMover[list[Execution]]):

@@ -22,6 +22,10 @@ class RedisStore:
         self._allow_unsafe = allow_unsafe
         self._values = _IN_PLACE
 
+    @property
+    def link(self) -> Link:
+        return self._link
+
     def with_large_values(self, values: LargeValues) -> Self:
         store = object.__new__(type(self))  # Each attempt does this, and `copy.copy` is slower.
         vars(store).update(vars(self), _values=values)

@@ -81,6 +81,10 @@ class Keys:
         gates = ("lines", "line_flows", "places", "paces")
         return tuple(self._key(f"scheduler:{{scheduler}}:{part}") for part in (*parts, *gates))
 
+    @property
+    def scheduler_state(self) -> str:
+        return self._key("scheduler:{scheduler}:state")
+
     def steps(self, run_id: str) -> str:
         return self._key(f"steps:{{{run_id}}}")
 

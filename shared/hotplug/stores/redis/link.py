@@ -16,6 +16,7 @@ from typing import Any, Self
 from redis import exceptions
 
 from hotplug.stores.redis.connect import address, connect
+from hotplug.stores.redis.memory_use import fullest
 from hotplug.stores.redis.pipeline import Command, exchange
 from hotplug.stores.redis.replication import Replication
 from hotplug.stores.redis.safety import risks
@@ -94,6 +95,9 @@ class Link:
         self._found_safe: set[bool] = set()
         """The values of `must_persist` with which `check_is_safe` has passed."""
         self._sender = asyncio.create_task(self._send_forever())
+
+    async def memory_used(self) -> float:
+        return await fullest(self._client)
 
     def call(self, *command: str | bytes | int, script: Script | None = None) -> asyncio.Future[Any]:
         self._ready.append(call := _Call(command, self._loop.create_future(), script))

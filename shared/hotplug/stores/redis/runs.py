@@ -12,7 +12,7 @@ from typing import get_args
 
 from msgspec import msgpack
 
-from hotplug.stores.large_values import LARGE_IN_TURN
+from hotplug.stores.large_values import LARGE, LARGE_IN_TURN
 from hotplug.stores.packing import compress, decompress
 from hotplug.stores.redis.keys import SHARDS, Keys
 from hotplug.stores.redis.link import Link
@@ -43,6 +43,15 @@ def _stored_labels(label: str) -> list[str]:
     return [f"status:{status}" for status in get_args(Status)] if label == "all" else [label]
 
 
+def _has_same_ids(record: RunRecord, invoke: Invoke) -> bool:
+    return (invoke.run_id, invoke.thread_id) == (record.run_id, record.thread_id)
+
+
+def _invoke_body(record: RunRecord, invoke: Invoke) -> bytes:
+    left_out = _IDS if _has_same_ids(record, invoke) else None
+    return invoke.__pydantic_serializer__.to_json(invoke, exclude=left_out, exclude_unset=True)
+
+
 class RedisRunStore(RedisTrafficLedger):
     """See `RunStore`, `SearchableRunStore` and `ReplicatedRunStore`."""
 
@@ -69,14 +78,10 @@ class RedisRunStore(RedisTrafficLedger):
             return record.replace(invoke=record.invoke.replace(**ids))
         return record
 
-    async def _stored_invoke(self, record: RunRecord, invoke: Invoke) -> bytes:
-        has_same_ids = (invoke.run_id, invoke.thread_id) == (record.run_id, record.thread_id)
-        body = invoke.__pydantic_serializer__.to_json(
-            invoke, exclude=_IDS if has_same_ids else None, exclude_unset=True
-        )
+    async def _stored_invoke(self, record: RunRecord, invoke: Invoke, body: bytes) -> bytes:
         has_large_context = len(body) >= LARGE_IN_TURN and len(encode(invoke.context)) >= LARGE_IN_TURN
         stored = await self._stored_form(record, body, is_of_turn=not has_large_context)
-        return _WITHOUT_IDS + stored if has_same_ids else stored
+        return _WITHOUT_IDS + stored if _has_same_ids(record, invoke) else stored
 
     async def _stored_form(self, record: RunRecord, value: bytes, *, is_of_turn: bool = True) -> bytes:
         """Stores the large values in a record's invoke or output, and returns what is left of it for Redis."""
@@ -88,11 +93,19 @@ class RedisRunStore(RedisTrafficLedger):
         head = new.__pydantic_serializer__.to_json(new, exclude=_APART, exclude_defaults=True)
         if new.finished:  # It is kept for days, and seldom read.
             head = compress(head)
+        expected = old.version if old else 0
+        invoke = _invoke_body(new, new.invoke) if new.invoke and not (old and old.invoke) else b""
+        output = b"" if new.output is None else encode(new.output)
+        if max(len(invoke), len(output)) >= LARGE:  # No delete would find the values that a refused swap had stored.
+            version, stored_head = await self._link.call("HMGET", self._keys.run(new.run_id), "version", "head")
+            if int(version or 0) != expected:
+                return bool(stored_head == head)
+
         fields: list[str | bytes | int] = ["head", head, "version", new.version]
-        if new.invoke and not (old and old.invoke):
-            fields += ["invoke", await self._stored_invoke(new, new.invoke)]
-        if new.output is not None:
-            fields += ["output", await self._stored_form(new, encode(new.output))]
+        if new.invoke and invoke:
+            fields += ["invoke", await self._stored_invoke(new, new.invoke, invoke)]
+        if output:
+            fields += ["output", await self._stored_form(new, output)]
         if new.tombstone:
             fields += ["invoke", "null", "output", "null"]
         moved = old is not None and old.created != new.created
@@ -107,7 +120,7 @@ class RedisRunStore(RedisTrafficLedger):
             keys += (self._keys.traffic_log(shard),)
             packed_sample = msgpack.encode(sample)
         cursors = (old.cursor if old else "", new.cursor)
-        arguments = (old.version if old else 0, len(leaves), *cursors, usage, packed_sample, *fields)
+        arguments = (expected, len(leaves), *cursors, usage, packed_sample, *fields)
         is_new_work = old is None and new.invoke is not None  # A full Redis refuses that, and no change of state.
         return bool(await self._link.run("swap_run", keys, *arguments, past_limit=not is_new_work))
 
