@@ -143,9 +143,9 @@ async def test_a_backtest_plays_tools_back_and_refuses_a_node_that_it_cannot_see
     effects.clear()
 
     report = await registry.backtest(hosting(app, description="Changed."))
-    if app == "langgraph":
+    if node := {"langgraph": "think", "langchain": "model"}.get(app):
         assert (report.unrecorded, effects) == (2, {})
-        report = await registry.backtest(hosting(app, nodes={"think": {"read_only": True}}))
+        report = await registry.backtest(hosting(app, nodes={node: {"read_only": True}}))
     assert (report.same, effects) == (2, {"model": 4})
 
 

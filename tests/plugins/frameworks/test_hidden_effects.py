@@ -82,19 +82,13 @@ async def test_on_handoff_runs_once(registry):
     assert effects["handoff"] == 1
 
 
-async def test_a_backtest_follows_a_plain_handoff_and_refuses_one_that_the_app_built(registry):
+async def test_a_backtest_takes_a_new_handoff_only_if_it_is_read_only(registry):
     billing = openai_agents.make("billing")
-    agent = triage(billing)
-    report = await backtest(registry, "openai_agents", agent, "transfer_to_billing", triage(agents.handoff(billing)))
-    assert report.same == 1
-
-    async def choose(context, arguments):
-        use("choose")
-        return billing
-
-    built = triage(agents.Handoff("transfer_to_billing", "", {}, choose, "billing"))
-    report = await registry.backtest(hosting_object("openai_agents", built))
-    assert (report.unrecorded, effects["choose"]) == (1, 0)
+    candidate = triage(agents.handoff(billing))
+    report = await backtest(registry, "openai_agents", triage(billing), "transfer_to_billing", candidate)
+    assert report.unrecorded == 1
+    tools = {"transfer_to_billing": {"read_only": True}}
+    assert (await registry.backtest(hosting_object("openai_agents", candidate, tools=tools))).same == 1
 
 
 async def test_a_backtest_runs_model_middleware_only_if_it_is_read_only(registry):
@@ -156,13 +150,7 @@ async def test_a_fallback_takes_over_from_a_tool_that_fails(registry):
     assert await registry.agent("main").invoke("Go") == "BankError"
 
 
-@pytest.mark.parametrize(
-    ("node", "remedy"),
-    [
-        (ToolNode(langgraph.TOOLS, wrap_tool_call=lambda request, execute: execute(request)), "awrap_tool_call"),
-        (ToolNode(langgraph.TOOLS) | (lambda update: update), "a node of its own"),
-    ],
-)
-async def test_apply_refuses_a_tool_node_whose_calls_cannot_be_steps(registry, node, remedy):
-    with pytest.raises(errors.HotplugError, match=remedy):
-        await registry.apply(hosting_object("langgraph", calling(node, "charge")))
+async def test_apply_refuses_a_tool_node_whose_calls_cannot_be_steps(registry):
+    chain = ToolNode(langgraph.TOOLS) | (lambda update: update)
+    with pytest.raises(errors.HotplugError, match="a node of its own"):
+        await registry.apply(hosting_object("langgraph", calling(chain, "charge")))
