@@ -6,6 +6,7 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from hotplug import Registry
 from hotplug.engine.code.agent import run_code
 from hotplug.engine.code.hosted import HostedRun
+from hotplug.plugins.frameworks.outages import outage_of
 from hotplug.plugins.frameworks.pydantic_ai import Durability
 from hotplug.types.policy import Limits
 
@@ -39,7 +40,7 @@ class Engine:
 
             async def replayed(input, ctx):
                 nonlocal outcome
-                with HostedRun(ctx, "pydantic_ai", {}, Limits()).running():
+                with HostedRun(ctx, "pydantic_ai", {}, Limits(), outage_of).running():
                     try:
                         outcome = (await self.agent.run(self.prompt)).output
                     except Exception as error:

@@ -2,6 +2,7 @@ import pytest
 
 from hotplug import Registry
 from tests.plugins.frameworks.apps import common
+from tests.plugins.providers.server import ModelServer
 
 
 @pytest.fixture
@@ -11,3 +12,9 @@ async def registry():
     common.hanging.clear()
     async with Registry() as registry:
         yield registry
+
+
+@pytest.fixture
+async def server():
+    async with ModelServer() as server:
+        yield server

@@ -1,15 +1,21 @@
 """Code that a framework runs outside its plain tools: neither a replay nor a backtest may run it again."""
 
+from functools import partial
+from typing import Annotated, TypedDict
+
 import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime
+from langgraph.types import Command
 from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.native_tools import MCPServerTool
 
@@ -27,6 +33,10 @@ async def backtest(registry, type, agent, input, candidate=None, **options):
     await registry.agent("main").invoke(input)
     effects.clear()
     return await registry.backtest(hosting_object(type, candidate or agent, description="Changed.", **options))
+
+
+def saying(text):
+    return FunctionModel(lambda messages, info: pydantic_ai.ModelResponse([pydantic_ai.TextPart(text)]))
 
 
 def send(text: str) -> str:
@@ -55,6 +65,31 @@ async def test_a_replay_skips_an_output_function_that_asked_for_a_retry(registry
     await registry.apply(hosting_object("pydantic_ai", agent, tools={"picky": {"approval": True}}))
     assert await answering(await registry.agent("main").start("Go"), lambda _: True) == "fine"
     assert effects["picky"] == 2
+
+
+@pytest.mark.parametrize(
+    ("wrap", "model", "name"),
+    [
+        (lambda choices: choices, TestModel(), "Action"),
+        (lambda choices: choices | None, TestModel(), "Action"),
+        (pydantic_ai.PromptedOutput, saying('{"response": "send"}'), "Action"),
+        (
+            lambda choices: pydantic_ai.PromptedOutput([choices, int]),
+            saying('{"result": {"kind": "Action", "data": {"response": "send"}}}'),
+            "final_result",
+        ),
+    ],
+)
+async def test_the_action_of_a_choice_is_a_tool_call(registry, wrap, model, name):
+    choices = pydantic_ai.Choices({"send": pydantic_ai.Choice(value=partial(use, "send"))}, name="Action")
+    agent = pydantic_ai.Agent(model, output_type=wrap(choices))
+    report = await backtest(registry, "pydantic_ai", agent, "Go")
+    assert (report.same, effects) == (1, {})
+
+    await registry.apply(hosting_object("pydantic_ai", agent, tools={name: {"approval": True}}))
+    run = await registry.agent("main").start("Go")
+    assert ((await run.wait()).status, effects) == ("interrupted", {})
+    assert await answering(run, lambda _: True) == "send done"
 
 
 def triage(handoff):
@@ -88,7 +123,42 @@ async def test_a_backtest_takes_a_new_handoff_only_if_it_is_read_only(registry):
     report = await backtest(registry, "openai_agents", triage(billing), "transfer_to_billing", candidate)
     assert report.unrecorded == 1
     tools = {"transfer_to_billing": {"read_only": True}}
-    assert (await registry.backtest(hosting_object("openai_agents", candidate, tools=tools))).same == 1
+    report = await registry.backtest(hosting_object("openai_agents", candidate, tools=tools))
+    assert (report.unrecorded, report.failed) == (0, 0)
+
+
+def built_by_hand(choose):
+    return triage(agents.Handoff("transfer", "", {}, choose, "billing"))
+
+
+async def test_a_handoff_that_the_app_built_runs_once_and_lasts(registry):
+    desks = {name: openai_agents.calling("book", name=name) for name in ("billing", "sales")}
+
+    async def choose(context, arguments):
+        use("choose")
+        return desks["sales"]
+
+    await registry.apply(hosting_object("openai_agents", built_by_hand(choose)))
+    run = await registry.agent("main").start("transfer", thread_id="t")
+    await run.wait()
+    await registry.apply(hosting_object("openai_agents", built_by_hand(choose), description="Built anew."))
+    assert await answering(run, lambda _: True) == "sales: book done"
+    assert await answering(await registry.agent("main").start("Again", thread_id="t"), bool) == "sales: book done"
+
+    report = await registry.backtest(hosting_object("openai_agents", built_by_hand(choose)))
+    assert (report.failed, report.changed, effects["choose"]) == (0, 0, 1)
+
+
+async def test_a_handoff_that_makes_its_agent_must_be_repeatable(registry):
+    async def choose(context, arguments):
+        return openai_agents.calling("book")
+
+    with pytest.raises(errors.HotplugError, match="mark transfer idempotent or read_only"):
+        await registry.apply(hosting_object("openai_agents", built_by_hand(choose)))
+    manifest = hosting_object("openai_agents", built_by_hand(choose), tools={"transfer": {"idempotent": True}})
+    await registry.apply(manifest)
+    assert await answering(await registry.agent("main").start("transfer"), bool) == "bank: book done"
+    assert (await registry.backtest(manifest)).unrecorded == 1
 
 
 async def test_a_backtest_runs_model_middleware_only_if_it_is_read_only(registry):
@@ -106,9 +176,10 @@ async def test_a_backtest_runs_model_middleware_only_if_it_is_read_only(registry
 
 @pytest.mark.parametrize("type", ["langgraph", "openai_agents", "pydantic_ai"])
 async def test_a_backtest_refuses_an_mcp_server_that_the_provider_calls(registry, type):
-    candidate = None
+    candidate, options = None, {}
     if type == "langgraph":
         agent = create_agent(langgraph.Model(), [*langgraph.TOOLS, MCP_SERVER])
+        options = {"nodes": {"model": {"read_only": True}}}
     elif type == "openai_agents":
         agent = openai_agents.make()
         agent.tools.append(agents.HostedMCPTool(MCP_SERVER))
@@ -116,7 +187,7 @@ async def test_a_backtest_refuses_an_mcp_server_that_the_provider_calls(registry
         server = MCPServerTool(id="bank", url=MCP_SERVER["server_url"])
         agent = pydantic_ai.Agent(TestModel())
         candidate = pydantic_ai.Agent(TestModel(), capabilities=[NativeTool(server)])
-    report = await backtest(registry, type, agent, "look", candidate)
+    report = await backtest(registry, type, agent, "look", candidate, **options)
     assert (report.unrecorded, effects) == (1, {})
 
 
@@ -133,13 +204,44 @@ def calling(node, *names):
         ToolNode(langgraph.TOOLS).with_config(tags=["bank"]),
         ToolNode(langgraph.TOOLS).with_retry(retry_if_exception_type=(OSError,)),
         ToolNode(langgraph.TOOLS).with_fallbacks([ToolNode(langgraph.TOOLS)]),
+        ToolNode(langgraph.TOOLS, awrap_tool_call=lambda request, execute: execute(request)),
     ],
-    ids=["config", "retry", "fallbacks"],
+    ids=["config", "retry", "fallbacks", "wrapper"],
 )
 async def test_a_wrapped_tool_node_repeats_no_finished_call(registry, node):
     await registry.apply(hosting_object("langgraph", calling(node, "charge", "book")))
     assert await answering(await registry.agent("main").start("Go"), lambda _: True) == "book done"
     assert effects == {"charge": 1, "book": 1}
+
+
+async def test_a_tool_node_keeps_its_key_its_wrapper_and_the_state_that_it_injects(registry):
+    class State(TypedDict):
+        log: Annotated[list, add_messages]
+        topic: str
+
+    @tool(description="A tool.")
+    def read(topic: Annotated[str, InjectedState("topic")]):
+        return topic
+
+    @tool(description="A tool.")
+    def write(runtime: ToolRuntime):
+        return Command(update={"topic": "coffee", "log": [ToolMessage("written", tool_call_id=runtime.tool_call_id)]})
+
+    def audit(request, execute):
+        use("audit")
+        return execute(request)
+
+    def think(state):
+        return {
+            "log": [AIMessage("", tool_calls=[{"id": name, "name": name, "args": {}} for name in ("read", "write")])]
+        }
+
+    node = ToolNode([read, write], messages_key="log", wrap_tool_call=audit)
+    graph = StateGraph(State).add_sequence([think, ("tools", node)]).add_edge(START, "think").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    state = await registry.agent("main").invoke({"topic": "tea"})
+    assert ([each["content"] for each in state["log"]], state["topic"]) == (["", "tea", "written"], "coffee")
+    assert effects == {"audit": 2}
 
 
 async def test_a_fallback_takes_over_from_a_tool_that_fails(registry):

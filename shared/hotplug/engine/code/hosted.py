@@ -4,20 +4,27 @@ Such an agent runs as an agent in code: after a crash or a pause, the framework 
 sends each model call and tool call through `HostedRun`, which answers the finished ones from the journal.
 """
 
+import asyncio
+import re
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from itertools import count
+from typing import NamedTuple, TypeAlias
+
+from pydantic_core import to_json
 
 from hotplug.engine.code.agent import CodeContext
 from hotplug.engine.code.exceptions import StoredException
+from hotplug.engine.code.hosted_outages import OutageOf, Outages
 from hotplug.engine.code.turns import kept_on_turns
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.budget import budgeted, check_budgets
-from hotplug.engine.models.meter import Meter
+from hotplug.engine.models.meter import Meter, add_unreserved
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.thread_state import keep_on_turn
@@ -33,11 +40,12 @@ from hotplug.types.errors import (
     LimitExceeded,
     OutcomeUnknown,
     ProviderError,
+    ProviderUnavailable,
     TimedOut,
     ToolError,
     Unrecorded,
 )
-from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall, ToolDescriptor
+from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall, ToolDescriptor, Usage
 from hotplug.types.policy import Limits
 from hotplug.types.runs import Approval
 from hotplug.types.steps import Step
@@ -47,8 +55,18 @@ Work: TypeAlias = Callable[[], Awaitable[Json]]
 TOLD_TO_MODEL = (Denied, OutcomeUnknown, TimedOut)
 """After these errors of a tool call the run goes on, and the model is given `error_text` as the result."""
 
+ATTACHMENT_BYTES = 4000
+"""In a prompt's estimate, a picture or a file counts as this much text. Its base64 says little about its tokens."""
+_BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{%d,}" % ATTACHMENT_BYTES)
+
+
+class _OpenStep(NamedTuple):
+    scope: Scope
+    outages: Outages
+
+
 _RUN: ContextVar["HostedRun | None"] = ContextVar("hosted_run", default=None)
-_STEP: ContextVar[Scope | None] = ContextVar("hosted_step", default=None)
+_STEP: ContextVar[_OpenStep | None] = ContextVar("hosted_step", default=None)
 """The step whose work is running. A replay skips that work, so nothing inside it can be a step of its own."""
 
 
@@ -62,6 +80,11 @@ def current_run() -> "HostedRun":
 
 def error_text(error: HotplugError) -> str:
     return f"Error ({error.code}): {error.message}"
+
+
+def _rough_tokens(prompt: object) -> float:
+    data = to_json(prompt, bytes_mode="base64", fallback=str)
+    return len(_BASE64.sub(b"x" * ATTACHMENT_BYTES, data)) / BYTES_A_TOKEN
 
 
 class ModelCall:
@@ -99,15 +122,29 @@ class _FrameworkTool:
 class HostedRun:
     """What an adapter needs of a run: steps, questions, and the conversation of its thread."""
 
-    def __init__(self, ctx: CodeContext, framework: str, tools: Mapping[str, ToolDescriptor], limits: Limits) -> None:
+    def __init__(
+        self,
+        ctx: CodeContext,
+        framework: str,
+        tools: Mapping[str, ToolDescriptor],
+        limits: Limits,
+        outage_of: OutageOf,
+    ) -> None:
         self.ctx = ctx
         self._scope = ctx.scope
         self._tools = tools
         self._limits = limits
         self._state_name = f"{framework}:{self._scope.component}"
-        self._model_steps = 0
+        self._outage_of = outage_of
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._inner_calls = 0
-        """Model calls inside other steps, in this attempt and before."""
+        """Finished model calls inside other steps. Each leaves a mark, since a replay skips it."""
+        while self._scope.tree.journal.find("mark", self._scope.key, f"inner.{self._inner_calls + 1}"):
+            self._inner_calls += 1
+        self._model_calls = self._inner_calls
+        """Those, the model steps, and the calls in progress."""
+        self._span_numbers = count(1)
         self._raised: list[tuple[Exception, HotplugError]] = []
         """Each exception that a step has given to the framework, with the error that the step recorded."""
 
@@ -147,36 +184,111 @@ class HostedRun:
 
     # Steps
 
-    async def model(self, model: str, prompt: object, work: Callable[[ModelCall], Awaitable[Json]]) -> Json:
-        """One model call as a step. The size of `prompt` is the estimate that a budget holds for it."""
+    async def model(
+        self, model: str, prompt: object, work: Callable[[ModelCall], Awaitable[Json]], *, has_fallback: bool = False
+    ) -> Json:
+        """One model call as a step. The size of `prompt` is the estimate that a budget holds for it.
+
+        The step waits out an outage, unless the framework `has_fallback` for it.
+        """
         if _STEP.get():
             async with self.inner_model_call(model, prompt) as call:
                 return await work(call)
-        self._model_steps += 1
+        self._model_calls += 1
+        tries = count()
 
-        async def metered(scope: Scope) -> Json:
+        async def one_try(step_scope: Scope) -> Json:
+            is_first = not next(tries)
+            scope = step_scope if is_first else self._new_span(step_scope)
             async with self._metered(scope, model, prompt) as call:
-                return await self._inside(scope, partial(work, call), ProviderError)
+                result = await work(call)
+            if not is_first:
+                scope.record_spending()
+            return result
 
-        return await self._call("model", "request", None, lambda scope: scope.step(partial(metered, scope)))
+        def take(scope: Scope) -> Awaitable[Json]:
+            tried = partial(one_try, scope)
+            return scope.step(partial(self._inside, scope, tried, ProviderError, repeatable=not has_fallback))
+
+        return await self._call("model", "request", None, take)
 
     @asynccontextmanager
     async def inner_model_call(self, model: str, prompt: object) -> AsyncIterator[ModelCall]:
         """A model call that is part of a larger step. It has its events and its cost, and no record of its own."""
+        scope = self._new_span(self._innermost_scope)
+        self._model_calls += 1
+        try:
+            async with self._metered(scope, model, prompt) as call:
+                yield call
+        finally:
+            self._model_calls -= 1
+        self._note_inner_call(scope)
+
+    def add_inner_usage(self, usage: Usage, model: str | None) -> None:
+        """For a model call inside a step that cannot be an `inner_model_call`. It has no events.
+
+        Like `check_limits`, it may be called from any thread.
+        """
+
+        def add() -> None:
+            scope = self._new_span(self._innermost_scope)
+            add_unreserved(scope, usage, model)
+            self._note_inner_call(scope)
+
+        self._on_its_loop(add)
+
+    def check_limits(self) -> None:
+        """Goes before such a call. Raises `LimitExceeded` if the run may make no more."""
+        self._on_its_loop(lambda: self._check_limits(self._model_calls + 1))
+
+    @property
+    def is_on_its_loop(self) -> bool:
+        """False in the thread of a sync tool or node."""
+        return threading.get_ident() == self._thread
+
+    def _on_its_loop(self, function: Callable[[], None]) -> None:
+        async def call() -> None:
+            function()
+
+        if self.is_on_its_loop:
+            function()
+        else:
+            asyncio.run_coroutine_threadsafe(call(), self._loop).result()
+
+    @property
+    def step_usage(self) -> Usage:
+        """What the model calls inside the running step have used."""
+        return self._innermost_scope.usage
+
+    @property
+    def _innermost_scope(self) -> Scope:
+        step = _STEP.get()
+        return step.scope if step else self._scope
+
+    def _new_span(self, above: Scope) -> Scope:
+        return above.enter(f"inner.{above.tree.journal.lease.attempt}.{next(self._span_numbers)}")
+
+    def _note_inner_call(self, scope: Scope) -> None:
+        self._model_calls += 1
         self._inner_calls += 1
-        while not self._scope.first_time(f"inner.{self._inner_calls}"):  # A replay has skipped the earlier ones.
-            self._inner_calls += 1
-        scope = (_STEP.get() or self._scope).enter(f"inner.{self._inner_calls}")
-        async with self._metered(scope, model, prompt) as call:
-            yield call
+        self._scope.first_time(f"inner.{self._inner_calls}")
         scope.record_spending()
+
+    def _check_limits(self, model_calls: int) -> None:
+        scope = self._scope
+        if (most := self.max_model_calls) and model_calls > most:
+            raise LimitExceeded(f"{scope.component} is over max_model_calls ({most}). Raise it under `limits`.")
+        check_budgets(scope)
 
     @asynccontextmanager
     async def _metered(self, scope: Scope, model: str, prompt: object) -> AsyncIterator[ModelCall]:
-        if (most := self.max_model_calls) and self._model_steps + self._inner_calls > most:
-            raise LimitExceeded(f"{scope.component} is over max_model_calls ({most}). Raise it under `limits`.")
-        check_budgets(scope)
-        async with Meter(scope, None, lambda: len(str(prompt)) / BYTES_A_TOKEN, model=model) as meter:
+        self._check_limits(self._model_calls)
+        step = _STEP.get()
+        outages = step.outages if step else Outages(scope, self._outage_of, repeatable=False)
+        async with (
+            Meter(scope, None, partial(_rough_tokens, prompt), model=model) as meter,
+            outages.through_gate(model, scope.run.span_id or ""),
+        ):
             answer = Answer(scope, ChatRequest(()))
             try:
                 yield ModelCall(answer)
@@ -184,11 +296,16 @@ class HostedRun:
             except BaseException as error:
                 answer.tell(meter, was_cancelled=not isinstance(error, Exception))
                 if scope.tree.journal.phase is not Phase.LEAVING:
-                    answer.close(None, scope.abort_error or as_failure(error, ProviderError).info)
+                    kind = ProviderUnavailable if self._outage_of(error) else ProviderError
+                    answer.close(None, scope.abort_error or as_failure(error, kind).info)
                     scope.record_spending()
                 raise
             answer.tell(meter)
         answer.close(reply)
+
+    def options_of(self, tool: str) -> ToolDescriptor:
+        """What the entry says of a tool."""
+        return self._tools.get(tool) or ToolDescriptor(name=tool)
 
     async def tool(self, call: ToolCall, work: Work, shown: Callable[[Json], Json] = lambda result: result) -> Json:
         """One tool call as a step, under the entry's options for that tool.
@@ -198,38 +315,53 @@ class HostedRun:
         """
         if _STEP.get():
             return await work()
-        descriptor = self._tools.get(call.name) or ToolDescriptor(name=call.name)
+        descriptor = self.options_of(call.name)
+        output: Json = None
+
+        def error_in(result: Json) -> ErrorInfo | None:
+            nonlocal output
+            output = shown(result)
+            return as_failure(output).info if isinstance(output, ToolError) else None
 
         def close(scope: Scope, result: Json, error: ErrorInfo | None) -> None:
-            output = None if error else shown(result)
-            report(scope, call, descriptor, output, output.info if isinstance(output, ToolError) else error)
+            handled = as_failure(output).info if isinstance(output, ToolError) else None
+            report(scope, call, descriptor, output, error or handled)
 
         def take(scope: Scope) -> Awaitable[Json]:
-            tool = _FrameworkTool(descriptor, partial(self._inside, scope, work, ToolError))
-            return call_tool(scope, tool, call, close=partial(close, scope))
+            tool = _FrameworkTool(descriptor, partial(self._inside, scope, work, ToolError, repeatable=False))
+            return call_tool(scope, tool, call, close=partial(close, scope), error_in=error_in)
 
         return await self._call("tool", call.name, call.id, take)
 
     async def step(
-        self, name: str, place: Json, work: Work, *, idempotent: bool = True, read_only: bool = False
+        self,
+        name: str,
+        place: Json,
+        work: Work,
+        *,
+        idempotent: bool = True,
+        read_only: bool = False,
+        repeatable: bool = False,
     ) -> Json:
-        """Other work as a step. `place` tells it from steps of that name which run beside it."""
+        """Other work as a step. `place` tells it from steps of that name which run beside it.
+
+        If it is `read_only` or `repeatable`, it starts again for as long as a model that it calls has an outage.
+        """
         if _STEP.get():
             return await work()
 
         async def guarded(scope: Scope) -> Json:
             if not read_only:
-                await self.refuse_in_backtest(f"{name}, which is not read_only,", scope)
+                await self.refuse_in_backtest(name, "If it changes nothing, mark it read_only.")
                 await scope.intend(idempotent=idempotent)
-            return await self._inside(scope, work, AgentError)
+            return await self._inside(scope, work, AgentError, repeatable=read_only or repeatable)
 
         return await self._call("work", name, place, lambda scope: scope.step(partial(guarded, scope)))
 
-    async def refuse_in_backtest(self, what: str, scope: Scope | None = None) -> None:
+    async def refuse_in_backtest(self, what: str, remedy: str = "Backtest the agent without it.") -> None:
         """Goes before work that may have effects, and for which a backtest has no recorded result."""
-        scope = scope or self._scope
-        if scope.tree.playback:
-            await scope.abort_run(Unrecorded(f"Hotplug cannot see what {what} does.").info)
+        if self._scope.tree.playback:
+            await self._scope.abort_run(Unrecorded(f"Hotplug cannot see what {what} does. {remedy}").info)
 
     async def _call(self, method: str, target: str, place: Json, take: Callable[[Scope], Awaitable[Json]]) -> Json:
         """Makes a call in the order of the replay. A failure of its work is raised as the work's own exception."""
@@ -245,16 +377,18 @@ class HostedRun:
         self._raised.append((own, failure))
         raise own
 
-    async def _inside(self, scope: Scope, work: Work, kind: type[HotplugError]) -> Json:
-        token = _STEP.set(scope)
+    async def _inside(self, scope: Scope, work: Work, kind: type[HotplugError], *, repeatable: bool) -> Json:
+        """Does a step's work. An exception of the framework's is stored, and raised as a `kind`."""
+        outages = Outages(scope, self._outage_of, repeatable=repeatable)
+        token = _STEP.set(_OpenStep(scope, outages))
         try:
-            return await work()
+            return await outages.outlast(work)
         except HotplugError:
             raise
         except SystemExit as error:  # In one of the framework's tasks, it would stop the whole process.
             raise as_failure(error, kind) from None
         except Exception as error:
-            failure = as_failure(error, kind)
+            failure = as_failure(error, ProviderUnavailable if outages.behind(error) else kind)
             stored = StoredException.of(error).model_dump(mode="json")
             scope.tree.journal.add_step(Step("mark", scope.key, "exception", stored, failure.info))
             raise failure from error

@@ -39,9 +39,17 @@ def tools_at(scope: Scope, component: str) -> Mapping[str, Tool]:
 
 
 async def call_tool(
-    scope: Scope, tool: Tool, call: ToolCall, middleware: Sequence[Middleware] = (), close: Report | None = None
+    scope: Scope,
+    tool: Tool,
+    call: ToolCall,
+    middleware: Sequence[Middleware] = (),
+    close: Report | None = None,
+    error_in: Callable[[Json], ErrorInfo | None] | None = None,
 ) -> Json:
-    """The tool's output as JSON. `scope` is the call's own. `close` emits its last event, in place of `report`."""
+    """The tool's output as JSON. `scope` is the call's own. `close` emits its last event, in place of `report`.
+
+    `error_in` finds an error that the tool has turned into its output, for the call's execution.
+    """
     descriptor = tool.descriptor
     intended: str | None = None
     own_result = OwnResult() if middleware else None
@@ -79,6 +87,8 @@ async def call_tool(
         else:
             if own_result:
                 own_result.record_unless_same(scope, output, None)
+            if error_in:
+                failure = error_in(output)
             return output
         finally:
             scope.execution = Execution(

@@ -14,6 +14,7 @@ from hotplug.engine.code.hosted import HostedRun
 from hotplug.engine.models.pricing import load_price_list
 from hotplug.extensions import functions
 from hotplug.extensions.factories import BuildContext
+from hotplug.plugins.frameworks.outages import outage_of
 from hotplug.plugins.python import PythonAgent, Target, find_target
 from hotplug.types.approvals import ApprovalOption, ApprovalRule
 from hotplug.types.base import Json, StrictModel
@@ -59,6 +60,11 @@ class HostedNode(StrictModel):
     read_only: bool = False
     """It changes nothing, so a backtest may run it."""
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it may run again and again during an outage. That is too often to assume, so the entry must say."""
+        return self.idempotent and "idempotent" in self.model_fields_set
+
 
 @dataclass(frozen=True)
 class HostedAgent:
@@ -74,7 +80,7 @@ class HostedAgent:
     priority: int | None
 
     async def __call__(self, input: Json, ctx: CodeContext) -> Json:
-        run = HostedRun(ctx, self.framework, self.tools, self.limits)
+        run = HostedRun(ctx, self.framework, self.tools, self.limits, outage_of)
         with run.running():
             deps = await functions.call(self.make_deps, ctx) if self.make_deps else None
             return await self.adapter.run(run, input, deps)
@@ -141,6 +147,11 @@ class OpenAIAgents(FrameworkEntry):
 
     framework = "openai_agents"
     requirement = "openai-agents>=0.30,<0.31"
+
+    def _adapter(self, module: Any, agent: Any) -> Adapter:
+        repeatable = {name for name, options in self.tools.items() if options.idempotent or options.read_only}
+        adapter: Adapter = module.Adapter(agent, repeatable)
+        return adapter
 
 
 class LangGraph(FrameworkEntry):

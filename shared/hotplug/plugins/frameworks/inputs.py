@@ -2,17 +2,18 @@
 
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest
-from hotplug.types.messages import ToolCall, input_messages
+from hotplug.types.messages import Message, ToolCall, input_messages
 
 
-def text_messages(input: Json) -> list[tuple[str, str]]:
-    """The role and the text of each message. What a framework would not get is refused, and never dropped."""
+def sent_messages(input: Json) -> list[Message]:
+    """The messages of a run's input. What a framework would not get is refused, and never dropped."""
     messages = input_messages(input)
     for message in messages:
-        has_only_text = isinstance(message.content, str) or all(part.type == "text" for part in message.content)
-        if not has_only_text or message.tool_calls or message.role == "tool":
-            raise InvalidRequest("An agent of another framework takes messages of text only. Leave the rest out.")
-    return [(message.role, message.text) for message in messages]
+        if message.tool_calls or message.role == "tool":
+            raise InvalidRequest("An agent of another framework takes no tool calls or results. Leave them out.")
+        if message.has_attachments and message.role != "user":
+            raise InvalidRequest("An agent of another framework takes images and files only in a user's message.")
+    return messages
 
 
 def tool_call(call_id: str | None, name: str, arguments: Json) -> ToolCall:

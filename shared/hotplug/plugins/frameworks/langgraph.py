@@ -8,18 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from hotplug.engine.code.hosted import HostedRun
 from hotplug.plugins.frameworks.entries import HostedNode, check_names
-from hotplug.plugins.frameworks.inputs import text_messages
+from hotplug.plugins.frameworks.inputs import sent_messages
 from hotplug.plugins.frameworks.langgraph_models import ModelCalls
-from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier, noting_updates, remembering_calls
+from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier
+from hotplug.plugins.frameworks.langgraph_outcomes import noting_updates
 from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
+from hotplug.plugins.frameworks.langgraph_tools import remembering_calls
 from hotplug.plugins.frameworks.langgraph_updates import message_keys, with_message_objects
 from hotplug.types.base import Json
+from hotplug.types.messages import Message, Part
 
 TARGET_TYPE = CompiledStateGraph
 
@@ -42,7 +44,7 @@ class Adapter:
 
         is_state = isinstance(input, dict) and input.keys() != {"messages"}
         is_chat = "messages" in graph.channels and not is_state
-        sent = {"messages": convert_to_messages(text_messages(input))} if is_chat else input
+        sent = {"messages": [_message(each) for each in sent_messages(input)]} if is_chat else input
         sent = with_message_objects(sent, self._message_keys)
         _number_messages(run, sent)
         with remembering_calls(), noting_updates() as updated:
@@ -60,10 +62,11 @@ class Adapter:
 async def _run_to_end(run: HostedRun, graph: Any, checkpoints: Checkpoints, input: Any, deps: Any) -> Any:
     """Gives the last state. Each time that the graph pauses, the run asks its questions."""
     while True:
-        async with ModelCalls(run) as model_calls:
-            config: RunnableConfig = {**checkpoints.thread, "callbacks": model_calls.handlers}
+        async with ModelCalls(run):
             # Chat models stream only if someone asks for "messages".
-            async for _ in graph.astream(input, config, context=deps, stream_mode="messages", durability="exit"):
+            async for _ in graph.astream(
+                input, checkpoints.thread, context=deps, stream_mode="messages", durability="exit"
+            ):
                 pass
         snapshot = await graph.aget_state(checkpoints.thread)
         if not snapshot.next and not snapshot.interrupts:
@@ -79,6 +82,18 @@ async def _run_to_end(run: HostedRun, graph: Any, checkpoints: Checkpoints, inpu
         else:
             await run.ctx.ask({"type": "breakpoint", "next": list(snapshot.next)})
             input = None
+
+
+def _message(message: Message) -> BaseMessage:
+    content = [_block(part) for part in message.parts] if message.has_attachments else message.text
+    return convert_to_messages([{"role": message.role, "content": content}])[0]
+
+
+def _block(part: Part) -> dict[str, Json]:
+    """In the Chat Completions form, which LangChain translates for each provider."""
+    if part.type == "file":
+        return {"type": "file", "file": part.file.as_sent()}
+    return part.model_dump(exclude_none=True)
 
 
 def _number_messages(run: HostedRun, input: Any) -> None:

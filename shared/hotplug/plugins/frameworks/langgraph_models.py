@@ -1,8 +1,8 @@
 """Follows the chat models that a graph calls, through LangChain's callbacks, for the run's events and budgets."""
 
 import asyncio
-import threading
 from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 from uuid import UUID
@@ -10,10 +10,17 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
 
 from hotplug.engine.code.hosted import HostedRun, ModelCall
 from hotplug.plugins.frameworks.inputs import tool_call
 from hotplug.types.messages import Completion, Usage
+
+# Unlike the callbacks of a config, these also reach a model that a node calls with callbacks of its own.
+_EDGES: ContextVar[BaseCallbackHandler | None] = ContextVar("model_edges", default=None)
+_TOKENS: ContextVar[BaseCallbackHandler | None] = ContextVar("model_tokens", default=None)
+register_configure_hook(_EDGES, inheritable=False)
+register_configure_hook(_TOKENS, inheritable=False)
 
 
 @dataclass
@@ -32,29 +39,30 @@ class ModelCalls:
     def __init__(self, run: HostedRun) -> None:
         self._run = run
         self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
         self._calls: dict[UUID, _OpenCall] = {}
         self._closed = False
-        self.handlers: list[BaseCallbackHandler] = [_Edges(self), _Tokens(self)]
 
     async def __aenter__(self) -> Self:
+        self._outer_handlers = _EDGES.set(_Edges(self)), _TOKENS.set(_Tokens(self))
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for token in self._outer_handlers:
+            token.var.reset(token)
         self._closed = True
         tasks = [call.task for call in self._calls.values() if call.task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def start(self, call_id: UUID, model: str, prompt: object) -> None:
+    def start(self, call_id: UUID, model: str, prompt: object, settings: dict[str, Any]) -> None:
         call = self._calls[call_id] = _OpenCall()
 
         def begin() -> None:
             if self._closed:
                 call.admitted.cancel()
             else:
-                call.task = asyncio.create_task(self._follow(call, model, prompt))
+                call.task = asyncio.create_task(self._follow(call, model, prompt, settings))
 
         self._loop.call_soon_threadsafe(begin)
         if self._may_block:
@@ -74,10 +82,12 @@ class ModelCalls:
     @property
     def _may_block(self) -> bool:
         """Not where an async node calls a model's sync method."""
-        return threading.get_ident() != self._thread
+        return not self._run.is_on_its_loop
 
-    async def _follow(self, call: _OpenCall, model: str, prompt: object) -> None:
+    async def _follow(self, call: _OpenCall, model: str, prompt: object, settings: dict[str, Any]) -> None:
         try:
+            if _offers_mcp_server(settings):
+                await self._run.refuse_in_backtest("an MCP server that the provider calls")
             async with self._run.inner_model_call(model, prompt) as answer:
                 call.admitted.set_result(None)
                 while isinstance(news := await call.news.get(), str):
@@ -104,7 +114,7 @@ class _Edges(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
         model = (kwargs.get("metadata") or {}).get("ls_model_name") or serialized.get("name")
-        self._calls.start(run_id, str(model), messages)
+        self._calls.start(run_id, str(model), messages, kwargs.get("invocation_params") or {})
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._calls.end(run_id, response)
@@ -126,6 +136,12 @@ class _Tokens(BaseCallbackHandler):
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         self._calls.tell(run_id, str(chunk.text if chunk else token))
+
+
+def _offers_mcp_server(settings: dict[str, Any]) -> bool:
+    tools = [tool for tool in settings.get("tools") or () if isinstance(tool, dict)]
+    has_mcp_tool = any(str(tool.get("type")).startswith("mcp") or "mcp_servers" in tool for tool in tools)
+    return has_mcp_tool or bool(settings.get("mcp_servers"))
 
 
 def _finish(answer: ModelCall, result: LLMResult, model: str) -> None:

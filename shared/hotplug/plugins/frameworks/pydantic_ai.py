@@ -1,7 +1,6 @@
 """Runs a pydantic-ai agent as a durable execution engine of that library: each of its operations is a step."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,25 +10,27 @@ from pydantic import ValidationError
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied, UsageLimits
 from pydantic_ai import durable_exec as durable
 from pydantic_ai import messages as ai
+from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.exceptions import ModelRetry, ToolFailed, ToolRetryError, UserError
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import MCPServerTool
-from pydantic_ai.output import NativeOutput, OutputContext, PromptedOutput, TextOutput, ToolOutput
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolset
 
 from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, current_run, error_text
-from hotplug.plugins.frameworks.inputs import text_messages, tool_call
-from hotplug.plugins.providers.pydantic_ai_chunks import chunk_of, usage_of
+from hotplug.plugins.frameworks.inputs import sent_messages, tool_call
+from hotplug.plugins.frameworks.pydantic_ai_nested import NestedAgents, counting_shared_usage, finish
+from hotplug.plugins.frameworks.pydantic_ai_outputs import OutputActions
+from hotplug.plugins.frameworks.references import referred_to
+from hotplug.plugins.providers.bridge import user_content
+from hotplug.plugins.providers.pydantic_ai_chunks import chunk_of
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, InvalidRequest, ToolError
-from hotplug.types.messages import Completion, ToolCall
+from hotplug.types.messages import Message, ToolCall
 from hotplug.types.results import jsonable
 
 TARGET_TYPE = Agent
-
-_UNNAMED_OUTPUT = "final_result"
-"""Stands for an output function where pydantic-ai does not say which one will run."""
 
 _MODEL_CALL: ContextVar[ModelCall | None] = ContextVar("model_call", default=None)
 
@@ -39,10 +40,18 @@ class Adapter:
 
     def __init__(self, agent: Agent[Any, Any]) -> None:
         self._agent = agent
-        self.tool_names = _tool_names(agent)
+        actions = OutputActions(agent.output_type)
+        self.tool_names = _tool_names(agent, actions)
+        self._nested = NestedAgents(agent)
         self._toolsets = [_with_id(toolset, index) for index, toolset in enumerate(_added_toolsets(agent))]
         handler = _forward_chunks if _can_stream(agent.model) else None
-        self._durability = Durability(name=agent.name or "agent", event_stream_handler=handler)
+        capabilities: list[object] = []
+        agent.root_capability.apply(capabilities.append)
+        self._durability = Durability(
+            name=agent.name or "agent", models=_other_models(agent, capabilities), event_stream_handler=handler
+        )
+        self._durability.actions = actions
+        self._durability.has_fallback = any(isinstance(each, ModelFallback) for each in capabilities)
         try:
             with agent.override(toolsets=self._toolsets):
                 self._durability.for_agent(agent)
@@ -52,13 +61,13 @@ class Adapter:
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
         earlier = [message for turn in await run.earlier_turns() for message in turn]
         history = ai.ModelMessagesTypeAdapter.validate_python(earlier)
-        *before, (role, prompt) = text_messages(input)
-        if role != "user":
+        *before, question = sent_messages(input)
+        if question.role != "user":
             raise InvalidRequest("A pydantic-ai agent answers a user. End the input with a user's message.")
-        sent = [_message(role, text) for role, text in before]
-        with self._agent.override(toolsets=self._toolsets):
+        sent = [self._message(each) for each in before]
+        with self._agent.override(toolsets=self._toolsets), self._nested.metered(deps):
             result = await self._agent.run(
-                prompt,
+                self._content(question),
                 message_history=[*history, *sent],
                 deps=deps,
                 capabilities=[self._durability],
@@ -68,6 +77,20 @@ class Adapter:
         if run.is_turn:
             run.keep(ai.ModelMessagesTypeAdapter.dump_python([*sent, *result.new_messages()], mode="json"))
         return result.output
+
+    def _message(self, message: Message) -> ai.ModelMessage:
+        if message.role == "assistant":
+            return ai.ModelResponse(parts=[ai.TextPart(message.text)])
+        if message.role == "system":
+            return ai.ModelRequest(parts=[ai.SystemPromptPart(message.text)])
+        return ai.ModelRequest(parts=[ai.UserPromptPart(self._content(message))])
+
+    def _content(self, message: Message) -> str | list[ai.UserContent]:
+        if not message.has_attachments:
+            return message.text
+        model = self._agent.model
+        vendor = model.system if isinstance(model, Model) else str(model).partition(":")[0]
+        return [user_content(part, vendor) for part in message.parts]
 
 
 class Durability(durable.BaseDurabilityCapability[Any]):
@@ -80,13 +103,16 @@ class Durability(durable.BaseDurabilityCapability[Any]):
         codec=durable.JSON_CODEC,
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-always", "dynamic": "enter-in-durable-unit"},
     )
+    actions = OutputActions(str)
+    has_fallback = False
+    """`ModelFallback` must see a model's error at once. A `FallbackModel` has fallen back before its step fails."""
 
     @property
     def in_durable_context(self) -> bool:
         return True
 
     def get_durable_operation_backend(self) -> "_Backend":
-        return _Backend()
+        return _Backend(has_fallback=self.has_fallback)
 
     async def wrap_output_process(
         self,
@@ -96,17 +122,18 @@ class Durability(durable.BaseDurabilityCapability[Any]):
         output: Any,
         handler: Callable[..., Awaitable[Any]],
     ) -> Any:
-        """An output function may have effects, so it is called as a tool. pydantic-ai has no operation for it."""
-        if not output_context.has_function:
+        """An output's action may have effects, so it is called as a tool. pydantic-ai has no operation for it."""
+        name = self.actions.name_of(output_context)
+        if name is None:
             return await handler(output)
 
         async def work() -> Json:
             try:
-                return {"result": jsonable(await handler(output))}
+                with counting_shared_usage(ctx.usage):
+                    return {"result": jsonable(await handler(output))}
             except (ModelRetry, ToolRetryError, ValidationError) as error:
                 return {"kind": "model_retry", "message": str(error)}
 
-        name = output_context.function_name or _UNNAMED_OUTPUT
         if part := output_context.tool_call:
             call = tool_call(part.tool_call_id, name, part.args)
         else:
@@ -141,8 +168,11 @@ class Durability(durable.BaseDurabilityCapability[Any]):
 
 
 class _Backend(durable.DurableOperationBackend[dict[str, Any]]):
+    def __init__(self, *, has_fallback: bool) -> None:
+        self._has_fallback = has_fallback
+
     def bind(self, operation: durable.DurableOperation[Any, Any, Any]) -> Any:
-        return _Operation(operation)
+        return _Operation(operation, self._has_fallback)
 
     def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
         return {}
@@ -156,6 +186,7 @@ class _Operation:
     """One kind of operation, such as a model request. Calling it takes a step."""
 
     operation: durable.DurableOperation[Any, Any, Any]
+    has_fallback: bool
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         match self.operation.operation_id:
@@ -183,19 +214,21 @@ class _Operation:
                 result = await self._perform(params)
             finally:
                 _MODEL_CALL.reset(token)
-            response: ai.ModelResponse = getattr(result, "response", result)
-            completion = Completion(usage=usage_of(response), model=response.model_name)
-            call.finish(response.text or "", [_call_of(part) for part in response.tool_calls], completion)
+            finish(call, getattr(result, "response", result))
             return self.operation.result_codec.dump(result)
 
         if any(isinstance(tool, MCPServerTool) for tool in params.model_request_parameters.native_tools):
             await current_run().refuse_in_backtest("an MCP server that the provider calls")
-        return await current_run().model(model, params.messages, work)
+        return await current_run().model(model, params.messages, work, has_fallback=self.has_fallback)
 
     async def _call_tool(self, params: durable.ToolsetCallToolParams) -> Json:
+        async def work() -> Json:
+            with counting_shared_usage(params.ctx.usage):
+                return await self._encoded(params)
+
         call = tool_call(params.ctx.tool_call_id, params.name, jsonable(params.tool_args))
         try:
-            return await current_run().tool(call, lambda: self._encoded(params), _shown)
+            return await current_run().tool(call, work, _shown)
         except TOLD_TO_MODEL as error:
             raise ToolFailed(error_text(error)) from None
 
@@ -230,10 +263,10 @@ def _call_of(part: ai.ToolCallPart) -> ToolCall:
     return tool_call(part.tool_call_id, part.tool_name, part.args)
 
 
-def _message(role: str, text: str) -> ai.ModelMessage:
-    if role == "assistant":
-        return ai.ModelResponse(parts=[ai.TextPart(text)])
-    return ai.ModelRequest(parts=[ai.SystemPromptPart(text) if role == "system" else ai.UserPromptPart(text)])
+def _other_models(agent: Agent[Any, Any], capabilities: Sequence[object]) -> dict[str, Model]:
+    """An engine must be told of each `Model` object that a capability may choose in place of the agent's own."""
+    models = referred_to(map(vars, capabilities), Model)  # type: ignore[type-abstract]
+    return {f"model{index}": model for index, model in enumerate(models) if model is not agent.model}
 
 
 def _can_stream(model: Model | str | None) -> bool:
@@ -258,23 +291,10 @@ def _with_id(toolset: AbstractToolset[Any], index: int) -> AbstractToolset[Any]:
     return DynamicToolset(lambda _: toolset, per_run_step=False, id=f"toolset{index}")
 
 
-def _tool_names(agent: Agent[Any, Any]) -> set[str] | None:
-    names = _output_function_names(agent.output_type)
+def _tool_names(agent: Agent[Any, Any], actions: OutputActions) -> set[str] | None:
+    names = set(actions.names)
     for toolset in agent.toolsets:
         if not isinstance(toolset, FunctionToolset):
             return None
         names.update(toolset.tools)
     return names
-
-
-def _output_function_names(output_type: object) -> set[str]:
-    match output_type:
-        case list() | tuple():
-            return {name for each in output_type for name in _output_function_names(each)}
-        case NativeOutput(outputs=[_, _, *_] as several) | PromptedOutput(outputs=[_, _, *_] as several):
-            return {_UNNAMED_OUTPUT} if _output_function_names(several) else set()
-        case NativeOutput(outputs=inner) | PromptedOutput(outputs=inner):
-            return _output_function_names(inner)
-        case ToolOutput(output=function) | TextOutput(output_function=function):
-            return _output_function_names(function)
-    return {output_type.__name__} if inspect.isroutine(output_type) else set()

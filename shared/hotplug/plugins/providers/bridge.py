@@ -139,14 +139,14 @@ def _history(request: ChatRequest, vendor: str) -> Iterator[ai.ModelMessage]:
         elif message.role == "system":
             parts.append(ai.SystemPromptPart(paragraphs(message)))
         elif message.has_attachments:
-            parts.append(ai.UserPromptPart([_user_content(part, vendor) for part in message.parts]))
+            parts.append(ai.UserPromptPart([user_content(part, vendor) for part in message.parts]))
         else:
             parts.append(ai.UserPromptPart(paragraphs(message)))
     if parts:
         yield ai.ModelRequest(parts)
 
 
-def _user_content(part: Part, vendor: Any) -> ai.UserContent:
+def user_content(part: Part, vendor: Any) -> ai.UserContent:
     if part.type == "text":
         return part.text
     if part.type == "image_url":

@@ -20,7 +20,7 @@ class Model(BaseChatModel):
     _llm_type = "test"
 
     def bind_tools(self, tools, **kwargs):
-        return self
+        return self.bind(tools=[each for each in tools if isinstance(each, dict)])
 
     def _stream(self, messages, *args, **kwargs):
         questions = [each.text for each in messages if each.type == "human"]
