@@ -1,6 +1,7 @@
 """The CPU that hosting adds to each step of another framework's agent, in process. BENCH_RUNS sets the size."""
 
 import os
+from statistics import median
 from time import process_time
 
 from agents import Runner
@@ -14,6 +15,8 @@ PROMPT = "look charge"
 STEPS = 4
 """Two model calls and two tool calls."""
 GOAL_MS = 1.5
+ROUNDS = 10
+"""The two sides take turns, so that a change in the machine's load hits both."""
 
 
 async def drain(stream):
@@ -36,21 +39,22 @@ FRAMEWORKS = {
 
 
 async def cpu_ms(run, argument):
-    for _ in range(10):
-        await run(argument)
+    runs = max(RUNS // ROUNDS, 1)
     began = process_time()
-    for _ in range(RUNS):
+    for _ in range(runs):
         await run(argument)
-    return 1000 * (process_time() - began) / RUNS
+    return 1000 * (process_time() - began) / runs
 
 
 async def measure():
     rows = []
     for type, (make, run_alone) in FRAMEWORKS.items():
-        alone = await cpu_ms(run_alone, make())
+        agent = make()
         async with Registry() as registry:
             await registry.apply(hosting_object(type, make()))
-            hosted = await cpu_ms(registry.agent("main").invoke, PROMPT)
+            run_hosted = registry.agent("main").invoke
+            rounds = [(await cpu_ms(run_alone, agent), await cpu_ms(run_hosted, PROMPT)) for _ in range(ROUNDS)]
+        alone, hosted = map(median, zip(*rounds, strict=True))
         added = (hosted - alone) / STEPS
         value = f"{added:.2f} ms ({alone:.1f} ms a run alone, {hosted:.1f} hosted)"
         rows.append(Row(f"CPU added to each step of {type}", value, f"under {GOAL_MS} ms", added < GOAL_MS))

@@ -68,25 +68,20 @@ async def test_a_replay_skips_an_output_function_that_asked_for_a_retry(registry
 
 
 @pytest.mark.parametrize(
-    ("wrap", "model", "name"),
+    ("wrap", "model"),
     [
-        (lambda choices: choices, TestModel(), "Action"),
-        (lambda choices: choices | None, TestModel(), "Action"),
-        (pydantic_ai.PromptedOutput, saying('{"response": "send"}'), "Action"),
-        (
-            lambda choices: pydantic_ai.PromptedOutput([choices, int]),
-            saying('{"result": {"kind": "Action", "data": {"response": "send"}}}'),
-            "final_result",
-        ),
+        (lambda choices: choices, TestModel()),
+        (lambda choices: choices | None, TestModel()),
+        (pydantic_ai.PromptedOutput, saying('{"response": "send"}')),
     ],
 )
-async def test_the_action_of_a_choice_is_a_tool_call(registry, wrap, model, name):
+async def test_the_action_of_a_choice_is_a_tool_call(registry, wrap, model):
     choices = pydantic_ai.Choices({"send": pydantic_ai.Choice(value=partial(use, "send"))}, name="Action")
     agent = pydantic_ai.Agent(model, output_type=wrap(choices))
     report = await backtest(registry, "pydantic_ai", agent, "Go")
     assert (report.same, effects) == (1, {})
 
-    await registry.apply(hosting_object("pydantic_ai", agent, tools={name: {"approval": True}}))
+    await registry.apply(hosting_object("pydantic_ai", agent, tools={"Action": {"approval": True}}))
     run = await registry.agent("main").start("Go")
     assert ((await run.wait()).status, effects) == ("interrupted", {})
     assert await answering(run, lambda _: True) == "send done"

@@ -1,5 +1,7 @@
 """An agent that a tool, a guardrail or a node runs counts against the run's usage, limits and budgets."""
 
+import asyncio
+
 import agents
 import pydantic_ai
 import pytest
@@ -45,6 +47,25 @@ def pydantic_tools():
     return "pydantic_ai", pydantic_ai.Agent(pydantic_model(), tools=[alone, sharing_usage, made_late])
 
 
+def pydantic_recursion():
+    agent = pydantic_ai.Agent(pydantic_model())
+
+    @agent.tool
+    async def again(ctx: pydantic_ai.RunContext) -> str:
+        return "Deep." if ctx.deps else (await agent.run("Go", deps=True, usage=ctx.usage)).output
+
+    return "pydantic_ai", agent
+
+
+def pydantic_sync_tool():
+    helper = pydantic_ai.Agent(pydantic_model())
+
+    def in_a_thread() -> str:
+        return asyncio.run(helper.run("Go")).output
+
+    return "pydantic_ai", pydantic_ai.Agent(pydantic_model(), tools=[in_a_thread])
+
+
 def ask(name):
     return function_call(name, {"input": "look"}, call_id=name)
 
@@ -81,6 +102,8 @@ def langgraph_in_a_tool():
     ("make", "calls"),
     [
         (pydantic_tools, 5),
+        (pydantic_recursion, 4),
+        (pydantic_sync_tool, 3),
         (openai_agents_as_tools, 6),
         (openai_agents_guardrail, 4),
         (langgraph_subgraph, 2),
@@ -94,6 +117,15 @@ async def test_each_token_counts_once(registry, make, calls):
 
     await registry.apply(hosting_object(*make(), limits={"max_tokens": (calls - 1) * TOKENS}))
     assert (await (await registry.agent("main").start("look")).wait()).error.code == "limit_exceeded"
+
+
+async def test_a_sync_call_in_an_async_node_counts(registry):
+    async def think(state):
+        return {"messages": [langgraph.Model().invoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState).add_node(think).add_edge(START, "think").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    assert (await (await registry.agent("main").start("look")).wait()).usage.input_tokens == TOKENS
 
 
 async def test_a_limit_stops_a_nested_agent_between_its_calls(registry, server):

@@ -16,14 +16,14 @@ from tests.plugins.frameworks.test_particulars import answering
 )
 async def test_an_error_that_the_sdk_handles_shows_in_events_and_executions(registry, options, told):
     agent = openai_agents.calling("charge", tools=[agents.function_tool(charge, **options)])
-    await registry.apply(hosting_object("openai_agents", agent))
+    await registry.apply(hosting_object("openai_agents", agent) | {"execution_stores": {"default": {"type": "memory"}}})
     failing.add("charge")
     run = await registry.agent("main").start("Go")
     (failure,) = [event.payload async for event in run.events() if event.kind == "tool.failed"]
 
     assert told in await run.result()
     assert "The bank is closed" in failure["error"]["message"]
-    (execution,) = await registry.runtime.executions(run.id)
+    (execution,) = await registry.extensions.default("execution_store").executions(run.run_id)
     assert execution.error.code == "tool_error"
 
 

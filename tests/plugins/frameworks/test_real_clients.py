@@ -20,6 +20,11 @@ PATIENT = {"outage_wait": 60}
 every_framework = pytest.mark.parametrize("type", served.TYPES)
 
 
+def answer(**fields):
+    """With none of the thinking that the server would want back."""
+    return Send(sse(chunk("stop", role="assistant", **fields), "[DONE]"))
+
+
 @pytest.fixture
 async def client(server, monkeypatch):
     monkeypatch.setattr(patience, "MIN_BACKOFF", 0.02)
@@ -32,7 +37,7 @@ async def test_a_run_waits_out_an_outage_and_repeats_nothing(registry, server, c
     limits = PATIENT | {"max_model_calls": 2}
     await registry.apply(hosting_object(type, served.make(type, client), limits=limits))
     call = {"index": 0, "id": "c1", "type": "function", "function": {"name": "charge", "arguments": "{}"}}
-    server.will(Send(sse(chunk("tool_calls", role="assistant", tool_calls=[call]), "[DONE]")), Refuse(503), Refuse(429), "Done.")
+    server.will(answer(tool_calls=[call]), Refuse(503), Refuse(429), "Done.")
     run = await registry.agent("main").start("Go")
     events = [event async for event in run.events()]
 
@@ -95,7 +100,7 @@ async def test_images_and_files_reach_the_model_in_this_turn_and_the_next(regist
     ]
     budget = {"plans": {"default": {"budget": {"tokens": 20_000, "per": "day"}}}}  # Far less than the base64.
     await registry.apply(hosting_object(type, served.make(type, client)) | budget)
-    server.will("Seen.", "Still there.")
+    server.will(answer(content="Seen."), answer(content="Still there."))
     for input in ({"messages": [{"role": "user", "content": content}]}, "And now?"):
         await registry.agent("main").invoke(input, thread_id="t", tenant="acme")
 

@@ -15,7 +15,7 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from hotplug.engine.code.agent import CodeContext
 from hotplug.engine.code.exceptions import StoredException
@@ -57,7 +57,7 @@ TOLD_TO_MODEL = (Denied, OutcomeUnknown, TimedOut)
 
 ATTACHMENT_BYTES = 4000
 """In a prompt's estimate, a picture or a file counts as this much text. Its base64 says little about its tokens."""
-_BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{%d,}" % ATTACHMENT_BYTES)
+_BASE64 = re.compile(rf"(data:[^,]*,)?[\w+/=-]{{{ATTACHMENT_BYTES},}}", re.ASCII)
 
 
 class _OpenStep(NamedTuple):
@@ -83,8 +83,15 @@ def error_text(error: HotplugError) -> str:
 
 
 def _rough_tokens(prompt: object) -> float:
-    data = to_json(prompt, bytes_mode="base64", fallback=str)
-    return len(_BASE64.sub(b"x" * ATTACHMENT_BYTES, data)) / BYTES_A_TOKEN
+    return _text_bytes(to_jsonable_python(prompt, bytes_mode="base64", fallback=str)) / BYTES_A_TOKEN
+
+
+def _text_bytes(value: Json) -> int:
+    if isinstance(value, str):
+        return ATTACHMENT_BYTES if _BASE64.fullmatch(value) else len(value.encode(errors="replace"))
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_text_bytes, value)) if isinstance(value, list) else 0
 
 
 class ModelCall:

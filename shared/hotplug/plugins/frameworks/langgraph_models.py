@@ -1,10 +1,10 @@
 """Follows the chat models that a graph calls, through LangChain's callbacks, for the run's events and budgets."""
 
 import asyncio
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -16,25 +16,28 @@ from hotplug.engine.code.hosted import HostedRun, ModelCall
 from hotplug.plugins.frameworks.inputs import tool_call
 from hotplug.types.messages import Completion, Usage
 
-# Unlike the callbacks of a config, these also reach a model that a node calls with callbacks of its own.
-_EDGES: ContextVar[BaseCallbackHandler | None] = ContextVar("model_edges", default=None)
-_TOKENS: ContextVar[BaseCallbackHandler | None] = ContextVar("model_tokens", default=None)
-register_configure_hook(_EDGES, inheritable=False)
-register_configure_hook(_TOKENS, inheritable=False)
+_HANDLER: ContextVar[BaseCallbackHandler | None] = ContextVar("model_calls", default=None)
+"""Unlike the callbacks of a config, it also reaches a model that a node calls with callbacks of its own."""
+register_configure_hook(_HANDLER, inheritable=False)
+
+_News: TypeAlias = str | LLMResult | BaseException
 
 
 @dataclass
 class _OpenCall:
     """One call, between the callback of its start and that of its end."""
 
-    admitted: Future[None] = field(default_factory=Future)
-    """Done once the limits and budgets have let the call through, or have refused it."""
-    news: asyncio.Queue[str | LLMResult | BaseException] = field(default_factory=asyncio.Queue)
-    task: asyncio.Task[None] | None = None
+    task: asyncio.Task[None]
+    news: asyncio.Queue[_News]
 
 
-class ModelCalls:
-    """Meters each model call in a task of its own. Callbacks may come from any thread, since nodes may be sync."""
+class ModelCalls(BaseCallbackHandler):
+    """Meters each model call in a task of its own. The callbacks of its start and its end wait for that task."""
+
+    raise_error = True
+    run_inline = True
+    ignore_chain = True
+    ignore_agent = True
 
     def __init__(self, run: HostedRun) -> None:
         self._run = run
@@ -43,99 +46,82 @@ class ModelCalls:
         self._closed = False
 
     async def __aenter__(self) -> Self:
-        self._outer_handlers = _EDGES.set(_Edges(self)), _TOKENS.set(_Tokens(self))
+        self._token = _HANDLER.set(self)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for token in self._outer_handlers:
-            token.var.reset(token)
+        _HANDLER.reset(self._token)
         self._closed = True
-        tasks = [call.task for call in self._calls.values() if call.task]
+        tasks = [call.task for call in self._calls.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def start(self, call_id: UUID, model: str, prompt: object, settings: dict[str, Any]) -> None:
-        call = self._calls[call_id] = _OpenCall()
-
-        def begin() -> None:
-            if self._closed:
-                call.admitted.cancel()
-            else:
-                call.task = asyncio.create_task(self._follow(call, model, prompt, settings))
-
-        self._loop.call_soon_threadsafe(begin)
-        if self._may_block:
-            call.admitted.result()
-
-    def tell(self, call_id: UUID, news: str | LLMResult | BaseException) -> None:
-        if call := self._calls.get(call_id):
-            self._loop.call_soon_threadsafe(call.news.put_nowait, news)
-
-    def end(self, call_id: UUID, outcome: LLMResult | BaseException) -> None:
-        """Waits until the call is charged, so that its node's step is recorded with it."""
-        self.tell(call_id, outcome)
-        call = self._calls.get(call_id)
-        if call and call.task and self._may_block:
-            asyncio.run_coroutine_threadsafe(asyncio.wait([call.task]), self._loop).result()
+    # LangChain's callbacks
 
     @property
-    def _may_block(self) -> bool:
-        """Not where an async node calls a model's sync method."""
-        return not self._run.is_on_its_loop
+    def on_chat_model_start(self) -> Callable[..., Any]:
+        return self._callback(self._start)
 
-    async def _follow(self, call: _OpenCall, model: str, prompt: object, settings: dict[str, Any]) -> None:
-        try:
-            if _offers_mcp_server(settings):
-                await self._run.refuse_in_backtest("an MCP server that the provider calls")
-            async with self._run.inner_model_call(model, prompt) as answer:
-                call.admitted.set_result(None)
-                while isinstance(news := await call.news.get(), str):
-                    answer.add(news)
-                if isinstance(news, BaseException):
-                    raise news
-                _finish(answer, news, model)
-        except Exception as error:  # The model's own error reaches the node without this task.
-            if not call.admitted.done():
-                call.admitted.set_exception(error)
-        finally:
-            call.admitted.cancel()
+    @property
+    def on_llm_end(self) -> Callable[..., Any]:
+        return self._callback(self._end)
 
-
-class _Edges(BaseCallbackHandler):
-    """LangChain calls these in a thread, where they may wait."""
-
-    raise_error = True
-    ignore_chain = True
-    ignore_agent = True
-
-    def __init__(self, calls: ModelCalls) -> None:
-        self._calls = calls
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        model = (kwargs.get("metadata") or {}).get("ls_model_name") or serialized.get("name")
-        self._calls.start(run_id, str(model), messages, kwargs.get("invocation_params") or {})
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        self._calls.end(run_id, response)
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self._calls.end(run_id, error)
-
-
-class _Tokens(BaseCallbackHandler):
-    run_inline = True
-    ignore_chain = True
-    ignore_agent = True
-
-    def __init__(self, calls: ModelCalls) -> None:
-        self._calls = calls
-
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        """Without this, LangChain would render the messages as text for `on_llm_start`."""
+    on_llm_error = on_llm_end
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
-        self._calls.tell(run_id, str(chunk.text if chunk else token))
+        text = str(chunk.text if chunk else token)
+        if text and (call := self._calls.get(run_id)):
+            self._loop.call_soon_threadsafe(call.news.put_nowait, text)
+
+    def _callback(self, handle: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., Any]:
+        """`handle` must run on the run's loop. How a callback can wait for that depends on the node."""
+
+        def in_sync_node(*args: Any, **kwargs: Any) -> None:
+            asyncio.run_coroutine_threadsafe(handle(*args, **kwargs), self._loop).result()
+
+        async def in_async_node(*args: Any, **kwargs: Any) -> None:
+            if self._run.is_on_its_loop:
+                await handle(*args, **kwargs)
+            else:  # The node has called a model's sync method, which blocks the loop until this returns.
+                asyncio.run_coroutine_threadsafe(handle(*args, **kwargs), self._loop)
+
+        return in_async_node if self._run.is_on_its_loop else in_sync_node
+
+    async def _start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        """Returns once the limits and budgets have let the call through, and raises if they refuse it."""
+        if self._closed:
+            raise asyncio.CancelledError
+        model = str((kwargs.get("metadata") or {}).get("ls_model_name") or serialized.get("name"))
+        if _offers_mcp_server(kwargs.get("invocation_params") or {}):
+            await self._run.refuse_in_backtest("an MCP server that the provider calls")
+        admitted: asyncio.Future[None] = self._loop.create_future()
+        news: asyncio.Queue[_News] = asyncio.Queue()
+        self._calls[run_id] = _OpenCall(asyncio.create_task(self._follow(model, messages, admitted, news)), news)
+        await admitted
+
+    async def _end(self, outcome: LLMResult | BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        """Returns once the call is charged, so that its node's step is recorded with it."""
+        if call := self._calls.get(run_id):
+            self._loop.call_soon(call.news.put_nowait, outcome)  # It goes behind the tokens that are on their way.
+            await asyncio.wait([call.task])
+
+    async def _follow(
+        self, model: str, prompt: object, admitted: asyncio.Future[None], news: asyncio.Queue[_News]
+    ) -> None:
+        try:
+            async with self._run.inner_model_call(model, prompt) as answer:
+                admitted.set_result(None)
+                while isinstance(latest := await news.get(), str):
+                    answer.add(latest)
+                if isinstance(latest, BaseException):
+                    raise latest
+                _finish(answer, latest, model)
+        except Exception as error:  # The model's own error reaches the node without this task.
+            if not admitted.done():
+                admitted.set_exception(error)
+        finally:
+            admitted.cancel()
 
 
 def _offers_mcp_server(settings: dict[str, Any]) -> bool:

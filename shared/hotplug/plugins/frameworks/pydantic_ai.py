@@ -22,6 +22,7 @@ from hotplug.engine.code.hosted import TOLD_TO_MODEL, HostedRun, ModelCall, curr
 from hotplug.plugins.frameworks.inputs import sent_messages, tool_call
 from hotplug.plugins.frameworks.pydantic_ai_nested import NestedAgents, counting_shared_usage, finish
 from hotplug.plugins.frameworks.pydantic_ai_outputs import OutputActions
+from hotplug.plugins.frameworks.pydantic_ai_overrides import Overrides
 from hotplug.plugins.frameworks.references import referred_to
 from hotplug.plugins.providers.bridge import user_content
 from hotplug.plugins.providers.pydantic_ai_chunks import chunk_of
@@ -43,18 +44,10 @@ class Adapter:
         actions = OutputActions(agent.output_type)
         self.tool_names = _tool_names(agent, actions)
         self._nested = NestedAgents(agent)
-        self._toolsets = [_with_id(toolset, index) for index, toolset in enumerate(_added_toolsets(agent))]
-        handler = _forward_chunks if _can_stream(agent.model) else None
-        capabilities: list[object] = []
-        agent.root_capability.apply(capabilities.append)
-        self._durability = Durability(
-            name=agent.name or "agent", models=_other_models(agent, capabilities), event_stream_handler=handler
-        )
-        self._durability.actions = actions
-        self._durability.has_fallback = any(isinstance(each, ModelFallback) for each in capabilities)
+        toolsets = [_with_id(toolset, index) for index, toolset in enumerate(_added_toolsets(agent))]
+        capabilities = [*agent.root_capability.capabilities, _durability_for(agent, actions)]
         try:
-            with agent.override(toolsets=self._toolsets):
-                self._durability.for_agent(agent)
+            self._overrides = Overrides([agent.override(toolsets=toolsets), agent.override(capabilities=capabilities)])
         except UserError as error:
             raise InvalidManifest(error.message) from None
 
@@ -65,12 +58,11 @@ class Adapter:
         if question.role != "user":
             raise InvalidRequest("A pydantic-ai agent answers a user. End the input with a user's message.")
         sent = [self._message(each) for each in before]
-        with self._agent.override(toolsets=self._toolsets), self._nested.metered(deps):
+        with self._overrides.in_force(), self._nested.metered(deps):
             result = await self._agent.run(
                 self._content(question),
                 message_history=[*history, *sent],
                 deps=deps,
-                capabilities=[self._durability],
                 usage_limits=UsageLimits(request_limit=None) if run.max_model_calls else None,
                 infer_name=False,
             )
@@ -214,7 +206,7 @@ class _Operation:
                 result = await self._perform(params)
             finally:
                 _MODEL_CALL.reset(token)
-            finish(call, getattr(result, "response", result))
+            finish(call, getattr(result, "response", result), params.run_context.usage)
             return self.operation.result_codec.dump(result)
 
         if any(isinstance(tool, MCPServerTool) for tool in params.model_request_parameters.native_tools):
@@ -263,10 +255,19 @@ def _call_of(part: ai.ToolCallPart) -> ToolCall:
     return tool_call(part.tool_call_id, part.tool_name, part.args)
 
 
-def _other_models(agent: Agent[Any, Any], capabilities: Sequence[object]) -> dict[str, Model]:
-    """An engine must be told of each `Model` object that a capability may choose in place of the agent's own."""
+def _durability_for(agent: Agent[Any, Any], actions: OutputActions) -> Durability:
+    capabilities: list[object] = []
+    agent.root_capability.apply(capabilities.append)
+    # An engine must be told of each `Model` object that a capability may choose in place of the agent's own.
     models = referred_to(map(vars, capabilities), Model)  # type: ignore[type-abstract]
-    return {f"model{index}": model for index, model in enumerate(models) if model is not agent.model}
+    durability = Durability(
+        name=agent.name or "agent",
+        models={f"model{index}": model for index, model in enumerate(models) if model is not agent.model},
+        event_stream_handler=_forward_chunks if _can_stream(agent.model) else None,
+    )
+    durability.actions = actions
+    durability.has_fallback = any(isinstance(each, ModelFallback) for each in capabilities)
+    return durability
 
 
 def _can_stream(model: Model | str | None) -> bool:
@@ -282,10 +283,24 @@ def _added_toolsets(agent: Agent[Any, Any]) -> list[AbstractToolset[Any]]:
     return [toolset for toolset in agent.toolsets[1:] if id(toolset) not in built_in]
 
 
+class _NamedFunctionToolset(FunctionToolset[Any]):
+    """A copy that has an id. Unlike a dynamic toolset, it takes no step to list its tools."""
+
+    def __init__(self, original: FunctionToolset[Any], id: str) -> None:
+        vars(self).update(vars(original))
+        self._given_id = id
+
+    @property
+    def id(self) -> str:
+        return self._given_id
+
+
 def _with_id(toolset: AbstractToolset[Any], index: int) -> AbstractToolset[Any]:
     """An engine is handed the calls of only some kinds of toolset, and only with an id. This fits any other in one."""
     if isinstance(toolset, FunctionToolset) and toolset.id:
         return toolset
+    if type(toolset) is FunctionToolset:
+        return _NamedFunctionToolset(toolset, f"toolset{index}")
     if isinstance(toolset, DynamicToolset):
         return DynamicToolset(toolset.toolset_func, per_run_step=toolset.per_run_step, id=f"toolset{index}")
     return DynamicToolset(lambda _: toolset, per_run_step=False, id=f"toolset{index}")

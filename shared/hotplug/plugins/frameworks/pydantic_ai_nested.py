@@ -5,7 +5,7 @@ One that a tool makes for itself shows only in the run's `usage`, if the tool pa
 """
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from pydantic_ai.usage import RunUsage
 
 from hotplug.engine.code.hosted import ModelCall, current_run
 from hotplug.plugins.frameworks.inputs import tool_call
+from hotplug.plugins.frameworks.pydantic_ai_overrides import Overrides
 from hotplug.plugins.frameworks.references import referred_to
 from hotplug.plugins.providers.pydantic_ai_chunks import usage_of
 from hotplug.types.messages import Completion, Usage
@@ -41,19 +42,24 @@ class NestedAgents:
     """The other agents that an agent's tools lead to, and theirs in turn."""
 
     def __init__(self, agent: Agent[Any, Any]) -> None:
-        self._agent = agent
-        self._others = _with_nested([agent])[1:]
+        _, *others = known = _with_nested([agent])
+        self._known = {id(each) for each in known}
+        self._overrides = _with_metering(others)
 
     @contextmanager
     def metered(self, deps: object) -> Iterator[None]:
         """Goes around a run."""
-        in_deps = [each for each in referred_to([deps], Agent) if each is not self._agent]
-        others = {id(each): each for each in (*self._others, *in_deps)}
-        with ExitStack() as stack:
-            stack.callback(_SHARED.reset, _SHARED.set(_SharedUsage()))
-            for other in others.values():
-                stack.enter_context(other.override(capabilities=[*other.root_capability.capabilities, _Metering()]))
-            yield
+        in_deps = [each for each in referred_to([deps], Agent) if id(each) not in self._known]
+        token = _SHARED.set(_SharedUsage())
+        try:
+            with self._overrides.in_force(), _with_metering(in_deps).in_force():
+                yield
+        finally:
+            _SHARED.reset(token)
+
+
+def _with_metering(agents: list[Agent[Any, Any]]) -> Overrides:
+    return Overrides(each.override(capabilities=[*each.root_capability.capabilities, _Metering()]) for each in agents)
 
 
 def _with_nested(agents: list[Agent[Any, Any]]) -> list[Agent[Any, Any]]:
@@ -91,15 +97,12 @@ class _Metering(AbstractCapability[Any]):
         if run.is_on_its_loop:
             async with run.inner_model_call(request_context.model.model_name, request_context.messages) as call:
                 response = await handler(request_context)
-                finish(call, response)
+                finish(call, response, ctx.usage)
         else:  # A sync tool has started a loop in its thread.
             run.check_limits()
             response = await handler(request_context)
             run.add_inner_usage(usage_of(response), response.model_name)
-        shared = _SHARED.get()
-        if ctx.usage is shared.usage:
-            shared.input_tokens += response.usage.input_tokens
-            shared.output_tokens += response.usage.output_tokens
+            _note_charged(response, ctx.usage)
         return response
 
 
@@ -122,6 +125,15 @@ def counting_shared_usage(usage: RunUsage) -> Iterator[None]:
             current_run().add_inner_usage(Usage(input_tokens=input_tokens, output_tokens=output_tokens), None)
 
 
-def finish(call: ModelCall, response: ModelResponse) -> None:
+def _note_charged(response: ModelResponse, usage: RunUsage) -> None:
+    shared = _SHARED.get(None)
+    if shared and usage is shared.usage:
+        shared.input_tokens += response.usage.input_tokens
+        shared.output_tokens += response.usage.output_tokens
+
+
+def finish(call: ModelCall, response: ModelResponse, usage: RunUsage) -> None:
+    """Ends a metered call. `usage` is where pydantic-ai will add its tokens."""
+    _note_charged(response, usage)
     calls = [tool_call(part.tool_call_id, part.tool_name, part.args) for part in response.tool_calls]
     call.finish(response.text or "", calls, Completion(usage=usage_of(response), model=response.model_name))
