@@ -105,6 +105,16 @@ async def test_a_closed_gateway_shows_nothing_until_a_known_token_is_given(page,
     await closed.gateway.stop()
 
 
+async def tab_to_and_press(page, control):
+    await expect(control).to_be_visible()
+    for _ in range(40):
+        if await control.and_(page.locator(":focus")).count():
+            break
+        await page.keyboard.press("Tab")
+    await expect(control).to_be_focused()
+    await page.keyboard.press("Enter")
+
+
 async def test_a_run_is_found_and_approved_by_keyboard_alone(page, shop):
     run = await shop.client.invoke("cashier", "Refund it.", run_id="by-keyboard")
     await page.goto("/")
@@ -113,13 +123,8 @@ async def test_a_run_is_found_and_approved_by_keyboard_alone(page, shop):
     await expect(page.get_by_role("searchbox")).to_be_visible()
     await page.keyboard.type("/by-keyboard")
     await expect(page.locator("tbody tr")).to_have_text([re.compile("by-keyboard.*interrupted")])
-    await page.keyboard.press("Tab")
-    await page.keyboard.press("Enter")
-    await expect(approve := page.get_by_role("button", name="Approve")).to_be_visible()
-    for _ in range(12):
-        if not await approve.and_(page.locator(":focus")).count():
-            await page.keyboard.press("Tab")
-    await page.keyboard.press("Enter")
+    await tab_to_and_press(page, page.get_by_role("link", name="by-keyboard"))
+    await tab_to_and_press(page, page.get_by_role("button", name="Approve"))
 
     await expect(page.get_by_role("heading", level=1)).to_contain_text("completed")
     assert "refunded" in await run.result()
