@@ -22,7 +22,7 @@ SAMPLES = {
 
 def parse(*pieces):
     parser = EventParser()
-    return [tuple(event) for piece in pieces for event in parser.feed(piece)]
+    return [(event.name, event.data) for piece in pieces for event in parser.feed(piece)]
 
 
 def made_calls(lab):

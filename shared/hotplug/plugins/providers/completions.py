@@ -119,7 +119,12 @@ class CompletionsReader(Reader):
                 self.refusal = f"content_filter ({', '.join(categories)})"
             if self.reason in _BROKEN_OFF or choice.get("error"):
                 raise ProviderUnavailable(f"The provider broke off: {as_text(choice.get('error') or self.reason)}.")
-            if delta := choice.get("delta") or choice.get("message"):
+            if not (delta := choice.get("delta") or choice.get("message")):
+                continue
+            text = delta.get("content")
+            if text and isinstance(text, str) and len(delta) == 1:  # As nearly every chunk is.
+                yield text
+            else:
                 yield from self._delta(delta)
 
     def _delta(self, delta: dict[str, Json]) -> Iterator[Chunk]:

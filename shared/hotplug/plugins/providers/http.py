@@ -16,7 +16,7 @@ from hotplug.extensions.secrets import MASKER, guard
 from hotplug.plugins.http import session_for
 from hotplug.plugins.providers.failures import failure
 from hotplug.plugins.providers.health import check_server
-from hotplug.types.base import Json, decode, encode
+from hotplug.types.base import Json, decode, encode, encode_quickly
 from hotplug.types.errors import InvalidManifest, Problem, ProviderError, ProviderUnavailable, describe
 from hotplug.types.specs import PUBLIC
 
@@ -92,7 +92,7 @@ class Endpoint(Factory):
     @asynccontextmanager
     async def post(self, body: dict[str, Json]) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response. Redirects are not followed, as they would take the key elsewhere."""
-        data = encode({name: value for name, value in (body | self.options).items() if value is not None})
+        data = encode_quickly({name: value for name, value in (body | self.options).items() if value is not None})
         with self._translating():
             async with self._session.post(self._model_url, data=data, allow_redirects=False) as response:
                 if response.status >= 300:

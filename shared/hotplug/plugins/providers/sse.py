@@ -1,10 +1,13 @@
 """Server-sent events, from bytes that may be split anywhere."""
 
 from codecs import BOM_UTF8
-from typing import NamedTuple
+
+from msgspec import Struct
 
 
-class ServerEvent(NamedTuple):
+class ServerEvent(Struct, frozen=True, gc=False):
+    """One is made for each token, and a struct is made in a fifth of the time of a named tuple."""
+
     name: bytes
     data: bytes
 
