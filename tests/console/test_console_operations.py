@@ -50,6 +50,11 @@ async def test_traffic_and_budgets_show_a_tenants_runs_and_lead_to_them(page, sh
     cells = page.get_by_role("row").filter(has_text="metered").get_by_role("cell")
     await expect(cells).to_contain_text(["metered", "3", "33.3%1", "200", "$0.20"])
 
+    drawn = "document.querySelector('.chart canvas').toDataURL()"
+    in_light = await page.evaluate(drawn)
+    await page.emulate_media(color_scheme="dark")
+    await eventually(lambda: page.evaluate(f"before => {drawn} !== before", in_light))
+
     today = page.get_by_role("region", name="Failures", exact=True).locator(".u-over")
     position = {"x": (await today.bounding_box())["width"] - 3, "y": 50}
     await today.hover(position=position)

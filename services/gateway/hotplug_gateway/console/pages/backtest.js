@@ -1,7 +1,7 @@
 // Starting a backtest, or opening the report of one. The fleet keeps no reports, so this tab holds the last.
 
-import { action } from "../lib/access.js";
-import { get, getAll, post } from "../lib/api.js";
+import { access, action } from "../lib/access.js";
+import { get, getAll, hasToken, post } from "../lib/api.js";
 import { changeRows } from "../lib/changes.js";
 import { now } from "../lib/clock.js";
 import { ask, toast } from "../lib/dialogs.js";
@@ -16,6 +16,11 @@ const MANIFEST_FILE = /\.(ya?ml|json)$/i;
 
 /** These outlast the page, so that a backtest goes on while another page is open. */
 const latest = { running: null, report: null, error: null };
+
+// A report has whole runs, which are for admins, so it goes when they sign out.
+access.addEventListener("change", () => {
+  if (!hasToken()) latest.report = null;
+});
 
 export async function backtest({ element, signal }) {
   let rollout = null;

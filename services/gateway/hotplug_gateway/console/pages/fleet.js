@@ -1,6 +1,6 @@
 // The replicas with their workers, the queue, the providers' gates, and a change as it lands.
 
-import { get } from "../lib/api.js";
+import { get, withQuery } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { figure } from "../lib/figures.js";
 import { count, number } from "../lib/format.js";
@@ -126,11 +126,12 @@ function lost(seen, status) {
 function providers({ providers: gates, rate_limits: rateLimits }) {
   const line = ([name, { state, waiting }]) => {
     const { tone, meaning } = GATE_STATES[state];
+    const runsHref = withQuery("#/runs", { waiting: state === "open" ? "limit" : "provider" });
     return row(
       name,
       componentLink(`chat_provider:${name}`),
       h("div.wrap", badge(state, tone), meaning && h("span.muted", meaning)),
-      waiting ? h("a", { href: "#/runs?status=queued&waiting=true" }, count(waiting, "run")) : "–",
+      waiting ? h("a", { href: runsHref }, count(waiting, "run")) : "–",
       rateLimit(rateLimits[name]),
     );
   };
