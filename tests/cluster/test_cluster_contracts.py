@@ -10,6 +10,7 @@ from hotplug.testkit import contracts
 from hotplug.types.errors import Unavailable
 from hotplug.types.ids import KIND_OF
 from tests.cluster.topologies import OneRedis, RedisSentinels, RedisShards, running, tool
+from tests.stores import test_traffic
 
 TOPOLOGIES = {
     "sentinel": (RedisSentinels, "redis-server"),
@@ -51,6 +52,12 @@ class OnRedis:
 
 class TestRuns(OnRedis, contracts.RunStoreContract):
     section = "run_stores"
+
+    async def test_traffic(self, store):
+        await test_traffic.test_groups_are_ranked_and_filtered_and_the_rest_adds_up(store)
+
+    async def test_expired_traffic(self, store):
+        await test_traffic.test_buckets_are_dropped_once_they_are_older_than_their_range(store)
 
 
 class TestSnapshots(OnRedis, contracts.SnapshotStoreContract):

@@ -116,7 +116,7 @@ async def test_a_canary_that_withdrew_itself_says_why(admin, shop):
     await eventually(is_withdrawn)
     await admin.goto("/#/rollout")
     reason = (await shop.client.rollout()).reason
-    await expect(admin.locator(".failure")).to_have_text(f"The canary withdrew itself{reason}")
+    await expect(admin.locator(".notice")).to_have_text(f"The canary withdrew itself{reason}")
     await expect(admin.get_by_role("button", name="Promote")).to_have_count(0)
 
 

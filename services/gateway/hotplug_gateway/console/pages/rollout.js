@@ -67,7 +67,8 @@ function summary({ state, percent: share, candidate_revision: candidate, live_re
 function whyAborted({ reason }, { steps }) {
   const author = steps[0]?.author;
   const title = author === AUTOMATIC ? "The canary withdrew itself" : `Aborted by ${author ?? "someone"}`;
-  return h("div.failure", { role: "status" }, h("strong", title), h("p", reason ?? "No reason was given."));
+  const why = h("p.prose", reason ?? "No reason was given.");
+  return h("div.card.notice", { role: "status", "data-tone": "failed" }, h("strong", title), why);
 }
 
 function figures(report) {
