@@ -13,7 +13,9 @@ from hotplug.types.events import Event
 from hotplug.types.specs import Descriptor
 
 _COLOURS = {"completed": "green", "failed": "red", "running": "cyan", "interrupted": "yellow"}
-_OUTLINES = {"tool": ("[", "]"), "agent": ("([", "])"), "graph": ("[[", "]]"), "ask": ("{{", "}}")}
+_OUTLINES = {"tool": ("[", "]"), "agent": ("([", "])"), "graph": ("[[", "]]")}
+_WAITING_OUTLINE = ("{{", "}}")
+"""For the nodes that run no component: `ask`, `sleep` and `signal`."""
 _NOTED = ("if", "each", "limit", "until", "max", "retry", "timeout", "on_error")
 
 
@@ -67,5 +69,5 @@ def _box(node: dict[str, Json]) -> str:
     rows = [node["name"], f"{node['kind']} {node['target'] or ''}".strip()]
     rows += [f"{option}: {as_text(node[option])[:60]}" for option in _NOTED if option in node]
     label = "<br>".join(re.sub(r"[^\w .,:=?!@*'/-]", lambda found: f"#{ord(found[0])};", row) for row in rows)
-    opening, closing = _OUTLINES[node["kind"]]
+    opening, closing = _OUTLINES.get(node["kind"], _WAITING_OUTLINE)
     return f'{opening}"{label}"{closing}'

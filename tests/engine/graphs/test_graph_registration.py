@@ -163,3 +163,9 @@ async def test_discovery_gives_the_topology_and_mermaid_draws_it():
         """    n1["b<br>tool count<br>if: =end == '#34;#60;b#62;'"]""",
         "    n0 -.-> n1",
     ]
+
+
+async def test_mermaid_draws_the_nodes_that_wait():
+    async with with_nodes("a: {ask: Why}, b: {sleep: 1h}, c: {signal: paid}") as registry:
+        lines = mermaid(await registry.component("graph:g")).splitlines()
+    assert lines[1:] == ['    n0{{"a<br>ask"}}', '    n1{{"b<br>sleep"}}', '    n2{{"c<br>signal"}}']
