@@ -12,7 +12,7 @@ import pytest
 
 from hotplug import Registry
 from hotplug.types.settings import Settings
-from hotplug_cli.dev import _Follower
+from hotplug_cli.dev import _ManifestWatcher
 from hotplug_cli.output import Output
 from hotplug_cli.servers import with_free_ports
 from tests.harness import Process, eventually, free_port
@@ -86,18 +86,18 @@ async def test_dev_runs_the_starter_applies_saved_edits_and_stops_all_that_it_st
 async def test_an_entry_deleted_from_the_file_goes_at_the_next_save_if_its_removal_was_refused(tmp_path):
     file, model = tmp_path / "hotplug.yaml", {"type": "scripted", "replies": ["Hi"]}
     async with Registry() as registry:
-        follower = _Follower(Output(as_json=True), registry, file, tmp_path)
+        watcher = _ManifestWatcher(Output(as_json=True), registry, file, tmp_path)
         file.write_text(
             json.dumps({"chat_providers": {"kept": model, "old": model}, "aliases": {"o": "chat_provider:old"}})
         )
-        assert await follower.apply()
+        assert await watcher.apply()
         await registry.register("agent:user", {"model": "old"})
 
         file.write_text(json.dumps({"chat_providers": {"kept": model}}))
-        assert not await follower.apply()
+        assert not await watcher.apply()
         await registry.remove("agent:user")
 
-        assert await follower.apply()
+        assert await watcher.apply()
         assert [each.id for each in await registry.components()] == ["chat_provider:kept"]
 
 
@@ -106,7 +106,7 @@ async def test_an_entry_deleted_while_dev_is_stopped_goes_at_its_next_start_and_
 
     async def start_dev(name, *models):
         (tmp_path / name).write_text(json.dumps({"chat_providers": dict.fromkeys(models, model)}))
-        assert await _Follower(Output(as_json=True), registry, tmp_path / name, tmp_path).apply()
+        assert await _ManifestWatcher(Output(as_json=True), registry, tmp_path / name, tmp_path).apply()
 
     async with Registry() as registry:
         await start_dev("hotplug.yaml", "kept", "deleted")

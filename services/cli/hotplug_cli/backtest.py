@@ -2,15 +2,13 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from time import monotonic
 from typing import Any, BinaryIO
 
 from rich.console import RenderableType
-from rich.progress import MofNCompleteColumn, Progress
 
 from hotplug import Client
 from hotplug.backtest.files import case_line, differences_in, junit_xml
@@ -18,50 +16,28 @@ from hotplug.types.backtests import BacktestReport, Comparison, Measure
 from hotplug.types.errors import DataLoss, InvalidRequest, NotFound
 from hotplug.types.parsing import read
 from hotplug.types.run_filter import RunFilter
-from hotplug_cli.output import Output, plain, table
-from hotplug_cli.runs import filters_in
+from hotplug_cli.filters import Filters
+from hotplug_cli.output import Output, counted, plain, table
+from hotplug_cli.progress import showing_progress
 
 RUNS_SHOWN = 20
 LINE_WIDTH = 400
-REMARK_SECONDS = 10
-"""Where there is no terminal to draw a bar on, progress is a line this often."""
 EXPORT_AT_ONCE = 16
 
 _ORDER = ("failed", "unrecorded", "changed")
 _COLORS = {"-": "red", "+": "green"}
 
 
-async def backtest(
-    output: Output, files: list[Path], junit: Path | None, params: Mapping[str, Any], **options: Any
-) -> None:
+async def backtest(output: Output, files: list[Path], junit: Path | None, filters: Filters, **options: Any) -> None:
     with _writing(junit) if junit else nullcontext() as written:  # A bad path is found before any money is spent.
         async with Client() as client:
-            with _progress(output) as on_progress:
-                report = await client.backtest(files, on_progress=on_progress, **options, **filters_in(params))
+            with showing_progress(output, "Backtesting") as on_progress:
+                report = await client.backtest(files, on_progress=on_progress, **options, **filters)
         if written:
             written.write(junit_xml(report))
     output.result(report, partial(_drawn, report))
     if not report.passed:
         raise SystemExit(1)
-
-
-@contextmanager
-def _progress(output: Output) -> Iterator[Callable[[int, int], None]]:
-    if output.errors.is_terminal:
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=output.errors, transient=True) as progress:
-            bar = progress.add_task("Backtesting", total=None)
-            yield lambda done, total: progress.update(bar, completed=done, total=total)
-        return
-    last_remark = monotonic()
-
-    def remark(done: int, total: int) -> None:
-        nonlocal last_remark
-        if monotonic() - last_remark > REMARK_SECONDS:
-            last_remark = monotonic()
-            output.remark(f"{done:,} of {total:,}")
-
-    yield remark
 
 
 def _drawn(report: BacktestReport) -> Iterator[RenderableType]:
@@ -70,12 +46,13 @@ def _drawn(report: BacktestReport) -> Iterator[RenderableType]:
         yield from _drawn_run(result)
     if len(differing) > RUNS_SHOWN:
         yield f"{len(differing) - RUNS_SHOWN:,} more differ. --json has them all.\n"
-    if rows := [_row(name, measure) for name, measure in (*report.measures.items(), *report.scores.items())]:
+    rows = [_row(name, measure) for name, measure in (*report.measures.items(), *report.scores.items())]
+    if rows:
         yield table(("mean of", "runs", "old", "new", "difference (95%)"), rows)
         yield ""
     spent = f" It cost ${report.spent_usd:,.4f}." if report.spent_usd else ""
     yield (
-        f"{report.runs:,} {'run' if report.runs == 1 else 'runs'}: {report.same:,} same, {report.changed:,} changed, "
+        f"{counted(report.runs, 'run')}: {report.same:,} same, {report.changed:,} changed, "
         f"{report.failed:,} failed, {report.unrecorded:,} unrecorded.{spent}"
     )
     yield from (plain(note, "yellow") for note in report.notes)
@@ -88,7 +65,8 @@ def _drawn_run(result: Comparison) -> Iterator[RenderableType]:
         shown = line if len(line) <= LINE_WIDTH else f"{line[:LINE_WIDTH]}…"
         yield plain(f"  {shown}".replace("\n", "\n    "), _COLORS[line[0]])
     for name, new in result.new.scores.items():
-        if (old := result.old.scores.get(name)) not in (None, new):
+        old = result.old.scores.get(name)
+        if old is not None and old != new:
             yield f"  {name}: {old:.2f} → {new:.2f}"
     yield ""
 
@@ -103,17 +81,20 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-async def export(output: Output, file: Path, run_id: str | None, params: Mapping[str, Any], limit: int | None) -> None:
+async def export(output: Output, file: Path, run_id: str | None, filters: Filters, limit: int | None) -> None:
     """Oldest first, so that a later export of the same runs only adds lines."""
     count = 0
     async with Client() as client:
-        run_ids = [run_id] if run_id else await _newest(client, read(RunFilter, filters_in(params)), limit)
+        run_ids = [run_id] if run_id else await _newest(client, read(RunFilter, filters), limit)
         run_ids.reverse()
 
         async def line_of(each: str) -> bytes:
-            with suppress(*(() if run_id else (NotFound, DataLoss))):  # It has expired since it was listed.
+            try:
                 return case_line(await client.case(each))
-            return b""
+            except (NotFound, DataLoss):
+                if run_id:
+                    raise
+                return b""  # It has expired since it was listed.
 
         with _writing(file) as written:
             for start in range(0, len(run_ids), EXPORT_AT_ONCE):
@@ -123,7 +104,7 @@ async def export(output: Output, file: Path, run_id: str | None, params: Mapping
             if not count:
                 raise InvalidRequest("No run that has ended matches, so nothing was written. Change the filters.")
     if str(file) != "-":
-        output.result({"runs": count}, lambda: f"Wrote {count:,} {'case' if count == 1 else 'cases'} to {file}.")
+        output.result({"runs": count}, lambda: f"Wrote {counted(count, 'case')} to {file}.")
 
 
 async def _newest(client: Client, filters: RunFilter, limit: int | None) -> list[str]:

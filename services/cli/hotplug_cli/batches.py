@@ -2,28 +2,24 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
-
-from rich.progress import MofNCompleteColumn, Progress
 
 from hotplug import Client
 from hotplug.types.errors import Conflict, DataLoss, ErrorInfo, InvalidRequest, NotFound
 from hotplug.types.requests import MAX_PAGE_SIZE
 from hotplug.types.runs import FINISHED, RunInfo
-from hotplug_cli.output import Output
-from hotplug_cli.runs import filters_in
+from hotplug_cli.filters import Filters
+from hotplug_cli.output import Output, counted
+from hotplug_cli.progress import showing_progress
 
 AT_ONCE = 32
-REMARK_EVERY = 1000
-"""Where there is no terminal to draw a bar on, progress is a line after each so many runs."""
 
 
-async def retry(output: Output, named: list[str], options: Mapping[str, Any], *, latest: bool, dry_run: bool) -> None:
-    filters = _filters(named, options)
+async def retry(output: Output, named: list[str], filters: Filters, *, latest: bool, dry_run: bool) -> None:
+    _check_named_or_filtered(named, filters)
     status = filters.pop("status", "cancelled" if filters.get("error") == "cancelled" else "failed")
     if status not in ("failed", "cancelled"):
         raise InvalidRequest("Only runs that have failed or were cancelled can be retried. Change --status.")
@@ -38,15 +34,16 @@ async def retry(output: Output, named: list[str], options: Mapping[str, Any], *,
             info = await client.retry(named[0], latest=latest)
             output.result(info, lambda: f"Run {info.retry_of} goes on as {info.run_id}, which is {info.status}.")
             return
-        done, refused = await _for_each(output, "Retrying", _lines(named, found), partial(client.retry, latest=latest))
+        request = partial(client.retry, latest=latest)
+        done, refused = await _for_each(output, "Retrying", _sequences(named, found), request)
     retries = [{"run_id": info.run_id, "retry_of": info.retry_of} for info in done]
     output.result({"runs": retries, "refused": refused}, lambda: f"Retried {_count(done)}.")
     if refused:
         raise SystemExit(1)
 
 
-async def cancel(output: Output, named: list[str], options: Mapping[str, Any], *, dry_run: bool) -> None:
-    filters = _filters(named, options)
+async def cancel(output: Output, named: list[str], filters: Filters, *, dry_run: bool) -> None:
+    _check_named_or_filtered(named, filters)
     status = filters.pop("status", None)
     if status in FINISHED:
         raise InvalidRequest(f"A run that is {status} cannot be cancelled. Change --status.")
@@ -64,7 +61,7 @@ async def cancel(output: Output, named: list[str], options: Mapping[str, Any], *
             info = await client.cancel(named[0])
             output.result(info, lambda: _cancelled(info))
             return
-        done, refused = await _for_each(output, "Cancelling", _lines(named, found), client.cancel)
+        done, refused = await _for_each(output, "Cancelling", _sequences(named, found), client.cancel)
     cancelled = [info.run_id for info in done if info.status not in ("completed", "failed")]
     output.result({"run_ids": cancelled, "refused": refused}, lambda: f"Cancelled {_count(cancelled)}.")
     if refused:
@@ -79,60 +76,55 @@ def _cancelled(info: RunInfo) -> str:
     return f"Run {info.run_id} is {info.status if info.finished else 'being cancelled'}."
 
 
-def _filters(named: list[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    filters = filters_in(options)
+def _check_named_or_filtered(named: list[str], filters: Filters) -> None:
     if bool(named) == bool(filters):
         raise InvalidRequest("Either name runs, or choose them with filters such as --since 1h or --revision N.")
-    return filters
 
 
 def _count(runs: Sequence[object]) -> str:
-    return "1 run" if len(runs) == 1 else f"{len(runs):,} runs"
+    return counted(len(runs), "run")
 
 
-async def _matching(client: Client, statuses: Sequence[Any], filters: Mapping[str, Any]) -> AsyncIterator[RunInfo]:
+async def _matching(client: Client, statuses: Sequence[Any], filters: Filters) -> AsyncIterator[RunInfo]:
     for status in statuses:
         after = None
         while True:
             page = await client.runs(status, after=after, limit=MAX_PAGE_SIZE, **filters)
             for run in page.runs:
                 yield run
-            if (after := page.next) is None:
+            after = page.next
+            if after is None:
                 break
 
 
-def _lines(named: list[str], found: list[RunInfo]) -> list[list[str]]:
-    """The runs' ids in lines, each of which must keep its order: those named, or those of one thread."""
-    lines: defaultdict[object, list[str]] = defaultdict(list)
+def _sequences(named: list[str], found: list[RunInfo]) -> list[list[str]]:
+    """The runs' ids, in groups that must each keep their order: those named, or those of one thread."""
+    by_thread: defaultdict[object, list[str]] = defaultdict(list)
     for run in found:
-        lines[(run.tenant, run.user, run.thread_id) if run.thread_id else run.run_id].append(run.run_id)
-    return [named, *lines.values()]
+        thread = (run.tenant, run.user, run.thread_id) if run.thread_id else run.run_id
+        by_thread[thread].append(run.run_id)
+    return [named, *by_thread.values()]
 
 
 async def _for_each(
-    output: Output, doing: str, lines: list[list[str]], request: Callable[[str], Awaitable[RunInfo]]
+    output: Output, doing: str, sequences: list[list[str]], request: Callable[[str], Awaitable[RunInfo]]
 ) -> tuple[list[RunInfo], dict[str, ErrorInfo]]:
     """Makes the request for each run. Returns the replies, and the refusals by run id."""
     done: list[RunInfo] = []
     refused: dict[str, ErrorInfo] = {}
-    run_ids = list(chain(*lines))
-    pending = iter(lines)
-    has_bar = output.errors.is_terminal
-    progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=output.errors, transient=True)
-    bar = progress.add_task(doing, total=len(run_ids))
+    run_ids = list(chain(*sequences))
+    pending = iter(sequences)
 
-    async def work() -> None:
+    async def work(on_progress: Callable[[int, int], None]) -> None:
         for run_id in chain.from_iterable(pending):
             try:
                 done.append(await request(run_id))
             except (Conflict, NotFound, DataLoss) as error:
                 refused[run_id] = error.info
                 output.remark(error.message, "red")
-            progress.advance(bar)
-            if not has_bar and (count := len(done) + len(refused)) % REMARK_EVERY == 0:
-                output.remark(f"{count:,} of {len(run_ids):,}")
+            on_progress(len(done) + len(refused), len(run_ids))
 
     output.remark(f"{doing} {_count(run_ids)}.")
-    with progress if has_bar else nullcontext():
-        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    with showing_progress(output, doing) as on_progress:
+        await asyncio.gather(*(work(on_progress) for _ in range(AT_ONCE)))
     return done, refused

@@ -13,7 +13,7 @@ from hotplug.manifest.export import Export
 from hotplug.types.errors import InvalidManifest, InvalidRequest
 from hotplug.types.revisions import Applied, RevisionInfo
 from hotplug_cli.differences import draw_differences
-from hotplug_cli.output import Output, plain
+from hotplug_cli.output import Output, local_time, plain
 from hotplug_cli.rollouts import state_of
 
 DIFFERENT = 2
@@ -114,7 +114,7 @@ async def history(output: Output, before: int | None, limit: int) -> None:
 
 
 def _heading(revision: RevisionInfo) -> str:
-    when = revision.time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if revision.time else None
+    when = local_time(revision.time) if revision.time else None
     parts = [f"Revision {revision.number}", when, revision.author and f"by {revision.author}", _summary(revision)]
     return "  ".join(filter(None, parts))
 

@@ -12,21 +12,23 @@ from hotplug.types.errors import Unavailable
 
 
 class Child:
+    """A server or a service of `hotplug dev`, as a process that is started again when it dies."""
+
     def __init__(
         self,
         name: str,
         command: Sequence[str],
         env: Mapping[str, str],
         logs: Path,
-        hear: Callable[[str], None],
+        on_line: Callable[[str], None],
         lock: int,
     ) -> None:
-        """Its output goes to a file in `logs`, and line by line to `hear`. It inherits the descriptor `lock`."""
+        """Its output goes to a file in `logs`, and line by line to `on_line`. It inherits the descriptor `lock`."""
         self.name = name
         self._command = command
         self._env = {**os.environ, "PYTHONUNBUFFERED": "1", **env}
         self._log = logs / f"{name}.log"
-        self._hear = hear
+        self._on_line = on_line
         self._lock = lock
         self._process: Process | None = None
         self._stopping = False
@@ -59,32 +61,32 @@ class Child:
         with self._log.open("ab", buffering=0) as log:
             async for line in process.stdout:
                 log.write(line)
-                self._hear(line.decode(errors="replace").rstrip())
+                self._on_line(line.decode(errors="replace").rstrip())
         return await process.wait()
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, timeout: float) -> None:
         self._stopping = True
         if (process := self._process) and process.returncode is None:
             with suppress(ProcessLookupError):
                 process.terminate()
                 try:
-                    await asyncio.wait_for(process.wait(), patience)
+                    await asyncio.wait_for(process.wait(), timeout)
                 except TimeoutError:
                     process.kill()
 
 
 @asynccontextmanager
-async def supervised(*tiers: Sequence[Child], patience: float) -> AsyncIterator[None]:
-    """All start at once. The last tier is stopped first."""
+async def supervised(*tiers: Sequence[Child], timeout: float) -> AsyncIterator[None]:
+    """All start at once. The last tier is stopped first, and a child that takes over `timeout` seconds is killed."""
     try:
         async with asyncio.TaskGroup() as group:
-            keepers = [group.create_task(child.keep_alive()) for tier in tiers for child in tier]
+            tasks = [group.create_task(child.keep_alive()) for tier in tiers for child in tier]
             try:
                 yield
             finally:
                 for tier in reversed(tiers):
-                    await asyncio.gather(*(child.stop(patience) for child in tier))
-                for keeper in keepers:
-                    keeper.cancel()
+                    await asyncio.gather(*(child.stop(timeout) for child in tier))
+                for task in tasks:
+                    task.cancel()
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None

@@ -31,9 +31,9 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
     if file and not file.is_file():
         Manifest.load(file)  # Raises, with the cause.
     dev_lock.check_vacant(dev_lock.FOLDER)
-    if (gateway := servers.free_port(port or GATEWAY_PORT) or (None if port else servers.free_port())) is None:
-        raise Unavailable(f"Port {port} is taken. Choose another with --port.")
-    settings, task = servers.with_free_ports(Settings.load()), asyncio.current_task()
+    gateway = _gateway_port(port)
+    settings = servers.with_free_ports(Settings.load())
+    task = asyncio.current_task()
     assert task
     postgres_port = None
     if on_postgres or (dev_lock.FOLDER / "postgres").exists():  # A fleet whose data is there needs it from then on.
@@ -42,18 +42,30 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
         async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway, postgres_port) as client:
-            follower = _Follower(output, client, file, dev_lock.FOLDER) if file else None
-            applied = follower is not None and await follower.apply()
+            watcher = _ManifestWatcher(output, client, file, dev_lock.FOLDER) if file else None
+            applied = watcher is not None and await watcher.apply()
             if on_postgres and any(each.type == "redis" for each in await client.components("run_store")):
                 output.remark("This fleet's data is still in Redis. See `hotplug migrate`.", "yellow")
             console = f"http://127.0.0.1:{gateway}"
             said = f"Ready. NATS is at {settings.nats_url} and the console at {console}. Ctrl-C stops everything."
-            if follower is None:
+            if watcher is None:
                 output.remark("There is no hotplug.yaml here to follow. `hotplug init` writes one.", "yellow")
             elif not applied:
                 said = f"{said}\n{file} is not applied yet: see the error above."
             output.result({"ready": True, "nats_url": settings.nats_url, "gateway": console}, lambda: said)
-            await (follower.follow() if follower else asyncio.Event().wait())
+            if watcher:
+                await watcher.watch()
+            else:
+                await asyncio.Event().wait()
+
+
+def _gateway_port(asked: int | None) -> int:
+    port = servers.free_port(asked or GATEWAY_PORT)
+    if port is None and not asked:
+        port = servers.free_port()
+    if port is None:
+        raise Unavailable(f"Port {asked} is taken. Choose another with --port.")
+    return port
 
 
 @asynccontextmanager
@@ -72,12 +84,14 @@ async def _started(
 ) -> AsyncIterator[Client]:
     nats_port = servers.port_of(settings.nats_url, "HOTPLUG_NATS_URL", 4222)
     redis_port = servers.port_of(settings.redis_url, "HOTPLUG_REDIS_URL", 6379)
-    data, started = data.resolve(), False
+    data = data.resolve()
+    started = False
     commands = {
         "nats": servers.nats_command(nats_port, data),
         "redis": servers.redis_command(redis_port, data / "redis"),
     }
-    (logs := data / "logs").mkdir(exist_ok=True)
+    logs = data / "logs"
+    logs.mkdir(exist_ok=True)
     (data / ".gitignore").write_text("*\n")
     env = {
         "HOTPLUG_NATS_URL": settings.nats_url,
@@ -93,13 +107,13 @@ async def _started(
         commands["postgres"] = postgres.server_command(postgres_port, data / "postgres")
         env["HOTPLUG_POSTGRES_URL"] = postgres.url(postgres_port)
 
-    def hear(line: str) -> None:
+    def show_log_line(line: str) -> None:
         if started and " INFO " not in line:
             output.remark(line)
 
     def service(name: str, *options: str, label: str = "") -> Child:
         command = [sys.executable, "-m", "hotplug_cli", "serve", name, *options]
-        return Child(label or name, command, env, logs, hear, lock)
+        return Child(label or name, command, env, logs, show_log_line, lock)
 
     services = [service("registry"), service("publisher"), service("gateway", "--port", str(gateway))]
     services += [service("runtime", label=f"runtime-{number}") for number in range(1, runtimes + 1)]
@@ -107,7 +121,7 @@ async def _started(
         Child(name, command, servers.NATS_ENVIRONMENT if name == "nats" else {}, logs, lambda line: None, lock)
         for name, command in commands.items()
     ]
-    async with supervised(backing, services, patience=GRACE + 5), Client(settings=settings, patience=60) as client:
+    async with supervised(backing, services, timeout=GRACE + 5), Client(settings=settings, patience=60) as client:
         await _until_up(client, runtimes, logs)
         started = True
         try:
@@ -160,7 +174,7 @@ class _AppliedEntries:
         draft.replace(self._file)
 
 
-class _Follower:
+class _ManifestWatcher:
     """Keeps the fleet in step with a manifest and its code, as they are saved."""
 
     def __init__(self, output: Output, client: Client, file: Path, data: Path) -> None:
@@ -195,25 +209,26 @@ class _Follower:
         live = await self._client.components() if deleted else []
         return tuple(each.id for each in live if each.id in deleted and not each.id.endswith("_store:default"))
 
-    async def follow(self) -> None:
+    async def watch(self) -> None:
         """Folders are watched, not files, since editors save by replacing the file."""
-        seen = self._stamps()
+        seen = self._modified_times()
         while True:
             folders = self._folders()
             async for _ in awatch(*folders, recursive=False, debounce=300, rust_timeout=1000, yield_on_timeout=True):
-                if (stamps := self._stamps()) != seen:
+                times = self._modified_times()
+                if times != seen:
                     await self.apply()
-                    seen = self._stamps() | stamps
+                    seen = self._modified_times() | times
                 if self._folders() != folders:
                     break
 
     def _folders(self) -> set[Path]:
         return {file.parent for file in self._files if file.parent.is_dir()}
 
-    def _stamps(self) -> dict[Path, object]:
+    def _modified_times(self) -> dict[Path, object]:
         modules = (module for folder in self._folders() for module in folder.glob("*.py"))
-        stamps: dict[Path, object] = {}
+        times: dict[Path, object] = {}
         for file in {*self._files, *modules}:
             with suppress(OSError):
-                stamps[file] = file.stat().st_mtime_ns
-        return stamps
+                times[file] = file.stat().st_mtime_ns
+        return times

@@ -30,17 +30,7 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
         yield plain(shortage, "red")
     runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"
     yield f"{runs}, {fleet.dead_letters} dead letters\n"
-    rows = (
-        (
-            each.id,
-            each.revision,
-            _health(each),
-            f"{each.runs}/{each.slots}" if each.slots else "",
-            ", ".join(each.draining),
-        )
-        for each in fleet.replicas
-    )
-    yield table(("replica", "revision", "health", "runs", "draining"), rows)
+    yield table(("replica", "revision", "health", "runs", "draining"), map(_replica_row, fleet.replicas))
     if fleet.providers:
         yield ""
         yield table(
@@ -56,6 +46,11 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
         yield table(
             ("publisher", *columns), ((name, *map(facts.get, columns)) for name, facts in fleet.publishers.items())
         )
+
+
+def _replica_row(replica: Replica) -> tuple[object, ...]:
+    runs = f"{replica.runs}/{replica.slots}" if replica.slots else ""
+    return replica.id, replica.revision, _health(replica), runs, ", ".join(replica.draining)
 
 
 def _worker_row(worker: WorkerStatus) -> tuple[object, ...]:

@@ -45,11 +45,13 @@ async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | 
             raise InvalidRequest(f"Pass --approve, --deny or --answer ID=VALUE. Open interrupts: {waiting}.")
         run = client.run(info.root_run_id)
         await run.resume(answers or _ask(output, info.interrupts))
-        await _follow(output, run, after=f"{run.run_id}.{info.attempt + (info.status != 'running')}.0")
+        attempt = info.attempt if info.status == "running" else info.attempt + 1
+        await _follow(output, run, after=f"{run.run_id}.{attempt}.0")
 
 
 async def _follow(output: Output, run: Run, after: str | None = None) -> None:
-    stream, asking = _Stream(output), False
+    stream = _Stream(output)
+    asking = False
     hint = asyncio.get_running_loop().call_later(
         3, output.remark, f"Run {run.run_id} is queued, and waits for a runtime or its thread."
     )
@@ -67,15 +69,21 @@ async def _follow(output: Output, run: Run, after: str | None = None) -> None:
                 waiting = "".join(f"\n  {each.id}: {as_text(each.payload)}" for each in interrupts)
                 return output.remark(f"Paused. Answer with `hotplug resume {run.run_id}`.{waiting}", "yellow")
             asking = True
-            answers, asking = _ask(output, interrupts), False
+            answers = _ask(output, interrupts)
+            asking = False
             await run.resume(answers)
     except (asyncio.CancelledError, KeyboardInterrupt):
-        fate = f"stays paused. Answer with `hotplug resume {run.run_id}`, or stop" if asking else "goes on. Stop"
-        output.remark(f"\nThe run {fate} it with `hotplug cancel {run.run_id}`.")
+        resume, cancel = f"`hotplug resume {run.run_id}`", f"`hotplug cancel {run.run_id}`"
+        if asking:
+            output.remark(f"\nThe run stays paused. Answer with {resume}, or stop it with {cancel}.")
+        else:
+            output.remark(f"\nThe run goes on. Stop it with {cancel}.")
         raise
 
 
 class _Stream:
+    """Prints a run's events as they come: the root's text as the answer, and tool calls and the like as remarks."""
+
     def __init__(self, output: Output) -> None:
         self._output = output
         self._mid_line = False
@@ -156,6 +164,7 @@ def _answer(output: Output, interrupt: Interrupt) -> Json:
     output.remark(as_text(payload), "yellow")
     while True:
         answer = json_or_text(output.errors.input("Answer: "))
-        if not (fault := interrupt.answer_schema and violation(interrupt.answer_schema, answer)):
+        fault = interrupt.answer_schema and violation(interrupt.answer_schema, answer)
+        if not fault:
             return answer
         output.remark(f"That does not fit {as_text(interrupt.answer_schema)}. {fault}", "red")

@@ -8,7 +8,9 @@ from types import ModuleType
 from typing import Any
 
 
-class _OnUse(ModuleType):
+class _LazyModule(ModuleType):
+    """Stands in for a module, and imports it when one of its attributes is first used."""
+
     def __getattr__(self, name: str) -> Any:
         return getattr(import_module(self.__name__), name)
 
@@ -27,7 +29,7 @@ def load(name: str) -> Any:
 def _import_nats() -> None:
     """nats-py imports aiohttp, which costs more than itself does, and uses it only for a ws:// address."""
     if "aiohttp" not in sys.modules:
-        sys.modules["aiohttp"] = _OnUse("aiohttp")
+        sys.modules["aiohttp"] = _LazyModule("aiohttp")
         try:
             import_module("nats")
         finally:

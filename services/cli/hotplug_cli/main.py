@@ -4,8 +4,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Context, Exit, Option, Typer
+from typer import Argument, BadParameter, Exit, Option, Typer
 
+from hotplug_cli.filters import Filters, Tenant, User, with_filters
 from hotplug_cli.loading import load
 
 app = Typer(
@@ -25,8 +26,6 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Abandon = Annotated[bool, Option("--abandon-data", help="Go on even if stored data would be left behind.")]
 Force = Annotated[bool, Option("--force", help="Pass replicas that refuse. They go unready.")]
 Limit = Annotated[int, Option(min=1, help="How many to show.")]
-Tenant = Annotated[str | None, Option(help="The tenant that owns it.")]
-User = Annotated[str | None, Option(help="The user who owns it.")]
 After = Annotated[str | None, Option(help="The cursor that the last page gave.")]
 Before = Annotated[int | None, Option(min=1, help="Only those before this number.")]
 Ids = Annotated[list[str], Argument(metavar="ID...", help="Such as tool:search.")]
@@ -37,24 +36,17 @@ Prune = Annotated[bool, Option("--prune", help="Remove the entries that FILE doe
 Note = Annotated[str | None, Option("--message", "-m", help="Why. The history shows it.")]
 RunIds = Annotated[list[str] | None, Argument(metavar="[RUN...]", help="Or choose the runs with filters.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how many runs match, and stop there.")]
-Status = Annotated[str | None, Option(help="Such as interrupted.")]
-Component = Annotated[str | None, Option(help="The agent or graph that was invoked.")]
-Thread = Annotated[str | None, Option("--thread", "--thread-id", help="The thread's id.")]
-Tag = Annotated[str | None, Option(help="One of the run's tags.")]
-ErrorCode = Annotated[str | None, Option(help="The error's code, such as provider_unavailable.")]
-Waiting = Annotated[
-    str | None, Option(metavar="REASON", help="start, sleep, signal, provider or limit; or true or false.")
-]
-Revision = Annotated[int | None, Option(help="The revision that it is pinned to.")]
-Since = Annotated[str | None, Option(help="Created since then, such as 1h, 2027-03-01 or 2027-03-01T09:00Z.")]
-Until = Annotated[str | None, Option(help="Created before then.")]
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
 ThreadId = Annotated[str, Argument(help="The thread's id.")]
 NewThreadId = Annotated[str, Argument(help="An id for the copy.")]
 BeforeTurn = Annotated[str, Option("--before", metavar="RUN", help="The run of the first turn to leave out.")]
+Adapter = Annotated[str | None, Option(help="The `rag` context adapter. By default the only one.")]
+Metadata = Annotated[str | None, Option(help="A JSON object to store with each passage.")]
 
 
 class ServiceName(StrEnum):
+    """The services that `serve` can run."""
+
     registry = "registry"
     runtime = "runtime"
     publisher = "publisher"
@@ -187,21 +179,12 @@ def apply(
 
 
 @app.command()
+@with_filters
 def backtest(
-    context: Context,
     files: Files = None,
     cases: Annotated[Path | None, Option(help="A file from `runs --export`, in place of filters.")] = None,
-    status: Annotated[str | None, Option(help="By default, completed and failed.")] = None,
-    tenant: Tenant = None,
-    user: User = None,
-    component: Component = None,
-    thread_id: Thread = None,
-    tag: Tag = None,
-    error: ErrorCode = None,
-    waiting: Waiting = None,
-    revision: Revision = None,
-    since: Since = None,
-    until: Until = None,
+    *,
+    filters: Filters,
     sample: Annotated[int | None, Option(min=1, help="Only so many of the runs, chosen at random.")] = None,
     tolerance: Annotated[float, Option(min=0, help="How far an evaluator's mean may fall.")] = 0.05,
     max_cost: Annotated[float | None, Option(metavar="USD", help="Start no run that would take it over this.")] = None,
@@ -210,13 +193,16 @@ def backtest(
     prune: Annotated[bool, Option("--prune", help="Leave out the entries that FILE does not have.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Run past runs again on FILE, with no effects, and compare. FILE's code and models really run."""
+    """Run past runs again on FILE, with no effects, and compare. FILE's code and models really run.
+
+    Without --status, it takes the runs that have completed or failed.
+    """
     _run(
         "backtest:backtest",
         json,
         files or [MANIFEST],
         junit,
-        context.params,
+        filters,
         cases=cases,
         sample=sample,
         tolerance=tolerance,
@@ -372,20 +358,11 @@ def invoke(
 
 
 @app.command()
+@with_filters
 def runs(
-    context: Context,
     run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this run's record.")] = None,
-    status: Status = None,
-    tenant: Tenant = None,
-    user: User = None,
-    component: Component = None,
-    thread_id: Thread = None,
-    tag: Tag = None,
-    error: ErrorCode = None,
-    waiting: Waiting = None,
-    revision: Revision = None,
-    since: Since = None,
-    until: Until = None,
+    *,
+    filters: Filters,
     after: After = None,
     limit: Annotated[int | None, Option(min=1, help="How many. By default 50, or all with --export.")] = None,
     export: Annotated[Path | None, Option(metavar="FILE", help="Write those that have ended as cases.")] = None,
@@ -393,9 +370,9 @@ def runs(
 ) -> None:
     """List the runs that match every filter, newest first."""
     if export:
-        _run("backtest:export", json, export, run, context.params, limit)
+        _run("backtest:export", json, export, run, filters, limit)
     else:
-        _run("runs:runs", json, run, context.params, after, limit or 50)
+        _run("runs:runs", json, run, filters, after, limit or 50)
 
 
 @app.command()
@@ -417,48 +394,41 @@ def delete(run: RunId, json: AsJson = False) -> None:
 
 
 @app.command()
+def forget(
+    tenant: Annotated[str | None, Option(help="The tenant to forget, or that of the user.")] = None,
+    user: Annotated[str | None, Option(help="Forget only this user.")] = None,
+    no_tenant: Annotated[bool, Option("--no-tenant", help="The user has no tenant.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Cancel and erase all that a tenant or a user owns. This cannot be undone."""
+    _run("runs:forget", json, tenant, user, no_tenant)
+
+
+@app.command()
+@with_filters
 def cancel(
-    context: Context,
     runs: RunIds = None,
-    status: Status = None,
-    tenant: Tenant = None,
-    user: User = None,
-    component: Component = None,
-    thread_id: Thread = None,
-    tag: Tag = None,
-    error: ErrorCode = None,
-    waiting: Waiting = None,
-    revision: Revision = None,
-    since: Since = None,
-    until: Until = None,
+    *,
+    filters: Filters,
     dry_run: DryRun = False,
     json: AsJson = False,
 ) -> None:
     """Cancel runs and their children: those named, or the unfinished ones that match every filter."""
-    _run("batches:cancel", json, runs or [], context.params, dry_run=dry_run)
+    _run("batches:cancel", json, runs or [], filters, dry_run=dry_run)
 
 
 @app.command()
+@with_filters
 def retry(
-    context: Context,
     runs: RunIds = None,
     latest: Annotated[bool, Option("--latest", help="Go on with the live revision.")] = False,
-    status: Status = None,
-    tenant: Tenant = None,
-    user: User = None,
-    component: Component = None,
-    thread_id: Thread = None,
-    tag: Tag = None,
-    error: ErrorCode = None,
-    waiting: Waiting = None,
-    revision: Revision = None,
-    since: Since = None,
-    until: Until = None,
+    *,
+    filters: Filters,
     dry_run: DryRun = False,
     json: AsJson = False,
 ) -> None:
     """Carry runs on as new ones: those named, or the failed ones that match every filter."""
-    _run("batches:retry", json, runs or [], context.params, latest=latest, dry_run=dry_run)
+    _run("batches:retry", json, runs or [], filters, latest=latest, dry_run=dry_run)
 
 
 @app.command()
@@ -521,10 +491,6 @@ def dead_letters(before: Before = None, limit: Limit = 20, json: AsJson = False)
     _run("fleet:dead_letters", json, before, limit)
 
 
-Adapter = Annotated[str | None, Option(help="The `rag` context adapter. By default the only one.")]
-Metadata = Annotated[str | None, Option(help="A JSON object to store with each passage.")]
-
-
 @app.command()
 def ingest(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Documents, or folders of them.")],
@@ -565,17 +531,6 @@ def list_threads(
 ) -> None:
     """List threads, the latest first."""
     _run("runs:threads", json, after, limit, tenant=tenant, user=user)
-
-
-@app.command()
-def forget(
-    tenant: Annotated[str | None, Option(help="The tenant to forget, or that of the user.")] = None,
-    user: Annotated[str | None, Option(help="Forget only this user.")] = None,
-    no_tenant: Annotated[bool, Option("--no-tenant", help="The user has no tenant.")] = False,
-    json: AsJson = False,
-) -> None:
-    """Cancel and erase all that a tenant or a user owns. This cannot be undone."""
-    _run("runs:forget", json, tenant, user, no_tenant)
 
 
 @threads.command("runs")

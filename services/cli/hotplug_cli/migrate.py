@@ -17,7 +17,7 @@ from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 
 POLL_SECONDS = 0.2
-PATIENCE = 60
+OUTAGE_SECONDS = 60
 """Seconds for which NATS, the registry or all runtimes may be away."""
 
 
@@ -37,7 +37,7 @@ async def migrate(output: Output, files: list[Path], *, overwrite: bool, abandon
 
 async def _carry_out(output: Output, client: Client, manifest: Manifest, request: Migration) -> Applied:
     while True:  # Once more each time that the runtime which copies is lost.
-        copier = await retry(lambda: _ready_runtime(client), PATIENCE)
+        copier = await retry(lambda: _ready_runtime(client), OUTAGE_SECONDS)
         migration = request.replace(id=token_hex(8), copier=copier)
         await client.change(Change(hold=migration))
         try:
@@ -73,14 +73,15 @@ async def _follow(output: Output, client: Client, migration: Migration) -> bool:
                 raise progress.error.exception()
             line = _describe(progress, [each for each in runtimes.values() if not each.is_still_for(migration)])
             if line != shown:
-                output.remark(shown := line)
+                output.remark(line)
+                shown = line
             if progress.stage == "done":
                 return True
         await asyncio.sleep(POLL_SECONDS)
 
 
 async def _held_runtimes(client: Client, migration: Migration) -> dict[str, Replica]:
-    status = await retry(client.status, PATIENCE)
+    status = await retry(client.status, OUTAGE_SECONDS)
     if status.migration != migration.id:
         raise Conflict("The fleet was released, or another command has taken over the hold.")
     return {each.id: each for each in status.replicas if each.service == "runtime"}

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import uvloop
@@ -29,8 +30,23 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for header in headers:
         drawn.add_column(header, overflow="fold")
     for row in rows:
-        drawn.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in row))
+        drawn.add_row(*map(_cell, row))
     return drawn
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    return plain("" if value is None else value)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 run" or "2,000 runs"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 class Output:
@@ -58,7 +74,8 @@ class Output:
         self.errors.print(plain(text, style))
 
     def failure(self, error: HotplugError) -> None:
-        self.remark(f"Error ({error.code}):{chr(10) if error.problems else ' '}{error.message}", "red")
+        separator = "\n" if error.problems else " "
+        self.remark(f"Error ({error.code}):{separator}{error.message}", "red")
         if self.as_json:
             print(encode({"error": error.info}).decode(), flush=True)
 

@@ -1,8 +1,8 @@
 """The commands that read and delete runs and threads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from rich.console import RenderableType
 from rich.json import JSON
@@ -12,19 +12,14 @@ from hotplug import Client, Event, EventFilter
 from hotplug.types.base import as_text
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.requests import MAX_PAGE_SIZE
-from hotplug.types.run_filter import RunFilter
 from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage
 from hotplug.types.threads import ThreadPage
 from hotplug_cli import drawing
-from hotplug_cli.output import Output, plain, table
+from hotplug_cli.filters import Filters
+from hotplug_cli.output import Output, local_time, plain, table
 
 
-def filters_in(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The filters among a command's options."""
-    return {name: options[name] for name in RunFilter.model_fields if options[name] is not None}
-
-
-async def runs(output: Output, run_id: str | None, options: Mapping[str, Any], after: str | None, limit: int) -> None:
+async def runs(output: Output, run_id: str | None, filters: Filters, after: str | None, limit: int) -> None:
     async with Client() as client:
         if run_id:
             info = await client.get_run(run_id)
@@ -32,7 +27,7 @@ async def runs(output: Output, run_id: str | None, options: Mapping[str, Any], a
             return
         page = RunPage(runs=[], next=after)
         while True:  # A long search comes in short pages.
-            more = await client.runs(after=page.next, limit=limit - len(page.runs), **filters_in(options))
+            more = await client.runs(after=page.next, limit=limit - len(page.runs), **filters)
             page = more.replace(runs=page.runs + more.runs)
             if page.next is None or len(page.runs) >= min(limit, MAX_PAGE_SIZE):
                 break
@@ -41,15 +36,7 @@ async def runs(output: Output, run_id: str | None, options: Mapping[str, Any], a
 
 def _page(page: RunPage) -> Iterator[RenderableType]:
     rows = (
-        (
-            run.run_id,
-            run.status,
-            run.component,
-            run.thread_id,
-            f"{run.created.astimezone():%Y-%m-%d %H:%M:%S}",
-            _note(run),
-        )
-        for run in page.runs
+        (run.run_id, run.status, run.component, run.thread_id, local_time(run.created), _note(run)) for run in page.runs
     )
     yield table(("run", "status", "of", "thread", "created", ""), rows)
     if page.next:
@@ -110,7 +97,7 @@ def _threads(page: ThreadPage) -> Iterator[RenderableType]:
             thread.thread_id,
             thread.tenant,
             thread.user,
-            f"{thread.updated.astimezone():%Y-%m-%d %H:%M:%S}",
+            local_time(thread.updated),
             thread.last_message and thread.last_message.text[:60],
         )
         for thread in page.threads

@@ -60,7 +60,8 @@ def port_of(url: str, variable: str, default: int) -> int:
     parts = urlsplit(url)
     if "," in url or parts.hostname not in ("127.0.0.1", "localhost") or parts.username or parts.password:
         raise Unsupported(f"`hotplug dev` starts its own servers on loopback, but {variable} names another. Unset it.")
-    if free_port(port := parts.port or default) is None:
+    port = parts.port or default
+    if free_port(port) is None:
         raise Unavailable(
             f"Port {port} is taken, and {variable} asks for it. Stop what has it, or let `hotplug dev` find a free "
             f"one: unset {variable}"

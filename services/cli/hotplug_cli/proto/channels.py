@@ -33,6 +33,8 @@ class StreamAck(Record):
 
 @dataclass(frozen=True)
 class Channel:
+    """A subject on NATS, with the messages that travel on it, as AsyncAPI describes it."""
+
     name: str
     address: str
     summary: str

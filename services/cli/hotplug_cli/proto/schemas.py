@@ -15,6 +15,8 @@ DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 
 
 class Plain(GenerateJsonSchema):
+    """Generates JSON Schema that AsyncAPI's tools can read."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
