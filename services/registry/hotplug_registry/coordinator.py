@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from functools import partial
 from secrets import token_hex
-from time import monotonic
 
 from hotplug.code.pins import Pins, Say, new_pins
 from hotplug.code.requirements import requirements_of
@@ -51,8 +50,6 @@ class ChangeCoordinator:
         self._system_events = SystemEvents.of_replica()
         self._one_at_a_time = asyncio.Lock()
         self._in_progress: dict[str, asyncio.Task[Applied | HotplugError]] = {}
-        self._strays: dict[str, float] = {}
-        """The outbox's consumers that no entry names, and since when."""
 
     async def change(self, change: Change) -> Applied:
         """A request that is repeated while its change is in progress waits for the same outcome."""
@@ -74,13 +71,15 @@ class ChangeCoordinator:
     async def _outcome(self, change: Change) -> Applied | HotplugError:
         async with self._one_at_a_time:
             try:
-                while (applied := await retry(lambda: self._try(change), 15)) is None:
+                while True:
+                    applied = await retry(partial(self._try, change), 15)
+                    if applied is not None:
+                        return applied
                     log.info("Another change came first; validating again")
             except HotplugError as error:
                 if error.problems:
                     await self._announce([self._system_events.refused(self._head.known.number, error.problems)])
                 return error
-            return applied
 
     async def _try(self, change: Change) -> Applied | None:
         """None if the log moved meanwhile."""
@@ -96,7 +95,9 @@ class ChangeCoordinator:
         prepare = Prepare(
             proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
-        results = await prepare_all(self._nats, prepare, say if pins else None) if proposal.differences else []
+        results = []
+        if proposal.differences:  # Only installing packages takes long enough to tell the caller of progress.
+            results = await prepare_all(self._nats, prepare, say if pins else None)
         try:
             if await self._head.log.after(base.number):
                 return None
@@ -105,8 +106,7 @@ class ChangeCoordinator:
                 return None
         finally:
             await asyncio.gather(send_outcome(self._nats, prepare.proposal, results), self._service.beat())
-        applied = proposal.not_committed() if change.dry_run else Applied.of(revision)
-        return applied.replace(verdicts=tuple(result.replace(descriptors={}) for result in results))
+        return proposal.outcome(revision).replace(verdicts=tuple(result.replace(descriptors={}) for result in results))
 
     async def trial(self, change: Change) -> Trial:
         """Validates a change and stores what it would make, apart from the log. No replica is asked or told."""
@@ -138,7 +138,8 @@ class ChangeCoordinator:
     async def _committed_already(self, change: Change, base: Revision) -> Applied | None:
         """Whoever committed it may have died before its events were out, so they are sent again."""
         number = base.recent_changes.get(change.id or "")
-        if not number or not (found := await self._head.log.after(number - 1)):
+        found = await self._head.log.after(number - 1) if number else None
+        if found is None:
             return None
         await self._announce(_events_of(found))
         return Applied.of(found)
@@ -175,14 +176,3 @@ class ChangeCoordinator:
             await outbox.announce(self._nats, events)
         except Unavailable as error:
             log.warning("Registry events were not published. %s", error.message)
-
-    async def tidy(self) -> None:
-        """Makes the outbox's consumers match the head, after a registry died in the middle of a change."""
-        head = await self._head.read()
-        wanted = set(outbox.publishers(head.entries))
-        found = set(await outbox.consumers(self._nats))
-        await outbox.open_consumers(self._nats, wanted - found)
-        self._strays = {name: self._strays.get(name, monotonic()) for name in found - wanted}
-        for name, since in self._strays.items():
-            if monotonic() - since > 30:  # Long enough for another registry to commit the entry.
-                await outbox.close_consumer(self._nats, name)

@@ -7,6 +7,7 @@ from hotplug.extensions.factories import FactoryRegistry
 from hotplug.nats import api
 from hotplug.registry.validation import Validator
 from hotplug.service.service import Service
+from hotplug_registry.consumers import ConsumerRepair
 from hotplug_registry.coordinator import ChangeCoordinator
 from hotplug_registry.head import Head
 from hotplug_registry.queries import Queries
@@ -22,7 +23,7 @@ async def lifespan(service: Service) -> AsyncIterator[None]:
     validator = Validator(FactoryRegistry.installed(), service.settings, fleet=True)
     coordinator = ChangeCoordinator(service, head, validator)
     queries = Queries(service.nats, head, validator)
-    service.checks.append(coordinator.tidy)
+    service.checks.append(ConsumerRepair(service.nats, head).run)
     service.reports.append(lambda: {"revision": head.known.live_number})
     service.supervise("guard the queue", lambda: keep_guarding_queue(service.nats))
     service.supervise("unused parts", lambda: keep_removing_unused_parts(service.nats))

@@ -69,6 +69,8 @@ class MemoryDisk(Disk):
 
 
 class Import(NamedTuple):
+    """A module, or a name in one, that an `import` statement mentions."""
+
     name: str
     level: int
     """How many dots lead it."""
@@ -76,6 +78,8 @@ class Import(NamedTuple):
 
 @dataclass(frozen=True)
 class _Module:
+    """A Python file that has been read."""
+
     source: str
     imports: frozenset[Import]
 
@@ -86,6 +90,8 @@ class _Module:
 
 @dataclass(frozen=True, eq=False)
 class _Target:
+    """A file that an entry names, with all the local files that it reaches."""
+
     place: str
     file: Path
     roots: tuple[Path, ...]

@@ -177,6 +177,8 @@ def _import(
 
 
 class _Loader(SourceFileLoader):
+    """Loads one of a tree's modules."""
+
     import_function: Any = None
     """What the module's `import` statements call, where Python's own would not find the tree's modules."""
 

@@ -71,13 +71,11 @@ class Graph(Spec):
         problems = [
             *self._schema_problems(self.input_schema, "input_schema"),
             *self._schema_problems(self.output_schema, "output_schema"),
-            *(each for use in expressions(self.output, ("output",)) for each in self._use_problems(Use(*use))),
-            *(
-                each.replace(path=("nodes", name, *each.path))
-                for name, node in self.nodes.items()
-                for each in self._node_problems(name, node)
-            ),
         ]
+        for path, expression in expressions(self.output, ("output",)):
+            problems += self._use_problems(Use(path, expression))
+        for name, node in self.nodes.items():
+            problems += [each.replace(path=("nodes", name, *each.path)) for each in self._node_problems(name, node)]
         if not self.nodes:
             yield InvalidManifest.problem("A graph needs at least one node.", path=["nodes"])
         yield from problems or self._cycle()
@@ -108,8 +106,10 @@ class Graph(Spec):
                 message = "A node waits for the nodes that it names, so name them in place of `@` or `*`."
                 yield InvalidManifest.problem(message, path=use.path)
             elif name not in ("input", EVERYTHING, *use.own_names):
-                remedy = suggest(name, ["input", *use.own_names, *self.nodes])
-                remedy = f"It exists only {_OWN_NAMES[name]}." if name in _OWN_NAMES else remedy
+                if name in _OWN_NAMES:
+                    remedy = f"It exists only {_OWN_NAMES[name]}."
+                else:
+                    remedy = suggest(name, ["input", *use.own_names, *self.nodes])
                 yield InvalidManifest.problem(f"Unknown name {name!r} in {use.expression}. {remedy}", path=use.path)
 
     def _cycle(self) -> Iterator[Problem]:
@@ -130,11 +130,10 @@ class Graph(Spec):
             yield from check.fit(self.output, Shape(self.output_schema), "the output_schema", ("output",))
 
     def details(self) -> dict[str, Json]:
-        nodes = [
-            {"name": name, "kind": node.kind, "target": node.target}
-            | {key: value for key, value in node.written().items() if key not in ("tool", "agent", "graph")}
-            for name, node in self.nodes.items()
-        ]
+        nodes = []
+        for name, node in self.nodes.items():
+            options = {key: value for key, value in node.written().items() if key not in ("tool", "agent", "graph")}
+            nodes.append({"name": name, "kind": node.kind, "target": node.target, **options})
         waits = self.waits()
         topology = {"nodes": nodes, "edges": [[before, name] for name in self.nodes for before in waits[name]]}
         return {"topology": topology, "input_schema": self.input_schema, "output_schema": self.output_schema}

@@ -100,7 +100,9 @@ class Node(StrictModel):
             return getattr(self, self.kind)
         if "input" in self.model_fields_set:
             return self.input
-        return "=item" if self.each is not None else {} if self.tool else "=input"
+        if self.each is not None:
+            return "=item"
+        return {} if self.tool else "=input"
 
     @property
     def recovers(self) -> bool:
@@ -124,7 +126,8 @@ class Node(StrictModel):
 
     def problems(self) -> Iterator[Problem]:
         given = {key: value for key, value in self.written().items() if value is not None}
-        if len(kinds := [kind for kind in KINDS if kind in given]) != 1:
+        kinds = [kind for kind in KINDS if kind in given]
+        if len(kinds) != 1:
             found = " and ".join(kinds) or "none"
             yield InvalidManifest.problem(f"A node has exactly one of {', '.join(KINDS)}. This one has {found}.")
             return

@@ -27,9 +27,10 @@ class Shape:
     @classmethod
     def of_template(cls, template: Json, scope: Mapping[str, "Shape"]) -> "Shape":
         if is_expression(template):
-            return (
-                reduce(Shape.at, path[1:], scope.get(str(path[0]), cls())) if (path := plain_path(template)) else cls()
-            )
+            path = plain_path(template)
+            if not path:
+                return cls()
+            return reduce(Shape.at, path[1:], scope.get(str(path[0]), cls()))
         if isinstance(template, dict):
             fields = {key: cls.of_template(item, scope) for key, item in template.items()}
             return cls({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
@@ -47,9 +48,11 @@ class Shape:
     def at(self, key: str | int) -> "Shape":
         """What JMESPath finds under a key, or under any index."""
         holder = "object" if isinstance(key, str) else "array"
-        return Shape.either(
-            (each.inner(key) or NULL) if each.get("type") in (holder, None) else NULL for each in self.options()
-        )
+        found = []
+        for option in self.options():
+            inner = option.inner(key) if option.get("type") in (holder, None) else None
+            found.append(inner or NULL)
+        return Shape.either(found)
 
     def inner(self, key: str | int) -> "Shape | None":
         """The shape of a property or an item; None if there can be no such property."""
@@ -86,11 +89,13 @@ NULL = Shape({"type": "null"})
 
 def type_error(given: Shape, wanted: Shape, path: KeyPath = ()) -> tuple[KeyPath, str] | None:
     """Where and why no value of the `given` shape is of the `wanted` one; None if some may be."""
+    if len(path) >= MAX_DEPTH:
+        return None
     faults = []
-    given_options = given.options() if len(path) < MAX_DEPTH else ()
-    for one in given_options:
+    for one in given.options():
         for other in wanted.options():
-            if (fault := next(_faults(one, other, path), None)) is None:
+            fault = next(_faults(one, other, path), None)
+            if fault is None:
                 return None
             faults.append(fault)
     return max(faults, key=lambda fault: len(fault[0]), default=None)
@@ -98,9 +103,10 @@ def type_error(given: Shape, wanted: Shape, path: KeyPath = ()) -> tuple[KeyPath
 
 def _faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     have, want = given.get("type"), wanted.get("type")
+    value = given.get("const")
     if have and want and have != want and {have, want} != {"integer", "number"}:
         yield path, f"it is of type {have}, where {want} is needed"
-    elif (value := given.get("const")) is not None and value not in wanted.get("enum", [value]):
+    elif value is not None and value not in wanted.get("enum", [value]):
         yield path, f"{encode(value).decode()[:80]} is not one of {encode(wanted.get('enum')).decode()[:200]}"
     elif have == "object":
         yield from _object_faults(given, wanted, path)

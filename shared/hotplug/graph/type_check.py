@@ -11,7 +11,7 @@ from hotplug.types.specs import Descriptor
 
 
 class TypeCheck:
-    """Is shown each node after those that it waits for, and learns the shape of its result."""
+    """Checks a graph's nodes and notes the shapes of their results. Give it each node after those it waits for."""
 
     def __init__(self, input_schema: Json, described: Callable[[str], Descriptor | None]) -> None:
         self._known = {"input": Shape(input_schema)}
@@ -24,23 +24,29 @@ class TypeCheck:
                 takes, gives = _signature(node, descriptor)
             except MissingDependency as error:
                 yield error.problem(error.message, path=("nodes", name, "tool"))
-        scope = self._known | ({"result": Shape.either([gives, NULL])} if node.until else {})
+        scope = dict(self._known)
+        if node.until:
+            scope["result"] = Shape.either([gives, NULL])
         if node.each is not None:
             yield from self.fit(node.each, Shape().listed(), "`each`", ("nodes", name, "each"))
             scope |= {"item": Shape.of_template(node.each, self._known).at(0), "index": Shape({"type": "integer"})}
         yield from self.fit(node.argument, takes, f"{node.kind}:{node.target}", ("nodes", name, "input"), scope)
         if node.recovers:
             gives = Shape.either([gives, Shape.of_template(node.on_error, scope | {"error": Shape()})])
-        gives = gives if node.each is None else gives.listed()
-        self._known[name] = gives if node.condition is True else Shape.either([gives, NULL])
+        if node.each is not None:
+            gives = gives.listed()
+        if node.condition is not True:
+            gives = Shape.either([gives, NULL])
+        self._known[name] = gives
 
     def fit(
         self, template: Json, wanted: Shape, taker: str, path: KeyPath, scope: Mapping[str, Shape] | None = None
     ) -> Iterator[Problem]:
         if fault := type_error(Shape.of_template(template, scope or self._known), wanted):
-            remedy = " An agent gives text unless it has an output_schema." if "type null" in fault[1] else ""
-            message = f"This cannot fit {taker} (incompatible state type): {fault[1]}.{remedy}"
-            yield TypeMismatch.problem(message, path=(*path, *fault[0]))
+            inner_path, cause = fault
+            remedy = " An agent gives text unless it has an output_schema." if "type null" in cause else ""
+            message = f"This cannot fit {taker} (incompatible state type): {cause}.{remedy}"
+            yield TypeMismatch.problem(message, path=(*path, *inner_path))
 
 
 def _signature(node: Node, descriptor: Descriptor) -> tuple[Shape, Shape]:

@@ -72,8 +72,9 @@ class Handle:
 
 
 class Registry(Commands, DocumentCommands, BacktestCommands):
-    """Each `register_*` takes an object of your own, a spec such as `Agent(…)`, or a manifest entry as a dict.
+    """Components that can be registered, swapped and run in this process, with no servers.
 
+    Each `register_*` takes an object of your own, a spec such as `Agent(…)`, or a manifest entry as a dict.
     `options` are further keys of the entry, such as `idempotent=True`.
     """
 
@@ -118,7 +119,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         return await self.register(f"graph:{name}", graph, **options)
 
     async def register_listener(self, listener: Any, name: str | None = None, **options: Json) -> Applied:
-        return await self.register(f"listener:{name or f'listener-{next(self._listeners)}'}", listener, **options)
+        name = name or f"listener-{next(self._listeners)}"
+        return await self.register(f"listener:{name}", listener, **options)
 
     def _entry(self, component: str, given: Any) -> Any:
         if isinstance(given, Mapping) or (isinstance(given, str) and kind_of(component) == "alias"):
@@ -164,7 +166,7 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
             self._bundles |= self._proposed_bundles
             self._history.append(revision.info())
             self._rollouts.follow(revision, candidate)
-        applied = proposal.not_committed() if change.dry_run else Applied.of(revision)
+        applied = proposal.outcome(revision)
         return applied.replace(edits=await edits_of(applied.differences, self._bundle))
 
     async def _build_candidate(self, proposal: Proposal) -> tuple[Revision, BuiltRevision]:
@@ -242,7 +244,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
             self._proposed_bundles = bundles
             start = await starting_point(self._head, change, self._revision)
             proposal = propose(self._validator, self._head, change, start)
-            return await self._component_set.build({} if change.validate_only else entries_of_kinds(proposal.entries))
+            entries = {} if change.validate_only else entries_of_kinds(proposal.entries)
+            return await self._component_set.build(entries)
 
     async def components(self, kind: str | None = None) -> list[Descriptor]:
         listing = self._listing = self._listing.of(self._head)

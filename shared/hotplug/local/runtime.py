@@ -51,9 +51,10 @@ from hotplug.types.usage import Dimension, UsageOptions, UsageReport, UsageReque
 
 
 class AgentRuntime:
-    """Looks every collaborator up through `extensions`, so a swap reaches the next run.
+    """Runs agents and graphs in this process, and answers the same requests about runs and threads as a fleet.
 
-    Where a store's point is empty, it keeps that data in memory of its own.
+    It looks every component up in `extensions`, so a swap reaches the next run. Where no store of a kind is
+    registered, it keeps that data in memory.
     """
 
     def __init__(

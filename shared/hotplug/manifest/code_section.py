@@ -60,8 +60,8 @@ class ManifestCode:
             for index, requirement in enumerate(section.requirements or ()):
                 with self._noting(None, SECTION, "requirements", index):
                     self._requirements.add(requirements.normalized(requirement))
-        patterns = (section.include,) if isinstance(section.include, str) else section.include or ()
-        for index, pattern in enumerate(patterns):
+        patterns = (section.include,) if isinstance(section.include, str) else section.include
+        for index, pattern in enumerate(patterns or ()):
             with self._noting(None, SECTION, "include", index):
                 self._packer.include(pattern)
 

@@ -43,7 +43,8 @@ async def export(revision: Revision, unwritten: Entries, fetch: FetchBundle) -> 
         bundle = await fetch(digest)
         contents = bundle.contents()
         has_other_version = any(files.get(path, data) != data for path, data in contents.items())
-        folder = folders[digest] = _folder_apart(bundle) if has_other_version else ""
+        folder = _folder_apart(bundle) if has_other_version else ""
+        folders[digest] = folder
         files |= {posixpath.normpath(folder + path): data for path, data in contents.items()}
         included.update(glob.escape(folder + path) for path in _not_imported(bundle))
 
@@ -87,7 +88,11 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else None if is_read_as_text(text) else '"'
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif not is_read_as_text(text):
+            style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, reduce
-from operator import getitem
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -85,12 +84,13 @@ class Manifest:
         return manifest
 
     def _add_sections(self, sections: Json) -> None:
-        if not isinstance(sections or {}, Mapping):
+        sections = sections or {}
+        if not isinstance(sections, Mapping):
             self.problems.append(InvalidManifest.problem("A manifest is a mapping of sections, such as `agents:`."))
             return
-        if code := (sections or {}).get(code_section.SECTION):
+        if code := sections.get(code_section.SECTION):
             self._code.read_section(code)
-        for section, entries in (sections or {}).items():
+        for section, entries in sections.items():
             if section == code_section.SECTION:
                 continue
             if str(section).startswith(("x-", "$")):  # A place for anchors, and `$schema`.
@@ -121,8 +121,8 @@ class Manifest:
             message = "An entry is a mapping of keys to values, such as {type: python, target: 'tools.py:search'}."
             self.problems.append(InvalidManifest.problem(message, component))
             return
-        self.entries[component] = entry = _copied({**(entry or {}), **options})
-        self._code.add(component, entry)
+        self.entries[component] = _copied({**(entry or {}), **options})
+        self._code.add(component, self.entries[component])
 
     @cached_property
     def _settings(self) -> Settings:
@@ -131,15 +131,15 @@ class Manifest:
     def _respell(self, source: Overlays, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""
         spelt: dict[str, dict[KeyPath, str]] = {}
-        for path, spelling in source.numerals.items():
+        for path, spelling in source.spellings.items():
             if len(path) > 2:
                 spelt.setdefault(f"{KIND_OF.get(str(path[0]))}:{path[1]}", {})[path[2:]] = spelling
         for component in spelt.keys() & self.entries.keys():
             entry = self.entries[component]
             for fault in _faults(component, entry, factories):
-                for path in (fault[:end] for end in range(1, len(fault) + 1) if fault[:end] in spelt[component]):
-                    parent: Any = reduce(getitem, path[:-1], entry)  # type: ignore[arg-type]
-                    parent[path[-1]] = None if parent[path[-1]] is None else spelt[component][path]
+                for end in range(1, len(fault) + 1):  # A fault's path may go on with the name of a union's member.
+                    if fault[:end] in spelt[component]:
+                        _replace_unless_null(entry, fault[:end], spelt[component][fault[:end]])
 
     @contextmanager
     def _located(self) -> Iterator[None]:
@@ -157,9 +157,8 @@ class Manifest:
         return refusal(sorted(map(self._locate, problems), key=lambda problem: problem.line or 0))
 
     def _locate(self, problem: Problem) -> Problem:
-        if self._source is None or (
-            problem.component and problem.component not in self.entries and problem not in self.problems
-        ):
+        is_about_other_entry = problem.component and problem.component not in self.entries
+        if self._source is None or (is_about_other_entry and problem not in self.problems):
             return problem
         path = tuple(problem.path)
         if problem.component:
@@ -242,6 +241,14 @@ def _faults(component: str, entry: dict[str, Json], factories: FactoryRegistry) 
     except HotplugError:
         pass
     return []
+
+
+def _replace_unless_null(entry: Json, path: KeyPath, text: str) -> None:
+    parent = entry
+    for key in path[:-1]:
+        parent = parent[key]
+    if parent[path[-1]] is not None:
+        parent[path[-1]] = text
 
 
 def _place(component: str) -> tuple[str, str]:

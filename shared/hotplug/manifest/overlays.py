@@ -20,14 +20,14 @@ class Overlays:
         self._sources = [(str(file), _read(file, disk)) for file in files]
         self.value: Json = None
         self.problems: list[Problem] = []
-        self.numerals: dict[KeyPath, str] = {}
-        """How each number and boolean was spelt."""
+        self.spellings: dict[KeyPath, str] = {}
+        """How each number, boolean and null was spelt."""
         for file, source in self._sources:
             self.problems += [problem.replace(file=file) for problem in source.problems]
             if source.value is not None:
                 self.value = _merged(self.value, source.value, 0)
-            self.numerals = {path: text for path, text in self.numerals.items() if not source.has(path)}
-            self.numerals |= source.numerals
+            self.spellings = {path: text for path, text in self.spellings.items() if not source.has(path)}
+            self.spellings |= source.spellings
 
     def place(self, path: KeyPath) -> tuple[str, int | None]:
         """The last file that has `path`, or else the nearest key above it, and the line there."""

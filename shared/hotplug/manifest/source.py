@@ -38,8 +38,8 @@ class Source:
     def __init__(self, data: bytes) -> None:
         self._lines: dict[KeyPath, dict[str | int, int]] = {}
         self._values = 0
-        self.numerals: dict[KeyPath, str] = {}
-        """How each number and boolean was spelt, for the places that want text."""
+        self.spellings: dict[KeyPath, str] = {}
+        """How each number, boolean and null was spelt, for the places that want text."""
         self.problems: list[Problem] = []
         with in_bulk():
             self.value = self._parse(data)
@@ -55,11 +55,15 @@ class Source:
     def _read(self, node: yaml.Node, path: KeyPath) -> Json:
         self._count(len(path))
         if node.tag.startswith("!"):
-            self._fault(InvalidManifest.code, f"Tags such as {node.tag} are not read. For a variable: ${{NAME}}.", node)
+            self._add_problem(
+                InvalidManifest.code, f"Tags such as {node.tag} are not read. For a variable: ${{NAME}}.", node
+            )
         if isinstance(node, yaml.ScalarNode):
-            if node.style or not (match := _PLAIN.fullmatch(node.value)):
+            is_quoted_or_block = bool(node.style)
+            match = None if is_quoted_or_block else _PLAIN.fullmatch(node.value)
+            if match is None:
                 return node.value
-            self.numerals[path] = node.value
+            self.spellings[path] = node.value
             return _CONVERT[match.lastgroup](node.value)
         if isinstance(node, yaml.MappingNode):
             return self._read_children(self._pairs(node, path, 0), path)
@@ -77,17 +81,18 @@ class Source:
         own: _Children = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                self._fault(InvalidManifest.code, "A key must be text. Quote a value that starts with `{`.", key)
+                self._add_problem(InvalidManifest.code, "A key must be text. Quote a value that starts with `{`.", key)
             elif key.value == "<<":
-                for other in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+                others = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for other in reversed(others):  # The earlier ones override the later.
                     if isinstance(other, yaml.MappingNode):
                         merged |= self._pairs(other, path, depth + 1)
                     else:
-                        self._fault(InvalidManifest.code, "`<<` merges mappings, and this is not one.", key)
+                        self._add_problem(InvalidManifest.code, "`<<` merges mappings, and this is not one.", key)
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
                 code = DuplicateComponent.code if len(path) == 1 else InvalidManifest.code
-                self._fault(code, f"The key {key.value!r} is already on line {first}. Keep one of them.", key)
+                self._add_problem(code, f"The key {key.value!r} is already on line {first}. Keep one of them.", key)
             else:
                 own[key.value] = key, value
         return merged | own if merged else own
@@ -97,7 +102,7 @@ class Source:
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
             raise InvalidManifest("The manifest nests too deeply, or its anchors expand without end. Flatten it.")
 
-    def _fault(self, code: str, message: str, node: yaml.Node) -> None:
+    def _add_problem(self, code: str, message: str, node: yaml.Node) -> None:
         self.problems.append(Problem(code=code, message=message, line=node.start_mark.line + 1))
 
     def has(self, path: KeyPath) -> bool:
@@ -105,8 +110,11 @@ class Source:
 
     def line(self, path: KeyPath) -> int | None:
         """The line of `path`, or of the nearest key above it."""
-        found = (self._lines.get(path[:end], {}).get(path[end]) for end in reversed(range(len(path))))
-        return next(filter(None, found), None)
+        while path:
+            if self.has(path):
+                return self._lines[path[:-1]][path[-1]]
+            path = path[:-1]
+        return None
 
 
 def is_read_as_text(unquoted: str) -> bool:

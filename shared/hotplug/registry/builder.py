@@ -77,7 +77,8 @@ class ComponentBuilder:
 
     async def each(self, components: Collection[str], work: Callable[[str], Awaitable[None]]) -> None:
         """Does `work` for each component, within the time limit. Raises with what went wrong."""
-        seconds, waiting = self.host.settings.prepare_timeout, iter(components)
+        seconds = self.host.settings.prepare_timeout
+        waiting = iter(components)
         problems: list[Problem] = []
 
         async def worker() -> None:

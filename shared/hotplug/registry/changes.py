@@ -85,6 +85,10 @@ class Proposal:
             rollout=self.base.rollout if self.change.step else None,
         )
 
+    def outcome(self, revision: Revision) -> Applied:
+        """The reply to the change, once its `revision` has been committed or, in a dry run, checked."""
+        return self.not_committed() if self.change.dry_run else Applied.of(revision)
+
     @cached_property
     def changed(self) -> set[str]:
         return {difference.component for difference in self.differences}
@@ -116,10 +120,11 @@ class Proposal:
         descriptors = {**base.descriptors, **described}
         for component in removed:
             descriptors.pop(component, None)
+        recent_changes = [*base.recent_changes.items(), (self.change.id or "", number)]
         revision = Revision.model_construct(
             number=number,
             time=utc_now(),
-            recent_changes=dict([*base.recent_changes.items(), (self.change.id or "", number)][-REMEMBERED_CHANGES:]),
+            recent_changes=dict(recent_changes[-REMEMBERED_CHANGES:]),
             locked=self.locked,
             migration=self.migration,
             differences=self.differences,
@@ -133,7 +138,7 @@ class Proposal:
             descriptors=descriptors,
         )
         problems = list(unmet(self.entries, descriptors, removed))
-        problems += safety.started_apart(revision)
+        problems += safety.mixed_default_stores(revision)
         problems += self.validator.conflicts(self.entries, descriptors, self.changed)
         if not self.change.abandon_data:
             problems += self._losses(revision, described)
@@ -194,7 +199,8 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     Raises with every problem that can be found without building anything.
     """
     wanted = _wanted(validator, change, start)
-    if pins := pins or pins_in(start) or pins_in(base.entries):
+    pins = pins or pins_in(start) or pins_in(base.entries)
+    if pins:
         wanted = with_pins(wanted, pins)
     entries = {each: _unless_same(base.entries.get(each), entry) for each, entry in wanted.items()}
     mark = {RELOADED: token_hex(4)}  # The same for all, so that those from one file go on sharing its module.
@@ -204,14 +210,15 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     if proposal.differences and base.locked and proposal.locked:
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")
     holds.check(base, change, proposal.differences, in_fleet=validator.fleet)
-    if problems := [
-        *_unexpected(base.entries, change),
-        *(rollouts.undividable(proposal.differences) if change.canary else []),
-        *validator.unknown_references(change.put),
-        *([] if validator.fleet else problems_in_process(change.put)),
-        *validator.problems(entries, proposal.removed),
-        *validator.conflicts(entries, {}, proposal.changed),
-    ]:
+    problems = list(_unexpected(base.entries, change))
+    if change.canary:
+        problems += rollouts.not_for_canary(proposal.differences)
+    problems += validator.unknown_references(change.put)
+    if not validator.fleet:
+        problems += problems_in_process(change.put)
+    problems += validator.problems(entries, proposal.removed)
+    problems += validator.conflicts(entries, {}, proposal.changed)
+    if problems:
         raise refusal(problems)
     return proposal
 

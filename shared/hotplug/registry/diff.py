@@ -9,6 +9,8 @@ from hotplug.types.revisions import CODE, Change, Diff, Entries, Revision
 
 
 class DiffRequest(StrictModel):
+    """Asks how a manifest's entries differ from the live revision's."""
+
     put: Entries
     """The entries to add or replace, by component id."""
     prune: bool = False

@@ -65,7 +65,9 @@ def _written(entry: Json) -> Json:
 def _value_edits(component: str, path: tuple[str | int, ...], old: Json, new: Json) -> Iterator[ValueEdit]:
     if same(old, new):
         return
-    if isinstance(old, dict) and isinstance(new, dict) and (not path or old != new or list(old) == list(new)):
+    are_mappings = isinstance(old, dict) and isinstance(new, dict)
+    is_only_reordered = are_mappings and old == new and list(old) != list(new)
+    if are_mappings and not (path and is_only_reordered):
         for key in old | new:
             yield from _value_edits(component, (*path, key), old.get(key, _UNSET), new.get(key, _UNSET))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -132,7 +134,11 @@ def _file_edits(old_files: dict[str, bytes], new_files: dict[str, bytes]) -> Ite
         old, new = old_files.get(path), new_files.get(path)
         if old == new:
             continue
-        action: Action = "added" if old is None else "removed" if new is None else "replaced"
+        action: Action = "replaced"
+        if old is None:
+            action = "added"
+        elif new is None:
+            action = "removed"
         lines: tuple[str, ...] = ()
         if not _is_hidden(path):
             with suppress(UnicodeDecodeError):

@@ -26,14 +26,15 @@ def check_allowed(base: Revision, change: Change) -> None:
     if change.canary and (change.abandon_data or change.rollback is not None or change.migration):
         raise InvalidRequest("A canary cannot abandon data, migrate it or roll back. Do that without --canary.")
     only_checks = change.validate_only or (change.dry_run and not change.migration)
-    if (rollout := base.running_rollout) and edits_entries and not only_checks:
+    rollout = base.running_rollout
+    if rollout and edits_entries and not only_checks:
         raise Conflict(
             f"Revision {rollout.candidate_revision} is being rolled out, at {rollout.percent:g}%. "
             "Finish that first with `hotplug promote`, or withdraw it with `hotplug abort`."
         )
 
 
-def undividable(differences: Sequence[Difference]) -> Iterator[Problem]:
+def not_for_canary(differences: Sequence[Difference]) -> Iterator[Problem]:
     """The differences that a candidate may not have."""
     for each in differences:
         kinds = {kind_of(each.component)}

@@ -16,13 +16,18 @@ _LEFT_BEHIND = (
 def abandoned(before: Revision, after: Revision) -> Iterator[Problem]:
     """Stores whose data nothing would reach any more, or that the engine would stop using."""
     touched = {each.component for each in after.differences}
-    kinds = STORE_KINDS if any(kind_of(each) in (*STORE_KINDS, "alias") for each in touched) else ()
-    for kind in kinds:
-        reached, in_use = _identities(after, kind), store_in_use(before.entries, kind)
+    if not any(kind_of(each) in (*STORE_KINDS, "alias") for each in touched):
+        return
+    for kind in STORE_KINDS:
+        reached = _identities(after, kind)
+        in_use = store_in_use(before.entries, kind)
         for store, identity in _identities(before, kind).items():
-            heir = store_in_use(after.entries, kind) if store == in_use else store
-            kept = reached.get(heir) == identity if heir in after.entries else identity in reached.values()
-            if not kept and (heir != store or store in touched):
+            successor = store_in_use(after.entries, kind) if store == in_use else store
+            if successor in after.entries:
+                is_kept = reached.get(successor) == identity
+            else:
+                is_kept = identity in reached.values()
+            if not is_kept and (successor != store or store in touched):
                 yield DataLoss.problem(_LEFT_BEHIND, store)
 
 
@@ -48,7 +53,7 @@ def displaced(before: Revision, after: Revision, implicit_kinds: Iterable[str]) 
             )
 
 
-def started_apart(first: Revision) -> Iterator[Problem]:
+def mixed_default_stores(first: Revision) -> Iterator[Problem]:
     """Until a fleet's first change, each service takes the default stores from its own environment."""
     if first.number != 1:
         return

@@ -45,7 +45,10 @@ def store_in_use(entries: Entries, kind: str) -> str | None:
 
 
 class Validator:
-    """It remembers what it has parsed, so a change to one entry among thousands parses only that one."""
+    """Finds what is wrong with each entry, and between entries.
+
+    It remembers what it has parsed, so a change to one entry among thousands parses only that one.
+    """
 
     def __init__(self, factories: FactoryRegistry, settings: Settings, *, fleet: bool) -> None:
         self.factories = factories
@@ -79,13 +82,18 @@ class Validator:
 
     def _parsed(self, component: str, entry: Entry) -> Parsed:
         known = self._known.get(component)
-        if known is None or known.entry is not entry:
-            known = known._replace(entry=entry) if known and same(known.entry, entry) else self._parse(component, entry)
-            self._known[component] = known
-        return known
+        if known and known.entry is entry:
+            return known
+        if known and same(known.entry, entry):
+            parsed = known._replace(entry=entry)
+        else:
+            parsed = self._parse(component, entry)
+        self._known[component] = parsed
+        return parsed
 
     def _parse(self, component: str, entry: Entry) -> Parsed:
-        if (kind := kind_of(component)) not in SECTION_OF:
+        kind = kind_of(component)
+        if kind not in SECTION_OF:
             return Parsed(entry, None, [], name_problems(component))
         try:
             model = self._model(kind, type_of(component, entry))
@@ -107,8 +115,9 @@ class Validator:
 
     def problems(self, entries: Entries, removed: Collection[str] = ()) -> list[Problem]:
         """All that is wrong with `entries` as a whole state."""
-        if len(entries) > (most := self._settings.max_components):
-            return [LimitExceeded.problem(f"{len(entries):,} components is over max_components ({most:,}).")]
+        limit = self._settings.max_components
+        if len(entries) > limit:
+            return [LimitExceeded.problem(f"{len(entries):,} components is over max_components ({limit:,}).")]
         self.forget_all_but(entries)
         problems: list[Problem] = []
         edges: dict[str, list[str]] = {}
@@ -116,7 +125,8 @@ class Validator:
             parsed = self._parsed(component, entry)
             problems += parsed.problems
             for need in parsed.needs:
-                if not (found := resolve(entries, need.component)):
+                found = resolve(entries, need.component)
+                if not found:
                     problems.append(_missing(component, need, entries, removed, len(problems) < MAX_SEARCHES))
                 elif not need.is_handoff:
                     edges.setdefault(component, []).append(found)
@@ -136,9 +146,10 @@ class Validator:
         touched = changed | {f"{kind}:{name_of(alias)}" for alias in aliases for kind in SECTION_OF}
         problems: list[Problem] = []
         for component, entry in entries.items():
-            _, spec, needs, *_ = self._parsed(component, entry)
-            if spec and (component in changed or (needs and any(need.component in touched for need in needs))):
-                problems += problems_of(component, spec.conflicts(described))
+            parsed = self._parsed(component, entry)
+            is_affected = component in changed or any(need.component in touched for need in parsed.needs)
+            if parsed.spec and is_affected:
+                problems += problems_of(component, parsed.spec.conflicts(described))
         return problems
 
     def _clashes(self, entries: Entries) -> Iterator[Problem]:
@@ -177,9 +188,10 @@ def unmet(entries: Entries, descriptors: Mapping[str, Json], removed: Collection
 
 def _missing(component: str, need: Need, entries: Entries, removed: Collection[str], search: bool) -> Problem:
     kind, alias = kind_of(need.component), f"alias:{need.name}"
+    target = str(entries.get(alias, {}).get("target"))
     if need.component in removed or alias in removed:
         message = f"It needs {need.component}, which this change removes. Remove or edit {component} as well."
-    elif alias in entries and kind_of(target := str(entries[alias].get("target"))) != kind:
+    elif alias in entries and kind_of(target) != kind:
         return TypeMismatch.problem(f"It needs a {kind}, but {alias} points at {target}.", component, need.path)
     else:
         known = [name_of(other) for other in entries if kind_of(other) == kind] if search else []

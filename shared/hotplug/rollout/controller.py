@@ -24,7 +24,10 @@ PROMOTION_RETRY_SECONDS = 30
 
 
 class RolloutController:
-    """It keeps nothing that matters, and each step is a compare-and-set, so any number may run at once."""
+    """Watches the running rollout's tallies, and sends the changes that abort, widen or promote it.
+
+    It keeps nothing that matters, and each step is a compare-and-set, so any number may run at once.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class RolloutController:
             with suppress(Unavailable):
                 began = monotonic()
                 head = await self._read_head()
-                if (rollout := head.running_rollout) is None:
+                rollout = head.running_rollout
+                if rollout is None:
                     return
                 tallies = await self._read_tallies(rollout)
                 rest = min(REST * (monotonic() - began), INTERVAL)

@@ -43,7 +43,9 @@ class RunCounter:
         self._evaluated: Counter[SideName] = Counter()
 
     def ended(self, record: RunRecord) -> None:
-        if _counts(record) and not chosen_side(record) and (side := side_of(self.rollout, record)):
+        if not _counts(record) or chosen_side(record):
+            return
+        if side := side_of(self.rollout, record):
             self._tasks.spawn(self._count(record, side))
 
     def could_not_start(self) -> None:

@@ -29,6 +29,8 @@ MIN_RATIO_MEANWHILE = 20
 
 
 class Losses(NamedTuple):
+    """A number of runs and the sum of their losses, each from 0 (good) to 1 (bad)."""
+
     runs: int
     total: float
 
@@ -36,7 +38,7 @@ class Losses(NamedTuple):
         return Losses(self.runs + other.runs, self.total + other.total)
 
     def is_above(self, other: "Losses") -> bool:
-        """Whether its mean is."""
+        """Whether its mean is above the other's."""
         return self.total * other.runs > other.total * self.runs
 
 
