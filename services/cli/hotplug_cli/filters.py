@@ -14,7 +14,7 @@ Tenant = Annotated[str | None, Option(help="The tenant that owns it.")]
 User = Annotated[str | None, Option(help="The user who owns it.")]
 
 _OPTIONS = {
-    "status": Annotated[str | None, Option(help="Such as failed.")],
+    "status": Annotated[str | None, Option(help="Such as interrupted or failed.")],
     "tenant": Tenant,
     "user": User,
     "component": Annotated[str | None, Option(help="The agent or graph that was invoked.")],
