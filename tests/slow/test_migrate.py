@@ -210,7 +210,7 @@ async def test_a_runtime_that_is_frozen_through_a_migration_loses_no_run_and_rep
         await eventually(is_alone)
         # It is given no invoke after the move either, since it finds the new server full.
         async with Redis.from_url(new.redis_url) as target:
-            await target.set("ballast", b"x" * 100 * 2**20)
+            await target.setrange("ballast", 100 * 2**20, "x")
             await target.config_set("maxmemory", int((await target.info("memory"))["used_memory"] / 0.93))
             moved = await fleet.cli("migrate", file)
             assert moved.returncode == 0, moved.stderr
