@@ -30,8 +30,9 @@ test-install: $(VENV)/.dev servers ## Try a built wheel and a git URL as a new u
 
 chaos: $(VENV)/.dev servers ## Check the promises over 10,000 runs under random kills and freezes
 	$(BIN)/python -m tests.chaos $(ARGS)
-	$(BIN)/python -m tests.chaos.deletes
-	$(BIN)/python -m tests.chaos.rollouts
+
+chaos-breaks: $(VENV)/.dev servers ## Take each guard out of the product in turn, and see that `make chaos` would notice
+	$(BIN)/python -m tests.chaos --break all
 
 bench: $(VENV)/.dev servers ## Measure speed beside the peers; ARGS names benchmarks
 	$(BIN)/python -m tests.bench $(ARGS)
@@ -75,4 +76,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(UV) --editable '.[documents,mcp,postgres,pydantic-ai]' --group dev
 	@touch $@ $(VENV)/.run
 
-.PHONY: help demo dev test test-slow test-cluster test-install chaos bench peers lint format proto reference pin servers
+.PHONY: help demo dev test test-slow test-cluster test-install chaos chaos-breaks bench peers lint format proto reference pin servers

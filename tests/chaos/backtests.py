@@ -1,14 +1,15 @@
-"""Promise 17: beside the storm, backtests a few runs over and over, and checks that nothing came of it."""
+"""Backtests a few runs over and over, and checks that nothing came of it."""
 
-import asyncio
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 
 from hotplug import Manifest, errors
 from hotplug.nats.connection import retry
+from tests.chaos.findings import Promise
+from tests.chaos.workload import Workload
 from tests.harness.processes import eventually
 
+PROMISE = Promise.A_BACKTEST_HAS_NO_EFFECTS
 TENANT = "backtested"
 RUNS = 8
 CODE = """
@@ -43,58 +44,58 @@ SECTIONS = {
 }
 
 
-class Backtests:
-    def __init__(self, fleet):
-        self._fleet, self._client = fleet, fleet.client
-        self._log = fleet.folder / "backtested.log"
-        self._broken, self._seen = [], Counter()
+class Backtests(Workload):
+    promises = (PROMISE,)
 
     def _manifest(self, version, amount):
-        self._fleet.write("billing.py", CODE.format(log=str(self._log), version=version, amount=amount))
-        return Manifest(SECTIONS, self._fleet.folder)
+        self.fleet.write("billing.py", CODE.format(log=str(self._log), version=version, amount=amount))
+        return Manifest(SECTIONS, self.fleet.folder)
 
     async def install(self):
-        await self._client.apply(self._manifest("live", "input"))
+        self._log = self.fleet.folder / "backtested.log"
+        await self.client.apply(self._manifest("live", "input"))
         for number in range(RUNS):
             options = {"run_id": f"billed{number}", "thread_id": "bills", "tenant": TENANT, "tags": [TENANT]}
-            await (await self._client.invoke("billing", number, **options)).result()
+            await (await self.client.invoke("billing", number, **options)).result()
         await eventually(lambda: self._log.read_text().count("event") == RUNS, "the listener")
         self._before = await self._state()
 
-    async def run(self, calm):
-        """It goes back and forth between the live code and other code, which charges half of the runs otherwise."""
-        trials = [(None, (RUNS, 0)), (self._manifest("trial", "input - input % 2"), (RUNS // 2, RUNS // 2))]
-        while not calm.is_set():
-            for manifest, expected in trials:
-                await self._backtest(manifest, expected)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(calm.wait(), 5)
+    async def accompany(self):
+        """It goes back and forth between other code, which charges half of the runs otherwise, and the live code."""
+        trial = self._manifest("trial", "input - input % 2")
+        for _ in self.numbers():
+            await self._backtest(trial, unrecorded=RUNS // 2)
+            await self.rest(10)
+            await self._backtest(None, unrecorded=0)
+            await self.rest(10)
 
-    async def _backtest(self, manifest, expected):
+    async def _backtest(self, manifest, unrecorded):
         try:
-            report = await self._client.backtest(manifest, tenant=TENANT)
+            report = await self.client.backtest(manifest, tenant=TENANT)
         except (errors.Unavailable, errors.ChangeRefused):  # The storm has killed its workers too often.
-            self._seen["backtests given up"] += 1
+            self.findings.seen["backtests given up"] += 1
             return
-        self._seen["backtests"] += 1
-        if (report.same, report.unrecorded) != expected:
-            self._broken.append(f"A backtest has no effects: one found {report.encode()[:2000]}")
+        faults = await self._effects()
+        if (report.same, report.unrecorded) != (RUNS - unrecorded, unrecorded):
+            faults.append(f"it found {report.encode()}")
+        self.findings.check(PROMISE, "backtests", "a backtest", faults)
 
     async def _state(self):
-        client = self._client
+        client = self.client
         reads = {
-            "runs": partial(client.runs, tenant=TENANT),
+            "runs": partial(self.list_runs, tenant=TENANT),
             "thread": partial(client.thread_messages, "bills", tenant=TENANT),
             "artifacts": partial(client.artifacts, "billed0"),
             "events": partial(client.read_events, "billed0"),
             "usage": partial(client.usage, "component", tenant=TENANT),
         }
         state = {name: await retry(read) for name, read in reads.items()}
-        return state | {"calls of tools, steps and listeners": self._log.read_text()}
+        return state | {"calls of tools, steps and listeners": Counter(self._log.read_text().split())}
+
+    async def _effects(self):
+        """What has changed since the last look."""
+        before, self._before = self._before, await self._state()
+        return [f"the {name} became {now}" for name, now in self._before.items() if now != before[name]]
 
     async def check(self):
-        """The broken promises, and counts of the backtests."""
-        after = await self._state()
-        changed = [name for name in after if after[name] != self._before[name]]
-        faults = [f"A backtest has no effects: its {name} became {after[name]}" for name in changed]
-        return self._broken + faults, self._seen
+        self.findings.check(PROMISE, "late effects", "after the storm", await self._effects(), exercised=False)

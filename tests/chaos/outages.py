@@ -1,76 +1,72 @@
-"""Beside the storm's own runs, sends turns to a provider that has a rate limit and fails in bursts."""
+"""Sends turns to a provider that has a rate limit and fails in bursts."""
 
 import asyncio
-import random
-from functools import partial
 
 from hotplug.nats.connection import retry
+from tests.chaos.findings import Promise
+from tests.chaos.workload import Workload, for_each
 from tests.harness.moody_provider import MoodyProvider
 
-LIMIT = 20
-"""Requests a second."""
-CALLERS = 12
+PROMISE = Promise.OUTAGES_DELAY_RUNS
+LIMIT = 4
+"""Requests a second. The callers would send many more, and only the fleet holds them back."""
+CALLERS = 6
+MAX_BURST = LIMIT + 2 * CALLERS
+"""A second's worth, and the calls that were let through earlier but arrive late, as from a runtime that has thawed."""
 
 
-class Outages:
-    def __init__(self, fleet, seed):
-        self._fleet = fleet
-        self._chance = random.Random(f"outages-{seed}")
-        self._provider = MoodyProvider(LIMIT)
-        self._calm = asyncio.Event()
-        self._ended = {}
-        self._bursts = 0
+class Outages(Workload):
+    promises = (PROMISE,)
 
-    async def __aenter__(self):
-        await self._provider.__aenter__()
-        await self._fleet.apply(self._provider.sections(rate_limit={"requests": 60 * LIMIT}))
-        self._work = asyncio.gather(self._fail_in_bursts(), *map(self._caller, range(CALLERS)))
-        return self
+    async def prepare(self):
+        self._provider = await self.stage.closing.enter_async_context(MoodyProvider())
+        self._ended = []
+        return self._provider.sections(rate_limit={"requests": 60 * LIMIT})
 
-    async def __aexit__(self, kind, *exc_info):
-        self._calm.set()
-        try:
-            if kind:
-                self._work.cancel()
-            else:
-                await asyncio.wait_for(self._work, 180)
-        finally:
-            await self._provider.__aexit__()
+    async def accompany(self):
+        await asyncio.gather(self._fail_in_bursts(), for_each(self.numbers(), self._converse, CALLERS))
 
     async def _fail_in_bursts(self):
-        while not self._calm.is_set():
-            await asyncio.sleep(self._chance.uniform(2, 8))
-            self._bursts += 1
+        for _ in self.numbers():
+            await self.rest(self.chance.uniform(4, 12))
             self._provider.is_down = True
-            await asyncio.sleep(self._chance.uniform(1, 8))
+            await asyncio.sleep(self.chance.uniform(1, 8))
             self._provider.is_down = False
 
-    async def _caller(self, caller):
+    async def _converse(self, number):
         """Sends two turns of a thread back to back, and waits for both."""
-        while not self._calm.is_set():
-            thread, runs = f"outage-{caller}-{len(self._ended)}", []
-            for run_id in (f"{thread}-a", f"{thread}-b"):
-                invoke = partial(self._fleet.client.invoke, "batch", run_id, run_id=run_id, thread_id=thread)
-                runs.append(await retry(invoke))
+        thread = f"outage{number}"
+        async with self.in_time(PROMISE, thread):
+            run_ids = [f"{thread}-a", f"{thread}-b"]
+            runs = [await self.invoke("agent:batch", each, run_id=each, thread_id=thread) for each in run_ids]
             for run in runs:
-                self._ended[run.run_id] = await retry(run.wait)
-            await asyncio.sleep(1)
+                self._ended.append(await retry(run.wait))
 
-    def broken_promises(self):
-        broken = [
-            f"Outages delay runs: {run_id} is {info.status}, with {info.error or info.output}"
-            for run_id, info in self._ended.items()
-            if info.output != run_id
-        ]
+    async def check(self):
+        refused = {call.text for call in self._provider.calls if call.status != 200}
+        for info in self._ended:
+            faults = [] if info.output == info.run_id else [f"it is {info.status}, with {info.error or info.output}"]
+            self.findings.check(
+                PROMISE, "runs that met an outage", info.run_id, faults, exercised=info.run_id in refused
+            )
+        self._check_rate()
+        self._check_order()
+
+    def _check_rate(self):
+        """Each call adds one to a bucket, which leaks at the rate of the limit."""
+        level, last_time = 0, 0
+        for call in self._provider.calls:
+            level = max(0, level - (call.time - last_time) * LIMIT) + 1
+            last_time = call.time
+            fault = f"the fleet was {level:.0f} calls ahead of its rate limit"
+            self.findings.expect(PROMISE, "calls under a rate limit", call.text, level <= MAX_BURST, fault)
+
+    def _check_order(self):
         answered = set()
         for call in self._provider.calls:
             thread, _, turn = call.text.rpartition("-")
-            if turn == "b" and f"{thread}-a" not in answered:
-                broken.append(f"Threads stay whole: {call.text} overtook a turn that was waiting")
+            if turn == "b":
+                is_in_order, fault = f"{thread}-a" in answered, "it overtook a turn that was waiting"
+                self.findings.expect(Promise.THREADS_STAY_WHOLE, "turns behind a gate", call.text, is_in_order, fault)
             if call.status == 200:
                 answered.add(call.text)
-        return broken
-
-    def summary(self):
-        statuses = dict(self._provider.statuses)
-        return f"{len(self._ended):,} runs through {self._bursts} outages; the provider answered {statuses}"

@@ -1,13 +1,11 @@
-"""Runs that fail or are cancelled and are then retried, beside the storm's own."""
+"""Runs that fail or are cancelled and are then retried."""
 
 import asyncio
-import json
-import random
-from collections import Counter
 from functools import partial
-from itertools import count
 
 from hotplug.nats.connection import retry
+from tests.chaos.findings import Promise
+from tests.chaos.workload import Workload, for_each
 
 TOOLS = """
 import asyncio, pathlib
@@ -47,52 +45,43 @@ SECTIONS = {
 }
 
 
-class Retries:
-    def __init__(self, fleet, seed):
-        self._fleet, self._client, self._seed = fleet, fleet.client, seed
+class Retries(Workload):
+    promises = (Promise.STEPS_NEVER_REPEAT,)
+
+    async def prepare(self):
+        self.fleet.write("retried.py", TOOLS.format(folder=str(self.fleet.folder)))
+        return SECTIONS
+
+    async def accompany(self):
         self._asked = {}
         """For each first run, the ids that asking twice for its retry gave."""
+        await for_each(self.numbers(), self._fail_and_retry, at_once=4)
 
-    async def install(self):
-        self._fleet.write("retried.py", TOOLS.format(folder=str(self._fleet.folder)))
-        await self._fleet.apply(SECTIONS)
-
-    async def run(self, calm, at_once=4):
-        numbers = count()
-        await asyncio.gather(*(self._caller(numbers, calm) for _ in range(at_once)))
-
-    async def _caller(self, numbers, calm):
-        while not calm.is_set():
-            run_id = f"retried{next(numbers)}"
-            chance = random.Random(f"{self._seed}-{run_id}")
-            run = await retry(partial(self._client.invoke, "graph:retried", "Go", run_id=run_id, thread_id=run_id))
-            if chance.random() < 0.2:
-                await asyncio.sleep(chance.random() / 3)
+    async def _fail_and_retry(self, number):
+        run_id = f"retried{number}"
+        async with self.in_time(Promise.EVERY_INVOKE_ENDS, run_id):
+            run = await self.invoke("graph:retried", "Go", run_id=run_id, thread_id=run_id)
+            if self.chance.random() < 0.2:
+                await asyncio.sleep(self.chance.random() / 3)
                 await retry(run.cancel)
             await retry(run.wait)
-            ask = partial(run.retry, latest=chance.random() < 0.5)
+            ask = partial(run.retry, latest=self.chance.random() < 0.5)
             retries = await asyncio.gather(retry(ask), retry(ask))
             await retry(retries[0].wait)
             self._asked[run_id] = {each.run_id for each in retries}
+        await self.rest(1)
 
     async def check(self):
-        """The broken promises, and counts of how the retries ended."""
-        broken, seen = [], Counter()
         for run_id, retry_ids in self._asked.items():
-            record = await self._ask("runs.get", run_id=min(retry_ids))
-            broken += [f"{run_id}: {fault}" async for fault in self._faults(run_id, retry_ids, record)]
-            seen[f"retry {record['error']['code'] if record['error'] else record['status']}"] += 1
-        return broken, seen
-
-    async def _ask(self, request, **body):
-        subject = f"{self._fleet.namespace}.api.{request}"
-        return json.loads((await self._fleet.nats.request(subject, json.dumps(body).encode(), 30)).data)
+            record = await self.ask_api("runs.get", run_id=min(retry_ids))
+            faults = [fault async for fault in self._faults(run_id, retry_ids, record)]
+            self.findings.check(Promise.STEPS_NEVER_REPEAT, "retries", run_id, faults)
 
     async def _faults(self, run_id, retry_ids, record):
-        listed = [each["run_id"] for each in (await self._ask("runs.list", thread_id=run_id))["runs"]]
+        listed = [each["run_id"] for each in (await self.ask_api("runs.list", thread_id=run_id))["runs"]]
         if listed != [*retry_ids, run_id]:
             yield f"asking twice gave {retry_ids}, and its thread has {listed}"
-        file = self._fleet.folder / f"{run_id}.calls"
+        file = self.fleet.folder / f"{run_id}.calls"
         effects = [line for line in file.read_text().splitlines() if line.startswith("effect")] if file.exists() else []
         if len(set(effects)) < len(effects) or len(effects) > 3:
             yield f"a tool ran again: {effects}"
@@ -101,6 +90,6 @@ class Retries:
                 yield f"its retry gave {record['output']} after {effects}"
         elif record["error"]["code"] != "outcome_unknown":
             yield f"its retry is {record['status']}: {record['error']}"
-        roles = [each["role"] for each in (await self._ask("threads.messages", thread_id=run_id))["messages"]]
+        roles = [each["role"] for each in (await self.ask_api("threads.messages", thread_id=run_id))["messages"]]
         if roles != ["user", "assistant"][: 1 + (record["status"] == "completed")]:
             yield f"its thread's history is {roles}"

@@ -1,149 +1,179 @@
-"""Drives runs through a fleet while its processes are killed and frozen."""
+"""Drives workloads through a fleet while its processes are killed and frozen."""
 
 import asyncio
 import random
-from collections import Counter
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
+from time import monotonic
 
 from hotplug import errors
-from hotplug.nats.connection import retry
+from hotplug.service import presence
+from hotplug.support.retry import Backoff, retry_on
+from tests.chaos.approvals import Approvals
 from tests.chaos.backtests import Backtests
 from tests.chaos.bad_code import BadCode
 from tests.chaos.budgets import Budgets
+from tests.chaos.changes import StoreSwaps, Swaps
+from tests.chaos.deletes import Deletes
+from tests.chaos.end_users import EndUsers
+from tests.chaos.full import FullRedis
+from tests.chaos.leaks import SECRET_ENV, Leaks
 from tests.chaos.outages import Outages
 from tests.chaos.retries import Retries
+from tests.chaos.rollouts import Rollouts
 from tests.chaos.timers import Timers
+from tests.chaos.turns import Turns
+from tests.chaos.waiting import SLOTS, Crowds, Sleepers
+from tests.chaos.workload import Stage, until
 from tests.harness import Fleet, Servers
-from tests.harness.servers import ON_POSTGRES
 from tests.harness.workshop import Workshop
 
-PLANS = [
-    ["quick"],
-    ["slow", "quick"],
-    ["safe_slow", "slow"],
-    [["slow", "safe_slow", "quick"], "quick"],
-    ["child", "slow"],
-    ["quick", "refund", "slow"],
-]
-TARGETS = {"runtime": 6, "registry": 1, "publisher": 1, "nats": 1, "redis": 1} | (
-    {"postgres": 1} if ON_POSTGRES else {}
-)
-AUDIT = {"type": "jetstream", "stream": "AUDIT", "subject": "audit", "filter": {"kinds": ["run.*", "tool.*"]}}
+OVERLAPPING_SHARE = 0.3
+"""Of the blows, which do not wait for the fleet to recover. If none waited, a slow machine would get nothing done."""
+MAX_RECOVERY_SECONDS = 300
 
 
-@dataclass
-class Sent:
-    """What a caller knows of a run that the queue accepted."""
-
-    run_id: str
-    thread_id: str
-    floor: int
-    """The latest revision whose `apply` had returned when it was sent."""
-    cancelled: bool = False
-    read: list = field(default_factory=list)
-    """The ids that `run.events()` gave, deltas aside."""
-
-
+@dataclass(frozen=True)
 class Storm:
-    def __init__(self, shop, seed, targets, actions):
-        self.shop, self.fleet, self.client = shop, shop.fleet, shop.client
-        self.sent, self.blows, self.revision = [], Counter(), 0
-        self.bad_code = BadCode(shop.fleet, seed)
-        self.backtests = Backtests(shop.fleet)
-        self.retries = Retries(shop.fleet, seed)
-        self.budgets = Budgets(shop.fleet)
-        self.timers = Timers(shop.fleet, seed)
-        self._seed, self._targets, self._actions = seed, targets, actions
+    """A fleet, what it is given to do, and the blows that it takes meanwhile."""
 
-    async def run(self, runs, at_once):
-        await self.bad_code.install()
-        await self.backtests.install()
-        await self.retries.install()
-        await self.budgets.install()
-        self.revision = (await self.fleet.apply({"event_publishers": {"audit": AUDIT}})).revision
-        await self.timers.install()
-        threads, calm = iter(range(runs // 4)), asyncio.Event()
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._strike(calm))
-            group.create_task(self._swap(calm))
-            group.create_task(self.timers.run(calm))
-            group.create_task(self.backtests.run(calm))
-            group.create_task(self.retries.run(calm))
-            group.create_task(self.budgets.run(calm))
-            group.create_task(self.bad_code.run(calm))
-            await asyncio.gather(*(self._caller(threads) for _ in range(at_once)))
-            calm.set()
+    workloads: tuple
+    services: dict
+    """How many replicas each service has."""
+    targets: dict
+    """The services and servers to strike, with their weights. One that the fleet lacks is left out."""
+    actions: tuple = ("kill", "freeze")
+    freeze_seconds: tuple = (0.5, 7)
+    settings: dict = field(default_factory=dict)
 
-    async def _caller(self, threads):
-        """Sends a thread's four turns back to back, and follows each to its end."""
-        for number in threads:
-            chance, turns = random.Random(f"{self._seed}-{number}"), []
-            for turn in range(4):
-                sent = Sent(f"r{number}-{turn}", f"t{number}", self.revision, cancelled=chance.random() < 0.05)
-                plan, named = chance.choice(PLANS), {"run_id": sent.run_id, "thread_id": sent.thread_id}
-                self.shop.open(sent)
-                run = await retry(lambda plan=plan, named=named: self.shop.start(*plan, **named))
-                self.sent.append(sent)
-                turns.append(self._follow(run, sent, chance.random() / 2))
-            await asyncio.gather(*turns)
-
-    async def _follow(self, run, sent, delay):
-        if sent.cancelled:
-            await asyncio.sleep(delay)
-            await retry(run.cancel)
-        after = None
-        while True:
-            async for event in run.events(after):
-                after = event.id
-                sent.read += [event.id] if event.kind != "model.delta" else []
-            if run.status != "interrupted":
-                return
-            if answers := {each.id: True for each in (await retry(run.info)).interrupts}:
-                with suppress(errors.Conflict):
-                    await retry(lambda answers=answers: run.resume(answers))
-
-    async def _swap(self, calm):
-        while not calm.is_set():
-            with suppress(errors.Unavailable, errors.ChangeRefused):
-                await self.shop.install(f"v{self.revision}")
-                self.revision = max(self.revision, (await self.client.status()).revision)
-            await asyncio.sleep(8)  # Each change of code starts a process on every runtime.
-
-    async def _strike(self, calm):
-        chance = random.Random(self._seed)
-        while not calm.is_set():
-            await asyncio.sleep(chance.uniform(1, 4))
-            (target,) = chance.choices(list(self._targets), self._targets.values())
-            server = getattr(self.fleet.servers, target, None)
-            process = server or chance.choice([each for each in self.fleet.services if each.name == target])
-            action, seconds = chance.choice(self._actions), chance.uniform(0.5, 3 if server else 7)
-            self.blows[f"{action} {target}"] += 1
-            if action == "freeze":
-                process.freeze()
-                await asyncio.sleep(seconds if len(self._actions) > 1 else 7)
-                process.thaw()
-            else:
-                await process.stop() if action == "stop" else process.kill()
-                await asyncio.sleep(seconds / 4)
-                process.start()
+    @property
+    def promises(self):
+        return {promise for workload in self.workloads for promise in workload.promises}
 
 
-async def storm(folder, check, runs, seed, *, fence=True, at_once=64):
-    """The storm, and what `check` found after it. Without the fence it only freezes runtimes."""
-    blows = (TARGETS, ("kill", "kill", "freeze", "freeze", "stop")) if fence else ({"runtime": 1}, ("freeze",))
-    env = {} if fence else {"PYTHONPATH": str(Path(__file__).with_name("unfenced"))}
+STORMS = {
+    "main": Storm(
+        (Turns, Swaps, StoreSwaps, Leaks, Outages, BadCode, Approvals, EndUsers, Budgets, Retries, Backtests, Timers),
+        services={"runtime": 3, "registry": 2, "publisher": 2},
+        targets={"runtime": 6, "registry": 1, "publisher": 1, "gateway": 1, "nats": 1, "redis": 1, "postgres": 1},
+        actions=("kill", "kill", "freeze", "freeze", "stop"),
+    ),
+    # The order of runs shows only where slots are few.
+    "crowded": Storm(
+        (Sleepers, Crowds),
+        services={"runtime": 2, "registry": 1},
+        targets={"runtime": 1},
+        settings={"slots": SLOTS, "ack_wait": 2, "max_takeovers": 100},
+    ),
+    # A full Redis fails runs that the other workloads expect to complete.
+    "full": Storm(
+        (Deletes, FullRedis),
+        services={"runtime": 2, "registry": 1},
+        targets={"runtime": 1},
+        settings={"ack_wait": 2},
+    ),
+    # A rollout refuses the changes that the other workloads make.
+    "rollouts": Storm(
+        (Rollouts,),
+        services={"runtime": 2, "registry": 2},
+        targets={"runtime": 3, "registry": 3, "nats": 1, "redis": 1},
+        settings={"max_takeovers": 100},
+    ),
+}
+
+
+async def weather(storm, folder, options, findings, env=None):
+    """Puts a new fleet through the storm, and adds to `findings`. `env` goes to all its services."""
+    settings = {"sweep_interval": 5, "cache_dir": folder / "cache"} | storm.settings
     async with (
         Servers(folder / "servers") as servers,
-        Fleet(servers, folder, env=env, runtimes=3, publishers=2, registries=2, sweep_interval=5) as fleet,
+        Fleet(servers, folder, env=SECRET_ENV | (env or {}), **settings) as fleet,
+        AsyncExitStack() as closing,
     ):
-        raging = Storm(await Workshop(fleet).install(), seed, *blows)
-        async with Outages(fleet, seed) as raging.outages:
-            await raging.run(runs, at_once)
-        await fleet.ready(*fleet.services)
-        late, timed = await raging.timers.check()
-        overspent, spending = await raging.budgets.check()
-        await raging.shop.drained()
-        broken, seen = await check(raging)
-        return raging, (broken + overspent + late, seen + spending + timed)
+        stage = Stage(await _despite_refusals(Workshop(fleet).install), options, findings, closing)
+        workloads = [workload(stage) for workload in storm.workloads]
+        await _install(fleet, workloads)
+        await _scale_up(stage, storm.services)
+
+        began = monotonic()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_strike(storm, stage))
+            for workload in workloads:
+                group.create_task(workload.accompany())
+            leads = [group.create_task(workload.lead()) for workload in workloads]
+            await asyncio.gather(asyncio.sleep(options.seconds), *leads)
+            stage.calm.set()
+        await _until_ready(stage)
+
+        calmed = monotonic()
+        for workload in reversed(workloads):  # The first needs a fleet at rest, and the last stops a schedule.
+            await workload.check()
+        print(f"It lasted {calmed - began:.0f} s, and the checks took {monotonic() - calmed:.0f} s.", flush=True)
+
+
+async def _install(fleet, workloads):
+    manifest = defaultdict(dict)
+    for workload in workloads:
+        for name, entries in (await workload.prepare()).items():
+            manifest[name] |= entries
+    if manifest:
+        await _despite_refusals(partial(fleet.apply, dict(manifest)))
+    for workload in workloads:
+        await _despite_refusals(workload.install)
+
+
+async def _despite_refusals(change):
+    """On a starved machine the only runtime can miss its heartbeats, and a change is then refused."""
+    return await retry_on(errors.ChangeRefused, change, Backoff(1, 2), patience=120)
+
+
+async def _scale_up(stage, services):
+    """This comes after the workloads are installed, as each of those changes starts a worker on every runtime."""
+    fleet = stage.shop.fleet
+    for name, count in services.items():
+        for _ in range(count - len(fleet.live(name))):
+            fleet.start(name)
+    await _until_ready(stage)
+
+
+async def _until_ready(stage):
+    """It has more patience than `Fleet.ready`, since a restarted server may have a great deal to load."""
+    fleet = stage.shop.fleet
+
+    async def all_are_ready():
+        for service in fleet.services:
+            assert service.alive, f"{service.log_file.name} has exited: {service.log[-3000:]}"
+        ready = {replica.id for replica in await presence.replicas(fleet.client.nats) if replica.ready}
+        return all(service.id in ready for service in fleet.services)
+
+    await asyncio.wait_for(until(all_are_ready), MAX_RECOVERY_SECONDS)
+
+
+async def _strike(storm, stage):
+    fleet, chance = stage.shop.fleet, random.Random(stage.options.seed)
+    servers = {name: server for name in storm.targets if (server := getattr(fleet.servers, name, None))}
+    targets = {name: weight for name, weight in storm.targets.items() if name in servers or fleet.live(name)}
+    while not stage.calm.is_set():
+        if chance.random() > OVERLAPPING_SHARE:
+            await _until_ready(stage)
+        await asyncio.sleep(chance.uniform(0.5, 3))
+        (target,) = chance.choices(list(targets), targets.values())
+        process = servers.get(target) or chance.choice([each for each in fleet.services if each.name == target])
+        action = chance.choice(storm.actions)
+        seconds = chance.uniform(0.5, 3) if target in servers else chance.uniform(*storm.freeze_seconds)
+        stage.findings.blows[f"{action} {target}"] += 1
+        if action == "freeze":
+            process.freeze()
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                process.thaw()
+            continue
+        if action == "stop":
+            await process.stop()
+        else:
+            process.kill()
+        await asyncio.sleep(seconds / 4)
+        process.start()

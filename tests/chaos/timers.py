@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-import random
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import count
 
+from hotplug import errors
 from hotplug.nats.connection import retry
+from tests.chaos.findings import Promise
+from tests.chaos.workload import Workload, for_each
 
 CODE = """
 import json, pathlib, time
@@ -36,70 +38,71 @@ SECTIONS = {
     "agents": {name: {"type": "python", "target": f"timers.py:{name}"} for name in ("order", "noted")},
     "schedules": {"pulse": {"every": 1, "agent": "noted", "input": "tick", "overlap": "allow"}},
 }
+PROMISE = Promise.TIME_IS_DURABLE
 CALLERS = 8
 
 
-class Timers:
-    """A workload that goes on beside the storm's own, until that is calm."""
+class Timers(Workload):
+    promises = (PROMISE,)
 
-    def __init__(self, fleet, seed):
-        self._fleet, self._client = fleet, fleet.client
-        self._chance = random.Random(f"{seed}-timers")
-        self._notes = fleet.folder / "timers.notes"
+    async def prepare(self):
+        self._notes = self.fleet.write("timers.notes", "")
+        self.fleet.write("timers.py", CODE.format(notes=str(self._notes)))
+        return SECTIONS
+
+    async def accompany(self):
         self._orders = {}
+        await for_each(self.numbers(), self._order, CALLERS)
 
-    async def install(self):
-        self._fleet.write("timers.py", CODE.format(notes=str(self._notes)))
-        await self._fleet.apply(SECTIONS)
-
-    async def run(self, calm):
-        numbers = count()
-        await asyncio.gather(*(self._caller(numbers, calm) for _ in range(CALLERS)))
-
-    async def _caller(self, numbers, calm):
+    async def _order(self, number):
         """Sends each of an order's two payments twice, the first of them before the invoke."""
-        while not calm.is_set():
-            run_id, seconds = f"order{next(numbers)}", self._chance.uniform(0.1, 2)
-            pay = partial(self._client.signal, run_id, "payment")
+        run_id, seconds = f"order{number}", self.chance.uniform(0.1, 2)
+        pay = partial(self.client.signal, run_id, "payment")
+        async with self.in_time(PROMISE, run_id):
             await retry(partial(pay, 1, key="first"))
-            run = await retry(partial(self._client.invoke, "order", seconds, run_id=run_id))
-            await asyncio.sleep(self._chance.uniform(0, 3))
+            run = await self.invoke("order", seconds, run_id=run_id)
+            await asyncio.sleep(self.chance.uniform(0, 3))
             for value, key in ((1, "first"), (2, "second"), (2, "second")):
-                await retry(partial(pay, value, key=key))
-            self._orders[run_id] = seconds, await run.wait()
+                with suppress(errors.Conflict):  # It has ended too soon, which its output will show.
+                    await retry(partial(pay, value, key=key))
+            self._orders[run_id] = seconds, await retry(run.wait)
 
     async def check(self):
-        """Stops the schedule. Returns the broken promises, as sentences, and counts of what was checked."""
-        await retry(partial(self._client.remove, "schedule:pulse"))
-        runs, after = [], None
-        while True:
-            page = await self._client.runs(component="noted", after=after, limit=1000)
-            runs += [await self._client.run(each.run_id).wait() for each in page.runs]
-            if (after := page.next) is None:
-                break
+        await retry(partial(self.client.remove, "schedule:pulse"))
+        async for run in self._noted_runs():
+            faults = [] if run.status == "completed" else [f"it is {run.status}: {run.error}"]
+            self.findings.check(PROMISE, "runs that were started", run.run_id, faults, exercised=False)
         notes = [json.loads(line) for line in self._notes.read_text().splitlines()]
-        ticks = [note for note in notes if note["what"] == "tick"]
-        broken = [f"{run.run_id}: it is {run.status}: {run.error}" for run in runs if run.status != "completed"]
-        broken += [*self._order_faults(notes), *_tick_faults(ticks)]
-        return broken, Counter(orders=len(self._orders), ticks=len({note["run"] for note in ticks}))
-
-    def _order_faults(self, notes):
         submitted = Counter(what for what, _ in {(note["what"], note["run"]) for note in notes})
         for run_id, (seconds, info) in self._orders.items():
-            if info.status != "completed":
-                yield f"{run_id}: it is {info.status}: {info.error}"
-                continue
-            if info.output["slept"] < seconds:
-                yield f"{run_id}: it slept {info.output['slept']} s of {seconds}"
-            if info.output["payments"] != [1, 2, "timeout"]:
-                yield f"{run_id}: its signals were {info.output['payments']}"
-            if submitted[run_id] != 1:
-                yield f"{run_id}: it submitted {submitted[run_id]} runs"
+            self.findings.check(
+                PROMISE, "runs with timers and signals", run_id, _faults(seconds, info, submitted[run_id])
+            )
+        ticks = [note for note in notes if note["what"] == "tick"]
+        if not ticks:
+            self.findings.check(PROMISE, "ticks", "pulse", ["it never fired"])
+        for note in ticks:
+            due = datetime.fromisoformat(note["run"].removeprefix("pulse-")).timestamp()
+            self.findings.expect(PROMISE, "ticks", note["run"], note["time"] >= due, f"it fired at {note['time']}")
+
+    async def _noted_runs(self):
+        """Those that ticks and orders have started, each once it has ended."""
+        after = None
+        while True:
+            page = await self.client.runs(component="noted", after=after, limit=1000)
+            for info in page.runs:
+                yield info if info.finished else await self.client.run(info.run_id).wait()
+            if (after := page.next) is None:
+                return
 
 
-def _tick_faults(ticks):
-    if not ticks:
-        yield "pulse: it never fired"
-    for note in ticks:
-        if note["time"] < datetime.fromisoformat(note["run"].removeprefix("pulse-")).timestamp():
-            yield f"{note['run']}: it fired early, at {note['time']}"
+def _faults(seconds, info, submitted):
+    if info.status != "completed":
+        yield f"it is {info.status}: {info.error}"
+        return
+    if info.output["slept"] < seconds:
+        yield f"it slept {info.output['slept']} s of {seconds}"
+    if info.output["payments"] != [1, 2, "timeout"]:
+        yield f"its signals were {info.output['payments']}"
+    if submitted != 1:
+        yield f"it submitted {submitted} runs"

@@ -2,15 +2,21 @@
 
 import pytest
 
-from tests.chaos.checker import check
-from tests.chaos.storm import storm
+from tests.chaos.findings import Findings, Promise
+from tests.chaos.storm import STORMS, weather
+from tests.chaos.workload import Options
 
 
 @pytest.mark.timeout(600)
 async def test_no_promise_breaks_under_random_kills_and_freezes(tmp_path):
-    raging, (broken, seen) = await storm(tmp_path, check, runs=400, seed=3, at_once=8)
+    findings = Findings()
 
-    assert broken == []
-    assert raging.outages.broken_promises() == []
-    assert seen["completed"] + seen["cancelled"] == 400
-    assert raging.blows
+    await weather(STORMS["main"], tmp_path, Options(runs=400, at_once=8, seconds=0, seed=3), findings)
+
+    assert findings.breaches == {}
+    assert findings.seen["turns completed"] + findings.seen["turns cancelled"] == 400
+    assert findings.blows
+
+
+def test_the_storms_check_every_promise():
+    assert {promise for storm in STORMS.values() for promise in storm.promises} == set(Promise)

@@ -1,6 +1,8 @@
 """Rollouts when things go wrong."""
 
-from tests.chaos.rollouts import rollouts_under_blows
+from tests.chaos.findings import Findings
+from tests.chaos.storm import STORMS, weather
+from tests.chaos.workload import Options
 from tests.fleet.test_canary import MANIFEST, quotes, tool
 from tests.harness import Fleet, eventually
 
@@ -23,8 +25,10 @@ async def test_runs_go_to_the_live_revision_when_the_candidates_worker_cannot_st
 
 
 async def test_no_promise_breaks_in_rollouts_under_kills_and_freezes(tmp_path):
-    rollouts, blows = await rollouts_under_blows(tmp_path, rounds=2, seed=1)
+    findings = Findings()
 
-    assert rollouts.broken == []
-    assert (rollouts.seen["promoted"], rollouts.seen["aborted"]) == (1, 1)
-    assert blows
+    await weather(STORMS["rollouts"], tmp_path, Options(rollouts=2, seconds=0), findings)
+
+    assert findings.breaches == {}
+    assert (findings.seen["rollouts promoted"], findings.seen["rollouts aborted"]) == (1, 1)
+    assert findings.blows
