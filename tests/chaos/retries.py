@@ -78,7 +78,7 @@ class Retries(Workload):
             self.findings.check(Promise.STEPS_NEVER_REPEAT, "retries", run_id, faults)
 
     async def _faults(self, run_id, retry_ids, record):
-        listed = [each["run_id"] for each in (await self.ask_api("runs.list", thread_id=run_id))["runs"]]
+        listed = [each.run_id for each in await self.list_runs(thread_id=run_id)]
         if listed != [*retry_ids, run_id]:
             yield f"asking twice gave {retry_ids}, and its thread has {listed}"
         file = self.fleet.folder / f"{run_id}.calls"

@@ -69,7 +69,8 @@ class Timers(Workload):
 
     async def check(self):
         await retry(partial(self.client.remove, "schedule:pulse"))
-        async for run in self._noted_runs():
+        for listed in await self.list_runs(component="noted"):
+            run = listed if listed.finished else await self.client.run(listed.run_id).wait()
             faults = [] if run.status == "completed" else [f"it is {run.status}: {run.error}"]
             self.findings.check(PROMISE, "runs that were started", run.run_id, faults, exercised=False)
         notes = [json.loads(line) for line in self._notes.read_text().splitlines()]
@@ -84,16 +85,6 @@ class Timers(Workload):
         for note in ticks:
             due = datetime.fromisoformat(note["run"].removeprefix("pulse-")).timestamp()
             self.findings.expect(PROMISE, "ticks", note["run"], note["time"] >= due, f"it fired at {note['time']}")
-
-    async def _noted_runs(self):
-        """Those that ticks and orders have started, each once it has ended."""
-        after = None
-        while True:
-            page = await self.client.runs(component="noted", after=after, limit=1000)
-            for info in page.runs:
-                yield info if info.finished else await self.client.run(info.run_id).wait()
-            if (after := page.next) is None:
-                return
 
 
 def _faults(seconds, info, submitted):
