@@ -115,7 +115,7 @@ class Prices(StrictModel):
     """For input that was written to the provider's cache. By default the same as `input`."""
 
 
-class RateLimit(Spec):
+class RateLimit(StrictModel):
     """What a chat provider may be sent in a minute, by the whole fleet."""
 
     requests: PositiveInt | None = None
