@@ -143,7 +143,8 @@ def show(output: Output, applied: Applied) -> None:
         if applied.rollout and applied.rollout.state != "promoted":
             yield plain(state_of(applied.rollout), "bold")
         if applied.rollout and applied.rollout.state == "running":
-            yield plain("`hotplug rollout` compares the two, and `hotplug promote` finishes.", "dim")
+            ending = "It widens and finishes by itself" if applied.rollout.auto else "`hotplug promote` finishes"
+            yield plain(f"`hotplug rollout` compares the two. {ending}.", "dim")
         elif applied.committed:
             yield plain(f"Revision {applied.revision} is live.", "bold")
         else:
