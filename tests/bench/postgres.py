@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from time import perf_counter
 
-from hotplug.engine.listing import list_runs
+from hotplug.engine.reports.runs import list_runs
 from hotplug.stores.postgres.database import Database
 from hotplug.stores.postgres.runs import PostgresRunStore
 from hotplug.types.errors import ErrorInfo

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 
 from hotplug import Manifest
-from hotplug.engine.traffic import report_traffic
+from hotplug.engine.reports.traffic import report_traffic
 from hotplug.types.runs import RunRecord
 from hotplug.types.traffic import RANGES, TrafficRequest
 from tests.bench.common import Row

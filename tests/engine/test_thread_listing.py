@@ -6,7 +6,7 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Manifest, Registry, errors
-from hotplug.engine.thread_listing import list_threads
+from hotplug.engine.reports.threads import list_threads
 from hotplug.types.runs import RunRecord
 from hotplug.types.threads import ListThreads
 

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from hotplug.engine.usage import report_usage
+from hotplug.engine.reports.usage import report_usage
 from hotplug.stores.migration.copying import Copier
 from hotplug.stores.migration.ledger import LedgerMover
 from hotplug.stores.migration.movers import Surroundings

@@ -10,7 +10,7 @@ import asyncpg
 import pytest
 
 from hotplug import Manifest
-from hotplug.engine.listing import list_runs
+from hotplug.engine.reports.runs import list_runs
 from hotplug.extensions.stores import Passage
 from hotplug.stores.postgres import runs, schema
 from hotplug.stores.postgres.database import Database

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from hotplug.engine.traffic import buckets_of, report_traffic
+from hotplug.engine.reports.traffic import buckets_of, report_traffic
 from hotplug.stores.migration.copying import Copier
 from hotplug.stores.migration.movers import Surroundings
 from hotplug.stores.migration.traffic import TrafficMover

@@ -6,12 +6,12 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
-from hotplug.engine.budgets import report_budgets
-from hotplug.engine.listing import list_runs
 from hotplug.engine.queries import RunQueries
-from hotplug.engine.thread_listing import list_threads
-from hotplug.engine.traffic import report_traffic
-from hotplug.engine.usage import report_usage
+from hotplug.engine.reports.budgets import report_budgets
+from hotplug.engine.reports.runs import list_runs
+from hotplug.engine.reports.threads import list_threads
+from hotplug.engine.reports.traffic import report_traffic
+from hotplug.engine.reports.usage import report_usage
 from hotplug.nats import api, dead_letters, queue
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.retry import retry

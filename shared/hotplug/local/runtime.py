@@ -7,11 +7,11 @@ from itertools import count
 from math import inf
 from typing import Self, Unpack
 
-from hotplug.engine.budgets import report_budgets
-from hotplug.engine.listing import list_runs
-from hotplug.engine.thread_listing import list_threads
-from hotplug.engine.traffic import report_traffic
-from hotplug.engine.usage import report_usage
+from hotplug.engine.reports.budgets import report_budgets
+from hotplug.engine.reports.runs import list_runs
+from hotplug.engine.reports.threads import list_threads
+from hotplug.engine.reports.traffic import report_traffic
+from hotplug.engine.reports.usage import report_usage
 from hotplug.events.feed import Feed
 from hotplug.events.run import Run
 from hotplug.extensions.facade import Extensions

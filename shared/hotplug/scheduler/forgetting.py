@@ -10,8 +10,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from hotplug.engine.deletion import BATCH, Deleter
-from hotplug.engine.listing import search_pages
 from hotplug.engine.queries import RunQueries
+from hotplug.engine.reports.runs import search_pages
 from hotplug.engine.user_memory import erase_memory, listable
 from hotplug.extensions.stores import Ledger, ListableSessionStore, offers
 from hotplug.scheduler.deleting import abort_and_wait, delete_run, delete_thread

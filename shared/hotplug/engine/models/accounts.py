@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 
 from hotplug.engine.plans import plan_of
 from hotplug.engine.scope import Scope
-from hotplug.engine.usage import ledger_of
+from hotplug.extensions.stores import Ledger, RunStore, offers
 from hotplug.types.charges import Charge
-from hotplug.types.errors import BudgetExceeded, StoreFull, Unavailable
+from hotplug.types.errors import BudgetExceeded, StoreFull, Unavailable, Unsupported
 from hotplug.types.plans import Balance, Budget, Plan, Reservation
 
 MAX_SHARE_HELD = 0.25
@@ -71,6 +71,15 @@ class Account:
             f"The {whose}'s budget for the {self.budget.per} has no room for this call: it has used {used}. "
             f"Raise it in the plan, or wait until {self.budget.renews_on(self.today)} (UTC), and retry the run."
         )
+
+
+def ledger_of(store: RunStore) -> Ledger:
+    if offers(store, Ledger):
+        return store
+    raise Unsupported(
+        f"The run store {type(store).__name__} keeps no usage and no budgets. "
+        "Give it the methods of `Ledger`, or use a built-in run store."
+    )
 
 
 def accounts_of(scope: Scope) -> list[Account]:

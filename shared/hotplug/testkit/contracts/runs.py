@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from hotplug.engine.listing import list_runs
+from hotplug.engine.reports.runs import list_runs
 from hotplug.extensions.stores import RunStore
 from hotplug.testkit.contracts.base import ODD_TEXT, StoreContract
 from hotplug.types.base import Json

@@ -4,11 +4,10 @@ import asyncio
 from datetime import datetime
 from itertools import chain
 
-from hotplug.engine.listing import list_runs
-from hotplug.engine.models.accounts import accounts_in
+from hotplug.engine.models.accounts import accounts_in, ledger_of
 from hotplug.engine.plans import plan_id_of
-from hotplug.engine.traffic import buckets_of, current_traffic
-from hotplug.engine.usage import ledger_of
+from hotplug.engine.reports.runs import list_runs
+from hotplug.engine.reports.traffic import buckets_of, current_traffic
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.stores import RunStore
 from hotplug.types.budgets import Budgets, BudgetsRequest, BudgetUse

@@ -3,19 +3,10 @@
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
-from hotplug.extensions.stores import Ledger, RunStore, offers
-from hotplug.types.errors import Unsupported
+from hotplug.engine.models.accounts import ledger_of
+from hotplug.extensions.stores import RunStore
 from hotplug.types.run_filter import time_of
 from hotplug.types.usage import Counts, UsageReport, UsageRequest, UsageRow
-
-
-def ledger_of(store: RunStore) -> Ledger:
-    if offers(store, Ledger):
-        return store
-    raise Unsupported(
-        f"The run store {type(store).__name__} keeps no usage and no budgets. "
-        "Give it the methods of `Ledger`, or use a built-in run store."
-    )
 
 
 async def report_usage(store: RunStore, request: UsageRequest, now: datetime) -> UsageReport:
