@@ -19,6 +19,7 @@ from typing import cast
 from starlette.requests import HTTPConnection
 
 from hotplug.client.client import Client
+from hotplug.types.approvals import long_answer
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidRequest, NotFound, PermissionDenied
 from hotplug.types.events import Event
@@ -307,6 +308,5 @@ def _check_may_answer(caller: Caller, run: RunInfo, interrupt: Interrupt) -> Non
 
 def _signed(caller: Caller, answer: Json) -> Json:
     """An approval's answer is by the token's user, whoever it says that it is by."""
-    if isinstance(answer, bool):
-        answer = {"approved": answer}
+    answer = long_answer(answer)
     return answer | {"by": caller.account.user} if isinstance(answer, dict) else answer

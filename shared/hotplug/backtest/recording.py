@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from hotplug.engine.effects import OWN_RESULT, digest_of
 from hotplug.engine.history import read_summary
+from hotplug.engine.queries import logged_lines
 from hotplug.engine.retry.seeding import recorded_steps
 from hotplug.engine.scope import span_id
 from hotplug.events.redaction import masked, masked_values
@@ -17,9 +18,7 @@ from hotplug.types.base import Json
 from hotplug.types.errors import Conflict, DataLoss
 from hotplug.types.evaluation import Outcome, RecordedCall
 from hotplug.types.events import Event
-from hotplug.types.ids import Position
 from hotplug.types.messages import Turn
-from hotplug.types.requests import MAX_PAGE_SIZE
 from hotplug.types.runs import RunRecord
 from hotplug.types.steps import Step
 
@@ -146,13 +145,7 @@ class Recording:
 
 
 async def _wanted_events(stores: Stores, run_id: str) -> list[Event]:
-    events: list[Event] = []
-    after = Position()
-    while batches := await stores.runtime_event.read(run_id, after, MAX_PAGE_SIZE):
-        lines = [line for batch in batches for line in batch.lines]
-        events += map(Event.decode, filter(_WANTED_EVENTS.search, lines))
-        after = batches[-1].end
-    return events
+    return [Event.decode(line) async for line in logged_lines(stores, run_id) if _WANTED_EVENTS.search(line)]
 
 
 async def case_of(stores: Stores, record: RunRecord) -> Case:

@@ -16,6 +16,7 @@ from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.models.accounts import pay_unreserved
 from hotplug.engine.outcomes import Completed, Failed, HandedOver, Outcome, Parked, Paused, record_fields
 from hotplug.engine.plans import check_plan
+from hotplug.engine.queries import logged_lines
 from hotplug.engine.scope import StartRun, Tree, as_failure, root_scope, run_component, start_no_run
 from hotplug.engine.states import RunStateMachine
 from hotplug.engine.targets import perform
@@ -76,8 +77,9 @@ class Attempt:
         self._states = RunStateMachine(stores.run, policy, now)
         self._pipeline = Pipeline(pinned, record)
         self._journal = Journal(Lease(record.run_id, record.attempt), self._pipeline, now)
-        self._tree = Tree(record, pinned, stores, policy, self._journal, perform, gates, start_run, live)
-        self._tree.playback = playback
+        self._tree = Tree(
+            record, pinned, stores, policy, self._journal, perform, gates, start_run, live or pinned, playback
+        )
         self._scope = root_scope(self._tree)
         self._readers = Readers(pinned, self._pipeline, self._scope.emit, self._journal.abort, sink.publish)
         self._committer = Committer(record, self._journal, stores, self._readers, sink)
@@ -153,12 +155,8 @@ class Attempt:
         return self.record.steps_stored > 0 or "agent.started" in kinds or "graph.started" in kinds
 
     async def _logged_events(self) -> AsyncIterator[Event]:
-        after = Position()
-        while batches := await self._tree.stores.runtime_event.read(self.record.run_id, after, 1000):
-            after = batches[-1].end
-            for batch in batches:
-                for line in batch.lines:
-                    yield Event.decode(line)
+        async for line in logged_lines(self._tree.stores, self.record.run_id):
+            yield Event.decode(line)
 
     def _recorded_outcome(self) -> Outcome | None:
         if (end := self._journal.find("end", "")) is None:
@@ -232,7 +230,7 @@ class Attempt:
 
     async def _root_output(self, input: Json) -> Json:
         if self.record.attempt == 1:
-            check_plan(self.record, self._tree.live or self._tree.extensions)
+            check_plan(self.record, self._tree.live)
         invoked = self.record.component or ""
         component = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
         try:

@@ -116,10 +116,10 @@ class RunQueries:
 
     async def last_event(self, run_id: str) -> bytes | None:
         """The last line of a root run's log."""
-        line, after = None, Position()
-        while batches := await self.stores.runtime_event.read(run_id, after, MAX_PAGE_SIZE):
-            line, after = batches[-1].lines[-1], batches[-1].end
-        return line
+        last = None
+        async for line in logged_lines(self.stores, run_id):
+            last = line
+        return last
 
     async def _status_in_log(self, child: RunRecord) -> Status:
         """A child's record ends before its last event is logged, and a reader must not stop short of that."""
@@ -206,6 +206,16 @@ class RunQueries:
         if (data := await self.stores.artifact.get((await self.states.get_run(run_id)).data_key, name)) is None:
             raise NotFound(f"Run {run_id} has no artifact {name[:256]!r}.")
         return data
+
+
+async def logged_lines(stores: Stores, run_id: str) -> AsyncIterator[bytes]:
+    """A root run's whole log, with each event as it is stored."""
+    after = Position()
+    while batches := await stores.runtime_event.read(run_id, after, MAX_PAGE_SIZE):
+        after = batches[-1].end
+        for batch in batches:
+            for line in batch.lines:
+                yield line
 
 
 def _as_root(child: RunRecord, root: RunRecord) -> RunRecord:

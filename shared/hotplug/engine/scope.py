@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 from hotplug.engine.effects import Playback
-from hotplug.engine.gates import NO_GATES, Gates, GateTime
+from hotplug.engine.gates import Gates, GateTime
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.waits import Wait
 from hotplug.events.pipeline import wants_debug
@@ -69,14 +69,14 @@ class Tree:
     journal: Journal
     perform: "Callable[[Scope, Json], Awaitable[Json]]"
     """Runs the agent or graph that a scope is for."""
-    gates: Gates = NO_GATES
-    start_run: StartRun = start_no_run
-    live: Extensions | None = None
-    """The live revision, whose plans limit the run. None for an attempt that has no worker."""
+    gates: Gates
+    start_run: StartRun
+    live: Extensions
+    """The live revision, whose plans limit the run."""
+    playback: Playback | None
+    """Set in a backtest, where it stands in for tools and steps."""
     unreserved: list[Charge] = field(default_factory=list)
     """What `ctx.add_usage` has reported, and the budgets have not been charged yet."""
-    playback: Playback | None = None
-    """Set in a backtest, where it stands in for tools and steps."""
     gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""
@@ -133,6 +133,13 @@ class Scope:
         component = component or self.component
         return Scope(
             self.tree, key, component, below, self.tags, self.metadata, self.policy, self.depth, self.fails_fast
+        )
+
+    def part(self, name: str) -> "Scope":
+        """Like `enter`, but within this span: a place for more steps, such as those of one try or one item."""
+        key = f"{self.key}/{name}"
+        return Scope(
+            self.tree, key, self.component, self.run, self.tags, self.metadata, self.policy, self.depth, self.fails_fast
         )
 
     @property

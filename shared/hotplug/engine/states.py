@@ -13,6 +13,7 @@ from datetime import datetime
 
 from hotplug.extensions.stores import RunStore
 from hotplug.support.replica_ids import replica_of
+from hotplug.types.approvals import long_answer
 from hotplug.types.base import Json
 from hotplug.types.errors import (
     Conflict,
@@ -213,17 +214,12 @@ def crashes_of(record: RunRecord) -> int:
     return record.crashes + (record.status == "running")
 
 
-def _long_form(answer: Json) -> Json:
-    """`true` and `{"approved": true}` are one answer."""
-    return {"approved": answer} if isinstance(answer, bool) else answer
-
-
 def _fresh_answers(record: RunRecord, answers: Mapping[str, Json], now: datetime) -> dict[str, Json]:
     waiting = {interrupt.id: interrupt for interrupt in record.interrupts}
     fresh = {}
     for interrupt_id, value in answers.items():
         if interrupt_id in record.answers:
-            if _long_form(value) != _long_form(record.answers[interrupt_id]):
+            if long_answer(value) != long_answer(record.answers[interrupt_id]):
                 raise Conflict(f"Interrupt {interrupt_id} has a different answer already, which stands.")
         elif record.finished or record.abort:
             raise Conflict(f"Run {record.run_id} has ended or is ending, so it takes no answers.")

@@ -20,7 +20,7 @@ from hotplug.plugins.context.index import DocumentIndex
 from hotplug.scheduler import commands, deleting, rewinding, schedules, signals
 from hotplug.scheduler.forgetting import Eraser
 from hotplug.scheduler.jobs import new_record
-from hotplug.scheduler.plans import apply_plans
+from hotplug.scheduler.repair import apply_plans
 from hotplug.scheduler.retry import retry
 from hotplug.scheduler.scores import score
 from hotplug.scheduler.worker import Worker

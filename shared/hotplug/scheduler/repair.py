@@ -36,6 +36,16 @@ async def repair(worker: Worker, kind: Repair) -> None:
     worker.look_for_work()
 
 
+async def apply_plans(worker: Worker, run_ids: list[str]) -> None:
+    """Brings the jobs of a single process up to date with its plans. In a fleet, the next repair does that."""
+    for run_id in run_ids:
+        with worker.queries() as queries:
+            record = await queries.stores.run.get(run_id)
+        if record and record.tenant and (job := remaining_job(record, worker.extensions)):
+            await worker.scheduler.restore(job, worker.id if record.status == "running" else None)
+    worker.look_for_work()
+
+
 async def _repair_label(worker: Worker, kind: Repair, label: str) -> bool:
     """Goes through the records with a label, oldest first. Returns False if it gave way to a larger repair."""
     began = worker.now()

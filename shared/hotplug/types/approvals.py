@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from hotplug.types.base import StrictModel
+from hotplug.types.base import Json, StrictModel
 from hotplug.types.durations import PositiveDuration
 from hotplug.types.errors import ExpressionError
 from hotplug.types.expressions import is_expression, names
@@ -33,6 +33,11 @@ class ApprovalRule(StrictModel):
     """The arguments to which an answer may give other values."""
     by: Literal["user"] | None = None
     """`user` lets the run's own end user answer. Otherwise that takes an approver, or one of your own services."""
+
+
+def long_answer(answer: Json) -> Json:
+    """An approval's answer in its long form, since `true` and `{"approved": true}` mean the same."""
+    return {"approved": answer} if isinstance(answer, bool) else answer
 
 
 def _rule_if_mapping(value: object) -> object:

@@ -7,6 +7,7 @@ import pytest
 
 from hotplug import Context, Registry
 from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
+from hotplug.support.retry import Backoff
 from hotplug.types.messages import Completion, Usage, Vectors
 from tests.harness import eventually
 
@@ -102,7 +103,7 @@ async def usage(registry, by, **filters):
 
 @pytest.mark.parametrize("budget", [tokens(5000), {"usd": 5.001, "per": "month"}])
 async def test_runs_at_once_use_a_budget_up_and_stay_within_it(on, model, budget, monkeypatch):
-    monkeypatch.setattr("hotplug.engine.models.accounts.MAX_PAUSE", 0.02)
+    monkeypatch.setattr("hotplug.engine.models.accounts.BACKOFF", Backoff(0.03, 0.03))
     async with on(default={"budget": budget}) as registry:
         infos = await asyncio.gather(*(ended(registry, tenant="acme") for _ in range(80)))
 

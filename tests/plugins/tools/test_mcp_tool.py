@@ -10,6 +10,7 @@ import pytest
 
 from hotplug import Context, Manifest, Registry, errors
 from hotplug.plugins.tools import mcp_client
+from hotplug.support.retry import Backoff
 from tests.harness import Process, eventually, free_port
 from tests.harness.processes import listening
 from tests.plugins.tools.calls import call, caller, events_of
@@ -115,8 +116,7 @@ async def test_a_session_of_an_older_protocol_is_renewed_after_a_restart(registr
 async def test_a_replica_starts_without_its_server_and_runs_are_unavailable_until_it_is_back(
     registry, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(mcp_client, "FIRST_PAUSE", 0.05)
-    monkeypatch.setattr(mcp_client, "MAX_PAUSE", 0.05)
+    monkeypatch.setattr(mcp_client, "BACKOFF", Backoff(0.05, 0.05))
     entries = {
         "tool:shop": {"type": "mcp", "url": f"http://127.0.0.1:{(port := free_port())}/mcp"},
         **Manifest(caller("shop", "add", {"a": 1, "b": 1})).entries,

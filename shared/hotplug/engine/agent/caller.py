@@ -1,11 +1,10 @@
 """What the caller of a run asks of its agent: tools that the caller runs, instructions, and the form of the answer."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from hotplug.engine.models.output import TRIES
 from hotplug.engine.scope import Scope
-from hotplug.engine.tools.call import announce, report, wrapped
+from hotplug.engine.tools.call import announce, call_builtin
 from hotplug.extensions.protocols import Middleware
 from hotplug.types.base import Json, as_text
 from hotplug.types.caller_tools import CallerTool
@@ -95,8 +94,7 @@ async def ask_caller(tool: CallerTool, scope: Scope, call: ToolCall, middleware:
             raise ToolError(as_text(result["error"]))
         return result
 
-    work = partial(wrapped, scope, call, descriptor, middleware, run)
-    return await scope.step(work, partial(report, scope, call, descriptor))
+    return await call_builtin(scope, call, descriptor, middleware, run)
 
 
 async def _result(tool: CallerTool, scope: Scope, call: ToolCall) -> Json:

@@ -1,11 +1,10 @@
 """Handoffs: an agent passes the conversation to another, which goes on in the same run and keeps the thread."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from hotplug.engine.scope import Scope
 from hotplug.engine.thread_state import keep_on_turn, latest_on_turns
-from hotplug.engine.tools.call import announce, report, wrapped
+from hotplug.engine.tools.call import announce, call_builtin
 from hotplug.extensions.protocols import Middleware
 from hotplug.types.base import Json
 from hotplug.types.errors import TypeMismatch
@@ -35,8 +34,7 @@ async def transfer(descriptor: ToolDescriptor, scope: Scope, call: ToolCall, mid
         announce(scope, call, descriptor)
         return f"The conversation is now with {scope.component}."
 
-    work = partial(wrapped, scope, call, descriptor, middleware, run)
-    return await scope.step(work, partial(report, scope, call, descriptor))
+    return await call_builtin(scope, call, descriptor, middleware, run)
 
 
 async def current_agent(scope: Scope, first: str, agent: Agent) -> str:

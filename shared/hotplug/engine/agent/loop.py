@@ -56,7 +56,8 @@ async def _hand_off(scope: Scope, component: str, input: Json, progress: _Progre
     keep_current_agent(scope, progress.first, component)
     if scope.first_time("handoff"):
         scope.emit("agent.handoff", {"target": component})
-    inner = replace(scope, key=f"{scope.key}/handoff", component=component)
+    inner = scope.part("handoff")
+    inner.component = component
     return await _through_middleware(inner, target_agent(scope, component), input, progress)
 
 
@@ -68,7 +69,7 @@ async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress:
 
     async def proceed(call: Call) -> Json:
         again = next(passes)  # Middleware may try again, and each pass needs steps of its own.
-        inner = replace(scope, key=f"{scope.key}/again.{again}") if again else scope
+        inner = scope.part(f"again.{again}") if again else scope
         return await _loop(inner, agent, call.input, call.tools, middleware, progress)
 
     with budgeted(scope, policy.max_tokens):

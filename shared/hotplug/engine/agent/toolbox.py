@@ -10,7 +10,7 @@ from hotplug.engine.agent.handoffs import target_agent, transfer, transfer_tool
 from hotplug.engine.agent.resolvers import resolve_tool, temporary_id
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope, run_child
-from hotplug.engine.tools.call import announce, call_tool, refuse_call, report, result_message, tools_at, wrapped
+from hotplug.engine.tools.call import announce, call_builtin, call_tool, refuse_call, result_message, tools_at
 from hotplug.engine.tools.listing import until_listed
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions.functions import docstring
@@ -25,6 +25,8 @@ from hotplug.types.errors import (
     InvalidRequest,
     LimitExceeded,
     Unavailable,
+    UnknownTool,
+    suggest,
 )
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
 from hotplug.types.specs import Agent
@@ -148,7 +150,11 @@ class Toolbox:
         """Makes a call in a scope of that name, and returns what the model is told. An error is such an answer too."""
         inner = scope.enter(name, offer.component if offer else None)
         try:
-            result = await (offer.call(inner, call, middleware) if offer else refuse_call(inner, call, self.offers))
+            if offer:
+                result = await offer.call(inner, call, middleware)
+            else:
+                unknown = UnknownTool(f"There is no tool named {call.name[:80]!r}. {suggest(call.name, self.offers)}")
+                result = await refuse_call(inner, call, unknown)
         except HotplugError as error:
             result = error
         message = await result_message(inner, call, result)
@@ -157,10 +163,7 @@ class Toolbox:
 
 
 async def _refuse_second_handoff(scope: Scope, call: ToolCall, middleware: Sequence[Middleware]) -> Json:
-    async def work() -> Json:
-        raise Conflict("Only one agent can take over, so only the first transfer counts.")
-
-    return await scope.step(work, partial(report, scope, call, ToolDescriptor(name=call.name)))
+    return await refuse_call(scope, call, Conflict("Only one agent can take over, so only the first transfer counts."))
 
 
 def _description(agent: object) -> str | None:
@@ -178,7 +181,8 @@ async def _call_agent(
             raise InvalidArguments('Invalid arguments. They must be {"input": "the task"}.')
         if scope.first_time("started"):
             announce(scope, call, descriptor)
-        return await run_child(scope.enter(f"run.{n}" if (n := next(passes)) else "run"), call.arguments["input"])
+        again = next(passes)  # Middleware may try again, and each pass is a child run of its own.
+        child = scope.enter(f"run.{again}" if again else "run")
+        return await run_child(child, call.arguments["input"])
 
-    work = partial(wrapped, scope, call, descriptor, middleware, run)
-    return await scope.step(work, partial(report, scope, call, descriptor))
+    return await call_builtin(scope, call, descriptor, middleware, run)

@@ -41,22 +41,6 @@ def prefixed(words: str, error: HotplugError) -> HotplugError:
     return ErrorInfo(code=error.code, message=f"{words}: {error.message}").exception()
 
 
-def _part(scope: Scope, name: str) -> Scope:
-    """A place for steps of its own, within the same span."""
-    key = f"{scope.key}/{name}"
-    return Scope(
-        scope.tree,
-        key,
-        scope.component,
-        scope.run,
-        scope.tags,
-        scope.metadata,
-        scope.policy,
-        scope.depth,
-        scope.fails_fast,
-    )
-
-
 class NodeRun:
     """Works out one node's result, as one step with further steps below it."""
 
@@ -95,7 +79,7 @@ class NodeRun:
             raise LimitExceeded(f"{len(items):,} items are over max_steps ({most:,}). Split them over several runs.")
 
         async def one(index: int, item: Json) -> Json:
-            scope = _part(self._scope, f"item.{index}")
+            scope = self._scope.part(f"item.{index}")
             try:
                 return await self._guarded(scope, names | {"item": item, "index": index}, index=index)
             except HotplugError as error:
@@ -116,7 +100,7 @@ class NodeRun:
     async def _looped(self, scope: Scope, names: Names, **where: int) -> Json:
         result = None
         for number in range(1, self._node.max + 1):
-            inner = _part(scope, f"round.{number}")
+            inner = scope.part(f"round.{number}")
             result = await self._retried(inner, names | {"result": result}, **where, round=number)
             done = holds(self._node.until, names | {"result": result})
             self._route(
@@ -134,7 +118,7 @@ class NodeRun:
         if not node.retry and not node.timeout:
             return await self.call(scope, input, where)
         for number in range(1, node.retry + 1):
-            inner = _part(scope, f"try.{number}")
+            inner = scope.part(f"try.{number}")
             try:
                 return await inner.step(partial(self._timed, inner, input, where))
             except _FINAL:
@@ -145,7 +129,7 @@ class NodeRun:
                 fresh = self._route(inner, "retry", **where, tries=number, error=error.info.brief())
             if fresh and node.backoff:
                 await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), MAX_BACKOFF) * uniform(0.75, 1.25))
-        last = _part(scope, f"try.{node.retry + 1}")
+        last = scope.part(f"try.{node.retry + 1}")
         return await last.step(partial(self._timed, last, input, where))
 
     async def _timed(self, scope: Scope, input: Json, where: dict[str, int]) -> Json:

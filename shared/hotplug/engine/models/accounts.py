@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from datetime import date
 from hashlib import blake2b
 from math import inf
-from random import uniform
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
 from hotplug.engine.plans import plan_of
 from hotplug.engine.scope import Scope
 from hotplug.extensions.stores import Ledger, RunStore, offers
+from hotplug.support.retry import Backoff
 from hotplug.types.charges import Charge
 from hotplug.types.errors import BudgetExceeded, StoreFull, Unavailable, Unsupported
 from hotplug.types.plans import Balance, Budget, Plan, Reservation
@@ -22,7 +22,8 @@ MAX_SHARE_HELD = 0.25
 """The most of a budget that a call holds beyond what it is expected to use, so that one lost call cannot empty it."""
 MAX_WAIT_FOR_CALLS = 30
 """Seconds after which calls that still hold part of a budget are taken to be lost, and are no longer waited for."""
-FIRST_PAUSE, MAX_PAUSE = 0.02, 0.5
+BACKOFF = Backoff(0.03, 0.7)
+"""Between a call's tries to find room in a budget."""
 
 
 class Estimate(NamedTuple):
@@ -85,7 +86,7 @@ def ledger_of(store: RunStore) -> Ledger:
 def accounts_of(scope: Scope) -> list[Account]:
     """Those that the scope's calls are charged to. Most runs have none."""
     tree = scope.tree
-    plan = plan_of(tree.record, tree.live or tree.extensions)
+    plan = plan_of(tree.record, tree.live)
     if plan is None:
         return []
     return accounts_in(plan, tree.record.user, tree.journal.now().date())
@@ -122,14 +123,15 @@ class Hold:
 
         Those calls also improve the estimate, so each try asks for it anew.
         """
-        scope, pause = self._scope, FIRST_PAUSE
+        scope = self._scope
+        retries = 0
         while not await self._reserve(estimate()):
             names = [account.name for account in self._accounts]
             self._check_worth_waiting(await scope.use_store(self._ledger.balances(self._tenant, names)))
             scope.suspend_if_stopping()
             with scope.tree.gate_time:
-                await asyncio.sleep(pause * uniform(0.5, 1.5))
-            pause = min(2 * pause, MAX_PAUSE)
+                await asyncio.sleep(BACKOFF.pause(retries))
+            retries += 1
 
     async def take_nothing(self) -> None:
         """For what is used already. It is never refused."""

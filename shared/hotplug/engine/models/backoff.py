@@ -2,6 +2,7 @@
 
 from random import uniform
 
+from hotplug.support.retry import Backoff
 from hotplug.types.errors import HotplugError, ProviderUnavailable
 
 FIRST_PAUSE = 0.5
@@ -16,4 +17,4 @@ def pause_before_retry(error: HotplugError, retried: int, retries: int) -> float
         return None
     if (asked := error.retry_after) is not None:
         return asked * uniform(1, 1.25) if asked <= MAX_RETRY_AFTER else None
-    return min(FIRST_PAUSE * 2.0 ** min(retried, 16), MAX_PAUSE) * uniform(0.5, 1)
+    return Backoff(FIRST_PAUSE, MAX_PAUSE).pause(retried)

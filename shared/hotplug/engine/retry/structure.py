@@ -5,12 +5,10 @@ again. So each agent or graph that is still to finish gets a mark of where its s
 Code needs no more than that it is still code, since its replay checks each call.
 """
 
-import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from hotplug.engine.journal import Suspended
 from hotplug.engine.retry.keys import enclosing
 from hotplug.engine.scope import Scope
 from hotplug.graph.graph import Graph
@@ -53,9 +51,7 @@ async def check_structure(scope: Scope, target: object) -> None:
             f"{scope.component} has changed so that the finished steps no longer fit it: {change}. "
             "Undo that and retry again, or invoke it anew, which repeats its tools."
         )
-        scope.tree.journal.abort(error.info)
-        await asyncio.sleep(0)  # The abort cancels the work, which may be this very task.
-        raise Suspended
+        await scope.abort_run(error.info)
 
 
 def _change(scope: Scope, target: object, component: str | None, is_code: bool, paths: list[str]) -> str | None:

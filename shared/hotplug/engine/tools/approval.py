@@ -6,7 +6,7 @@ from hotplug.engine.scope import Scope
 from hotplug.engine.tools.sensitive import shown_arguments
 from hotplug.extensions.protocols import Tool
 from hotplug.extensions.tools import validated_arguments
-from hotplug.types.approvals import ApprovalRule
+from hotplug.types.approvals import ApprovalRule, long_answer
 from hotplug.types.base import Json, decode, encode
 from hotplug.types.errors import Denied, HotplugError, TimedOut
 from hotplug.types.expressions import render
@@ -83,7 +83,7 @@ class ApprovalGate:
             answer = self._asking.ask(question, self._answer_schema(), self._rule.timeout, partial(self._shown, call))
         except TimedOut as error:
             raise Denied(f"The call was not approved, and did not run. {error.message}") from None
-        approval = _EditedApproval.model_validate({"approved": answer} if isinstance(answer, bool) else answer)
+        approval = _EditedApproval.model_validate(long_answer(answer))
         if not approval.approved:
             raise Denied(denial_text(approval))
         return approval.arguments

@@ -20,7 +20,7 @@ from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
 from hotplug.support.stuck import abandonable
 from hotplug.types.base import Json, as_text, decode
-from hotplug.types.errors import ErrorInfo, HotplugError, TimedOut, ToolError, UnknownTool, suggest
+from hotplug.types.errors import ErrorInfo, HotplugError, TimedOut, ToolError
 from hotplug.types.ids import name_of
 from hotplug.types.messages import Message, ToolCall, ToolDescriptor
 from hotplug.types.results import jsonable
@@ -78,7 +78,7 @@ async def call_tool(
     async def work() -> Json:
         started, clock, failure = scope.tree.journal.now(), perf_counter(), None
         try:
-            output = await wrapped(scope, call, descriptor, middleware, run)
+            output = await _through_middleware(scope, call, descriptor, middleware, run)
         except HotplugError as error:
             failure = as_failure(error).info
             if own_result:
@@ -107,7 +107,22 @@ async def call_tool(
     return await scope.step(work, close or report_end)
 
 
-async def wrapped(
+async def call_builtin(
+    scope: Scope,
+    call: ToolCall,
+    descriptor: ToolDescriptor,
+    middleware: Sequence[Middleware],
+    run: Callable[[ToolCall], Awaitable[Json]],
+) -> Json:
+    """Like `call_tool`, for a call that the engine carries out itself: of an agent, a handoff or a caller's tool.
+
+    `run` has no effect that a replay could repeat, so no intent is stored. It must `announce` the call.
+    """
+    work = partial(_through_middleware, scope, call, descriptor, middleware, run)
+    return await scope.step(work, partial(report, scope, call, descriptor))
+
+
+async def _through_middleware(
     scope: Scope,
     call: ToolCall,
     descriptor: ToolDescriptor,
@@ -137,6 +152,7 @@ async def wrapped(
 
 
 def announce(scope: Scope, call: ToolCall, descriptor: ToolDescriptor) -> None:
+    """Emits the call's first event."""
     scope.emit("tool.started", _opening_payload(scope, call, descriptor))
 
 
@@ -145,13 +161,13 @@ def _opening_payload(scope: Scope, call: ToolCall, descriptor: ToolDescriptor) -
     return {"call_id": call.id, "name": call.name, "arguments": arguments} | (scope.position or {})
 
 
-async def refuse_call(scope: Scope, call: ToolCall, offered: Mapping[str, object]) -> Json:
-    """A step that fails, for a name that the model made up."""
+async def refuse_call(scope: Scope, call: ToolCall, error: HotplugError) -> Json:
+    """A step that fails with `error`, in place of a call that cannot be made."""
 
     async def work() -> Json:
-        raise UnknownTool(f"There is no tool named {call.name[:80]!r}. {suggest(call.name, offered)}")
+        raise error
 
-    return await scope.step(work, lambda _, error: report(scope, call, ToolDescriptor(name=call.name), None, error))
+    return await scope.step(work, partial(report, scope, call, ToolDescriptor(name=call.name)))
 
 
 def report(
@@ -163,7 +179,10 @@ def report(
     *,
     has_started: bool = True,
 ) -> None:
-    """A call that was refused or denied has no `tool.started`, so its failure says what that would have."""
+    """Emits the call's last event.
+
+    A call that was refused or denied has no `tool.started`, so its failure says what that would have.
+    """
     named = {"call_id": call.id, "name": call.name}
     if error:
         described = named if has_started else _opening_payload(scope, call, descriptor)

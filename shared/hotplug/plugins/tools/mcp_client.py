@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Self, cast
 from uuid import uuid4
 
@@ -27,6 +28,7 @@ from hotplug.plugins.tools.mcp_listing import list_tools, mend_listing, why_unus
 from hotplug.plugins.tools.mcp_results import output_of
 from hotplug.plugins.tools.remote import MAY_HAVE_RUN
 from hotplug.plugins.tools.stderr import Stderr
+from hotplug.support.retry import Backoff
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidManifest, ToolError, Unavailable, describe, suggest
 from hotplug.types.messages import ToolDescriptor
@@ -38,8 +40,8 @@ log = logging.getLogger(__name__)
 IDEMPOTENCY_KEY = "hotplug/idempotency-key"
 """In the `_meta` of each call."""
 
-FIRST_PAUSE, MAX_PAUSE = 1.0, 5.0
-"""Seconds between tries to list the tools."""
+BACKOFF = Backoff(1, 5)
+"""Between tries to list the tools."""
 
 _LATEST_RESPONSE: ContextVar[list[httpx2.Response]] = ContextVar("latest_response")
 """Holds the server's latest HTTP response to the work in hand, once there is one."""
@@ -99,9 +101,9 @@ class McpServer:
         return self
 
     async def _list_until_known(self) -> None:
-        seconds, pause = self._build_context.host.settings.prepare_timeout, FIRST_PAUSE
+        seconds = self._build_context.host.settings.prepare_timeout
         late = Unavailable(f"The MCP server did not answer within prepare_timeout ({seconds:g} s).")
-        while True:
+        for retries in count():
             try:
                 async with asyncio.timeout(seconds) as limit:
                     self._tools = await self._list()
@@ -110,8 +112,7 @@ class McpServer:
                 self._failure = late if limit.expired() else error
             finally:
                 self._tried.set()
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, MAX_PAUSE)
+            await asyncio.sleep(BACKOFF.pause(retries))
 
     async def _list(self) -> list["McpTool"]:
         async with self.client() as client:
