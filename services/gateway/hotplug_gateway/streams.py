@@ -153,16 +153,16 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = Caller.of(HTTPConnection(scope))
-        with self._gateway.counted(), closing(EventBuffer(caller, self._producer)) as outlet, suppress(OSError):
-            await until(hang_up(receive), self._write(outlet, send))
+        with self._gateway.counted(), closing(EventBuffer(caller, self._producer)) as buffer, suppress(OSError):
+            await until(hang_up(receive), self._write(buffer, send))
 
-    async def _write(self, outlet: EventBuffer, send: Send) -> None:
+    async def _write(self, buffer: EventBuffer, send: Send) -> None:
         if self._confirm:
             await self._gateway.flush()
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         last = b""
         try:
-            async for batch in outlet.batches(self._gateway.settings.keepalive):
+            async for batch in buffer.batches(self._gateway.settings.keepalive):
                 await send({"type": "http.response.body", "body": b"".join(batch) or b":\n\n", "more_body": True})
         except Unauthenticated as error:
             if self._error_message:

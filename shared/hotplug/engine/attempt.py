@@ -308,7 +308,7 @@ class Attempt:
         last = await self._committer.commit(self._turn(outcome))
         charges = self._journal.charges("")
         try:
-            record = await self._states.settle(
+            record = await self._states.end_attempt(
                 self.record,
                 self._journal.has_read,
                 **record_fields(outcome),

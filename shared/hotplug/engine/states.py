@@ -1,9 +1,9 @@
 """A run's states, and every way between them. Each is one compare-and-set in the run store.
 
-queued ──claim──▶ running ──settle──▶ completed | failed | cancelled
+queued ──claim──▶ running ───end────▶ completed | failed | cancelled
   ▲  ▲             │ │ ▲
   │  └──hand over──┘ │ └── claim, after a crash
-  └──answer── interrupted ◀──settle──┘
+  └──answer── interrupted ◀──pause───┘
 
 A parked run is `queued`, with `waiting`. Its time, a signal that it waits for or an abort ends that.
 """
@@ -140,10 +140,10 @@ class RunStateMachine:
             "Look for a tool that exits the process or exhausts its memory."
         ).info
 
-    async def settle(
+    async def end_attempt(
         self, claimed: RunRecord, was_read: Callable[[Signal], bool] | None = None, **outcome: Json
     ) -> RunRecord:
-        """Ends an attempt. A run neither pauses nor parks if an answer, its signal or an abort came meanwhile."""
+        """Stores the outcome. A run neither pauses nor parks if an answer, its signal or an abort came meanwhile."""
 
         def edit(record: RunRecord) -> RunRecord | None:
             if record.attempt != claimed.attempt:

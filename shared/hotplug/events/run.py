@@ -155,11 +155,11 @@ class Run:
 
     async def wait(self, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo:
         """The run's record, once it has ended or paused; or once it waits, and `or_until` holds for it."""
-        return await self._settled(record=True, or_until=or_until) or await self.info()
+        return await self._until_stopped(record=True, or_until=or_until) or await self.info()
 
     async def result(self) -> Json:
         """The run's output. Raises the error that it failed with, `Cancelled`, or `Interrupted` if it is paused."""
-        info = None if self._ending else await self._settled(record=False)
+        info = None if self._ending else await self._until_stopped(record=False)
         if self._ending and "redacted" not in (payload := self._ending.payload):
             if self.status == "completed":
                 return payload["output"]
@@ -172,7 +172,9 @@ class Run:
             raise info.error.exception()
         return info.output
 
-    async def _settled(self, *, record: bool, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo | None:
+    async def _until_stopped(
+        self, *, record: bool, or_until: Callable[[RunInfo], bool] | None = None
+    ) -> RunInfo | None:
         """Waits for the run to end or pause. Unless the `record` is wanted, its last event is enough."""
         ask = self._feed is None
         with closing(await self._open_feed(endings_only=True)) as feed:

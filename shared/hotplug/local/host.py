@@ -86,7 +86,7 @@ class LocalHost:
         if isinstance(error, Unavailable):
             raise error
         states = self.worker.queries_of(self._pins[claimed.run_id][1]).states
-        return await states.settle(claimed, status="failed", error=as_failure(error).info)
+        return await states.end_attempt(claimed, status="failed", error=as_failure(error).info)
 
     async def confirm_claim(self, claimed: RunRecord) -> bool:
         """Data is not moved in process."""

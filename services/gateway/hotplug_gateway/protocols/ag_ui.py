@@ -56,15 +56,15 @@ async def _serve(request: Request, component: str, on_disconnect: OnDisconnect) 
         readings = await _go_on(chat, body)
         latest_run_id = readings[-1].run.run_id
 
-    async def produce(outlet: EventBuffer) -> None:
-        translator = AgUiTranslator(outlet.put_data, body, live=live)
+    async def produce(buffer: EventBuffer) -> None:
+        translator = AgUiTranslator(buffer.put_data, body, live=live)
         translator.start(latest_run_id)
         if restored is not None:
             translator.restore(restored)
         try:
             run = None
             for reading in readings:
-                run = await chat.show(reading, outlet, translator, 0 if on_disconnect == "cancel" else None)
+                run = await chat.show(reading, buffer, translator, 0 if on_disconnect == "cancel" else None)
             translator.end(run)
         except Exception as error:
             translator.fail(info_of(error))

@@ -305,7 +305,7 @@ class Chat:
             await ownership.resume(self.caller, self._client, run.run_id, wanted)
 
     async def show(
-        self, reading: Reading, outlet: EventBuffer, translator: ChatTranslator, cancel_after: float | None
+        self, reading: Reading, buffer: EventBuffer, translator: ChatTranslator, cancel_after: float | None
     ) -> RunInfo:
         """Tells the run's events until it ends or pauses. A hang-up never cancels a run that no chat started."""
         run = reading.run
@@ -313,7 +313,7 @@ class Chat:
         if not is_chat_run(run.run_id):
             cancel_after = None
         with readers_of(self.gateway).reading(self.caller, run.run_id, cancel_after):
-            async with aclosing(outlet.paced(run.events, after)) as events:
+            async with aclosing(buffer.paced(run.events, after)) as events:
                 async for event in events:
                     translator.add(event)
         info = await _outcome(run)

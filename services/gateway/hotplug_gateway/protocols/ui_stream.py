@@ -131,14 +131,14 @@ async def _stream(chat: Chat, reading: Reading, parts: Sequence[UiPart], on_disc
     live = await speaks_live(chat.gateway, chat.caller, chat.component)
     cancel_after = RELOAD_SECONDS if on_disconnect == "cancel" else None
 
-    async def produce(outlet: EventBuffer) -> None:
-        translator = UiStreamTranslator(outlet.put_data, parts, live=live)
+    async def produce(buffer: EventBuffer) -> None:
+        translator = UiStreamTranslator(buffer.put_data, parts, live=live)
         translator.start(reading.run.run_id)
         try:
-            translator.end(await chat.show(reading, outlet, translator, cancel_after))
+            translator.end(await chat.show(reading, buffer, translator, cancel_after))
         except Exception as error:
             translator.fail(info_of(error))
-        outlet.put(b"data: [DONE]\n\n")
+        buffer.put(b"data: [DONE]\n\n")
 
     headers = run_headers(reading.run.run_id) | {"x-vercel-ai-ui-message-stream": "v1"}
     return EventStream(chat.gateway, produce, headers, error_message=error_chunk)

@@ -56,11 +56,11 @@ class Watch(BaseModel):
 
 
 def as_sse(source: Source, after: str | None = None) -> Producer:
-    async def produce(outlet: EventBuffer) -> None:
+    async def produce(buffer: EventBuffer) -> None:
         with suppress(NotFound):  # The run was deleted under its reader, who hears so on connecting again.
-            async with aclosing(outlet.paced(source, after)) as events:
+            async with aclosing(buffer.paced(source, after)) as events:
                 async for event in events:
-                    outlet.put(b"id: %s\ndata: %s\n\n" % (event.id.encode(), event.encode()))
+                    buffer.put(b"id: %s\ndata: %s\n\n" % (event.id.encode(), event.encode()))
 
     return produce
 
@@ -109,8 +109,8 @@ async def stream_events(
         return Response(status_code=204)
     produce = as_sse(source, after)
 
-    async def until_stopping(outlet: EventBuffer) -> None:
-        await until(gateway.stopping.wait(), produce(outlet))
+    async def until_stopping(buffer: EventBuffer) -> None:
+        await until(gateway.stopping.wait(), produce(buffer))
 
     return EventStream(gateway, until_stopping, confirm=True)
 
@@ -119,21 +119,21 @@ async def stream_events(
 async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
     source = await _open(gateway, watch, watch.last_event_id)
 
-    async def produce(outlet: EventBuffer) -> None:
+    async def produce(buffer: EventBuffer) -> None:
         if source:
-            async with aclosing(outlet.paced(source, watch.last_event_id)) as events:
+            async with aclosing(buffer.paced(source, watch.last_event_id)) as events:
                 async for event in events:
-                    outlet.put(event.encode())
+                    buffer.put(event.encode())
 
-    with gateway.counted(), closing(EventBuffer(Caller.of(socket), produce)) as outlet, suppress(WebSocketDisconnect):
+    with gateway.counted(), closing(EventBuffer(Caller.of(socket), produce)) as buffer, suppress(WebSocketDisconnect):
         await gateway.flush()
         await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
-        await until(hang_up(socket.receive), _relay(outlet, socket))
+        await until(hang_up(socket.receive), _relay(buffer, socket))
 
 
-async def _relay(outlet: EventBuffer, socket: WebSocket) -> None:
+async def _relay(buffer: EventBuffer, socket: WebSocket) -> None:
     try:
-        async for batch in outlet.batches():
+        async for batch in buffer.batches():
             for frame in batch:
                 await socket.send_text(frame.decode())
     except Unauthenticated as error:

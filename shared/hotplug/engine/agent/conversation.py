@@ -18,8 +18,11 @@ from hotplug.types.errors import ContextOverflow, ErrorInfo, ProviderError
 from hotplug.types.messages import ChatRequest, Message, ToolDescriptor
 from hotplug.types.specs import Agent
 
-BYTES_A_TOKEN = 3
-"""A token has about four, so this leaves a quarter of the context for the answer and for error."""
+ROOM_PER_TOKEN = 3
+"""The bytes of a request that each token of a model's context has room for.
+
+A token has about four, so this leaves a quarter of the context for the answer and for error.
+"""
 MAX_COMPACTIONS = 8
 """For one model call. Each leaves a third of what there was."""
 
@@ -161,4 +164,4 @@ def _room(scope: Scope, provider: str) -> int | None:
     """The bytes that a request may take, where the provider says."""
     extensions = scope.tree.extensions
     tokens = getattr(extensions.get(provider), "context_window", None) if extensions.chat_providers else None
-    return tokens and tokens * BYTES_A_TOKEN
+    return tokens and tokens * ROOM_PER_TOKEN

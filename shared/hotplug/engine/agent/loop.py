@@ -15,8 +15,8 @@ from hotplug.engine.agent.window import Window
 from hotplug.engine.agent.withholding import turn_key
 from hotplug.engine.context import RunContext, through
 from hotplug.engine.history import earlier_turns, pair_tool_results
-from hotplug.engine.models.budget import budgeted
 from hotplug.engine.models.output import Output
+from hotplug.engine.models.token_limits import limiting_tokens
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
 from hotplug.extensions import functions
@@ -72,7 +72,7 @@ async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress:
         inner = scope.part(f"again.{again}") if again else scope
         return await _loop(inner, agent, call.input, call.tools, middleware, progress)
 
-    with budgeted(scope, policy.max_tokens):
+    with limiting_tokens(scope, policy.max_tokens):
         scope.policy = policy
         if not middleware:
             return await _loop(scope, agent, input, asked_for, (), progress)

@@ -23,9 +23,9 @@ from hotplug.engine.code.hosted_outages import OutageOf, Outages
 from hotplug.engine.code.turns import kept_on_turns
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import Answer
-from hotplug.engine.models.budget import budgeted, check_budgets
 from hotplug.engine.models.meter import Meter, add_unreserved
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
+from hotplug.engine.models.token_limits import check_token_limits, limiting_tokens
 from hotplug.engine.scope import Scope, as_failure
 from hotplug.engine.thread_state import keep_on_turn
 from hotplug.engine.tools.approval import ANSWER_SCHEMA, denial_text
@@ -161,7 +161,7 @@ class HostedRun:
         scope = self._scope
         run_token, step_token = _RUN.set(self), _STEP.set(None)
         try:
-            with budgeted(scope, self._limits.max_tokens):
+            with limiting_tokens(scope, self._limits.max_tokens):
                 scope.policy = scope.policy.replaced(self._limits).tightened(scope.tree.config)
                 yield
         except Exception as error:
@@ -285,7 +285,7 @@ class HostedRun:
         scope = self._scope
         if (most := self.max_model_calls) and model_calls > most:
             raise LimitExceeded(f"{scope.component} is over max_model_calls ({most}). Raise it under `limits`.")
-        check_budgets(scope)
+        check_token_limits(scope)
 
     @asynccontextmanager
     async def _metered(self, scope: Scope, model: str, prompt: object) -> AsyncIterator[ModelCall]:

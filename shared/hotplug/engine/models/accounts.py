@@ -106,7 +106,7 @@ def accounts_in(plan: Plan, user: str | None, today: date) -> list[Account]:
     return accounts
 
 
-class Hold:
+class BudgetHold:
     """What one call holds of its accounts. If it is never settled, as after a crash, it stays charged."""
 
     def __init__(self, scope: Scope, accounts: Sequence[Account]) -> None:
@@ -168,6 +168,6 @@ async def pay_unreserved(scope: Scope) -> None:
     """Charges the accounts for what `ctx.add_usage` has reported, which nothing could reserve."""
     charges, scope.tree.unreserved = scope.tree.unreserved, []
     if charges and (accounts := accounts_of(scope)):
-        hold = Hold(scope, accounts)
+        hold = BudgetHold(scope, accounts)
         await hold.take_nothing()
         await hold.settle(charges)

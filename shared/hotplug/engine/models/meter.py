@@ -6,7 +6,7 @@ from datetime import datetime
 from math import ceil
 from typing import Self
 
-from hotplug.engine.models.accounts import Estimate, Hold, accounts_of, pay_unreserved
+from hotplug.engine.models.accounts import BudgetHold, Estimate, accounts_of, pay_unreserved
 from hotplug.engine.models.pricing import cost_of
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN, LEARNING_RATE
 from hotplug.engine.scope import Scope
@@ -48,7 +48,7 @@ class Meter:
         self._provider = scope.tree.extensions.get(component) if component else None
         self._count_prompt = prompt_tokens
         self._prompt_tokens = 0
-        self._hold: Hold | None = None
+        self._hold: BudgetHold | None = None
         self._used: list[Charge] = []
 
     async def __aenter__(self) -> Self:
@@ -64,7 +64,7 @@ class Meter:
                 f"The plan has a budget in dollars, and {self._component or self._model} has no known price. "
                 f"{remedy} the budget in tokens."
             )
-        self._hold = Hold(self._scope, accounts)
+        self._hold = BudgetHold(self._scope, accounts)
         try:
             await self._hold.take(self._estimate)
         except BaseException:

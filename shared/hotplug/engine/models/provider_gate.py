@@ -37,7 +37,7 @@ class ProviderGate:
         """With the estimated cost of a call."""
         return Gate(self._name, self._places, self._cost(prompt_tokens + self._allowance))
 
-    def settle(self, gate: Gate, prompt_tokens: float, usage: Usage) -> float:
+    def extra_cost(self, gate: Gate, prompt_tokens: float, usage: Usage) -> float:
         """What a call cost beyond its estimate. One that reports no usage is charged the estimate."""
         tokens = usage.input_tokens + usage.output_tokens
         if self._limit.tokens is None or not tokens:

@@ -8,10 +8,10 @@ from math import inf
 from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.backoff import FIRST_PAUSE, MAX_PAUSE, MAX_RETRY_AFTER, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
-from hotplug.engine.models.budget import check_budgets
 from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.patience import Patience
 from hotplug.engine.models.provider_gate import ProviderGate, rough_tokens
+from hotplug.engine.models.token_limits import check_token_limits
 from hotplug.engine.models.truncation import TruncationDetector
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
@@ -87,7 +87,7 @@ class Router:
         rejection: ProviderError | None = None
         for component in providers[:-1]:
             try:
-                return await self._persist(component, request, last=False)
+                return await self._try_provider(component, request, last=False)
             except (ContextOverflow, IncompleteAnswer):
                 raise
             except ProviderError as error:
@@ -95,7 +95,7 @@ class Router:
                 if not isinstance(error, ProviderDenied | ProviderUnavailable):
                     rejection = error
         try:
-            return await self._persist(providers[-1], request, last=True)
+            return await self._try_provider(providers[-1], request, last=True)
         except ProviderDenied as error:
             if rejection is None:
                 raise
@@ -130,15 +130,15 @@ class Router:
 
     # One provider
 
-    async def _persist(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
+    async def _try_provider(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
         """Tries a provider for as long as the pauses are short. If it stays unavailable, notes that in `_outages`."""
         provider, patience = self._scope.lookup(component), self._patience
         request = without_foreign(component, provider, request)
-        terms = self._terms(component, provider)
-        prompt_tokens = terms.prompt_tokens(request)
+        provider_gate = self._provider_gate(component, provider)
+        prompt_tokens = provider_gate.prompt_tokens(request)
         retries = getattr(provider, "retries", RETRIES)
         while True:
-            gate, is_probe = terms.gate(prompt_tokens), False
+            gate, is_probe = provider_gate.gate(prompt_tokens), False
             try:
                 # The budgets come first, so that a run which is over one takes no turn from the others.
                 async with Meter(self._scope, component, lambda: rough_tokens(request)) as meter:
@@ -163,7 +163,7 @@ class Router:
             patience.failures[component] += 1
             await asyncio.sleep(pause or 0)
 
-    def _terms(self, component: str, provider: ChatProvider) -> ProviderGate:
+    def _provider_gate(self, component: str, provider: ChatProvider) -> ProviderGate:
         extensions = self._scope.tree.extensions
         return extensions.derived(
             (ProviderGate, component), lambda: ProviderGate(extensions.resolve(component), provider)
@@ -183,7 +183,7 @@ class Router:
     async def _enter(self, gate: Gate, *, last: bool) -> bool:
         """Passes the provider's gate, or raises. Returns whether the call is a probe."""
         scope, patience = self._scope, self._patience
-        check_budgets(scope)
+        check_token_limits(scope)
         entering = scope.tree.gates.enter(scope.tree.record.run_id, self._call_id, gate, insist=self._insists)
         with scope.tree.gate_time:
             passage = await scope.use_store(entering)
@@ -225,7 +225,8 @@ class Router:
             raise
         finally:
             answer.tell(meter, was_cancelled=was_cancelled)
-            if extra_cost := self._terms(component, provider).settle(gate, prompt_tokens, answer.completion.usage):
+            provider_gate = self._provider_gate(component, provider)
+            if extra_cost := provider_gate.extra_cost(gate, prompt_tokens, answer.completion.usage):
                 report = replace(report, extra_cost=extra_cost)
             await scope.tree.gates.leave(scope.tree.record.run_id, self._call_id, gate, report)
 

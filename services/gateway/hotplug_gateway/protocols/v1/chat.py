@@ -88,23 +88,23 @@ class CompletionWriter:
         choices = [{"index": 0, "message": message, "finish_reason": _finish_reason(reply)}]
         return self._head | {"object": "chat.completion", "choices": choices, "usage": _usage(reply.usage)}
 
-    async def stream(self, pending: PendingReply, outlet: EventBuffer) -> None:
+    async def stream(self, pending: PendingReply, buffer: EventBuffer) -> None:
         head = self._head | {"object": "chat.completion.chunk"}
 
         def put(delta: dict[str, Json], finish: str | None = None) -> None:
-            outlet.put_data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+            buffer.put_data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
         put({"role": "assistant", "content": ""})
         try:
-            reply = await pending.stream(outlet, lambda text: put({"content": text}))
+            reply = await pending.stream(buffer, lambda text: put({"content": text}))
         except Exception as error:
-            outlet.put_data(stream_error(info_of(error)))
+            buffer.put_data(stream_error(info_of(error)))
             return
         for index, call in enumerate(reply.calls):
             put({"tool_calls": [{"index": index, **_call(call)}]})
         put({}, _finish_reason(reply))
         if self._includes_usage:
-            outlet.put_data(head | {"choices": [], "usage": _usage(reply.usage)})
+            buffer.put_data(head | {"choices": [], "usage": _usage(reply.usage)})
 
 
 def _call(call: ToolCall) -> dict[str, Json]:

@@ -55,12 +55,12 @@ class PendingReply:
             return Reply(usage, text, is_cut_short=True)
         return Reply(usage, self._as_text(output_of(info)))
 
-    async def stream(self, outlet: EventBuffer, write: Callable[[str], None]) -> Reply:
+    async def stream(self, buffer: EventBuffer, write: Callable[[str], None]) -> Reply:
         """Like `wait`, and gives `write` all the text on the way."""
         transcript = Transcript(self.run.run_id, write)
         last: Event | None = None
         if self.is_live:
-            async with aclosing(outlet.paced(self.run.events, self.id.after)) as events:
+            async with aclosing(buffer.paced(self.run.events, self.id.after)) as events:
                 async for last in events:
                     if is_own(last):
                         transcript.add(last)

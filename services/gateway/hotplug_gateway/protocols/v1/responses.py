@@ -61,12 +61,12 @@ class ResponseWriter:
             return response | {"incomplete_details": {"reason": "max_output_tokens"}}
         return response | {"completed_at": int(time())}
 
-    async def stream(self, pending: PendingReply, outlet: EventBuffer) -> None:
-        events = ResponseEvents(outlet, self._message_id)
+    async def stream(self, pending: PendingReply, buffer: EventBuffer) -> None:
+        events = ResponseEvents(buffer, self._message_id)
         events.put("response.created", response=self._in_progress)
         events.put("response.in_progress", response=self._in_progress)
         try:
-            reply = await pending.stream(outlet, events.add_text)
+            reply = await pending.stream(buffer, events.add_text)
         except Exception as error:
             events.fail(self._in_progress, info_of(error))
         else:
@@ -76,8 +76,8 @@ class ResponseWriter:
 class ResponseEvents:
     """The numbered events of one stream. All the text is one message, which comes first, and the calls follow it."""
 
-    def __init__(self, outlet: EventBuffer, message_id: str) -> None:
-        self._outlet = outlet
+    def __init__(self, buffer: EventBuffer, message_id: str) -> None:
+        self._outlet = buffer
         self._message_id = message_id
         self._text_place: dict[str, Json] = {"item_id": message_id, "output_index": 0, "content_index": 0}
         self._numbers = count()

@@ -25,7 +25,7 @@ class Writer(Protocol):
     def whole(self, reply: Reply) -> Json:
         """The body of a plain answer."""
 
-    async def stream(self, pending: PendingReply, outlet: EventBuffer) -> None:
+    async def stream(self, pending: PendingReply, buffer: EventBuffer) -> None:
         """Writes a streamed answer, or its error."""
 
 
@@ -39,10 +39,10 @@ async def serve(
     pending = await Starter(gateway, Caller.of(request), body, prompt).start(idempotency_key)
     writer, headers = writer_for(pending.id), run_headers(pending.run.run_id)
 
-    async def stream(outlet: EventBuffer) -> None:
+    async def stream(buffer: EventBuffer) -> None:
         with hang_ups.watching(pending.run):
-            await writer.stream(pending, outlet)
-        outlet.put(b"data: [DONE]\n\n")
+            await writer.stream(pending, buffer)
+        buffer.put(b"data: [DONE]\n\n")
 
     if body.stream:
         return EventStream(gateway, stream, headers, error_message=stream_error)
