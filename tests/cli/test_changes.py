@@ -5,7 +5,8 @@ import pytest
 from hotplug.types.base import utc_now
 from hotplug.types.revisions import Applied
 from hotplug.types.rollouts import Auto, Rollout
-from hotplug_cli.changes import Output, show
+from hotplug_cli.changes import show
+from hotplug_cli.output import Output
 
 
 @pytest.mark.parametrize(("auto", "ending"), [(None, "`hotplug promote` finishes."), (Auto(), "finishes by itself.")])

@@ -1,4 +1,4 @@
-"""One owner's turn at a run: pick up what earlier attempts left, do the work, and store the outcome."""
+"""One worker's attempt at a run: pick up what earlier attempts left, do the work, and store the outcome."""
 
 import asyncio
 import traceback
@@ -37,7 +37,7 @@ from hotplug.types.errors import (
     StoreFull,
     TimedOut,
 )
-from hotplug.types.events import Event
+from hotplug.types.events import Event, Level
 from hotplug.types.ids import Position, kind_of
 from hotplug.types.messages import Turn
 from hotplug.types.policy import RuntimePolicy
@@ -70,6 +70,7 @@ class Attempt:
         live: Extensions | None = None,
         playback: Playback | None = None,
     ) -> None:
+        """`pinned` is the run's own revision, and `live` the one whose plans limit it. A backtest gives `playback`."""
         self.record = record
         self.was_decided = False
         """Whether an earlier attempt had reached the outcome, and left only writes to finish."""
@@ -101,12 +102,12 @@ class Attempt:
             self._journal.drain()
 
     def receive(self, signals: tuple[Signal, ...]) -> None:
-        """Takes in the record's signals, which has gained some since the run was claimed."""
+        """Takes in the record's signals again, since more have come after the run was claimed."""
         self._tree.signals = signals
         self._journal.waits.wake_for_signals({signal.name for signal in signals})
 
     def lose(self) -> None:
-        """For a host that has learnt of a later attempt before any write did."""
+        """Stops the work and stores nothing more, because another worker has taken the run over."""
         self._journal.fail(Fenced(f"A later attempt owns run {self.record.run_id}."))
 
     async def run(self) -> RunRecord:
@@ -159,6 +160,7 @@ class Attempt:
             yield Event.decode(line)
 
     def _recorded_outcome(self) -> Outcome | None:
+        """The ending that an earlier attempt reached, if it did."""
         if (end := self._journal.find("end", "")) is None:
             return None
         return Failed(end.error, traceback=end.value) if end.error else Completed(end.value)
@@ -166,6 +168,7 @@ class Attempt:
     # Working
 
     async def _work_and_commit(self, resumed: bool) -> Outcome:
+        """Starts the work in a task of its own, and commits what it adds until it has an outcome."""
         if (thread := self.record.thread_key) and not self._journal.abort_error:
             self._tree.has_history = bool(await self._tree.stores.session.turns(thread, 0, 1))
         work = self._working = abandonable(partial(self._work, resumed), CANCEL_PATIENCE)
@@ -179,7 +182,9 @@ class Attempt:
                 await asyncio.wait([work])
         if self._journal.failure:
             raise self._journal.failure
-        return self._outcome_of_suspension() if work.cancelled() else work.result()
+        if work.cancelled():
+            return self._outcome_of_suspension()
+        return work.result()
 
     def _end_if_abandoned(self, work: asyncio.Future[Outcome]) -> None:
         """The run's code has swallowed its cancellation, so the work will not record the outcome itself."""
@@ -232,7 +237,8 @@ class Attempt:
         if self.record.attempt == 1:
             check_plan(self.record, self._tree.live)
         invoked = self.record.component or ""
-        component = "agent:one-shot" if kind_of(invoked) == "chat_provider" else self._scope.resolve(invoked)
+        is_one_shot = kind_of(invoked) == "chat_provider"  # A model that is invoked runs as an agent with no tools.
+        component = "agent:one-shot" if is_one_shot else self._scope.resolve(invoked)
         try:
             return await run_component(self._scope.enter("root", component), input)
         except Suspended:
@@ -240,6 +246,7 @@ class Attempt:
             raise
 
     def _active_seconds(self) -> float:
+        """What counts toward `run_timeout`: the time of all attempts, without this one's waits at gates."""
         return self.record.active_seconds + monotonic() - self._began - self._tree.gate_time.seconds
 
     def _watch_time(self) -> None:
@@ -293,7 +300,8 @@ class Attempt:
                 self._journal.add_step(Step("end", "", value=output))
             case Failed(error, trace):
                 payload = {"error": error.brief(), "usage": scope.usage.model_dump()}
-                scope.emit(f"run.{outcome.status}", payload, "error" if outcome.status == "failed" else "info")
+                level: Level = "error" if outcome.status == "failed" else "info"
+                scope.emit(f"run.{outcome.status}", payload, level)
                 self._journal.add_step(Step("end", "", value=trace, error=error))
             case Paused(interrupts):
                 scope.emit("run.interrupted", {"interrupts": [each.model_dump(mode="json") for each in interrupts]})
@@ -324,6 +332,7 @@ class Attempt:
         return record
 
     def _turn(self, outcome: Outcome) -> ThreadTurn | None:
+        """What the run has added to its thread, or None if there is nothing to store yet."""
         record = self.record
         if record.thread_key is None or not self._journal.messages or isinstance(outcome, HandedOver):
             return None
@@ -333,9 +342,14 @@ class Attempt:
             return None
         paused = isinstance(outcome, Paused | Parked)
         messages = pair_tool_results(self._journal.messages, paused=paused)
-        state = self._journal.turn_state or None
-        turn = Turn(run_id=record.run_id, began=record.created, messages=messages, paused=paused, state=state)
-        turn = turn.replace(thread=entry_of(record, self._journal.now()))
+        turn = Turn(
+            run_id=record.run_id,
+            began=record.created,
+            messages=messages,
+            paused=paused,
+            state=self._journal.turn_state or None,
+            thread=entry_of(record, self._journal.now()),
+        )
         if isinstance(outcome, Completed):
             turn = turn.replace(ending="completed")
         elif isinstance(outcome, Failed):

@@ -77,7 +77,8 @@ class Committer:
 
         # The stores do not say where the last commit began, so this repeats what follows from all the steps.
         await stores.execution.put(lease, [step.execution for step in steps if step.execution])
-        if last_events and (missing := last_events.after(log_end)).lines:
+        missing = last_events.after(log_end) if last_events else None
+        if missing is not None and missing.lines:
             await self._store_children(_latest_of_children(steps))
             with suppress(Conflict):  # The store has lost the events before these, and the gap cannot be closed.
                 await stores.runtime_event.append(lease, missing)
@@ -133,8 +134,10 @@ class Committer:
 
     async def publish(self, new: Uncommitted) -> None:
         """Sends out the events that have not gone yet, and wakes those who waited for the commit."""
-        start, new.published = new.published, len(new.events)
-        events, lines, waiters = new.events[start:], new.event_lines[start:], new.waiters[:]
+        events = new.events[new.published :]
+        lines = new.event_lines[new.published :]
+        new.published = len(new.events)
+        waiters = new.waiters.copy()  # Those who come during the awaits below must wait for a commit.
         if events:
             await self._readers.deliver(events)
             await self._sink.publish(events, lines)
@@ -143,6 +146,7 @@ class Committer:
                 waiter.set_result(None)
 
     async def _apply(self, commit: Commit, *, is_last: bool) -> None:
+        """Writes a commit in one go where the stores share a server, and otherwise to one store after the other."""
         if self._write_at_once and not commit.children:
             with suppress(Conflict):  # Something is missing. Writing to each store in turn shows what.
                 return await self._write_at_once(commit)

@@ -85,8 +85,11 @@ class Journal:
         """The open questions, by the key of the scope that asks."""
         self.waits = Waits(now)
         self._entries: dict[tuple[StepKind, str, str], Step] = {}
+        """All the steps, by kind, key and name."""
         self._in_doubt: set[str] = set()
+        """The keys of the calls that are not idempotent, and have no result that says whether they took effect."""
         self._usage: dict[str, Usage] = {}
+        """By a scope's key, what the steps below it have used. `_charges` is the same, with the cost."""
         self._charges: dict[str, list[Charge]] = {}
 
         self.last_seq = 0
@@ -119,6 +122,7 @@ class Journal:
         self.close()
 
     def _advance(self, phase: Phase) -> bool:
+        """Returns False, and does nothing, if the attempt has reached or passed that phase."""
         if phase <= self.phase:
             return False
         self.phase = phase
@@ -164,9 +168,11 @@ class Journal:
         self.last_seq = event.seq
 
     def mark_read(self, signal: Signal) -> None:
+        """Notes that the run has had this signal, so that no replay gets it twice."""
         self.add_step(Step("mark", "", f"signal.{signal.id}", {"name": signal.name, "sent": signal.sent.isoformat()}))
 
     def commit_soon(self) -> None:
+        """Wakes the committer, without waiting for it."""
         if not self.uncommitted.due:
             self.uncommitted.due = True
             self.changed.set()
@@ -182,6 +188,7 @@ class Journal:
             raise Suspended
 
     def _index(self, step: Step) -> None:
+        """Brings all that the journal derives from its steps up to date with one more."""
         self._entries[step.kind, step.key, step.name] = step
         if step.kind == "intent":
             self._in_doubt.add(step.key)
@@ -197,7 +204,7 @@ class Journal:
         if step.message:
             self.messages.append(step.message)
         key = step.key
-        while step.usage and key:
+        while step.usage and key:  # It counts for each scope above the step.
             key = key.rpartition("/")[0]
             self._usage[key] = self._usage[key] + step.usage if key in self._usage else step.usage
             self._charges.setdefault(key, []).extend(step.charges)
@@ -225,7 +232,8 @@ class Journal:
     def withdraw(self, key: str) -> None:
         """Takes back the questions and the waits at or below `key`, whose branches have been given up."""
         for by_key in (self.interrupts, self.waits.suspended):
-            for each in [each for each in by_key if _within(each, key)]:
+            given_up = [each for each in by_key if _within(each, key)]
+            for each in given_up:
                 del by_key[each]
 
 

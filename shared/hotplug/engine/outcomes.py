@@ -5,10 +5,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from hotplug.types.base import Json
-from hotplug.types.errors import (
-    Cancelled,
-    ErrorInfo,
-)
+from hotplug.types.errors import Cancelled, ErrorInfo
 from hotplug.types.gates import GateWait
 from hotplug.types.runs import Interrupt, Status, Waiting
 

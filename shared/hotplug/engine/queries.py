@@ -51,7 +51,10 @@ class RunQueries:
     states: RunStateMachine
 
     async def get(self, run_id: str) -> RunRecord:
-        """A child that was stopped stores no ending, so the log tells; one that is still open is as its root is."""
+        """A run's record, with a child's status brought up to date.
+
+        A child that was stopped stores no ending, so that is read from the log. Any other takes its root's status.
+        """
         record = await self.states.get_run(run_id)
         if record.parent_run_id and not record.finished:
             root = await self.states.get(record.root_run_id)
@@ -126,7 +129,10 @@ class RunQueries:
         root = await self.states.get(child.root_run_id)
         if child.finished and (root.status not in ACTIVE or await self._closing_event(child)):
             return child.status
-        return root.status if child.finished else (await self._stopped(child) or _as_root(child, root)).status
+        if child.finished:
+            return root.status
+        stopped = await self._stopped(child)
+        return stopped.status if stopped else _as_root(child, root).status
 
     async def _fill_page(self, record: RunRecord, after: Position, limit: int) -> tuple[list[Row], bool]:
         """The rows of one page, which takes one at least, and whether more follow."""

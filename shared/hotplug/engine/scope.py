@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from hotplug.engine.effects import Playback
 from hotplug.engine.gates import Gates, GateTime
@@ -51,9 +51,8 @@ async def start_no_run(run_id: str, component: str, invoke: Invoke) -> RunRecord
     raise Unsupported("This run has no scheduler, so it cannot submit another.")
 
 
-class Report(Protocol):
-    def __call__(self, value: Any, error: ErrorInfo | None, /) -> None:
-        """Emits the event that closes a step."""
+Report: TypeAlias = Callable[[Any, ErrorInfo | None], None]
+"""Given a step's value or its error, emits the event that closes the step."""
 
 
 @dataclass(slots=True)
@@ -220,8 +219,9 @@ class Scope:
         return value
 
     def _check_step_limit(self) -> None:
-        if len(self.tree.journal) >= (most := self.policy.max_steps):
-            raise LimitExceeded(f"The run has taken max_steps ({most:,}) steps. Split the work over several runs.")
+        limit = self.policy.max_steps
+        if len(self.tree.journal) >= limit:
+            raise LimitExceeded(f"The run has taken max_steps ({limit:,}) steps. Split the work over several runs.")
 
     def _record_result(self, value: Json, error: ErrorInfo | None, report: Report | None) -> None:
         step = Step(
@@ -237,7 +237,7 @@ class Scope:
         )
         line = step.encode()
         if error is None and len(line) > self.policy.max_value_bytes:
-            self.policy.checked(value, f"The result of {self.component}")
+            self.policy.checked(value, f"The result of {self.component}")  # Raises if the value alone is too large.
         self.spent, self.charges = None, ()
         if report:
             report(value, error)
@@ -249,7 +249,10 @@ class Scope:
         self.charges += (charge,)
 
     def record_spending(self) -> None:
-        """Records it now, for an event that tells of it before the step has a result. A crash keeps both or neither."""
+        """Records what was spent without waiting for the step's result.
+
+        Call it with an event that reports the usage, so that a crash keeps both or neither.
+        """
         if self.charges:
             journal = self.tree.journal
             name = f"spent.{self.tree.record.run_id}.{journal.lease.attempt}.{journal.last_seq}"
@@ -308,7 +311,10 @@ class Scope:
         raise Suspended
 
     async def put_data(self, store: Any, owner: str, key: str, value: bytes | None) -> None:
-        """Writes session data or an artifact, after the steps that led to it. A store with no fence relies on those."""
+        """Writes session data or an artifact, once the steps that led to it are stored.
+
+        Storing them proves that this attempt owns the run, which is the only check that a store with no fence gets.
+        """
         await self.confirm_ownership()
         if offers(store, FencedDataStore):
             await self.use_store(store.put_fenced(owner, self.tree.record.thread_lease, key, value))
@@ -391,8 +397,10 @@ class Scope:
 def root_scope(tree: Tree) -> Scope:
     """The scope of the `run.*` events, above the agent or graph that was invoked."""
     record, policy = tree.record, tree.policy
-    with suppress(HotplugError, KeyError):
-        if isinstance(limits := getattr(tree.extensions.get(record.component or ""), "limits", None), Limits):
+    with suppress(HotplugError, KeyError):  # A target that is missing fails the run later, with an event.
+        target = tree.extensions.get(record.component or "")
+        limits = getattr(target, "limits", None)
+        if isinstance(limits, Limits):
             policy = policy.replaced(limits)
     run = RunRef(
         run_id=record.run_id, root_run_id=record.run_id, thread_id=record.thread_id, span_id=span_id(record, "")
@@ -422,8 +430,9 @@ async def run_component(scope: Scope, input: Json) -> Json:
 
 async def run_child(scope: Scope, input: Json, tags: Sequence[str] = ()) -> Json:
     """Makes a fresh scope, whose component is an agent or a graph, into a child run, and runs it."""
-    if scope.depth >= (most := scope.policy.max_depth):
-        raise LimitExceeded(f"{scope.component} would be over max_depth ({most}) runs deep. Flatten the tree.")
+    limit = scope.policy.max_depth
+    if scope.depth >= limit:
+        raise LimitExceeded(f"{scope.component} would be over max_depth ({limit}) runs deep. Flatten the tree.")
     run_id = f"c{_digest(scope.tree.record.cursor, scope.key)}"
     scope.run = scope.run.replace(run_id=run_id, parent_run_id=scope.run.run_id)
     target = scope.tree.extensions.get(scope.component or "")
@@ -449,4 +458,6 @@ def as_failure(error: BaseException, kind: type[HotplugError] = HotplugError) ->
     message = MASKER.mask(describe(error))
     if not isinstance(error, HotplugError):
         return kind(message)
-    return error if message == error.message else ErrorInfo(code=error.code, message=message).exception()
+    if message == error.message:
+        return error
+    return ErrorInfo(code=error.code, message=message).exception()

@@ -26,7 +26,7 @@ from hotplug.types.errors import (
     suggest,
 )
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import RunRecord, Signal
+from hotplug.types.runs import Interrupt, RunRecord, Signal
 from hotplug.types.schemas import violation
 
 Edit = Callable[[RunRecord], RunRecord | None]
@@ -210,7 +210,7 @@ def _gives_way(found: RunRecord, new: RunRecord) -> bool:
 
 
 def crashes_of(record: RunRecord) -> int:
-    """How often the run's host has died, for a worker that has its lease: if it is running, that was once more."""
+    """How many workers have died with the run. To one that has just leased it, `running` means that the last did."""
     return record.crashes + (record.status == "running")
 
 
@@ -227,11 +227,16 @@ def _fresh_answers(record: RunRecord, answers: Mapping[str, Json], now: datetime
             raise NotFound(
                 f"Run {record.run_id} has no open interrupt {interrupt_id[:80]!r}. {suggest(interrupt_id, waiting)}"
             )
-        elif (expires := waiting[interrupt_id].expires) and expires <= now:
-            raise Conflict(f"Interrupt {interrupt_id} expired at {expires.isoformat()}, so it takes no answer.")
-        elif (schema := waiting[interrupt_id].answer_schema) and (fault := violation(schema, value)):
-            remedy = schema.get("description", "")
-            raise InvalidRequest(f"The answer to {interrupt_id} does not fit its schema. {fault}. {remedy}".strip())
         else:
+            _check_answer(waiting[interrupt_id], value, now)
             fresh[interrupt_id] = value
     return fresh
+
+
+def _check_answer(interrupt: Interrupt, answer: Json, now: datetime) -> None:
+    if interrupt.expires and interrupt.expires <= now:
+        raise Conflict(f"Interrupt {interrupt.id} expired at {interrupt.expires.isoformat()}, so it takes no answer.")
+    schema = interrupt.answer_schema
+    if schema and (fault := violation(schema, answer)):
+        remedy = schema.get("description", "")
+        raise InvalidRequest(f"The answer to {interrupt.id} does not fit its schema. {fault}. {remedy}".strip())

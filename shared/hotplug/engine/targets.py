@@ -12,10 +12,7 @@ from hotplug.engine.retry.structure import check_structure
 from hotplug.engine.scope import Scope
 from hotplug.graph.graph import Graph
 from hotplug.types.base import Json, as_text
-from hotplug.types.errors import (
-    InvalidRequest,
-    TypeMismatch,
-)
+from hotplug.types.errors import InvalidRequest, TypeMismatch
 from hotplug.types.ids import kind_of, name_of
 from hotplug.types.messages import Message, input_messages
 from hotplug.types.specs import Agent

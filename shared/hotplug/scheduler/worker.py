@@ -101,7 +101,7 @@ class Worker:
         self._slots = Slots(slots)
         self._tasks = Tasks()
         self._claimer = Claimer(self._claim, self._tasks)
-        self._gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
+        self.gates = Gatekeeper(scheduler, worker_id, host.default_outage_wait, self._tasks, self._wake_all)
         self._stopping = False
         self._memory_is_full = False
         self._last_claim_found_work = False
@@ -109,10 +109,6 @@ class Worker:
     @property
     def free_slots(self) -> int:
         return self._slots.free if self._host.is_ready and not self._stopping else 0
-
-    @property
-    def gates(self) -> Gatekeeper:
-        return self._gates
 
     @property
     def is_idle(self) -> bool:
@@ -262,9 +258,9 @@ class Worker:
             claims = await self.scheduler.claim(self.id, limit)
         self._last_claim_found_work = bool(claims.claimed)
         watched = set(claims.watched_gates)
-        if watched - self._gates.watched:
+        if watched - self.gates.watched:
             self._host.announce_ready()
-        self._gates.watched = watched
+        self.gates.watched = watched
         self._carry_all(claims)
         if claims.more_ready:
             self._host.announce_ready()
@@ -283,7 +279,8 @@ class Worker:
 
     def note_runs_elsewhere(self, count: int) -> None:
         """That many of the slots are in use in the replica's other workers."""
-        before, self._slots.used_elsewhere = self._slots.used_elsewhere, count
+        before = self._slots.used_elsewhere
+        self._slots.used_elsewhere = count
         if count < before:
             self.look_for_work()
 
@@ -294,7 +291,8 @@ class Worker:
         """
         held_before = self._slots.run_ids()
         leases = await self.scheduler.leases(self.id)
-        self._carry_all(leases._replace(claimed=[each for each in leases.claimed if each.run_id not in held_before]))
+        unheard_of = [each for each in leases.claimed if each.run_id not in held_before]
+        self._carry_all(Claims(unheard_of, leases.now))
         unleased = (held_before & self.attempts.keys()) - {each.run_id for each in leases.claimed}
         await asyncio.gather(*map(self.recheck, unleased))
 
@@ -323,7 +321,7 @@ class Worker:
             await self.scheduler.postpone(run_id, self.id, seconds)
         finally:
             self._slots.give_back(run_id)
-        if any_ready or self._gates.watched:
+        if any_ready or self.gates.watched:
             self.look_for_work()
 
     async def _release(self, run_id: str, record: RunRecord | None) -> bool:
@@ -402,7 +400,8 @@ class Worker:
                 claimed = await states.swap(record, states.claimed(placed, self.id, pinned.revision, pinned.digest))
                 if claimed is None:
                     return None
-                self.takeovers += record.status == "running"
+                if record.status == "running":
+                    self.takeovers += 1
                 return await self._attempt(claimed, pinned)
         except HotplugError as error:
             if is_built or isinstance(error, Unavailable):
@@ -432,7 +431,7 @@ class Worker:
             self.policy,
             self._host,
             self.now,
-            self._gates,
+            self.gates,
             self.start_run,
             self.extensions,
         )
@@ -448,7 +447,7 @@ class Worker:
             return await self._host.attempt_failed(claimed, error)
         finally:
             del self.attempts[claimed.run_id]
-            self._gates.forget(claimed.run_id)
+            self.gates.forget(claimed.run_id)
         if self.sides.observer and record.finished:
             self.sides.observer.ended(record)
         if attempt.was_decided:

@@ -62,6 +62,7 @@ async def _hand_off(scope: Scope, component: str, input: Json, progress: _Progre
 
 
 async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress: _Progress) -> Json:
+    """Runs the loop under the agent's own limits, inside its middleware if it has any."""
     policy = scope.tree.policy.replaced(agent.limits).tightened(scope.tree.config)
     asked_for = caller_config(scope).tools
     middleware = [scope.lookup(f"middleware:{name}") for name in agent.middleware]
@@ -77,7 +78,8 @@ async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress:
         if not middleware:
             return await _loop(scope, agent, input, asked_for, (), progress)
         call = Call("agent", name_of(scope.component or ""), input, RunContext(scope), asked_for)
-        return decode(policy.checked(await through(middleware, call, proceed), "The agent's output"))
+        output = await through(middleware, call, proceed)
+        return decode(policy.checked(output, "The agent's output"))
 
 
 async def _loop(
@@ -88,6 +90,7 @@ async def _loop(
     middleware: Sequence[Middleware],
     progress: _Progress,
 ) -> Json:
+    """Each round is one model call, and then the tool calls that the model asked for."""
     config = caller_config(scope)
     schema = output_schema(scope, progress.schema if agent.output_schema is None else agent.output_schema)
     required = RequiredCall(config)
@@ -97,14 +100,17 @@ async def _loop(
         for index, message in enumerate(turn):
             scope.remember(f"input.{index}", message)
 
-    toolbox = await (await Toolbox.of(scope, agent)).extended(scope, run_time_tools)
+    toolbox = await Toolbox.of(scope, agent)
+    toolbox = await toolbox.extended(scope, run_time_tools)
     toolbox = toolbox.with_caller_tools(scope, config.caller_tools)
-    prompt = await _instructions(scope, agent, turn, [config.instructions, required.rule if required.is_open else ""])
+    from_caller = [config.instructions, required.rule if required.is_open else ""]
+    prompt = await _instructions(scope, agent, turn, from_caller)
     summary, earlier = await earlier_turns(scope)
     window = Window(prompt, summary, earlier, turn, turn_key(scope.run.run_id, scope.tree.record.created))
     window.own += progress.messages
     conversation = Conversation(scope, agent, window, toolbox.descriptors, schema, middleware)
-    output, repeats = Output(schema), Repeats(scope.policy.max_repeats)
+    output = Output(schema)
+    repeats = Repeats(scope.policy.max_repeats)
 
     for index in range(progress.model_calls[scope.component], scope.policy.max_model_calls):
         answer = await conversation.next_answer(index)
@@ -139,6 +145,8 @@ async def _instructions(scope: Scope, agent: Agent, turn: list[Message], from_ca
         text: str | None = await inner.step(lambda: functions.call(inner.lookup(component), turn, RunContext(inner)))
         return text
 
-    added = await parallel([partial(adapt, name) for name in agent.context_adapters]) if agent.context_adapters else []
+    added: list[str | None] = []
+    if agent.context_adapters:
+        added = await parallel([partial(adapt, name) for name in agent.context_adapters])
     text = "\n\n".join(filter(None, [agent.instructions, *added, *from_caller]))
     return [Message(role="system", content=text)] if text else []
