@@ -67,8 +67,9 @@ def openapi() -> dict[str, Any]:
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     schemas = [problems.ProblemDetails.model_json_schema(ref_template=SCHEMAS)]
     components["schemas"]["ProblemDetails"] = schemas[0]
-    for operation in (operation for path in document["paths"].values() for operation in path.values()):
-        schemas += [each["schema"] for each in operation.get("requestBody", {}).get("content", {}).values()]
+    for path in document["paths"].values():
+        for operation in path.values():
+            schemas += [each["schema"] for each in operation.get("requestBody", {}).get("content", {}).values()]
     for schema in schemas:
         components["schemas"] = schema.pop("$defs", {}) | components["schemas"]
     return document

@@ -12,7 +12,9 @@ _JSON_RPC_INVALID_REQUEST, _JSON_RPC_INTERNAL_ERROR = -32600, -32603
 
 def body_for(path: str, problem: dict[str, Json]) -> tuple[bytes, str]:
     """The body and its media type. Who may call is a matter of HTTP, so 401 and 403 are the same on every route."""
-    status, code, message = problem["status"], problem["code"], problem["detail"]
+    status = problem["status"]
+    code = problem["code"]
+    message = problem["detail"]
     if status in (401, 403):
         return encode(problem), MEDIA_TYPE
     if path == "/mcp":

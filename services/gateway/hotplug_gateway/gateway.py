@@ -32,6 +32,7 @@ from hotplug_gateway.waiting_cap import WaitingCap
 
 RECHECK = 1
 """Seconds for which the registry's word on a component is kept."""
+RECHECK_AFTER_SILENCE = 15
 
 
 class Gateway:
@@ -197,11 +198,13 @@ class Gateway:
             return await self._public.describe(component)
         until, descriptor = self._described.get(component, (0, None))
         if monotonic() > until:
-            request, nats, keep = api.COMPONENT.request(id=check_component(component)), self.client.nats, RECHECK
+            request = api.COMPONENT.request(id=check_component(component))
+            nats = self.client.nats
+            keep = RECHECK
             try:
                 descriptor = await requester.call(nats, api.COMPONENT, request, timeout=1, patience=0)
             except Silence:  # A frozen registry must not hold up every invoke.
-                keep *= 15
+                keep = RECHECK_AFTER_SILENCE
             except Unavailable:
                 pass
             if len(self._described) > self.service.settings.max_components:

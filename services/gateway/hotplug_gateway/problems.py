@@ -16,6 +16,8 @@ from hotplug_gateway.error_forms import body_for
 
 log = logging.getLogger(__name__)
 
+_UNEXPECTED = "The gateway failed. Its log has the cause."
+
 
 class Unauthenticated(errors.PermissionDenied):
     """The request has no token that this gateway knows."""
@@ -111,7 +113,7 @@ def info_of(error: Exception) -> ErrorInfo:
     if isinstance(error, HotplugError):
         return error.info
     log.error("A request failed", exc_info=error)
-    return HotplugError("The gateway failed. Its log has the cause.").info
+    return HotplugError(_UNEXPECTED).info
 
 
 async def _ours(connection: HTTPConnection, error: HotplugError) -> Response:
@@ -131,7 +133,7 @@ async def _unrouted(connection: HTTPConnection, error: HTTPException) -> Respons
 
 async def _unexpected(connection: HTTPConnection, error: Exception) -> Response:
     """The server logs it."""
-    return problem(HotplugError("The gateway failed. Its log has the cause."), path=connection.scope["path"])
+    return problem(HotplugError(_UNEXPECTED), path=connection.scope["path"])
 
 
 HANDLERS: dict[type[Exception], Callable[..., Awaitable[Response]]] = {

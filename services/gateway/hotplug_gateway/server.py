@@ -16,6 +16,8 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class WebServer(uvicorn.Server):
+    """Serves the app on a socket of its own, and leaves signals to the service around it."""
+
     def __init__(self, app: ASGIApp, grace: float) -> None:
         """Once it is told to stop, requests have `grace` seconds to end."""
         logging.getLogger("uvicorn").setLevel(logging.WARNING)  # Below that, it logs URLs and headers.

@@ -78,7 +78,9 @@ class EventBuffer:
         """Until the producer has ended. A batch is empty after `quiet` seconds without a frame."""
         while self._frames or not self._producing.done():
             timely = self._filled.is_set() or await _within(quiet, self._filled)
-            batch, self._frames, self._size = self._frames, [], 0
+            batch = self._frames
+            self._frames = []
+            self._size = 0
             self._filled.clear()
             self._emptied.set()
             if batch or not timely:

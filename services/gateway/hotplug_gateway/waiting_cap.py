@@ -21,6 +21,8 @@ RECOUNT_INTERVAL = 0.25
 
 @dataclass(slots=True)
 class _Count:
+    """What a gateway knows of one user's queued runs."""
+
     waiting: int = 0
     """The runs that the fleet last said were queued, and every invoke that this gateway has let in since."""
     sending: int = 0
@@ -69,7 +71,9 @@ class WaitingCap:
 
     async def _queued(self, client: Client, tenant: str | None, user: str) -> int:
         """It stops counting at the cap."""
-        queued, after, limit = 0, None, min(self._cap, MAX_PAGE_SIZE)
+        limit = min(self._cap, MAX_PAGE_SIZE)
+        queued = 0
+        after = None
         while True:
             page = await client.runs(status="queued", tenant=tenant, user=user, after=after, limit=limit)
             queued += sum(run.tenant == tenant for run in page.runs)  # A filter with no tenant matches every tenant.

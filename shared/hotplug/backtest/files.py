@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from hotplug.types.backtests import BacktestReport, Case, Comparison
 from hotplug.types.base import as_text, decode
 from hotplug.types.errors import HotplugError, InvalidRequest, Unsupported
+from hotplug.types.evaluation import Outcome
 from hotplug.types.parsing import read
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -50,16 +51,18 @@ def differences_in(result: Comparison) -> Iterator[str]:
     """Lines that say what the old run had (`-`) and what the new one has in its place (`+`)."""
     for sign, calls in (("-", result.calls_dropped), ("+", result.calls_added)):
         for call in calls:
-            yield (
-                f"{sign} step {call.name}" if call.kind == "step" else f"{sign} {call.name}({as_text(call.arguments)})"
-            )
-    old, new = (
-        f"{outcome.error.code}: {outcome.error.message}" if outcome.error else as_text(outcome.output)
-        for outcome in (result.old, result.new)
-    )
+            if call.kind == "step":
+                yield f"{sign} step {call.name}"
+            else:
+                yield f"{sign} {call.name}({as_text(call.arguments)})"
+    old, new = _ending(result.old), _ending(result.new)
     if old != new:
         yield f"- {old}"
         yield f"+ {new}"
+
+
+def _ending(outcome: Outcome) -> str:
+    return f"{outcome.error.code}: {outcome.error.message}" if outcome.error else as_text(outcome.output)
 
 
 def junit_xml(report: BacktestReport) -> bytes:

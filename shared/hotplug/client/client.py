@@ -83,31 +83,32 @@ class Client(Commands, DocumentCommands, BacktestCommands):
             nats_url = dev_lock.nearest_fleet()
         self.settings = settings or Settings.load(nats_url=nats_url, namespace=namespace)
         self._patience = patience
-        self._open: tuple[NatsConnection, Feeds] | None = None
+        self._feeds: Feeds | None = None
+        """Set while the client is connected."""
         self._targets: dict[str, tuple[str, float]] = {}
 
     async def __aenter__(self) -> Self:
         nats = await NatsConnection.open(self.settings, "hotplug-client", patience=self._patience / 5)
-        self._open = nats, Feeds(nats)
+        self._feeds = Feeds(nats)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
     async def aclose(self) -> None:
-        if opened := self._open:
-            self._open = None
-            await opened[1].aclose()
-            await opened[0].aclose()
+        if feeds := self._feeds:
+            self._feeds = None
+            await feeds.aclose()
+            await feeds.nats.aclose()
 
-    def _opened(self) -> tuple[NatsConnection, Feeds]:
-        if self._open is None:
+    def _connected(self) -> Feeds:
+        if self._feeds is None:
             raise InvalidRequest("The client is not connected. Use it inside `async with Client() as client:`.")
-        return self._open
+        return self._feeds
 
     @property
     def nats(self) -> NatsConnection:
-        return self._opened()[0]
+        return self._connected().nats
 
     async def _call(self, endpoint: api.Endpoint[Any, api.A], timeout: float = TIMEOUT, **fields: Json) -> api.A:
         return await requester.call(self.nats, endpoint, read(endpoint.request, fields), timeout, self._patience)
@@ -128,7 +129,8 @@ class Client(Commands, DocumentCommands, BacktestCommands):
         `unused_id` says that no other run has the `run_id`, which saves the two requests that check it.
         `endings_only` says that you will only wait for the run, which saves receiving its other events.
         """
-        component, invoke = await self.target(name), new_invoke(input, options, self.settings)
+        component = await self.target(name)
+        invoke = new_invoke(input, options, self.settings)
         run_id = invoke.run_id or new_run_id()
         feed = await self.watch(run_id, endings_only=endings_only)
         check = None if unused_id else _check_for(component, invoke)
@@ -140,7 +142,8 @@ class Client(Commands, DocumentCommands, BacktestCommands):
 
     async def submit(self, name: str, input: Json, *, admit: bool = False, **options: Unpack[InvokeOptions]) -> Run:
         """Like `invoke`, but subscribes to nothing. With `admit`, the run has its record when this returns."""
-        component, invoke = await self.target(name), new_invoke(input, options, self.settings)
+        component = await self.target(name)
+        invoke = new_invoke(input, options, self.settings)
         run = Run(self, invoke.run_id or new_run_id(), queued=True, check=_check_for(component, invoke))
         if invoke.run_id:
             await self._is_new(run)
@@ -186,13 +189,13 @@ class Client(Commands, DocumentCommands, BacktestCommands):
         return Run(self, check_run_id(run_id))
 
     async def watch(self, run_id: str, *, endings_only: bool = False) -> Feed:
-        feeds = self._opened()[1]
+        feeds = self._connected()
         check_run_id(run_id)
         return await (feeds.endings(run_id) if endings_only else feeds.open(run_id))
 
     async def events(self, filter: EventFilter | None = None) -> AsyncGenerator[Event, None]:
         """The whole fleet's events from now on, at most once each. For every event, use a run's own or a publisher."""
-        async with aclosing(self._opened()[1].everything(filter or EventFilter())) as events:
+        async with aclosing(self._connected().everything(filter or EventFilter())) as events:
             async for event in events:
                 yield event
 

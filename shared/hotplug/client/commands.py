@@ -48,6 +48,7 @@ class Commands(ABC):
         return len({SECTION_OF[each.kind] for each in await self.components()}.intersection(POINTS))
 
     def _entry(self, component: str, given: Any) -> Any:
+        """The manifest entry for what was passed to `register`. In process that may be any Python object."""
         return given
 
     def progress_inbox(self, on_progress: Callable[[str], object]) -> AbstractAsyncContextManager[str | None]:

@@ -56,5 +56,7 @@ def _address(data: Path) -> str | None:
 def nearest_fleet() -> str | None:
     """The NATS address of the `hotplug dev` that runs in this folder, or in one above it."""
     with suppress(OSError):
-        return next(filter(None, (_address(each / FOLDER) for each in (Path.cwd(), *Path.cwd().parents))), None)
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if address := _address(folder / FOLDER):
+                return address
     return None

@@ -20,7 +20,7 @@ class Feeds:
     """A client's subscriptions, each of which fills a `Feed`."""
 
     def __init__(self, nats: NatsConnection) -> None:
-        self._nats = nats
+        self.nats = nats
         self._open: dict[Feed, Subscription] = {}
         self._loop = asyncio.get_running_loop()
         self._tasks = Tasks()
@@ -47,7 +47,7 @@ class Feeds:
             feed.put(None if event.payload == BY_REFERENCE and root_run_id != "*" else event)
 
         feed = Feed(self._close)
-        self._open[feed] = await self._nats.driver.tap(self._nats.names.events(root_run_id, kind), receive)
+        self._open[feed] = await self.nats.driver.tap(self.nats.names.events(root_run_id, kind), receive)
         return feed
 
     def _close(self, feed: Feed) -> None:

@@ -130,6 +130,8 @@ class RunContext:
 
 @dataclass(frozen=True)
 class _Resources(Mapping[str, Any]):
+    """`ctx.resources`: those of the run's revision, by name."""
+
     scope: Scope
 
     def __getitem__(self, name: str) -> Any:
@@ -147,6 +149,8 @@ class _Resources(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class _SessionData:
+    """`ctx.session`: JSON values that are kept for the thread, or for the run if it has none."""
+
     scope: Scope
 
     async def get(self, key: str, default: Json = None) -> Json:
@@ -167,6 +171,8 @@ class _SessionData:
 
 @dataclass(frozen=True)
 class _Artifacts:
+    """`ctx.artifacts`: files that are kept for the thread, or for the run if it has none."""
+
     scope: Scope
 
     async def put(self, name: str, data: bytes | str) -> None:

@@ -9,6 +9,8 @@ PASSED = Passage(granted=True)
 
 
 class Gates(Protocol):
+    """Decides when a model call may be made: within its provider's limits, and not during an outage."""
+
     default_outage_wait: float
     """For how many seconds a call waits out an outage, where nothing sets `outage_wait`."""
 

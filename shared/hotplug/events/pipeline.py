@@ -16,8 +16,6 @@ from hotplug.types.errors import ErrorInfo
 from hotplug.types.events import DELTAS, ENDINGS, Event, RunRef
 from hotplug.types.runs import BACKTEST_TICKET, RunRecord
 
-__all__ = ["Emit", "Pipeline", "Readers", "wants_debug"]
-
 _NOTHING = nullcontext()
 
 
@@ -96,8 +94,12 @@ class Readers:
         self._emit = emit
         self._abort = abort
         self._publish = publish
-        self._dispatcher = dispatcher = ListenerDispatcher(pinned, self._report) if self.can_affect_run else None
-        self._views = Views(pinned, emit, dispatcher.failed) if dispatcher and pinned.transformers else None
+        self._dispatcher: ListenerDispatcher | None = None
+        self._views: Views | None = None
+        if self.can_affect_run:
+            self._dispatcher = ListenerDispatcher(pinned, self._report)
+            if pinned.transformers:
+                self._views = Views(pinned, emit, self._dispatcher.failed)
 
     async def restore(self, past: AsyncIterator[Event]) -> None:
         """Catches up with what earlier attempts logged. `past` costs nothing unless it is read."""

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class Registered(NamedTuple):
+    """One of a revision's redactors, and the events that it is given."""
+
     component: str
     filter: EventFilter
     redactor: Any

@@ -65,6 +65,7 @@ class Run:
 
         It ends when the run has ended or paused; `status` then says which.
         """
+        # Live events are passed on for as long as each follows the last. At a gap or a silence, the log is read.
         at: tuple[int, int] = Position.of(after)
         if self._feed and self._feed.endings_only:
             self._drop_feed()
@@ -92,7 +93,7 @@ class Run:
                         behind = True
                         break
                     after, at = live.id, (live.attempt, live.seq)
-                    finished = live.kind in ENDINGS and self._ends(live)
+                    finished = live.kind in ENDINGS and self._note_ending(live)
                     behind = live.kind == "run.interrupted"  # It may have been answered already.
                     if filter is None or filter.matches(live):
                         yield live
@@ -115,7 +116,7 @@ class Run:
             try:
                 page = await self._source.read_events(self.run_id, after)
             except (NotFound, Unavailable) as error:
-                self._wait_through(error)
+                self._raise_unless_temporary(error)
                 return
             self._queued = False
             for event in page.events:
@@ -131,16 +132,18 @@ class Run:
             try:
                 await self.info()
             except (NotFound, Unavailable) as error:
-                self._wait_through(error)
+                self._raise_unless_temporary(error)
         return self._check is None
 
-    def _wait_through(self, error: NotFound | Unavailable) -> None:
+    def _raise_unless_temporary(self, error: NotFound | Unavailable) -> None:
+        """An outage passes, and a queued run gets its record. A run that is gone does not come back."""
         if not isinstance(error, NotFound):
             return
         if not self._queued or (error.was_deleted and self.had_unused_id):
             raise error
 
-    def _ends(self, event: Event) -> bool:
+    def _note_ending(self, event: Event) -> bool:
+        """Returns whether the event is the run's last. If so, the handle takes its status from it."""
         match event.kind:
             case "run.completed":
                 self.status = "completed"
@@ -150,7 +153,8 @@ class Run:
                 self.status = "cancelled"
             case _:
                 return False
-        self._ending, self._queued = event, False
+        self._ending = event
+        self._queued = False
         return True
 
     async def wait(self, or_until: Callable[[RunInfo], bool] | None = None) -> RunInfo:
@@ -160,7 +164,8 @@ class Run:
     async def result(self) -> Json:
         """The run's output. Raises the error that it failed with, `Cancelled`, or `Interrupted` if it is paused."""
         info = None if self._ending else await self._until_stopped(record=False)
-        if self._ending and "redacted" not in (payload := self._ending.payload):
+        if self._ending and "redacted" not in self._ending.payload:
+            payload = self._ending.payload
             if self.status == "completed":
                 return payload["output"]
             raise ErrorInfo.model_validate(payload["error"]).exception()
@@ -185,14 +190,14 @@ class Run:
                     if info and (info.status not in ACTIVE or (info.waiting and or_until and or_until(info))):
                         return info
                 except (NotFound, Unavailable) as error:
-                    self._wait_through(error)
+                    self._raise_unless_temporary(error)
                 if not feed.events:
                     await feed.wait(SILENCE)
                 ask = not feed.events or self._check is not None
                 while feed.events:
                     live = feed.events.popleft()
                     ask = ask or live is None or live.kind in ENDINGS
-                    if live and not self._check and self._ends(live) and not record:
+                    if live and not self._check and self._note_ending(live) and not record:
                         return None
 
     async def info(self) -> RunInfo:
@@ -205,7 +210,9 @@ class Run:
         """Takes in the run's record, as someone has just read it."""
         if self._check:
             self._check(info)
-        self.status, self._queued, self._check = info.status, False, None
+        self.status = info.status
+        self._queued = False
+        self._check = None
 
     async def cancel(self) -> RunInfo:
         await self._is_checked()

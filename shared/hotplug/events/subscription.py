@@ -1,6 +1,7 @@
 """Events as an async iterator, in process."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -21,7 +22,8 @@ class Subscription(Mailbox):
     def __init__(self, component: str, delivery: Delivery) -> None:
         super().__init__(component, delivery)
         self._news = asyncio.Event()
-        self._rest: list[Event] | None = None
+        self._rest: deque[Event] | None = None
+        """What was still unread when it was closed. None while it is open."""
 
     def _arrived(self) -> None:
         self._news.set()
@@ -30,7 +32,7 @@ class Subscription(Mailbox):
 
     def close(self) -> None:
         if self._rest is None:
-            self._rest = [self._queue.get_nowait()[0] for _ in range(self._queue.qsize())][::-1]
+            self._rest = deque(self._queue.get_nowait()[0] for _ in range(self._queue.qsize()))
             self._news.set()
 
     def __aiter__(self) -> Self:
@@ -42,9 +44,11 @@ class Subscription(Mailbox):
             self._news.clear()
             await self._news.wait()
         self._busy = True
-        if self._rest == []:
+        if self._rest is None:
+            return self._queue.get_nowait()[0]
+        if not self._rest:
             raise StopAsyncIteration
-        return self._rest.pop() if self._rest else self._queue.get_nowait()[0]
+        return self._rest.popleft()
 
 
 @contextmanager

@@ -55,8 +55,9 @@ class Span(BaseModel):
     @property
     def label(self) -> str:
         """Such as `child run: draft_agent` or `node: search`."""
-        kind = self.kind if self.kind != "run" else "child run" if self.parent_id else "root run"
-        return f"{kind}: {self.name}"
+        if self.kind != "run":
+            return f"{self.kind}: {self.name}"
+        return f"child run: {self.name}" if self.parent_id else f"root run: {self.name}"
 
     def walk(self) -> Iterator["Span"]:
         """This span and all below it, parents first."""
@@ -127,7 +128,8 @@ def build_tree(events: Iterable[Event]) -> Span | None:
 
 
 def _set(span: Span, status: SpanStatus, time: datetime) -> None:
-    span.status, span.ended = status, None if status in ("running", "interrupted", "waiting") else time
+    span.status = status
+    span.ended = None if status in ("running", "interrupted", "waiting") else time
 
 
 def _pass_down(root: Span, time: datetime) -> None:

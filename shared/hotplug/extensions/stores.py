@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 @runtime_checkable
 class Store(Protocol):
+    """What every kind of store has."""
+
     async def identity(self) -> str:
         """A UUID kept inside the data: the same for two entries exactly when they reach the same data."""
 

@@ -30,6 +30,8 @@ A = TypeVar("A", bound=Record | Struct)
 
 @dataclass(frozen=True)
 class Endpoint(Generic[Q, A]):
+    """One request: its name in the subject, the types of its body and its reply, and what it does."""
+
     name: str
     request: type[Q]
     reply: type[A]

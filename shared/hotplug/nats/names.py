@@ -18,6 +18,8 @@ def thread_token(thread_id: str) -> str:
 
 @dataclass(frozen=True)
 class Names:
+    """The subjects and stream names of one namespace."""
+
     namespace: str
 
     def subject(self, rest: str) -> str:

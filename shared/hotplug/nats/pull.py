@@ -16,7 +16,10 @@ _BATCH_LIMIT = re.compile(r"MaxRequestBatch of (\d+)")
 
 
 class Puller:
-    """nats-py's `fetch` can sit on messages that it has, and FastStream takes more than it can run."""
+    """Asks a consumer for as many messages as its caller has room for, and hands them over as they come.
+
+    nats-py's `fetch` can sit on messages that it has, and FastStream takes more than it can run.
+    """
 
     def __init__(self, nats: NatsConnection, stream: str, consumer: str) -> None:
         self._nats = nats

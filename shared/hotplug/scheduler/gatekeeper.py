@@ -109,7 +109,8 @@ class Gatekeeper:
     def forget(self, run_id: str) -> None:
         """For a run whose attempt is over."""
         visits = self._visits.pop(run_id, None)
-        open_visits = visits.values() if visits else ()
-        for visit in open_visits:
+        if visits is None:
+            return
+        for visit in visits.values():
             for call_id in list(visit.places):
                 visit.give_back(call_id)

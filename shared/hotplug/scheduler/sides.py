@@ -36,9 +36,10 @@ class Sides:
         """The id of the agent or graph with that name or id, if only the candidate has it."""
         if self.rollout is None or self.rollout.state != "running":
             return None
-        return next(
-            (each for each in (name, f"agent:{name}", f"graph:{name}") if each in self.rollout.new_targets), None
-        )
+        for component in (name, f"agent:{name}", f"graph:{name}"):
+            if component in self.rollout.new_targets:
+                return component
+        return None
 
     def moved(self, record: RunRecord) -> RunRecord | None:
         """The record on its side's revision, for a run that is about to start and must change sides first.

@@ -81,6 +81,8 @@ class TestRegistry:
 
 
 class Building:
+    """What `TestRegistry.build` returns: a registry that is built when this is awaited or entered."""
+
     def __init__(self, builder: TestRegistry) -> None:
         self._builder = builder
 
@@ -93,8 +95,9 @@ class Building:
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         await self._registry.aclose()
-        given_components = self._builder._given.values() if error_type is None else ()
-        for given, _options in given_components:
+        if error_type is not None:
+            return
+        for given, _options in self._builder._given.values():
             if isinstance(given, ScriptedModel):
                 given.assert_finished()
 

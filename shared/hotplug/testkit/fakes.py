@@ -31,6 +31,8 @@ class Fake:
 
 
 class FakeTool(Fake):
+    """What `fake_tool` makes."""
+
     def __init__(self, descriptor: ToolDescriptor, output: Any) -> None:
         super().__init__(descriptor.name, output)
         self.descriptor = descriptor
@@ -40,6 +42,8 @@ class FakeTool(Fake):
 
 
 class FakeToolset:
+    """What `fake_toolset` makes."""
+
     def __init__(self, name: str, tools: Sequence[FakeTool]) -> None:
         self.name = name
         self._tools = tools
@@ -49,6 +53,8 @@ class FakeToolset:
 
 
 class FakeAgent(Fake):
+    """What `fake_agent` makes."""
+
     def __init__(self, name: str, output: Any, tools: Sequence[str] | None) -> None:
         super().__init__(name, output)
         self.tools = tools
@@ -61,11 +67,15 @@ class FakeAgent(Fake):
 
 
 class _IdleNode(NodeRun):
+    """A node of a `FakeGraph`."""
+
     async def call(self, scope: Scope, input: Json, where: dict[str, int]) -> None:
         """It has a real node's events and checkpoint, and no body."""
 
 
 class FakeGraph(Fake):
+    """What `fake_graph` makes."""
+
     def __init__(self, name: str, output: Any, nodes: Sequence[str]) -> None:
         super().__init__(name, output)
         self._nodes = nodes

@@ -66,6 +66,8 @@ def _offered(name: str, entry: Entry, targets: Sequence[str]) -> list[str]:
 
 
 class _AbsentModel:
+    """Stands in for a provider that a test has not replaced, and fails each call with what to do about that."""
+
     def __init__(self, message: str) -> None:
         self._message = message
 

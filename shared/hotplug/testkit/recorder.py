@@ -19,6 +19,8 @@ SHOWN = 60
 
 @dataclass(frozen=True)
 class _Wanted:
+    """The event that an assertion looks for."""
+
     kind: str
     component: str | None
     payload: dict[str, Json]
@@ -104,7 +106,8 @@ class EventRecorder:
     def tree(self, run_id: str | None = None) -> Span:
         """The tree of a root run; by default, of the last one heard from."""
         roots = [event.run.root_run_id for event in self.events if event.run.root_run_id != NO_RUN]
-        root = build_tree(event for event in self.events if event.run.root_run_id == (run_id or (roots and roots[-1])))
+        wanted = run_id or next(reversed(roots), None)
+        root = build_tree(event for event in self.events if event.run.root_run_id == wanted)
         if root is None:
             raise AssertionError(f"No events of {f'run {run_id}' if run_id else 'any run'} were recorded.")
         return root

@@ -287,6 +287,8 @@ NO_SAMPLING = Sampling.model_construct()
 
 @dataclass(frozen=True, slots=True)
 class ChatRequest:
+    """What a chat provider is asked to answer."""
+
     messages: Sequence[Message]
     """Instructions come first, as a system message."""
     tools: Sequence[ToolDescriptor] = ()
@@ -300,6 +302,8 @@ class ChatRequest:
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
+    """A piece of a model's thinking. It is shown in events, and is no part of the answer."""
+
     text: str
 
 

@@ -22,6 +22,7 @@ class Transcript:
         self._withheld = False
         """The call completed, but a redactor took its text or its tool calls, so it may or may not be the last."""
         self._gap = ""
+        """What goes before the next text, to set it apart from an earlier call's."""
         self._shown: str | None = None
         """The last call's text as events show it, which is with secrets masked."""
 
@@ -46,10 +47,15 @@ class Transcript:
         self._reach(self._shown if self._sent and self._shown else answer)
 
     def _next_call(self) -> None:
-        self._gap, self._sent, self._withheld = "\n\n" if self._sent else self._gap, [], False
+        if self._sent:
+            self._gap = "\n\n"
+        self._sent = []
+        self._withheld = False
 
     def _reach(self, text: str) -> None:
-        if not text.startswith(sent := "".join(self._sent)):
+        """Sends what the reader still lacks of a call's whole text."""
+        sent = "".join(self._sent)
+        if not text.startswith(sent):
             raise IncompleteAnswer(
                 "The model call was tried again and gave another answer, so the text so far does not count. "
                 f"The answer is at /runs/{self._run_id}. With {PREFIX}LIVE_TEXT=false this cannot happen."

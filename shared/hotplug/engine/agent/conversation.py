@@ -109,7 +109,8 @@ class Conversation:
             try:
                 return (await self._call(self._scope.enter(name, self._provider), request)).message
             except ContextOverflow as error:
-                name, overflow = f"{first_name}.{tried}", error
+                overflow = error
+            name = f"{first_name}.{tried}"
             if not await self._compact(f"compact.{name}", index, refused=True):
                 break
         raise ContextOverflow(

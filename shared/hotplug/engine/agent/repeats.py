@@ -8,6 +8,8 @@ from hotplug.types.messages import Message, ToolCall
 
 
 class Repeats:
+    """Ends a run whose model makes the same calls, with the same results, `most` rounds in a row."""
+
     def __init__(self, most: int) -> None:
         self._most = most
         self._seen: set[int] = set()

@@ -19,9 +19,11 @@ async def resolve_tool(scope: Scope, name: str) -> Tool | None:
     if debug := wants_debug(extensions):
         scope.emit("registry.resolve_started", {"name": name}, "debug", component)
     tool, accepted_by = None, None
-    for candidate in sorted(extensions.resolvers.names()):
-        if (found := await functions.call(extensions.resolvers.get(candidate), name, RunContext(scope))) is not None:
-            tool, accepted_by = _as_tool(found, name, candidate), f"resolver:{candidate}"
+    for candidate in extensions.resolvers.names():
+        found = await functions.call(extensions.resolvers.get(candidate), name, RunContext(scope))
+        if found is not None:
+            tool = _as_tool(found, name, candidate)
+            accepted_by = f"resolver:{candidate}"
             break
     if debug:
         scope.emit("registry.resolve_completed", {"name": name, "resolver": accepted_by}, "debug", component)

@@ -69,6 +69,8 @@ class Summariser:
             Message(role="system", content=instructions),
             Message(role="user", content=f"{before}<transcript>\n{transcript}\n</transcript>"),
         ]
-        if not (text := (await self._ask(f"summary.{next(self._calls)}", messages)).text.strip()):
+        answer = await self._ask(f"summary.{next(self._calls)}", messages)
+        text = answer.text.strip()
+        if not text:
             raise InvalidOutput("The history outgrew the model's context, and its summary came back empty. Try again.")
         return text

@@ -59,6 +59,10 @@ class Window:
         task = next((message for message in reversed(self._input) if message.role == "user"), None)
         return [index for index, message in enumerate(self._input[:end]) if message.role == "system" or message is task]
 
+    def _hidden(self, end: int) -> int:
+        """How many of this turn's messages are no longer shown once those before `end` are summarised."""
+        return end - len(self._pinned(end))
+
     async def compacted(self, summariser: Summariser, keep: int, *, refused: bool) -> Compaction | None:
         """Summarises all but the newest `keep` bytes or so. None if there is nothing more to summarise.
 
@@ -67,10 +71,15 @@ class Window:
         rounds = _rounds(self.own[self.state.own :])
         groups = [*map(self._shown, self.turns.values()), *rounds]
         older = max(0, len(groups) - 1)
-        for end in (min(older, len(groups) - _newest(groups, keep)), older, len(groups) if refused else 0):
-            places, folded = list(self.turns)[:end], rounds[: max(0, end - len(self.turns))]
+        # How many groups to summarise. The first of these that leaves anything out is taken.
+        choices = [min(older, len(groups) - _newest(groups, keep)), older]
+        if refused:
+            choices.append(len(groups))
+        for end in choices:
+            places = list(self.turns)[:end]
+            folded = rounds[: max(0, end - len(self.turns))]
             own = self.state.own + sum(map(len, folded))
-            if places or own - len(self._pinned(own)) > self.state.own - len(self._pinned(self.state.own)):
+            if places or self._hidden(own) > self._hidden(self.state.own):
                 thread = await self._extended(summariser, places)
                 text = await summariser.fold(self.state.text if self.state.own else thread.text, folded)
                 return Compaction(thread=thread, own=own, text=text)

@@ -58,6 +58,7 @@ class NodeRun:
         return await self._scope.step(partial(self._work, names), self._report)
 
     async def _work(self, names: Names) -> Json:
+        """The option `if`."""
         scope, node = self._scope, self._node
         if node.condition is not True:
             self._skipped = not holds(node.condition, names)
@@ -66,9 +67,12 @@ class NodeRun:
             return None
         if scope.first_time("started"):
             scope.emit("graph.node_started", {"node": self._name, "kind": node.kind, "target": node.target})
-        return await (self._guarded(scope, names) if node.each is None else self._mapped(names))
+        if node.each is None:
+            return await self._guarded(scope, names)
+        return await self._mapped(names)
 
     async def _mapped(self, names: Names) -> list[Json]:
+        """The option `each`."""
         items = render(self._node.each, names)
         if not isinstance(items, list):
             found = "null" if items is None else f"a {type(items).__name__}"
@@ -88,9 +92,12 @@ class NodeRun:
         return await parallel([partial(one, *each) for each in enumerate(items)], self._node.limit)
 
     async def _guarded(self, scope: Scope, names: Names, **where: int) -> Json:
+        """The option `on_error`. `where` is the item's `index` and the `round`, for events."""
         scope.fails_fast |= self._node.recovers
         try:
-            return await (self._looped if self._node.until else self._retried)(scope, names, **where)
+            if self._node.until:
+                return await self._looped(scope, names, **where)
+            return await self._retried(scope, names, **where)
         except HotplugError as error:
             if not self._node.recovers:
                 raise
@@ -98,19 +105,20 @@ class NodeRun:
             return render(self._node.on_error, names | {"error": error.info.brief()})
 
     async def _looped(self, scope: Scope, names: Names, **where: int) -> Json:
+        """The option `until`."""
         result = None
         for number in range(1, self._node.max + 1):
             inner = scope.part(f"round.{number}")
             result = await self._retried(inner, names | {"result": result}, **where, round=number)
             done = holds(self._node.until, names | {"result": result})
-            self._route(
-                inner, "done" if done else "repeat" if number < self._node.max else "max", **where, round=number
-            )
             if done:
+                self._route(inner, "done", **where, round=number)
                 break
+            self._route(inner, "repeat" if number < self._node.max else "max", **where, round=number)
         return result
 
     async def _retried(self, scope: Scope, names: Names, **where: int) -> Json:
+        """The option `retry`. Only a try that failed in this attempt is followed by a pause."""
         node = self._node
         input = render(node.argument, names)
         if node.kind in WAITING_KINDS:
@@ -128,11 +136,13 @@ class NodeRun:
                     raise prefixed(_IN_DOUBT, error) from error
                 fresh = self._route(inner, "retry", **where, tries=number, error=error.info.brief())
             if fresh and node.backoff:
-                await asyncio.sleep(min(node.backoff * 2 ** min(number - 1, 16), MAX_BACKOFF) * uniform(0.75, 1.25))
+                pause = min(node.backoff * 2 ** min(number - 1, 16), MAX_BACKOFF)
+                await asyncio.sleep(pause * uniform(0.75, 1.25))
         last = scope.part(f"try.{node.retry + 1}")
         return await last.step(partial(self._timed, last, input, where))
 
     async def _timed(self, scope: Scope, input: Json, where: dict[str, int]) -> Json:
+        """The option `timeout`."""
         try:
             async with asyncio.timeout(self._node.timeout) as timeout:
                 with scope.tree.journal.waits.counting_only_work(scope.key, timeout):

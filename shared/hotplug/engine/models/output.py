@@ -80,8 +80,12 @@ def _json_values(text: str) -> list[Json]:
 async def ask_model(scope: Scope, request: ChatRequest) -> Json:
     """A model's output, with no tools. `scope` is the call's own, and its component the chat provider."""
     scope.fails_fast = True
-    output, inner = Output(request.output_schema), scope
-    while retry_prompt := output.retry_prompt(answer := (await call_model(inner, request)).message):
+    output = Output(request.output_schema)
+    inner = scope
+    while True:
+        answer = (await call_model(inner, request)).message
+        retry_prompt = output.retry_prompt(answer)
+        if retry_prompt is None:
+            return output.value
         request = replace(request, messages=[*request.messages, answer, retry_prompt], index=request.index + 1)
         inner = scope.enter(f"again.{len(request.messages)}")
-    return output.value

@@ -138,7 +138,8 @@ class Router:
         prompt_tokens = provider_gate.prompt_tokens(request)
         retries = getattr(provider, "retries", RETRIES)
         while True:
-            gate, is_probe = provider_gate.gate(prompt_tokens), False
+            gate = provider_gate.gate(prompt_tokens)
+            is_probe = False
             try:
                 # The budgets come first, so that a run which is over one takes no turn from the others.
                 async with Meter(self._scope, component, lambda: rough_tokens(request)) as meter:
@@ -207,8 +208,10 @@ class Router:
         meter: Meter,
     ) -> Reply:
         """Makes a try that has passed the gate, and tells the gate how it went."""
-        scope, report = self._scope, CallReport("abandoned")
-        answer, was_cancelled = self._start(component, request), False
+        scope = self._scope
+        answer = self._start(component, request)
+        report = CallReport("abandoned")
+        was_cancelled = False
         try:
             reply = await self._try(answer, component, provider, request)
             report = _ANSWERED

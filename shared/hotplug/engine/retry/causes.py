@@ -30,13 +30,15 @@ def what_ended(steps: Sequence[Step], traceback: str = "") -> set[str]:
     in_code = _calls_in_code(steps, traceback)
     recovered = {step.key for step in steps if (step.kind, step.name) == ("mark", "route.on_error")}
     tried_again = _tried_again(results)
-    unhandled = {
-        key
-        for key, step in results.items()
-        if step.error and in_code.get(key, key not in tried_again and not _AGENTS_CALL.search(key))
-    }
-    settled = (results.keys() - unhandled) | recovered
-    ended = {key for key in unhandled if settled.isdisjoint(enclosing(_ASKED_AGAIN.sub("", key)))}
+
+    def was_handled(key: str) -> bool:
+        if key in in_code:
+            return not in_code[key]
+        return key in tried_again or _AGENTS_CALL.search(key) is not None
+
+    unhandled = {key for key, step in results.items() if step.error and not was_handled(key)}
+    harmless = (results.keys() - unhandled) | recovered
+    ended = {key for key in unhandled if harmless.isdisjoint(enclosing(_ASKED_AGAIN.sub("", key)))}
     return ended | _unfit_answers(results, ended)
 
 
@@ -83,8 +85,9 @@ def _raised(function: Step, rounds: list[list[Step]], traceback: str) -> list[st
 def _unfit_answers(results: dict[str, Step], ended: set[str]) -> set[str]:
     """A model's last answer is no error itself, but ends the agent if it does not fit the schema either."""
     unfit = {key for key in ended if (error := results[key].error) and error.code == InvalidOutput.code}
+    if not unfit:
+        return set()
     last_below: dict[str, str] = {}
-    keys = results if unfit else ()
-    for key in keys:
+    for key in results:
         last_below |= dict.fromkeys(unfit.intersection(enclosing(key)), key)
     return {key for key in last_below.values() if _ANSWER.search(key)}

@@ -81,5 +81,10 @@ def _fits(node: Node, place: str) -> bool:
     """Whether a node keeps steps at that place, such as `item/try/tool`."""
     wrappers = {"item": node.each is not None, "round": node.until, "try": node.retry or node.timeout}
     expected = [name for name, is_used in wrappers.items() if is_used]
-    expected.append("tool" if node.tool else "run" if node.component else node.kind)
+    if node.tool:
+        expected.append("tool")
+    elif node.component:
+        expected.append("run")
+    else:
+        expected.append(node.kind)
     return all(found == wanted for found, wanted in zip(place.split("/"), expected, strict=False))

@@ -19,6 +19,7 @@ from hotplug.events.redaction import concealed
 from hotplug.extensions.protocols import Call, Middleware, Tool
 from hotplug.extensions.tools import tools_of, with_arguments
 from hotplug.support.stuck import abandonable
+from hotplug.support.tasks import is_being_cancelled
 from hotplug.types.base import Json, as_text, decode
 from hotplug.types.errors import ErrorInfo, HotplugError, TimedOut, ToolError
 from hotplug.types.ids import name_of
@@ -76,7 +77,9 @@ async def call_tool(
         return await (own_result.of(execute) if own_result and digest == intended else execute())
 
     async def work() -> Json:
-        started, clock, failure = scope.tree.journal.now(), perf_counter(), None
+        started = scope.tree.journal.now()
+        clock = perf_counter()
+        failure = None
         try:
             output = await _through_middleware(scope, call, descriptor, middleware, run)
         except HotplugError as error:
@@ -206,7 +209,7 @@ async def _run(
             with scope.tree.journal.pipeline.inside(scope.run):
                 output = await abandonable(partial(ready, RunContext(scope, call.id)), CANCEL_PATIENCE)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+        if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
             raise
         if limit.expired():
             raise TimedOut(

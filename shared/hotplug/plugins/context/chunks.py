@@ -21,16 +21,27 @@ def chunks(text: str, size: int, overlap: int, *, markdown: bool = False) -> lis
 
 
 def _pieces(text: str, size: int, overlap: int) -> Iterator[str]:
-    text, start, overlap = text.strip(), 0, min(overlap, size // 2)
+    text = text.strip()
+    overlap = min(overlap, size // 2)
+    shortest = max(size // 2, overlap + size // 4)
+    start = 0
     while len(text) - start > size:
-        earliest, end = start + max(size // 2, overlap + size // 4), start + size
-        cut = next((at + len(mark) for mark in _BREAKS if (at := text.rfind(mark, earliest, end)) >= 0), end)
+        cut = _best_cut(text, start + shortest, start + size)
         if piece := text[start:cut].strip():
             yield piece
         word = _SPACE.search(text, cut - overlap, cut - 1)
         start = word.end() if word else cut - overlap
     if piece := text[start:].strip():
         yield piece
+
+
+def _best_cut(text: str, earliest: int, latest: int) -> int:
+    """Just after the last of the best kind of break between the two places; or at `latest`, if there is none."""
+    for mark in _BREAKS:
+        at = text.rfind(mark, earliest, latest)
+        if at >= 0:
+            return at + len(mark)
+    return latest
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:
@@ -43,7 +54,9 @@ def _sections(text: str) -> Iterator[tuple[str, str]]:
             continue
         if (body := "\n".join(lines).strip()) or level <= max(headings, default=0):
             yield " > ".join(headings.values()), body
-        headings, lines = {outer: title for outer, title in headings.items() if outer < level} | {level: line}, []
+        headings = {outer: title for outer, title in headings.items() if outer < level}
+        headings[level] = line
+        lines = []
     yield " > ".join(headings.values()), "\n".join(lines).strip()
 
 

@@ -76,10 +76,10 @@ class HttpSpec(RemoteSpec):
         query = values.fields(own_query) | ({} if self.has_body else rest)
         path = quote(values.text(url.path, _in_path), safe="%/:@!$&'()*+,;=")
         address = URL(f"{url.scheme}://{url.netloc}").with_path(path, encoded=True)
-        return (
-            URL(f"{address}?{urlencode(list(_pairs(query)), quote_via=quote)}".removesuffix("?"), encoded=True),
-            encode(rest | values.fields(self.body)) if self.has_body else None,
-        )
+        if query_string := urlencode(list(_pairs(query)), quote_via=quote):
+            address = URL(f"{address}?{query_string}", encoded=True)
+        body = encode(rest | values.fields(self.body)) if self.has_body else None
+        return address, body
 
 
 def _in_path(name: str, text: str) -> str:
@@ -121,10 +121,12 @@ def _closed(parameters: dict[str, Json]) -> dict[str, Json]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HttpTool:
+    """Makes the request that its entry describes. `max_bytes` limits the response."""
+
     spec: HttpSpec
     descriptor: ToolDescriptor
     session: aiohttp.ClientSession
-    most_bytes: int
+    max_bytes: int
 
     async def call(self, arguments: dict[str, Json], ctx: Context) -> Json:
         """Errors name no more of the address than its host: the rest may hold a secret, or the `context`."""
@@ -146,8 +148,8 @@ class HttpTool:
         data = bytearray()
         async for piece in response.content.iter_any():
             data += piece
-            if len(data) > self.most_bytes:
-                raise LimitExceeded(f"The response is over max_value_bytes ({self.most_bytes:,}). Ask for less.")
+            if len(data) > self.max_bytes:
+                raise LimitExceeded(f"The response is over max_value_bytes ({self.max_bytes:,}). Ask for less.")
         text = data.decode(response.charset or "utf-8-sig", errors="replace")
         if response.status >= 300:
             cause = "Redirects are not followed." if response.status < 400 else excerpt(text)

@@ -54,6 +54,8 @@ class NatsSpec(RemoteSpec):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NatsTool:
+    """Sends a call's arguments to its entry's subject, and waits for the reply."""
+
     spec: NatsSpec
     descriptor: ToolDescriptor
     nats: NatsConnection

@@ -1,24 +1,22 @@
 """`type: agent_tree`."""
 
-from functools import cached_property
-
 from hotplug.events.tree import RunTree
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
-from hotplug.types.events import Event
+from hotplug.types.events import Event, EventFilter
 
 _SHOWN = {"run_id", "component", "status", "started", "ended", "usage", "error"}
 
 
 class AgentTree(View):
+    """Follows a run's agents and graphs, and gives each its path from the root."""
+
     kinds = tuple(f"{kind}.{what}" for kind in ("agent", "graph") for what in ("started", "completed", "failed"))
 
-    @cached_property
-    def _tree(self) -> RunTree:
-        return RunTree()
-
-    @cached_property
-    def _paths(self) -> dict[str | None, list[str]]:
-        return {}
+    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+        super().__init__(id, input_filter)
+        self._tree = RunTree()
+        self._paths: dict[str | None, list[str]] = {}
+        """By run id, the names from the root down to that run."""
 
     async def transform(self, event: Event) -> Payloads:
         if (span := self._tree.add(event)) is None:

@@ -6,6 +6,8 @@ from hotplug.types.events import Event
 
 
 class GraphDiff(View):
+    """Turns a graph's start and each finished node into a patch to its state."""
+
     kinds = ("graph.started", "graph.node_completed")
 
     async def transform(self, event: Event) -> Payloads:

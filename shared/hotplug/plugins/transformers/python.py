@@ -47,6 +47,8 @@ def _check_copy(target: object) -> None:
 
 @dataclass(frozen=True)
 class _Adapted(Wrapper):
+    """A user's function or object, as a `Transformer`."""
+
     id: str
     input_filter: EventFilter
     inner: Any

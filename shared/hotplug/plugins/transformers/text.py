@@ -2,11 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
 from hotplug.types.base import Json
-from hotplug.types.events import Event
+from hotplug.types.events import Event, EventFilter
 
 MAX_PIECE_LENGTH = 400
 """Characters after which text goes out although no sentence has ended."""
@@ -16,14 +15,18 @@ _TO_LAST_BREAK = re.compile(r".*(?:[.!?]\s|[\n\u3002\uff01\uff1f])", re.DOTALL)
 
 @dataclass(slots=True)
 class _Call:
+    """One model call's text: `offset` characters have gone out, and `waiting` has yet to."""
+
     call_id: Json
     run_id: str
     offset: int = 0
     waiting: str = ""
 
     def piece(self, length: int, status: str) -> dict[str, Json]:
-        text, offset = self.waiting[:length], self.offset
-        self.waiting, self.offset = self.waiting[length:], offset + len(text)
+        text = self.waiting[:length]
+        offset = self.offset
+        self.waiting = self.waiting[length:]
+        self.offset += len(text)
         return {"call_id": self.call_id, "run_id": self.run_id, "offset": offset, "text": text, "status": status}
 
     def discarded(self) -> Payloads:
@@ -31,11 +34,14 @@ class _Call:
 
 
 class TokenText(View):
+    """Collects each model call's deltas, and gives them out a sentence at a time."""
+
     kinds = ("model.delta", "model.completed", "model.failed", "run.resumed")
 
-    @cached_property
-    def _calls(self) -> dict[str | None, _Call]:
-        return {}
+    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+        super().__init__(id, input_filter)
+        self._calls: dict[str | None, _Call] = {}
+        """The model calls in progress, by span id."""
 
     async def transform(self, event: Event) -> Payloads:
         if event.kind == "model.delta":

@@ -1,20 +1,22 @@
 """`type: tool_timeline`."""
 
 from datetime import datetime
-from functools import cached_property
 
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
-from hotplug.types.events import Event
+from hotplug.types.events import Event, EventFilter
 
 _STATUS = {"tool.started": "running", "tool.completed": "completed", "tool.failed": "failed"}
 
 
 class ToolTimeline(View):
+    """Pairs each tool call's end with its start."""
+
     kinds = tuple(_STATUS)
 
-    @cached_property
-    def _started(self) -> dict[str | None, datetime]:
-        return {}
+    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+        super().__init__(id, input_filter)
+        self._started: dict[str | None, datetime] = {}
+        """When each call in progress began, by span id."""
 
     async def transform(self, event: Event) -> Payloads:
         """A call that runs again after a takeover keeps its first start."""

@@ -10,7 +10,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import BuildContext
 from hotplug.plugins.transformers.base import Payloads, View, ViewSpec
 from hotplug.types.errors import ComponentNotFound
-from hotplug.types.events import Event
+from hotplug.types.events import Event, EventFilter
 from hotplug.types.messages import NO_USAGE, Usage
 
 
@@ -19,10 +19,13 @@ class UsageAndCost(View):
 
     kinds = ("model.completed", "model.failed", "retrieval.completed")
 
-    _extensions: Extensions | None = None
-    _total = NO_USAGE
-    _known_cost = 0.0
-    _calls = _unpriced_calls = 0
+    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+        super().__init__(id, input_filter)
+        self._extensions: Extensions | None = None
+        self._total = NO_USAGE
+        self._known_cost = 0.0
+        self._calls = 0
+        self._unpriced_calls = 0
 
     def for_run(self, extensions: Extensions) -> Self:
         fresh = super().for_run(extensions)
