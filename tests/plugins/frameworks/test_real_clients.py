@@ -47,6 +47,18 @@ async def test_a_run_waits_out_an_outage_and_repeats_nothing(registry, server, c
     assert failures == ["provider_unavailable"] * 2
 
 
+@pytest.mark.parametrize("type", ["openai_agents", "langgraph"])
+async def test_one_runs_retry_after_holds_the_others_back(registry, server, client, type):
+    await registry.apply(hosting_object(type, served.make(type, client), limits={"outage_wait": 600}))
+    server.will(Refuse(429, headers={"retry-after": "100"}))
+    for _ in range(2):
+        run = await registry.agent("main").start("Go")
+        async for event in run.events():
+            if event.kind == "run.waiting":
+                break
+        assert (event.kind, event.payload["reason"], len(server.requests)) == ("run.waiting", "provider", 1)
+
+
 @every_framework
 async def test_a_refused_connection_is_waited_for_until_outage_wait_is_over(registry, client, type):
     with socket.socket() as closed:

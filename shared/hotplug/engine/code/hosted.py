@@ -323,19 +323,27 @@ class HostedRun:
         if _STEP.get():
             return await work()
         descriptor = self.options_of(call.name)
+        has_started = False
         output: Json = None
+        handled_error: ErrorInfo | None = None
+
+        def run(scope: Scope) -> Awaitable[Json]:
+            nonlocal has_started
+            has_started = True
+            return self._inside(scope, work, ToolError, repeatable=False)
 
         def error_in(result: Json) -> ErrorInfo | None:
-            nonlocal output
+            nonlocal output, handled_error
             output = shown(result)
-            return as_failure(output).info if isinstance(output, ToolError) else None
+            if isinstance(output, ToolError):
+                handled_error = as_failure(output).info
+            return handled_error
 
         def close(scope: Scope, result: Json, error: ErrorInfo | None) -> None:
-            handled = as_failure(output).info if isinstance(output, ToolError) else None
-            report(scope, call, descriptor, output, error or handled)
+            report(scope, call, descriptor, output, error or handled_error, has_started=has_started)
 
         def take(scope: Scope) -> Awaitable[Json]:
-            tool = _FrameworkTool(descriptor, partial(self._inside, scope, work, ToolError, repeatable=False))
+            tool = _FrameworkTool(descriptor, partial(run, scope))
             return call_tool(scope, tool, call, close=partial(close, scope), error_in=error_in)
 
         return await self._call("tool", call.name, call.id, take)
