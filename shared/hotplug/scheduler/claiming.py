@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from math import inf
 
 from hotplug.support.tasks import Tasks
@@ -79,6 +80,8 @@ class Claimer:
     def __init__(self, claim: Callable[[], Awaitable[float]], tasks: Tasks) -> None:
         self._claim = claim
         self._tasks = tasks
+        self._context = copy_context()
+        """A request may come from inside a run, whose context variables must not reach the runs that are claimed."""
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._requested = False
@@ -87,7 +90,7 @@ class Claimer:
     def request(self) -> None:
         self._requested = True
         if not self._stopped and (self._task is None or self._task.done()):
-            self._task = self._tasks.spawn(self._claim_while_requested())
+            self._task = self._tasks.spawn(self._claim_while_requested(), context=self._context.copy())
 
     def stop(self) -> None:
         self._stopped = True

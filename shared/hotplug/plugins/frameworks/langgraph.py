@@ -16,7 +16,7 @@ from hotplug.plugins.frameworks.entries import HostedNode, check_names
 from hotplug.plugins.frameworks.inputs import sent_messages
 from hotplug.plugins.frameworks.langgraph_models import ModelCalls
 from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier
-from hotplug.plugins.frameworks.langgraph_outcomes import noting_updates
+from hotplug.plugins.frameworks.langgraph_outcomes import PLACE, noting_updates
 from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
 from hotplug.plugins.frameworks.langgraph_tools import remembering_calls
 from hotplug.plugins.frameworks.langgraph_updates import message_keys, with_message_objects
@@ -37,6 +37,7 @@ class Adapter:
         check_names("node", nodes, copier.node_names)
 
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
+        PLACE.set(())  # A node of another run may have started this one.
         checkpoints = Checkpoints(run.conversation_id)
         graph = self._graph.copy({"checkpointer": checkpoints.saver})
         before = state_after(await run.earlier_turns())
