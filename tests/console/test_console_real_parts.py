@@ -136,7 +136,8 @@ async def test_firefox_draws_every_page(firefox, shop):
         await firefox.goto(address)
         await firefox.find("main h1")
         await firefox.find("main :is(.card, .empty, table, textarea)")
-        assert not (await firefox.evaluate("!!document.querySelector('main .page > .failure')"))["value"], address
+        failure = await firefox.evaluate("document.querySelector('main .page > .failure')?.textContent")
+        assert failure.get("value") is None, address
 
 
 async def test_firefox_draws_a_graph_whose_text_fits_its_nodes(firefox, shop):
