@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from hotplug.extensions.secrets import MASKER
@@ -13,10 +13,10 @@ from hotplug.nats.connection import JetStreamError, NatsConnection, retry
 from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.nats.streams import provision
 from hotplug.service import presence
-from hotplug.service.health import health_server
 from hotplug.service.requests import Handler, RequestServer
 from hotplug.service.telemetry import Scrape, telemetry
 from hotplug.service.write_gate import READING_REQUESTS, WriteGate
+from hotplug.support.health_server import CannotListen, health_server
 from hotplug.support.replica_ids import new_replica_id
 from hotplug.support.tasks import SupervisedTasks
 from hotplug.types.base import Json, Record
@@ -99,9 +99,9 @@ class Service:
         async with (
             aclosing(self.tasks),
             telemetry(self.settings, self.worker_id, self.state, self._fleet, self.supervise) as scrape,
-            self._serving_health(scrape),
             AsyncExitStack() as stack,
         ):
+            stack.enter_context(self._serving_health(scrape))
             starting = asyncio.create_task(self._start(stack, lifespan))
             ending = [asyncio.create_task(event.wait()) for event in (self.stopping, self._monitor.closed)]
             await asyncio.wait([starting, *ending], return_when=asyncio.FIRST_COMPLETED)
@@ -120,8 +120,29 @@ class Service:
         """The connection over which to read the fleet's gauges, if that is for this process to do."""
         return getattr(self, "nats", None) if self.is_live else None
 
-    def _serving_health(self, scrape: Scrape | None) -> AbstractAsyncContextManager[None]:
-        return health_server(self.settings, lambda: self.alive, self.state, scrape)
+    @contextmanager
+    def _serving_health(self, scrape: Scrape | None) -> Iterator[None]:
+        """Serves `/healthz`, `/readyz` and `/metrics`, if the settings give a port for them."""
+
+        async def liveness() -> bool:
+            return self.alive
+
+        async def readiness() -> tuple[bool, bytes]:
+            replica = self.state()
+            return replica.ready, replica.encode()
+
+        async def metrics() -> bytes | None:
+            return await scrape() if scrape else None
+
+        host, port = self.settings.health_host, self.settings.health_port
+        if port is None:
+            yield
+            return
+        try:
+            with health_server(host, port, readiness, metrics, liveness):
+                yield
+        except CannotListen as error:
+            raise Unavailable(str(error)) from None
 
     async def _start(self, stack: AsyncExitStack, lifespan: Lifespan) -> None:
         self.nats = await NatsConnection.connect(self._monitor, patience=None)

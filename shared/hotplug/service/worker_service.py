@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import Self
@@ -90,8 +90,8 @@ class WorkerService(Service):
 
     # Starting
 
-    @asynccontextmanager
-    async def _serving_health(self, scrape: Scrape | None) -> AsyncIterator[None]:
+    @contextmanager
+    def _serving_health(self, scrape: Scrape | None) -> Iterator[None]:
         """The supervisor has the port."""
         self._scrape = scrape
         self.supervise("report to the supervisor", self._report_forever)

@@ -126,14 +126,13 @@ class Supervisor:
         self._settings = settings
         if settings.health_port is None:
             return
-        from hotplug.supervisor.health import health_server
+        from hotplug.support.health_server import CannotListen, health_server
 
         try:
-            address = settings.health_host, settings.health_port
-            self._closing.enter_context(health_server(address, self._is_ready, self._scrape))
-        except OSError as error:
-            cause = f"Cannot listen on port {settings.health_port}: {error.strerror}."
-            self._fail(m.Fatal("unavailable", f"{cause} Choose another HOTPLUG_HEALTH_PORT."))
+            server = health_server(settings.health_host, settings.health_port, self._is_ready, self._scrape)
+            self._closing.enter_context(server)
+        except CannotListen as error:
+            self._fail(m.Fatal("unavailable", str(error)))
 
     def _note_report(self, worker: WorkerProcess, report: m.Report) -> None:
         worker.report = replace(report, replica=b"")
@@ -254,15 +253,20 @@ class Supervisor:
             return False, b'{"ready":false,"problem":"Its worker does not respond."}'
         return self._readiness
 
-    async def _scrape(self) -> list[tuple[str, bool, m.Metrics]]:
-        """The id of each worker that answers in time, whether it is the live one, and its metrics."""
-        found = []
+    async def _scrape(self) -> bytes | None:
+        """The metrics of the workers that answer in time. None if metrics are switched off."""
+        from hotplug.supervisor.metrics import merged
+
+        replies: dict[str, m.Metrics] = {}
 
         async def ask(worker: WorkerProcess) -> None:
             with suppress(TimeoutError):
                 reply = await asyncio.wait_for(worker.ask(m.Scrape()), 3)
                 if isinstance(reply, m.Metrics):
-                    found.append((worker.id, worker is self._live, reply))
+                    replies[worker.id] = reply
 
         await asyncio.gather(*map(ask, self._with_role("live", "on_demand", "draining")))
-        return found
+        if any(reply.text is None for reply in replies.values()):
+            return None
+        pages = {worker: reply.text or "" for worker, reply in replies.items()}
+        return await asyncio.to_thread(merged, pages, self._live.id)
