@@ -176,8 +176,8 @@ class Backtests:
         if not self._service.is_live:
             raise Unavailable("This worker has other code than the trial.")
         purpose = f"{BACKTEST} {code}"
-        for other in self._service.others:
-            if other.purpose == purpose and other.loaded and not other.stopping and other.id != self._lost_worker:
-                return other.id
+        for other in self._service.workers_for(purpose):
+            if other != self._lost_worker:
+                return other
         worker, _ = await self._watcher.start_worker("on_demand", revision, purpose=purpose)
         return worker

@@ -33,20 +33,21 @@ TAKE = "take"
 QUARANTINE_AFTER_CRASHES = 2
 """Such runs leave the live worker, and go on together in one that notes which of them it is executing."""
 SUSPECTS_IDLE_SECONDS = 3
+"""After so long without a run, a worker for isolated runs exits."""
 REMEMBERED_REVISIONS = 1000
 
 _QUARANTINE = "quarantine"
 
 
-class _Place(NamedTuple):
+class _WorkerKind(NamedTuple):
     """The kind of worker that a run needs."""
 
     code: str
-    company: str = ""
+    isolation: str = ""
     """Empty for an ordinary run. Otherwise the run is in quarantine with others, or alone."""
 
     def __str__(self) -> str:
-        return f"{self.code}:{self.company}"
+        return f"{self.code}:{self.isolation}"
 
 
 class Placement:
@@ -59,7 +60,7 @@ class Placement:
         self._code_versions: OrderedDict[tuple[int, str | None], str] = OrderedDict()
         """By a revision's number and digest."""
         self._reading = asyncio.Lock()
-        self._starts: dict[_Place, asyncio.Task[str | HotplugError]] = {}
+        self._starts: dict[_WorkerKind, asyncio.Task[str | HotplugError]] = {}
         self._passed_on: dict[str, float] = {}
         """When the runs were passed on that the other workers may not have reported yet."""
 
@@ -67,16 +68,16 @@ class Placement:
         service = self._service
         service.on_roster.append(self._count_runs_elsewhere)
         await service.listen_in_any_role(self._take_subject(service.worker_id), RunRequest, self._take)
-        company = service.welcome.order.purpose.partition(":")[2]
-        if company:
+        isolation = service.welcome.order.purpose.partition(":")[2]
+        if isolation:
             service.idle_seconds = min(service.idle_seconds, SUSPECTS_IDLE_SECONDS)
-        if company == _QUARANTINE:
+        if isolation == _QUARANTINE:
             _keep_track_of_runs(service.last_run_file)
 
     def is_plainly_here(self, record: RunRecord) -> bool:
         """True for a run of the live revision in the live worker, which is nearly every run."""
         on_live_revision = record.revision is None or record.revision_digest == self._worker.extensions.digest
-        return on_live_revision and self._service.is_live and not self._company(record)
+        return on_live_revision and self._service.is_live and not self._isolation(record)
 
     async def require_here(self, record: RunRecord) -> None:
         """Raises `WrongWorker` unless this worker should carry the run. The live worker passes it on first."""
@@ -85,15 +86,15 @@ class Placement:
             raise WrongWorker("This worker takes no new runs.")
         if not service.write_gate.is_open:
             raise WrongWorker("The fleet is held still.", retry_after=1)
-        place = _Place(await self._code_version(record.revision, record.revision_digest), self._company(record))
+        kind = _WorkerKind(await self._code_version(record.revision, record.revision_digest), self._isolation(record))
         if not service.is_live:
-            if str(place) != service.welcome.order.purpose:
+            if str(kind) != service.welcome.order.purpose:
                 raise WrongWorker("The run needs another kind of worker.")
-        elif place.company or place.code not in ("", self._watcher.code):
-            await self._pass_on(record, await self._worker_for(place, record))
+        elif kind.isolation or kind.code not in ("", self._watcher.code):
+            await self._pass_on(record, await self._worker_for(kind, record))
             raise WrongWorker("The run has gone to another worker.")
 
-    def _company(self, record: RunRecord) -> str:
+    def _isolation(self, record: RunRecord) -> str:
         """A run's last try is always alone, so that none fails for what another did."""
         crashes = crashes_of(record)
         if crashes < QUARANTINE_AFTER_CRASHES:
@@ -115,23 +116,22 @@ class Placement:
 
     # Passing runs on
 
-    async def _worker_for(self, place: _Place, record: RunRecord) -> str:
-        for other in self._service.others:
-            if other.purpose == str(place) and other.loaded and not other.stopping:
-                return other.id
-        if place not in self._starts:
-            self._starts[place] = self._service.tasks.spawn(self._start_worker(place, record))
-        started = await asyncio.shield(self._starts[place])
+    async def _worker_for(self, kind: _WorkerKind, record: RunRecord) -> str:
+        if others := self._service.workers_for(str(kind)):
+            return others[0]
+        if kind not in self._starts:
+            self._starts[kind] = self._service.tasks.spawn(self._start_worker(kind, record))
+        started = await asyncio.shield(self._starts[kind])
         if isinstance(started, HotplugError):
             raise started.with_traceback(None)
         return started
 
-    async def _start_worker(self, place: _Place, record: RunRecord) -> str | HotplugError:
+    async def _start_worker(self, kind: _WorkerKind, record: RunRecord) -> str | HotplugError:
         """Runs that come for a little while afterwards get the same outcome."""
         remembered = 0.5
         try:
             revision = await self._watcher.log.find(record.revision or 0, record.revision_digest)
-            worker, _ = await self._watcher.start_worker("on_demand", revision, purpose=str(place))
+            worker, _ = await self._watcher.start_worker("on_demand", revision, purpose=str(kind))
             return worker
         except (Unavailable, NotFound) as error:
             return error
@@ -139,7 +139,7 @@ class Placement:
             remembered = BUILD_RETRY_SECONDS
             return ChangeRefused(f"Revision {record.revision} cannot be built here. {error.message}")
         finally:
-            asyncio.get_running_loop().call_later(remembered, self._starts.pop, place)
+            asyncio.get_running_loop().call_later(remembered, self._starts.pop, kind)
 
     async def _pass_on(self, record: RunRecord, other: str) -> None:
         """A worker that misses the request finds the lease at its next poll. If it has gone, the lease runs out."""
@@ -164,7 +164,8 @@ class Placement:
         while self._passed_on and next(iter(self._passed_on.values())) < reported_by_now:
             del self._passed_on[next(iter(self._passed_on))]
         others = self._service.others
-        self._worker.note_runs_elsewhere(sum(other.runs for other in others) + (len(self._passed_on) if others else 0))
+        unreported = len(self._passed_on) if others else 0
+        self._worker.note_runs_elsewhere(sum(other.runs for other in others) + unreported)
 
     # When a worker dies
 

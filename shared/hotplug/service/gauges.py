@@ -25,9 +25,11 @@ Readings = dict[str, list[Observation]]
 
 @dataclass(frozen=True)
 class _Metric:
+    """How a metric is declared."""
+
     unit: str
     description: str
-    rises: bool = False
+    is_counter: bool = False
 
 
 _METRICS = {
@@ -37,8 +39,8 @@ _METRICS = {
     "hotplug.worker.runs": _Metric("{run}", "Root runs that each of the replica's workers is working on."),
     "hotplug.worker.memory": _Metric("By", "The resident memory of each worker."),
     "hotplug.worker.revision": _Metric("", "1 for each revision that a worker has in use."),
-    "hotplug.takeovers": _Metric("{run}", "Runs that the replica took over after a crash.", rises=True),
-    "hotplug.listener.dropped": _Metric("{event}", "Events that a listener lost to a full queue.", rises=True),
+    "hotplug.takeovers": _Metric("{run}", "Runs that the replica took over after a crash.", is_counter=True),
+    "hotplug.listener.dropped": _Metric("{event}", "Events that a listener lost to a full queue.", is_counter=True),
     "hotplug.queue.depth": _Metric("{run}", "Runs that wait for a slot, or for an earlier turn of their thread."),
     "hotplug.queue.age": _Metric("s", "How long the oldest run that could start has waited for a slot."),
     "hotplug.queue.demand": _Metric("{run}", "Runs that have a slot or could use one now, in the whole fleet."),
@@ -52,7 +54,10 @@ _METRICS = {
 
 
 class Gauges:
-    """Exporters collect from threads of their own, so they get the last reading, which is taken on the event loop."""
+    """Reads these metrics on the event loop, and gives exporters the last reading.
+
+    They collect from threads of their own, and so cannot take a reading themselves.
+    """
 
     def __init__(
         self, meters: MeterProvider, state: Callable[[], Replica], nats: Callable[[], NatsConnection | None]
@@ -64,7 +69,7 @@ class Gauges:
         self._storage: Storage | None = None
         meter = meters.get_meter(SCOPE)
         for name, metric in _METRICS.items():
-            if metric.rises:
+            if metric.is_counter:
                 meter.create_observable_counter(name, [self._observer(name)], metric.unit, metric.description)
             else:
                 meter.create_observable_gauge(name, [self._observer(name)], metric.unit, metric.description)
@@ -99,7 +104,7 @@ def _own(replica: Replica) -> Readings:
     readings = {name: [Observation(figure, named)] for name, figure in figures.items()}
     readings |= _workers(replica) | {"hotplug.listener.dropped": _by("hotplug.component", DROPPED)}
     if replica.workers and replica.workers[0].role != "live":  # The live worker speaks for the replica.
-        return {name: found for name, found in readings.items() if _METRICS[name].rises}
+        return {name: found for name, found in readings.items() if _METRICS[name].is_counter}
     return readings
 
 

@@ -15,24 +15,29 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 
 class _Formatter(logging.Formatter):
+    """Writes a record as a line of text or of JSON, with its secrets masked."""
+
     def __init__(self, service: str, *, as_json: bool) -> None:
         super().__init__()
-        self._service, self._as_json = service, as_json
+        self._service = service
+        self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC)
-        message, fields = _message(record), masked(_ids() | _extra(record))
+        message = _message(record)
+        fields = masked(_ids() | _extra(record))
         trace = _safe(self.formatException(record.exc_info)) if record.exc_info else None
         if self._as_json:
             line = {"time": time, "level": record.levelname.lower(), "service": self._service, "logger": record.name}
-            line = line | {"message": message} | {key: value for key, value in fields.items() if key not in line}
-            return encode(line | ({"exception": trace} if trace else {})).decode()
-        words = [
-            f"{time:%Y-%m-%d %H:%M:%S},{time.microsecond // 1000:03d} {record.levelname} {self._service}:",
-            message,
-        ]
-        words += (f"{key}={value}" for key, value in fields.items())
-        return " ".join(words) + (f"\n{trace}" if trace else "")
+            line["message"] = message
+            line |= {key: value for key, value in fields.items() if key not in line}
+            if trace:
+                line["exception"] = trace
+            return encode(line).decode()
+        stamp = f"{time:%Y-%m-%d %H:%M:%S},{time.microsecond // 1000:03d}"
+        pairs = [f"{key}={value}" for key, value in fields.items()]
+        text = " ".join([stamp, record.levelname, f"{self._service}:", message, *pairs])
+        return f"{text}\n{trace}" if trace else text
 
 
 def _message(record: logging.LogRecord) -> str:
@@ -44,11 +49,13 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def _ids() -> dict[str, Json]:
-    ids = {"run_id": run.run_id, "trace_id": trace_id(run)} if (run := CURRENT_RUN.get()) else {}
+    run = CURRENT_RUN.get()
+    ids = {"run_id": run.run_id, "trace_id": trace_id(run)} if run else {}
     if header := trace_headers().get("traceparent"):
-        ids["trace_id"] = header[3:35]
+        _, trace, span, *_ = header.split("-")
+        ids["trace_id"] = trace
         if not run or header != run.traceparent:
-            ids["span_id"] = header[36:52]
+            ids["span_id"] = span
     return ids
 
 

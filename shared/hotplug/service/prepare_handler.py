@@ -35,6 +35,8 @@ class ChangeOutcome(Record):
 
 @dataclass
 class _Proposal:
+    """A change that this replica is building, or holds open until it is committed or dropped."""
+
     base: int
     result: asyncio.Future[PrepareResult] = field(default_factory=asyncio.Future)
     decided: asyncio.Event = field(default_factory=asyncio.Event)
@@ -73,7 +75,8 @@ class PrepareHandler:
         """Asking again gets the same result, so the registry can repeat a request that may have been lost."""
         proposal = self._proposals.get(request.proposal)
         if proposal is None:
-            proposal = self._proposals[request.proposal] = _Proposal(request.base)
+            proposal = _Proposal(request.base)
+            self._proposals[request.proposal] = proposal
             task = self._service.tasks.spawn(self._build_and_hold(request, proposal))
             task.add_done_callback(lambda _: self._proposals.pop(request.proposal))
         result = await asyncio.shield(proposal.result)

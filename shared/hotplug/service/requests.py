@@ -78,13 +78,13 @@ class RequestServer:
         await subscriber.start()
         self._subscribers.append(subscriber)
 
-    async def stop(self, patience: float = 3) -> None:
-        """Leaves new requests to the other replicas, and answers those that it has, for up to `patience` seconds."""
+    async def stop(self, timeout: float = 3) -> None:
+        """Leaves new requests to the other replicas, and answers those that it has, for up to `timeout` seconds."""
         with suppress(errors.Error, TimeoutError):
             async with asyncio.timeout(2):
                 await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._subscribers))
         self._subscribers.clear()
-        await self._responses.join(patience)
+        await self._responses.join(timeout)
         await self._responses.aclose()
         if beating := self._beating:
             self._beating = None

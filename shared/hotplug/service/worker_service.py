@@ -24,7 +24,8 @@ from hotplug.types.settings import Settings
 log = logging.getLogger(__name__)
 
 REPORT_INTERVAL = 0.25
-MIN_PATIENCE = 15
+"""Seconds between two reports to the supervisor."""
+MIN_SILENCE_SECONDS = 15
 """However short the timeouts are, a busy machine alone must not get a worker with runs killed."""
 
 
@@ -81,12 +82,18 @@ class WorkerService(Service):
         if not isinstance(welcome, m.Welcome):
             os._exit(1)  # The supervisor has died.
         self.welcome = welcome
-        self.id, self.worker_id, self.role = welcome.replica, welcome.worker, welcome.order.role
+        self.id = welcome.replica
+        self.worker_id = welcome.worker
+        self.role = welcome.order.role
         return self
 
     @property
     def is_live(self) -> bool:
         return self.role == "live"
+
+    def workers_for(self, purpose: str) -> list[str]:
+        """The ids of the replica's other workers that were started for that purpose, and can take work now."""
+        return [other.id for other in self.others if other.purpose == purpose and other.loaded and not other.stopping]
 
     # Starting
 
@@ -137,7 +144,7 @@ class WorkerService(Service):
             id=self.worker_id,
             pid=os.getpid(),
             role=self.role,
-            patience=self._patience(),
+            max_silence=self._max_silence(),
             purpose=self.welcome.order.purpose,
             loaded=self.has_loaded,
             stopping=own.stopping or self._is_handing_over,
@@ -149,9 +156,9 @@ class WorkerService(Service):
             ready=own.ready,
         )
 
-    def _patience(self) -> float:
+    def _max_silence(self) -> float:
         seconds = self.longest_block + self.settings.ack_wait
-        return seconds if self.role == "candidate" else max(seconds, MIN_PATIENCE)
+        return seconds if self.role == "candidate" else max(seconds, MIN_SILENCE_SECONDS)
 
     def report(self) -> None:
         """Tells the supervisor of the present state."""
@@ -189,7 +196,9 @@ class WorkerService(Service):
                 await self._started.wait()
                 await asyncio.gather(*(callback(message) for callback in self.on_death))
             case m.Scrape():
-                return m.Metrics((await self._scrape()).decode() if self._scrape else None)
+                if self._scrape is None:
+                    return m.Metrics(None)
+                return m.Metrics((await self._scrape()).decode())
         return None
 
     def _note_others(self, others: tuple[m.Report, ...]) -> None:
@@ -212,7 +221,7 @@ class WorkerService(Service):
 
     async def _finish_stepping_down(self, promoting: Awaitable[object]) -> None:
         await asyncio.gather(promoting, *(callback() for callback in self.on_step_down))
-        await self._requests.stop(patience=self.settings.grace)
+        await self._requests.stop(timeout=self.settings.grace)
         self._has_stepped_down = True
 
     async def _hand_over(self) -> None:

@@ -18,6 +18,8 @@ _LENGTH_BYTES = 4
 
 
 class _Frame(Struct, array_like=True):
+    """A message as it travels, with the number that pairs a question with its reply."""
+
     message: AnyMessage
     question: int = 0
     """Set if the sender waits for a reply, which must have this number as its `reply_to`."""

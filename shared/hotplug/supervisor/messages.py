@@ -38,7 +38,7 @@ class Report(Message):
     id: str
     pid: int
     role: Role
-    patience: float
+    max_silence: float
     """For how many seconds the worker may now be silent before it is killed."""
     purpose: str = ""
     """That of its `StartWorker`."""

@@ -5,35 +5,29 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import IO
 
 from hotplug.supervisor.channel import Channel
 from hotplug.supervisor.messages import Died, HandOver, Loaded, Message, Report, Welcome
+from hotplug.supervisor.output import WorkerOutput
 
 GUARD = ("/bin/sh", "-c", 'trap "" TERM INT HUP; read x; kill -9 0')
 """Shares a worker's process group, and kills the group when a pipe from the supervisor closes.
 
 So a worker and its children die with their supervisor even after `kill -9`, and even if the worker holds the GIL.
 """
-STARTING_PATIENCE = 120
+STARTING_SECONDS = 120
 """Seconds that a new interpreter has to send its first report."""
 LAST_RUN_BYTES = 512
 """The size of the file in which a worker can note the run that it is executing."""
 
-_KEPT_BYTES = 16_000
-_SHOWN_LINES = 25
-_LONGEST_LINE = 2**20
-_NOISE = ('  File "<frozen ', "Extension modules: ")
-
 
 class WorkerProcess:
-    """Starts a worker, passes its output on, and keeps what is known of it."""
+    """Starts and stops a worker, and keeps what is known of it."""
 
     def __init__(
         self,
@@ -51,7 +45,7 @@ class WorkerProcess:
         """When it last had a run, or finished loading."""
         self.asked_to_stop = False
         self.was_silent = False
-        """Whether it was killed for that."""
+        """Whether it was killed for not responding."""
         self.loaded: asyncio.Future[Loaded | Died] = asyncio.Future()
         self.ended: asyncio.Future[Died] = asyncio.Future()
         self._welcome: Welcome | None = welcome
@@ -71,20 +65,16 @@ class WorkerProcess:
             )
         self.pid = self._process.pid
         self._channel = Channel(own_socket, partial(handler, self))
-        self._output = bytearray()
         assert self._process.stdout
         assert self._process.stderr
-        self._relays = [
-            _Relay(self._process.stdout, sys.stdout.buffer, self._output),
-            _Relay(self._process.stderr, sys.stderr.buffer, self._output),
-        ]
+        self._output = WorkerOutput(self._process.stdout, self._process.stderr)
 
     @property
     def is_leaving(self) -> bool:
         return self.asked_to_stop or bool(self.report and self.report.stopping)
 
     @property
-    def left_in_order(self) -> bool:
+    def exited_cleanly(self) -> bool:
         return self.is_leaving and self._process.returncode == 0
 
     def take_welcome(self) -> Welcome | None:
@@ -105,15 +95,16 @@ class WorkerProcess:
     def check_silence(self, seconds_passed: float) -> None:
         """Kills a worker whose event loop has stood still for longer than it said it might."""
         self.silent_for += seconds_passed
-        if self.silent_for > (self.report.patience if self.report else STARTING_PATIENCE):
+        limit = self.report.max_silence if self.report else STARTING_SECONDS
+        if self.silent_for > limit:
             self.was_silent = True
             self.kill()
 
-    def stop(self, patience: float) -> None:
+    def stop(self, timeout: float) -> None:
         """Sends SIGTERM, and SIGKILL after that many seconds."""
         self.asked_to_stop = True
         self._signal(signal.SIGTERM)
-        timer = asyncio.get_running_loop().call_later(patience, self.kill)
+        timer = asyncio.get_running_loop().call_later(timeout, self.kill)
         self.ended.add_done_callback(lambda _: timer.cancel())
 
     def kill(self) -> None:
@@ -130,11 +121,10 @@ class WorkerProcess:
             os.killpg(self._guard.pid, signal.SIGKILL)
         self._guard.communicate()
         self._channel.close()
-        for relay in self._relays:
-            relay.close()
+        self._output.close()
         with self._last_run:
             last_run = os.pread(self._last_run.fileno(), LAST_RUN_BYTES, 0).rstrip(b"\0").decode()
-        died = Died(self.id, self._cause(status), self._last_lines(), last_run or None)
+        died = Died(self.id, self._cause(status), self._output.last_lines(), last_run or None)
         self.ended.set_result(died)
         if not self.loaded.done():
             self.loaded.set_result(died)
@@ -147,47 +137,3 @@ class WorkerProcess:
             return f"exited with status {status}"
         names = {each.value: each.name for each in signal.Signals}
         return f"was killed by {names.get(-status, f'signal {-status}')}"
-
-    def _last_lines(self) -> str:
-        lines = self._output.decode(errors="replace").splitlines()
-        if len(self._output) == _KEPT_BYTES:
-            del lines[0]  # It is cut, perhaps within a secret, which could then not be masked.
-        return "\n".join([line for line in lines if line and not line.startswith(_NOISE)][-_SHOWN_LINES:])
-
-
-class _Relay:
-    """Copies a worker's output in whole lines, so that those of several workers do not mix, and keeps the end of it."""
-
-    def __init__(self, source: IO[bytes], target: IO[bytes], kept: bytearray) -> None:
-        self._source = source
-        self._target = target
-        self._kept = kept
-        self._unfinished = b""
-        os.set_blocking(source.fileno(), False)
-        asyncio.get_running_loop().add_reader(source, self._copy)
-
-    def _copy(self) -> None:
-        try:
-            data = os.read(self._source.fileno(), _LONGEST_LINE)
-        except BlockingIOError:
-            return
-        if not data:
-            asyncio.get_running_loop().remove_reader(self._source)
-        pending = self._unfinished + data
-        end = len(pending) if len(pending) > _LONGEST_LINE else pending.rfind(b"\n") + 1
-        self._write(pending[:end])
-        self._unfinished = pending[end:]
-
-    def _write(self, data: bytes) -> None:
-        self._kept += data
-        del self._kept[:-_KEPT_BYTES]
-        with suppress(OSError):  # A log that is full or closed must not stop the replica.
-            self._target.write(data)
-            self._target.flush()
-
-    def close(self) -> None:
-        self._copy()
-        if self._unfinished:
-            self._write(self._unfinished + b"\n")
-        asyncio.get_running_loop().remove_reader(self._source)
-        self._source.close()

@@ -67,7 +67,8 @@ class Supervisor:
 
     def _start(self, order: m.StartWorker, problem: str | None = None) -> WorkerProcess:
         welcome = m.Welcome(self._id, worker_id(self._id, next(self._numbers)), order, problem)
-        worker = self._workers[welcome.worker] = WorkerProcess(welcome, self._worker_arguments, self._handle)
+        worker = WorkerProcess(welcome, self._worker_arguments, self._handle)
+        self._workers[worker.id] = worker
         return worker
 
     def _start_live(self, python: str, problem: str | None = None) -> None:
@@ -163,7 +164,7 @@ class Supervisor:
             return m.Died("", f"could not be started ({error})", "")
         outcome = await worker.loaded
         if isinstance(outcome, m.Loaded) and not outcome.succeeded:
-            worker.stop(patience=0)  # It has closed what it built, but an import may still hang in a thread.
+            worker.stop(timeout=0)  # It has closed what it built, but an import may still hang in a thread.
         return outcome
 
     def _old_workers(self) -> list[WorkerProcess]:
@@ -186,7 +187,8 @@ class Supervisor:
         self._live.role = "draining"
         candidate = self._workers.get(candidate_id)
         if candidate:
-            self._live, self._loaded_at = candidate, None
+            self._live = candidate
+            self._loaded_at = None
             candidate.role = "live"
         elif not self._stopping.is_set():  # It has died since it loaded.
             self._start_live(sys.executable)
@@ -206,8 +208,10 @@ class Supervisor:
     def _reap(self) -> None:
         """It collects every child, since as the first process of a container it inherits the orphans."""
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
                 for worker in [each for each in self._workers.values() if each.pid == pid]:
                     del self._workers[worker.id]
                     self._after_exit(worker, worker.on_exit(os.waitstatus_to_exitcode(status)))
@@ -221,7 +225,7 @@ class Supervisor:
         if worker is self._live:
             self._dismiss(self._with_role("candidate"))
             self._replace_live(died)
-        if worker.role != "candidate" and not worker.left_in_order:
+        if worker.role != "candidate" and not worker.exited_cleanly:
             self._tasks.spawn(self._announce(died))
         self._send_roster()
 
