@@ -20,7 +20,7 @@ from hotplug.nats.requester import ask
 from hotplug.nats.trials import get_trial
 from hotplug.scheduler.interface import Job
 from hotplug.scheduler.worker import Worker
-from hotplug.service.revision_watcher import with_stores_of
+from hotplug.service.other_revisions import with_stores_of
 from hotplug.service.worker_service import WorkerService
 from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.backtests import Case, CaseProgress, RunCase

@@ -10,10 +10,11 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 
+from hotplug.code.versions import apart_from_code
 from hotplug.nats.connection import retry
 from hotplug.scheduler.interface import WrongWorker
 from hotplug.scheduler.worker import Worker
-from hotplug.service.revision_watcher import RevisionWatcher, apart_from_code
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types.errors import Fenced
 from hotplug.types.ids import STORE_KINDS, kind_of

@@ -34,6 +34,11 @@ def has_file_target(component: str, entry: Entry) -> bool:
     return runs_code(component, entry) and is_file_target(entry["target"])
 
 
+def apart_from_code(entry: Entry) -> Entry:
+    """The entry as it was written, without the keys that Hotplug adds for its code and packages."""
+    return {key: value for key, value in entry.items() if not key.startswith("$")}
+
+
 def bundles_of(entry: Entry) -> Iterator[str]:
     """The digests of the bundles that an entry names."""
     if CODE in entry:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict
 
 from hotplug.code.bundles import Bundle, FetchBundle, is_file_target
 from hotplug.code.packing import MemoryDisk, Packer
+from hotplug.code.versions import apart_from_code
 from hotplug.manifest import code_section
 from hotplug.manifest.source import is_read_as_text
 from hotplug.types.base import Json, Record
@@ -56,7 +57,7 @@ async def export(revision: Revision, unwritten: Entries, fetch: FetchBundle) -> 
     for component, entry in entries.items():
         if not isinstance(entry.get("target", ""), str):
             raise Unsupported(f"{component} is an object of this process, which no manifest can hold. Name its file.")
-        written = {key: value for key, value in entry.items() if not key.startswith("$")}
+        written = apart_from_code(entry)
         if CODE in entry:
             written["target"] = folders[entry[CODE]] + entry["target"]
             if is_file_target(entry.get("deps")):

@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from itertools import islice
 from math import inf
 from time import monotonic
-from typing import NamedTuple, Self
+from typing import Self
 
 from hotplug.code.importer import Importer
 from hotplug.events.pipeline import wants_debug
@@ -23,31 +22,18 @@ from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.builder import ComponentBuilder
 from hotplug.registry.component_set import BuiltRevision, ComponentSet
 from hotplug.registry.validation import Validator
+from hotplug.service.other_revisions import OtherRevisions, with_stores_of
+from hotplug.service.refused_entries import RefusedEntries
 from hotplug.service.service import MAX_DRAINING_REPORTED, Service
 from hotplug.stores.migration.staleness import stale_stores
 from hotplug.types.base import Json, Record
-from hotplug.types.errors import ChangeRefused, Conflict, HotplugError, Unavailable, describe
-from hotplug.types.ids import STORE_KINDS, kind_of
-from hotplug.types.revisions import CODE, Entries, RevisionInfo, changed, digest_after, same
-from hotplug.types.specs import Entry
+from hotplug.types.errors import Conflict, HotplugError, Unavailable, describe
+from hotplug.types.revisions import Entries, RevisionInfo, changed, digest_after
 
 log = logging.getLogger(__name__)
 
 REBUILD_PAUSE = 2
 """Seconds between tries at a revision that could not be built."""
-
-_ONLY_LIVE = {*STORE_KINDS, "plan"} - {"embedding_store"}
-
-
-class _RefusedEntry(NamedTuple):
-    """An entry of a change that this replica refused. Should `force` commit it, it is checked before it is used."""
-
-    base: int
-    component: str
-    entry: Entry
-
-    def is_in(self, entries: Entries) -> bool:
-        return same(entries.get(self.component), self.entry)
 
 
 class Prepared(Record):
@@ -87,11 +73,10 @@ class RevisionWatcher:
         self._abandoning: asyncio.Task[None] | None = None
         self._rebuild_at = 0.0
         self._build_failure = ""
-        self._refused: list[_RefusedEntry] = []
-        self._past: list[tuple[int, BuiltRevision]] = []
-        """The earlier revisions that were built again for runs, with their numbers."""
-        self._rollout_ended: asyncio.Event | None = None
-        """Exists while a rollout's candidate is kept open here."""
+        self._refused = RefusedEntries()
+        self._others = OtherRevisions(
+            self.log, self.component_set, host.pool, service.tasks, self._publisher_wants_debug
+        )
         self._reconnections = 0
         self._verified_at_reconnection = 0
         """While this is behind, NATS may have lost its disk since `head` was read."""
@@ -106,7 +91,7 @@ class RevisionWatcher:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._let_go_of_candidate()
+        self._others.follow(None)
         await self.component_set.aclose()
 
     # The revision that a run uses
@@ -123,47 +108,8 @@ class RevisionWatcher:
             with live.pin() as pinned:
                 yield pinned
             return
-        async with self._using_past(number, digest) as past:
-            if self._rollout_ended is None and self.is_candidate(number):
-                self._rollout_ended = asyncio.Event()
-                self._service.tasks.spawn(self._keep_open(number, digest, self._rollout_ended))
-            with past.pin() as pinned:
-                yield pinned
-
-    def _using_past(self, number: int, digest: str | None) -> AbstractAsyncContextManager[Extensions]:
-        name, build = f"Revision {number}", partial(self._build_past, number, digest)
-        return self.builder.host.pool.using(name, f"{name} {digest}".encode(), build)
-
-    def is_candidate(self, number: int) -> bool:
-        rollout = self.built.running_rollout if self.built else None
-        return rollout is not None and rollout.candidate_revision == number
-
-    async def _keep_open(self, number: int, digest: str | None, until: asyncio.Event) -> None:
-        """Otherwise a candidate would be built again for each run that finds no other in progress."""
-        async with self._using_past(number, digest):
-            await until.wait()
-
-    def _let_go_of_candidate(self) -> None:
-        if self._rollout_ended:
-            self._rollout_ended.set()
-            self._rollout_ended = None
-
-    async def _build_past(self, number: int, digest: str | None, closing: AsyncExitStack) -> Extensions:
-        if digest is not None and digest == self.extensions.digest:
-            entries = self.component_set.live.entries
-        else:
-            revision = await self.log.find(number, digest)
-            digest = revision.digest
-            entries = with_stores_of(self.component_set.live.entries, revision.entries)
-        try:
-            built = await self.component_set.build(entries)
-        except HotplugError as error:
-            await self.log.after(number)  # If NATS is away, that is the cause, and the caller may try again.
-            raise ChangeRefused(f"Revision {number} cannot be built here. {error.message}") from None
-        closing.push_async_callback(self.component_set.close, built)
-        self._past.append((number, built))
-        closing.callback(self._past.remove, (number, built))
-        return self.component_set.facade_for(built, number, digest, debug=_asks_for_debug(self.entries))
+        async with self._others.pinned(number, digest) as pinned:
+            yield pinned
 
     # Following the log
 
@@ -250,12 +196,10 @@ class RevisionWatcher:
                 self._rebuild_at = monotonic() + self._rebuild_pause()
             self._service.mark_unready(self._build_failure)
             raise Unavailable(self._build_failure) from None
-        rollout = head.running_rollout
-        if rollout is None or not self.is_candidate(rollout.candidate_revision):
-            self._let_go_of_candidate()
+        self._others.follow(head.running_rollout)
         self.built = head
         self._rebuild_at = 0
-        self._refused = [refused for refused in self._refused if refused.base >= head.number]
+        self._refused.forget_before(head.number)
         self.builder.validator.forget_all_but(entries)
         if self._service.is_live:
             log.info("On revision %d", head.live_number)
@@ -271,7 +215,7 @@ class RevisionWatcher:
 
     async def _switch_to(self, head: RevisionInfo, entries: Entries) -> None:
         built = await self.build(entries)
-        self.component_set.commit(built, head.live_number, head.digest, debug=_asks_for_debug(self.entries))
+        self.component_set.commit(built, head.live_number, head.digest, debug=self._publisher_wants_debug())
 
     async def build(self, entries: Entries, examine: Collection[str] = ()) -> BuiltRevision:
         """Builds `entries` beside the live revision. It health-checks those in `examine`, and any refused before."""
@@ -295,20 +239,9 @@ class RevisionWatcher:
             stale = await stale_stores(self.builder, with_stores_of(self.entries, entries), entries)
         return Prepared(descriptors=dict(built.descriptors), stale=tuple(stale))
 
-    @contextmanager
-    def _checking(self, entries: Entries, examine: Collection[str]) -> Iterator[set[str]]:
-        """Gives the components that a build must health-check, and remembers them if it fails."""
+    def _checking(self, entries: Entries, examine: Collection[str]) -> AbstractContextManager[set[str]]:
         base = self.head.number if self.head else 0
-        to_check = set(examine)
-        for refused in self._refused:
-            if refused.is_in(entries) and not refused.is_in(self.component_set.live.entries):
-                to_check.add(refused.component)
-        try:
-            yield to_check
-        except HotplugError:
-            self._refused += [_RefusedEntry(base, component, entries[component]) for component in examine]
-            raise
-        self._refused = [refused for refused in self._refused if not refused.is_in(entries)]
+        return self._refused.building(base, self.component_set.live.entries, entries, examine)
 
     async def entries_at(self, base: int) -> Entries:
         """The entries that a proposal changes. One that is not based on the head has lost its race, and is refused."""
@@ -317,8 +250,16 @@ class RevisionWatcher:
             raise Conflict(f"Revision {base} is no longer the latest. Try again.")
         return self.entries
 
+    # Debug events
+
+    def _publisher_wants_debug(self) -> bool:
+        """Publishers run in other processes, so this goes by their entries."""
+        publishers = (entry for component, entry in self.entries.items() if component.startswith("event_publisher:"))
+        return any((entry.get("filter") or {}).get("level") == "debug" for entry in publishers)
+
     async def _announce_instantiation(self, kind: str, component: str) -> None:
-        if (revision := self._debugged_revision()) is not None:
+        revision = self._debugged_revision()
+        if revision is not None:
             event = self._system_events.event(kind, component, revision, {"replica": self._service.id}, "debug")
             with suppress(Unavailable):
                 await outbox.announce(self._service.nats, [event])
@@ -332,10 +273,7 @@ class RevisionWatcher:
 
     def _report(self) -> dict[str, Json]:
         draining = [started.component for started in islice(self.component_set.draining(), MAX_DRAINING_REPORTED)]
-        live = self.component_set.live.instances
-        for number, past in self._past:
-            if not self.is_candidate(number):
-                draining += [component for component, each in past.instances.items() if live.get(component) is not each]
+        draining += self._others.draining()
         return {"revision": self.built.live_number if self.built else 0, "draining": draining[:MAX_DRAINING_REPORTED]}
 
     def _abandon_unreachable_stores(self) -> None:
@@ -354,30 +292,6 @@ def _follows(known: RevisionInfo, following: RevisionInfo) -> bool:
     return known.digest is not None and following.digest == digest_after(known.digest, following.differences)
 
 
-def with_stores_of(live: Entries, past: Entries) -> Entries:
-    """A past revision runs on today's stores: they hold the same data, and the old addresses may be gone.
-
-    It also has today's plans, since a tenant has one set of limits whichever revisions its runs are on.
-    """
-    entries = {component: entry for component, entry in past.items() if kind_of(component) not in _ONLY_LIVE}
-    for component, entry in live.items():
-        target = entry.get("target", component) if kind_of(component) == "alias" else component
-        if kind_of(target) in (*STORE_KINDS, "plan"):
-            keeps_own_code = CODE in entry and apart_from_code(entry) == apart_from_code(past.get(component, {}))
-            entries[component] = past[component] if keeps_own_code else entry
-    return entries
-
-
-def apart_from_code(entry: Entry) -> Entry:
-    return {key: value for key, value in entry.items() if not key.startswith("$")}
-
-
 def as_refusal(error: Exception) -> HotplugError:
     """What a build raised, in a form that can be sent to the registry."""
     return error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
-
-
-def _asks_for_debug(entries: Entries) -> bool:
-    """Whether a publisher, which runs in another process, wants debug events."""
-    publishers = (entry for component, entry in entries.items() if component.startswith("event_publisher:"))
-    return any((entry.get("filter") or {}).get("level") == "debug" for entry in publishers)

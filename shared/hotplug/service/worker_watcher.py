@@ -15,7 +15,8 @@ from hotplug.code.versions import code_version, runs_code
 from hotplug.extensions.secrets import MASKER
 from hotplug.registry.component_set import BuiltRevision
 from hotplug.scheduler.interface import WrongWorker
-from hotplug.service.revision_watcher import Prepared, RevisionWatcher, as_refusal, with_stores_of
+from hotplug.service.other_revisions import with_stores_of
+from hotplug.service.revision_watcher import Prepared, RevisionWatcher, as_refusal
 from hotplug.service.worker_service import WorkerService
 from hotplug.supervisor import messages as m
 from hotplug.support.retry import Backoff
@@ -38,7 +39,7 @@ class _Assignment(Record):
 
 
 class _Outcome(Record):
-    """How that went."""
+    """What the new worker found as it built its assignment, or why it could not."""
 
     found: Prepared = Prepared()
     error: ErrorInfo | None = None
@@ -55,17 +56,22 @@ class WorkerWatcher(RevisionWatcher):
         """The version that this process has loaded. None if it has loaded none, or has failed to."""
         service.code = lambda: self.code
         self._may_load = service.welcome.problem is None
+        """Whether this process can still load a version of the code. It gets one try."""
         self._kept: Revision | None = None
         """The revision that a worker which is not live stays on. Only its stores follow the log."""
         self._candidates: dict[str, str] = {}
         """The code versions of the workers that have built a proposal, by their ids."""
         self._assigned: BuiltRevision | None = None
+        """What this worker built as it started."""
         self._loading: tuple[str, asyncio.Timeout] | None = None
+        """The version that is being loaded, and the timeout through which a later revision can interrupt that."""
         self._last_refusal: tuple[Entries, HotplugError] | None = None
         """Should `force` commit those entries, the first try at them has been made already."""
         self._assigned_debugged_revision: int | None = None
         self._proposals = 0
+        """How many changes are being prepared."""
         self._failures = 0
+        """How often other code could not be loaded."""
 
     async def __aenter__(self) -> Self:
         """A candidate waits here until it is promoted."""
@@ -102,7 +108,8 @@ class WorkerWatcher(RevisionWatcher):
         assignment = _Assignment.model_validate_json(service.welcome.order.assignment)
         entries = assignment.revision.entries
         self._assigned_debugged_revision = assignment.debugged_revision
-        self.code, self._may_load = self.code_of(entries), False
+        self.code = self.code_of(entries)
+        self._may_load = False
         if service.role == "on_demand":
             self._kept = assignment.revision
             entries = with_stores_of(self.entries, entries)
@@ -163,7 +170,8 @@ class WorkerWatcher(RevisionWatcher):
         return reply.worker, outcome.found
 
     def _dismiss_unwanted(self, asking: asyncio.Task[m.Message | None]) -> None:
-        if not asking.cancelled() and isinstance(reply := asking.result(), m.Loaded):
+        reply = None if asking.cancelled() else asking.result()
+        if isinstance(reply, m.Loaded):
             self._service.supervisor.tell(m.Dismiss(reply.worker))
 
     def _explain(self, died: m.Died, entries: Entries) -> str:
@@ -237,7 +245,8 @@ class WorkerWatcher(RevisionWatcher):
         if service.is_live:
             code = self.code_of(entries)
             if self._may_load and not code:
-                self.code, self._may_load = code, False
+                self.code = code
+                self._may_load = False
             if code == self.code:
                 await super()._switch_to(head, entries)
             else:
@@ -303,7 +312,7 @@ class WorkerWatcher(RevisionWatcher):
 
     def _report(self) -> dict[str, Json]:
         report = super()._report()
-        if not self._service.is_live and not self.is_candidate(self.extensions.revision):
+        if not self._service.is_live and self.extensions.revision != self._others.candidate:
             own = self.component_set.live.entries
             report["draining"] += [each for each, entry in own.items() if not same(entry, self.entries.get(each))]
         return report
