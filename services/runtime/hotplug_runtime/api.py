@@ -25,6 +25,9 @@ from hotplug.types.budgets import BudgetsRequest
 from hotplug.types.errors import NotFound, Unavailable
 from hotplug.types.ids import Position
 from hotplug.types.schedules import Schedules
+from hotplug.types.threads import ListThreads
+from hotplug.types.traffic import TrafficRequest
+from hotplug.types.usage import UsageRequest
 from hotplug_runtime.admission import Admission
 from hotplug_runtime.documents import serve_documents
 from hotplug_runtime.forgetting import forget
@@ -35,6 +38,10 @@ ADMITTED = "admitted"
 """Asks every runtime for the run of a message that has left the queue. The one that knows it answers."""
 QUICK = 3
 """Seconds after which a store that does not answer is reported, before the caller's own timeout says less."""
+SLOW = 25
+"""The same, for a request that reads or copies much."""
+VERY_SLOW = 110
+"""The same, for one that goes through any number of runs or days."""
 
 
 class Api:
@@ -55,28 +62,28 @@ class Api:
         await self._answer(api.READ_EVENTS, self._events)
         await self._answer(api.CANCEL, self._cancel)
         await self._answer(api.RESUME, self._resume)
-        await self._answer(api.RETRY, self._retry, 25)
+        await self._answer(api.RETRY, self._retry, SLOW)
         await self._answer(api.SIGNAL, self._signal)
         await self._answer(api.SCORE, self._score)
         await self._answer(api.SCHEDULES, self._schedules)
-        await self._answer(api.USAGE, lambda a, q: report_usage(a.stores.run, q, self._worker.now()), 110)
-        await self._answer(api.TRAFFIC, lambda a, q: report_traffic(a.stores.run, q, self._worker.now()), 25)
-        await self._answer(api.BUDGETS, self._budgets, 25)
+        await self._answer(api.USAGE, self._usage, VERY_SLOW)
+        await self._answer(api.TRAFFIC, self._traffic, SLOW)
+        await self._answer(api.BUDGETS, self._budgets, SLOW)
         await self._answer(api.ADMIT, self._admit)
         await self._answer(api.TARGET, self._target)
-        await self._answer(api.LIST_RUNS, lambda a, q: list_runs(a.stores.run, q, self._worker.now()))
-        await self._answer(api.LIST_THREADS, lambda a, q: list_threads(a.stores.session, q), 25)
-        await self._answer(api.THREAD_RUNS, lambda a, q: a.thread_runs(q.thread_key, q.after, q.limit))
-        await self._answer(api.THREAD_MESSAGES, lambda a, q: a.messages(q.thread_key, q.after, q.limit))
+        await self._answer(api.LIST_RUNS, self._list_runs)
+        await self._answer(api.LIST_THREADS, self._list_threads, SLOW)
+        await self._answer(api.THREAD_RUNS, self._thread_runs)
+        await self._answer(api.THREAD_MESSAGES, self._thread_messages)
         await self._answer(api.EXECUTIONS, self._executions)
         await self._answer(api.ARTIFACTS, self._artifacts)
-        await self._answer(api.ARTIFACT, self._artifact, 25)
-        await self._answer(api.DELETE_RUN, self._delete_run, 110)
-        await self._answer(api.DELETE_THREAD, self._delete_thread, 110)
-        await self._answer(api.REWIND, self._rewind, 110)
-        await self._answer(api.FORK, self._fork, 110)
-        await self._answer(api.FORGET, self._forget, 110)
-        await self._answer(api.CANCEL_REVISION, self._cancel_revision, 110)
+        await self._answer(api.ARTIFACT, self._artifact, SLOW)
+        await self._answer(api.DELETE_RUN, self._delete_run, VERY_SLOW)
+        await self._answer(api.DELETE_THREAD, self._delete_thread, VERY_SLOW)
+        await self._answer(api.REWIND, self._rewind, VERY_SLOW)
+        await self._answer(api.FORK, self._fork, VERY_SLOW)
+        await self._answer(api.FORGET, self._forget, VERY_SLOW)
+        await self._answer(api.CANCEL_REVISION, self._cancel_revision, VERY_SLOW)
         await serve_documents(self._service, self._watcher)
 
     async def _answer(
@@ -124,6 +131,24 @@ class Api:
     async def _schedules(self, queries: RunQueries, request: r.EmptyRequest) -> Record:
         await self._watcher.catch_up()
         return Schedules(schedules=await schedules.describe(self._worker))
+
+    async def _usage(self, queries: RunQueries, request: UsageRequest) -> Record:
+        return await report_usage(queries.stores.run, request, self._worker.now())
+
+    async def _traffic(self, queries: RunQueries, request: TrafficRequest) -> Record:
+        return await report_traffic(queries.stores.run, request, self._worker.now())
+
+    async def _list_runs(self, queries: RunQueries, request: r.ListRuns) -> Record:
+        return await list_runs(queries.stores.run, request, self._worker.now())
+
+    async def _list_threads(self, queries: RunQueries, request: ListThreads) -> Record:
+        return await list_threads(queries.stores.session, request)
+
+    async def _thread_runs(self, queries: RunQueries, request: r.ThreadRuns) -> Record:
+        return await queries.thread_runs(request.thread_key, request.after, request.limit)
+
+    async def _thread_messages(self, queries: RunQueries, request: r.ThreadMessages) -> Record:
+        return await queries.messages(request.thread_key, request.after, request.limit)
 
     async def _budgets(self, queries: RunQueries, request: BudgetsRequest) -> Record:
         await self._watcher.catch_up()

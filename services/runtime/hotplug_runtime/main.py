@@ -1,11 +1,9 @@
 """The runtime service: a worker, with NATS in front of it and the scheduler in Redis beside it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-
-from nats.aio.msg import Msg
 
 from hotplug.events.inbox import DROPPED
 from hotplug.extensions.protocols import Checkable
@@ -25,15 +23,12 @@ from hotplug.types.errors import HotplugError
 from hotplug.types.ids import SECTION_OF, STORE_KINDS
 from hotplug.types.requests import RunRequest
 from hotplug_runtime import chores
-from hotplug_runtime.admission import Admission
-from hotplug_runtime.api import Api
 from hotplug_runtime.backtests import Backtests
 from hotplug_runtime.heartbeat import Heartbeat
 from hotplug_runtime.host import READY, RECHECK, FleetHost
-from hotplug_runtime.intake import Intake
+from hotplug_runtime.live import LiveDuties
 from hotplug_runtime.migration import MigrationFollower
-from hotplug_runtime.registry_events import subscribe_registry_events
-from hotplug_runtime.rollouts import RolloutFollower
+from hotplug_runtime.rollouts import FleetRollouts
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
 
@@ -72,7 +67,7 @@ async def _retire(service: WorkerService, scheduler: RedisScheduler, worker_id: 
 class Runtime:
     """Puts the parts of one of a runtime's workers together, starts them, and stops them in order.
 
-    Every worker carries runs. Only the live one also takes invokes, answers requests and does the chores.
+    Every worker carries runs. The live one also has the `LiveDuties`.
     """
 
     def __init__(self, service: WorkerService, watcher: WorkerWatcher, link: Link) -> None:
@@ -84,59 +79,40 @@ class Runtime:
         self._scheduler = RedisScheduler(*self._default_place, settings.ack_wait)
         self._host = FleetHost(service, watcher, self._scheduler)
         self._worker = self._host.worker
-        self._admission = Admission(service.nats, self._host)
-        self._intake = Intake(service, self._host, self._admission)
         self._backtests = Backtests(service, watcher, self._worker)
+        self._live_duties = LiveDuties(service, watcher, self._host, self._backtests)
         self._heartbeat = Heartbeat(self._scheduler, settings, service.worker_id, self._worker.look_for_work)
-        self._committed = asyncio.Event()
-        self._loops: list[asyncio.Task[None]] = []
-        """Those of the live worker."""
-        self._beating: list[asyncio.Task[None]] = []
-        """Those that go on for as long as the worker has runs."""
+        self._lease_loops: list[asyncio.Task[None]] = []
+        """They go on for as long as the worker has runs."""
         self._stores_built = asyncio.Event()
         self._joining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
-        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool, self._committed.set]
+        self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
         MigrationFollower(service, self._watcher, self._worker, self._scheduler)
         service.checks += [self._check_stores, self._check_joined]
-        service.on_ready += [self._intake.wake, self._worker.look_for_work]
+        service.on_ready.append(self._worker.look_for_work)
         service.reports.append(self._report)
         nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
         service.revisions = self._revisions
         service.on_hand_over.append(partial(self._worker.drain, service.settings.run_timeout))
         await service.listen_in_any_role(nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
         await host.placement.start()
-        await RolloutFollower(service, self._watcher, self._worker).start()
+        await FleetRollouts(service, self._watcher, self._worker).start()
         await self._backtests.start()
         if service.is_live:
-            await self._start_as_live()
-
-    async def _start_as_live(self) -> None:
-        service, host, nats = self._service, self._host, self._service.nats
-        registry_events = await subscribe_registry_events(nats, self._watcher.extensions)
-        work = await nats.driver.subscribe(nats.names.internal(READY), cb=self._hear_of_work)
-        service.on_step_down += [self._stop_taking_work, registry_events.unsubscribe, work.unsubscribe]
-        service.on_death.append(self._hand_on_runs_of)
-        self._supervise("enforce retention", partial(chores.enforce_retention, service, host))
-
-    def _supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        self._loops.append(task := self._service.supervise(name, loop))
-        return task
-
-    async def _stop_taking_work(self) -> None:
-        await cancel_and_wait(*self._loops)
-        await self._intake.drain()
+            await self._live_duties.start()
+            service.on_death.append(self._hand_on_runs_of)
 
     async def _hand_on_runs_of(self, died: Died) -> None:
         await self._stores_built.wait()
         await self._host.placement.hand_on_runs_of(died)
 
     async def stop(self) -> None:
-        await asyncio.gather(self._stop_taking_work(), self._worker.drain(self._service.settings.grace))
+        await asyncio.gather(self._live_duties.stop(), self._worker.drain(self._service.settings.grace))
         await self._service.stop_answering()
-        await cancel_and_wait(*self._beating)
+        await cancel_and_wait(*self._lease_loops)
         await _retire(self._service, self._scheduler, self._worker.id)
 
     async def _check_joined(self) -> None:
@@ -147,29 +123,13 @@ class Runtime:
         service = self._service
         if not self._stores_built.is_set():
             self._stores_built.set()
-            self._beating.append(service.supervise("renew leases", self._heartbeat.run))
+            self._lease_loops.append(service.supervise("renew leases", self._heartbeat.run))
             poll = partial(chores.poll_scheduler, service, self._host)
-            self._beating.append(service.supervise("poll the scheduler", poll))
+            self._lease_loops.append(service.supervise("poll the scheduler", poll))
             if service.is_live:
-                self._joining = self._supervise("join the fleet", self._join)
+                self._joining = self._live_duties.join_fleet()
         if self._joining:
             await asyncio.wait([self._joining], timeout=service.settings.ack_wait / 2)
-
-    async def _join(self) -> None:
-        service, host = self._service, self._host
-        await chores.wait_for_old_runtimes(service)
-        await chores.rebuild_if_closed(service, self._worker)
-        await Api(service, self._watcher, host, self._admission).serve()
-        await self._backtests.serve()
-        host.has_joined = True
-        self._supervise("pull invokes", self._intake.run)
-        self._supervise("hold invokes", self._intake.keep_alive)
-        self._supervise("watch the backlog", self._intake.watch_backlog)
-        self._supervise("set timers", partial(chores.set_schedule_timers, service, self._worker, self._committed))
-        self._supervise("fold traffic", partial(chores.fold_traffic, service, self._worker))
-        self._supervise("index old runs", partial(chores.index_old_runs, service, host))
-        self._supervise("index old threads", partial(chores.index_old_threads, service, host))
-        self._supervise("repair the scheduler", partial(chores.make_repairs, service, host, self._admission))
 
     async def _check_stores(self) -> None:
         await self._scheduler.check()
@@ -180,10 +140,6 @@ class Runtime:
             for store in (stores.run, stores.snapshot, stores.runtime_event, stores.session, stores.execution):
                 if isinstance(store, Checkable):
                     await store.check()
-
-    async def _hear_of_work(self, message: Msg) -> None:
-        if self._worker.free_slots and message.data != self._worker.id.encode():
-            self._worker.look_for_work()
 
     def _place_scheduler(self) -> None:
         """It lives beside the runs' records if those are in Redis, so that a change which moves them moves it too."""

@@ -23,7 +23,7 @@ STORE_INTERVAL = 0.02
 """Seconds between two stores of the tallies. A worker that dies loses what it has counted since the last."""
 
 
-class RolloutFollower:
+class FleetRollouts:
     """Tells the worker of each step of a rollout, and is its `RunObserver` meanwhile."""
 
     def __init__(self, service: WorkerService, watcher: RevisionWatcher, worker: Worker) -> None:
