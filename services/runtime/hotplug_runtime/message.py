@@ -45,7 +45,8 @@ class InvokeMessage:
     @classmethod
     def delivered(cls, message: Msg) -> Self:
         tokens = message.reply.split(".")
-        deliveries, seq, _, nanoseconds = map(int, tokens[4:8] if len(tokens) == 9 else tokens[6:10])
+        start = 4 if len(tokens) == 9 else 6  # The longer form of the subject also names a domain and an account.
+        deliveries, seq, _, nanoseconds = map(int, tokens[start : start + 4])
         invoke = cls._of(message.subject, message.data, seq, nanoseconds // 1000, message.headers or {})
         invoke.reply, invoke.deliveries = message.reply, deliveries
         return invoke
@@ -98,8 +99,11 @@ class InvokeMessage:
         if not self.is_large:
             return self.body
         settings = nats.settings
-        most = settings.max_takeovers + 1
-        if self.deliveries > most and (unanswered := self.deliveries - await self._last_given_back(nats)) > most:
+        max_deliveries = settings.max_takeovers + 1
+        unanswered = self.deliveries
+        if unanswered > max_deliveries:
+            unanswered -= await self._last_given_back(nats)
+        if unanswered > max_deliveries:
             raise LimitExceeded(
                 f"The invoke was delivered {unanswered} times and never admitted, over max_takeovers "
                 f"({settings.max_takeovers}). Reading it probably exhausts a runtime's memory. Send less in it."

@@ -67,7 +67,8 @@ def read(file: Path, disk: Disk, tried: set[Path]) -> list[str]:
         try:
             if other := _OTHER_FILE.fullmatch(line):
                 other_file = Path(os.path.normpath(file.parent / other[1].replace("\\", "/")))
-                requirements += [] if other_file in tried else read(other_file, disk, tried)
+                if other_file not in tried:
+                    requirements += read(other_file, disk, tried)
             else:
                 requirements.append(normalized(line))
         except InvalidManifest as error:
