@@ -32,6 +32,8 @@ class KeyReused(errors.Conflict):
 
 
 class ProblemDetails(Record):
+    """The body of a refusal or a failure."""
+
     title: str
     status: int
     detail: str

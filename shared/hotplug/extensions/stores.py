@@ -293,6 +293,8 @@ def offers(store: object, addition: Callable[..., T]) -> TypeGuard[T]:
 
 
 class Passage(Record):
+    """A piece of a document, as an embedding store keeps and finds it."""
+
     text: str
     source: str
     metadata: dict[str, Json] = {}

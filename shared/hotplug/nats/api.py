@@ -43,6 +43,8 @@ class Endpoint(Generic[Q, A]):
 
 
 class Refusal(Record):
+    """The reply to a request that has failed."""
+
     error: ErrorInfo
 
 
@@ -106,6 +108,8 @@ class Revisions(Record):
 
 
 class DeadLetter(Record):
+    """An invoke that could not start a run, and why."""
+
     seq: int = 0
     run_id: str
     time: datetime

@@ -88,6 +88,8 @@ class StoredDocument(Record):
 
 
 class Collection(Record):
+    """What an adapter has stored, and how documents must be cut for it."""
+
     adapter: str
     model: str
     chunk_size: int
@@ -100,12 +102,16 @@ class Collection(Record):
 
 
 class Texts(AdapterRequest):
+    """Passages to embed."""
+
     model: str
     """From `documents.list`. The request is refused if the adapter has had another model since."""
     texts: list[str]
 
 
 class Embedded(Data):
+    """A vector for each passage, as rows of little-endian float32."""
+
     tokens: int = 0
     """How many the texts took, if the embedding provider counts them."""
 

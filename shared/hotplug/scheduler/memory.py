@@ -34,6 +34,7 @@ class _Entry:
     """The job that it was woken with while it was leased."""
     abandoned: bool = False
     positions: list[Position] = field(default_factory=list)
+    """Where it stands in the lines of gates."""
     places: dict[tuple[str, str], Place] = field(default_factory=dict)
     """By gate and holder."""
     invited: Gate | None = None
@@ -48,17 +49,24 @@ class MemoryScheduler:
         self._lease_seconds = lease_seconds
         self._entries: dict[str, _Entry] = {}
         self._ready: SortedList[tuple[int, float, str]] = SortedList()
+        """Each ready job's priority, virtual time and run id. Workers claim in this order."""
         self._ready_since: dict[str, float] = {}
         self._clocks: defaultdict[int, float] = defaultdict(float)
+        """By priority, the latest virtual time that has been claimed."""
         self._flows: dict[tuple[int, str], float] = {}
+        """By priority and flow, the earliest virtual time of the flow's next job."""
         self._due: SortedList[tuple[float, str]] = SortedList()
+        """Each parked job's time and run id."""
         self._turns: dict[str, dict[str, None]] = {}
+        """By thread, the run ids that have joined it, in order."""
         self._lines = Lines()
         self._places = Places()
         self._paces: dict[str, Pace] = {}
         self._leases: defaultdict[str, set[str]] = defaultdict(set)
+        """By worker, the run ids that it has."""
         self._lease_ends: dict[str, float] = {}
         self._steady_since: dict[str, float] = {}
+        """By worker, since when it has renewed its lease without a gap."""
         self._repairer: str | None = None
         self._next_repair = Repair.ROUTINE if is_open else Repair.REBUILD
         self._repaired_at = -inf
@@ -113,7 +121,10 @@ class MemoryScheduler:
             return Claims([], now)
         while self._due and self._due[0][0] <= now:
             self._unpark(self._entries[self._due[0][1]])
-        due_times = [again for name in self._paces if (again := self._call_from_line(name, worker, now))]
+        due_times = []
+        for name in self._paces:
+            if again := self._call_from_line(name, worker, now):
+                due_times.append(again)
 
         urgent = islice(self._ready.irange(maximum=(URGENT, inf, "")), MAX_URGENT_CLAIMS)
         others = islice(self._ready.irange(minimum=(URGENT, inf, "")), limit)
@@ -212,6 +223,7 @@ class MemoryScheduler:
         """Wakes the jobs whose turn is near. Returns when to do so again, unless that takes a free place or a job."""
         pace = self._paces[name]
         for _ in range(MAX_INVITATIONS):
+            # A job that came to wait for a turn has no deadline. If the gate has shut since, it is woken to set one.
             surprised = self._lines.first(f"{name}/limit") if pace.is_shut else None
             first = surprised or self._lines.first(name)
             if first is None:
@@ -387,7 +399,9 @@ class MemoryScheduler:
         del self._turns[thread][entry.job.run_id]
         if not self._turns[thread]:
             del self._turns[thread]
-        elif (following := self._first_turn(thread)).state == "blocked" and not following.positions:
+            return
+        following = self._first_turn(thread)
+        if following.state == "blocked" and not following.positions:
             self._admit(following)
 
     # Moving between states
@@ -398,7 +412,8 @@ class MemoryScheduler:
 
     def _park(self, entry: _Entry, due: float) -> None:
         self._vacate(entry)
-        entry.state, entry.score = "parked", due
+        entry.state = "parked"
+        entry.score = due
         self._due.add((due, entry.job.run_id))
 
     def _line_up(self, entry: _Entry, invited: str | None) -> None:
@@ -459,7 +474,8 @@ class MemoryScheduler:
         if worker not in self._lease_ends:
             self._lease_ends[worker] = self._now() + self._lease_seconds
         self._leases[worker].add(entry.job.run_id)
-        entry.state, entry.worker = "leased", worker
+        entry.state = "leased"
+        entry.worker = worker
 
     def _bring_forward(self, entry: _Entry, job: Job) -> bool:
         """For a job that is not leased. Returns whether `job` was any sooner."""

@@ -78,6 +78,8 @@ Part: TypeAlias = Annotated[TextPart | ImagePart | FilePart, Field(discriminator
 
 
 class ToolCall(Record):
+    """A model's request to run a tool."""
+
     id: str = ""
     """The engine fills in an id that is missing or taken."""
     name: str
@@ -99,6 +101,8 @@ class Opaque(Record):
 
 
 class Message(Record):
+    """One message of a conversation, in the same form for every provider."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str | list[Part] = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -218,6 +222,8 @@ class Turn(Record):
 
 
 class Usage(Record):
+    """The tokens that a model call, or a whole run, has used."""
+
     input_tokens: int = 0
     """Includes the tokens that were read from the provider's cache or written to it."""
     output_tokens: int = 0

@@ -18,6 +18,8 @@ class EmptyRequest(StrictModel):
 
 
 class RunRequest(StrictModel):
+    """A request about one run."""
+
     run_id: RunId
     """The run's id."""
 
@@ -39,6 +41,8 @@ class Retry(RunRequest):
 
 
 class SignalBody(StrictModel):
+    """A signal, without the run that it is for."""
+
     name: SignalName
     """The name that the run waits for."""
     value: Json = None
@@ -57,6 +61,8 @@ END_USERS_SCORE = "user:"
 
 
 class ScoreBody(StrictModel):
+    """A score, without the run that it is for."""
+
     name: Annotated[str, Field(min_length=1, max_length=MAX_SCORE_NAME)]
     """What is being scored, such as `helpful`."""
     value: Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -79,6 +85,8 @@ class RevisionRequest(StrictModel):
 
 
 class ThreadRequest(StrictModel):
+    """A request about one thread."""
+
     thread_id: ThreadId
     """The thread's id, which counts within its owner."""
     tenant: OwnerName | None = None
@@ -125,6 +133,8 @@ class Fork(ForkBody, ThreadRequest):
 
 
 class Forget(StrictModel):
+    """The owner whose data is to be erased."""
+
     tenant: OwnerName | None
     """It must be given. For a user who has no tenant, it is null."""
     user: OwnerName | None = None

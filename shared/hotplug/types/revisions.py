@@ -34,6 +34,8 @@ Author = Annotated[str, Field(max_length=256)]
 
 
 class Difference(Record):
+    """How one component differs between two revisions."""
+
     component: str
     action: Action
     before: Entry | None = None
@@ -237,6 +239,8 @@ class PrepareResult(Record):
 
 
 class Applied(Record):
+    """What came of a change."""
+
     revision: int
     """The live revision now; or the candidate, if the change has started a rollout."""
     committed: bool
@@ -307,6 +311,8 @@ class Replica(Record):
 
 
 class FleetStatus(Record):
+    """The replicas that are up, and the work that waits for them."""
+
     revision: int
     locked: bool
     migration: str | None = None

@@ -33,6 +33,8 @@ class LastMessage(Record):
 
 
 class ThreadInfo(ThreadEntry):
+    """One row of a list of threads."""
+
     turns: int
     last_message: LastMessage | None = None
     """The last one with any text, of the last turn."""

@@ -11,12 +11,16 @@ from hotplug_gateway.protocols.chats import CamelRecord, attachment, user_messag
 
 
 class AgUiSource(CamelRecord):
+    """A picture's or a document's content, or its address."""
+
     type: Literal["data", "url"]
     value: str
     mime_type: str | None = None
 
 
 class AgUiPart(CamelRecord):
+    """One part of a message's content."""
+
     type: str
     text: str = ""
     source: AgUiSource | None = None
@@ -38,6 +42,8 @@ class AgUiToolCall(CamelRecord):
 
 
 class AgUiMessage(CamelRecord):
+    """One message of the conversation that the client keeps."""
+
     id: str
     role: str
     content: Json = None
@@ -53,18 +59,24 @@ class AgUiMessage(CamelRecord):
 
 
 class AgUiTool(CamelRecord):
+    """A tool that the client runs."""
+
     name: str
     description: str = ""
     parameters: dict[str, Json] | None = None
 
 
 class ResumeEntry(CamelRecord):
+    """The client's answer to one interrupt."""
+
     interrupt_id: str
     status: Literal["resolved", "cancelled"]
     payload: Json = None
 
 
 class RunAgentInput(CamelRecord):
+    """The body of an AG-UI request."""
+
     thread_id: ThreadId
     run_id: str
     messages: list[AgUiMessage]

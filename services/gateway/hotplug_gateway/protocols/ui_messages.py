@@ -12,6 +12,8 @@ from hotplug_gateway.protocols.chats import CamelRecord, InterruptRef, attachmen
 
 
 class UiApproval(CamelRecord):
+    """A request for approval, with the user's answer once there is one."""
+
     id: str
     approved: bool | None = None
     reason: str | None = None
@@ -52,6 +54,8 @@ class UiPart(CamelRecord):
 
 
 class UiMessage(CamelRecord):
+    """One message of the conversation that the page keeps."""
+
     id: str
     role: Literal["system", "user", "assistant"]
     parts: list[UiPart]
@@ -101,6 +105,8 @@ def _call(part: UiPart) -> dict[str, Json]:
 
 
 class UiTool(CamelRecord):
+    """A tool that the page runs."""
+
     description: str = ""
     parameters: dict[str, Json] | None = None
 

@@ -27,6 +27,8 @@ _Terms = Annotated[list[Annotated[str, Field(max_length=256)]], Field(max_length
 
 
 class Watch(BaseModel):
+    """Which events a reader asks for."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     run_id: RunId | None = None

@@ -25,12 +25,16 @@ SourcePath = Annotated[str, Field(pattern=rf"^({_NAME}/)*{_NAME}$", max_length=2
 
 
 class Signed(StrictModel):
+    """Who makes a change, and why."""
+
     message: Note | None = None
     """Why the change is made. The history shows it."""
     author: Author = "gateway"
 
 
 class _Overrides(Signed):
+    """The options that applying and rolling back share."""
+
     dry_run: bool = False
     """Check the change on every replica, and stop before the commit."""
     abandon_data: bool = False
@@ -39,6 +43,8 @@ class _Overrides(Signed):
 
 
 class SentManifest(StrictModel):
+    """A manifest in a request, with the files that it names."""
+
     manifest: dict[str, Json] | SourcePath
     """Entries by section, or the path among `files` of a manifest in YAML or JSON."""
     files: dict[SourcePath, str] = {}
@@ -61,6 +67,8 @@ class Apply(SentManifest, _Overrides):
 
 
 class Step(Signed):
+    """A step of the rollout that is running."""
+
     candidate: PositiveInt | None = None
     """If it is given, the step is refused unless this is the rollout's candidate."""
 

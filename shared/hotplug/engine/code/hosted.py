@@ -31,6 +31,7 @@ from hotplug.engine.thread_state import keep_on_turn
 from hotplug.engine.tools.approval import ANSWER_SCHEMA, denial_text
 from hotplug.engine.tools.call import call_tool, report
 from hotplug.extensions.context import Context
+from hotplug.types.approvals import long_answer
 from hotplug.types.base import Json
 from hotplug.types.errors import (
     AgentError,
@@ -424,7 +425,7 @@ class HostedRun:
         """Asks for the approval that the framework wants. Gives None for a yes, or else what to tell the model."""
         question = {"type": "approval", "tool": call.name, "call_id": call.id, "arguments": call.arguments}
         answer = await self.ctx.ask(question, schema=ANSWER_SCHEMA)
-        approval = Approval.model_validate({"approved": answer} if isinstance(answer, bool) else answer)
+        approval = Approval.model_validate(long_answer(answer))
         return None if approval.approved else denial_text(approval)
 
     # The thread

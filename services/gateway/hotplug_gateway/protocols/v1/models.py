@@ -12,6 +12,8 @@ router = APIRouter(tags=["OpenAI"], prefix="/v1")
 
 
 class Model(Record):
+    """An agent, as OpenAI's API describes a model."""
+
     id: str
     object: Literal["model"] = "model"
     created: int = 0

@@ -18,6 +18,8 @@ from hotplug_gateway.protocols.v1.ids import CallId, ReplyId
 
 
 class PastReply(NamedTuple):
+    """What an earlier request was answered with."""
+
     text: str
     calls: list[Interrupt]
     """The function calls that it ended with."""

@@ -41,12 +41,16 @@ class Starter:
         self._gateway.check_room()
         is_live = await speaks_live(self._gateway, self._caller, prompt.agent, prompt.config)
         keyed_id = await claim(self._client.nats, idempotency_key, self._body, prompt.agent, None, *within(owner))
-        id, usage = await self._resume(keyed_id) or (None, NO_USAGE)
-        run = self._client.run(id.run_id) if id else await self._invoke(keyed_id)
+        if resumed := await self._resume(keyed_id):
+            reply_id, usage = resumed
+            run = self._client.run(reply_id.run_id)
+        else:
+            run = await self._invoke(keyed_id)
+            reply_id, usage = ReplyId(run.run_id, 1), NO_USAGE
         return PendingReply(
             client=self._client,
             run=run,
-            id=id or ReplyId(run.run_id, 1),
+            id=reply_id,
             prompt=prompt,
             usage_before=usage,
             is_live=is_live,
@@ -56,7 +60,10 @@ class Starter:
     async def _resume(self, keyed_id: str | None) -> tuple[ReplyId, Usage] | None:
         """If the request only brings a paused run's function results, passes them on. Gives the run's usage so far."""
         results = _awaited_results(self._prompt)
-        if not results or not (run := await own_run(self._client, self._caller, next(iter(results)).run_id)):
+        if not results:
+            return None
+        run = await own_run(self._client, self._caller, next(iter(results)).run_id)
+        if run is None:
             return None
         answers = {id.interrupt_id: text for id, text in results.items()}
         open_calls = {each.id for each in run.interrupts if each.is_tool_call}
@@ -69,9 +76,9 @@ class Starter:
         return ReplyId(run.run_id, attempt), run.usage
 
     async def _invoke(self, run_id: str | None) -> Run:
-        prompt, thread_id = self._prompt, None
         messages, restored_ids = await self._with_own_calls()
-        prompt = replace(prompt, messages=messages)
+        prompt = replace(self._prompt, messages=messages)
+        thread_id = None
         if prompt.previous_response_id:
             run_id = run_id or new_run_id()
             prompt, thread_id = await follow_up(self._client, self._caller, prompt, run_id)
@@ -96,7 +103,10 @@ class Starter:
         messages = list(self._prompt.messages)
         restored_ids: set[str] = set()
         for place, call in _last_call_of_each_run(messages)[:MAX_EARLIER_RUNS]:
-            if _is_previous(self._prompt, call) or not (run := await own_run(self._client, self._caller, call.run_id)):
+            if _is_previous(self._prompt, call):
+                continue
+            run = await own_run(self._client, self._caller, call.run_id)
+            if run is None:
                 continue
             if any(each.id == call.interrupt_id for each in run.interrupts):
                 await self._client.cancel(run.run_id)

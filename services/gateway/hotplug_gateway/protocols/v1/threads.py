@@ -73,7 +73,9 @@ async def _thread_after(client: Client, caller: Caller, previous: RunInfo, run_i
     thread_id, place = previous.thread_id or "", previous.run_id
     while True:
         first = await _run_after(client, caller, previous)
-        first = first or (await first_value(client.nats, f"after.{keyed_id(place)}", run_id.encode())).decode()
+        if first is None:
+            winner = await first_value(client.nats, f"after.{keyed_id(place)}", run_id.encode())
+            first = winner.decode()
         if first == run_id:
             return thread_id
         if await _forked(client, caller, thread_id, first, run_id):
