@@ -52,6 +52,19 @@ async def test_an_invoke_answers_with_the_finished_run(http, name):
     assert (await http.get(response.headers["location"])).json() == run
 
 
+async def test_a_finished_runs_record_reaches_the_gateway_without_the_runs_private_fields(http, fleet):
+    records = await fleet.nats.subscribe(f"{fleet.namespace}.internal.record.*")
+
+    run = (await invoke(http, "adder")).json()
+
+    async for message in records.messages:
+        if message.subject.endswith(run["run_id"]):
+            break
+    await records.unsubscribe()
+    assert json.loads(message.data) == run
+    assert "invoke" not in run
+
+
 async def test_a_callers_trace_goes_into_the_queue_with_its_invoke(http, fleet):
     queued = await fleet.nats.subscribe(f"{fleet.namespace}.invoke.>", max_msgs=1)
     await fleet.nats.flush()

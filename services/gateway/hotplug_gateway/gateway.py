@@ -92,9 +92,6 @@ class Gateway:
     @contextmanager
     def serving(self, caller: Caller) -> Iterator[None]:
         """Counts an end user's open requests, so that one user cannot take all the room."""
-        if not caller.is_end_user:
-            yield
-            return
         user = caller.account.tenant, caller.account.user
         if self._open_requests[user] >= self.settings.max_requests_per_user:
             raise Overloaded(f"You have {self._open_requests[user]:,} requests open. Wait for one to end.")

@@ -1,5 +1,7 @@
 """What holds for every request, whatever its route."""
 
+from contextlib import ExitStack
+
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -19,6 +21,13 @@ _HEADERS = [
     (b"referrer-policy", b"same-origin"),
     (b"cache-control", b"private, no-cache, no-transform"),
 ]
+_UNTIL_ANSWERED = "hotplug.until_answered"
+
+
+def until_answered(connection: HTTPConnection) -> ExitStack:
+    """Is closed once the whole answer is sent. A FastAPI dependency that yields does the same, at far more cost."""
+    stack: ExitStack = connection.scope[_UNTIL_ANSWERED]
+    return stack
 
 
 class Guard:
@@ -52,7 +61,7 @@ class Guard:
         except HotplugError as error:
             await problem(error, path=scope["path"])(scope, receive, send_marked)
         else:
-            with continuing(connection.headers.get("traceparent")):
+            with continuing(connection.headers.get("traceparent")), ExitStack() as scope[_UNTIL_ANSWERED]:
                 await self._app(scope, receive_counted, send_marked)
 
     def _check_size(self, size: int) -> None:

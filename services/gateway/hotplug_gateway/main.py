@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from hotplug.client.client import Client
+from hotplug.client.client import ServiceClient
 from hotplug.nats.connection import retry
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.service.service import Service
@@ -26,7 +26,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
     @asynccontextmanager
     async def lifespan(service: Service) -> AsyncIterator[None]:
-        async with aclosing(await retry(Client(settings=settings).__aenter__)) as gateway.connected:
+        async with aclosing(await retry(ServiceClient(settings=settings).__aenter__)) as gateway.connected:
             service.checks.append(server.check)
             _report(service, gateway)
             yield

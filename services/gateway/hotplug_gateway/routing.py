@@ -1,6 +1,5 @@
 """How a route states who may call it, and the body and the query that it takes."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import Depends, Header
@@ -16,6 +15,7 @@ from hotplug.types.runs import Owner
 from hotplug_gateway import streams
 from hotplug_gateway.callers import Caller
 from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.guard import until_answered
 from hotplug_gateway.ownership import Users, check_route, owner_for
 from hotplug_gateway.settings import Role
 
@@ -61,15 +61,15 @@ def needs(role: Role, body: type[BaseModel] | None = None, *, users: Users = Use
 def requiring(role: Role | None, users: Users = Users.NEVER) -> Any:
     """The dependency of every API route. It checks the caller, unless anyone may call, and then the query."""
 
-    async def check(connection: HTTPConnection) -> AsyncIterator[None]:
+    async def check(connection: HTTPConnection) -> None:
         if connection.scope["query_string"]:
             _take_id_from_query(connection)
         caller = await _admitted(connection, role, users) if role else Caller()
         connection.state.caller = caller
         if connection.scope["query_string"]:
             _refuse_unknown_query(connection)
-        with Gateway.of(connection).serving(caller):
-            yield  # Until the whole answer is sent.
+        if caller.is_end_user:
+            until_answered(connection).enter_context(Gateway.of(connection).serving(caller))
 
     return Depends(check)
 

@@ -22,7 +22,7 @@ from hotplug.types.events import Event
 from hotplug.types.ids import NO_RUN
 from hotplug.types.policy import FLEET_OUTAGE_WAIT
 from hotplug.types.requests import RunRequest
-from hotplug.types.runs import RunRecord
+from hotplug.types.runs import RunInfo, RunRecord
 from hotplug_runtime.moved_stores import WriteCheck
 from hotplug_runtime.placement import Placement
 
@@ -141,6 +141,12 @@ class FleetHost:
         if max(map(len, lines)) > room:
             lines = [outbox.fitted(event, line, room) for event, line in zip(events, lines, strict=True)]
         await nats.driver.publish_all([prefix + event.kind for event in events], lines)
+
+    async def announce_record(self, record: RunRecord) -> None:
+        """A record that may still change is not sent, since it could arrive late. An empty body says to ask for it."""
+        is_final = record.finished and not record.tombstone
+        body = RunInfo.__pydantic_serializer__.to_json(record) if is_final else b""
+        await self._nats.publish(self._nats.names.record(record.run_id), body if len(body) <= self._nats.room else b"")
 
     def logged(self, run_id: str) -> None:
         if self._watcher.publishers and run_id not in self._notice_timers:

@@ -70,6 +70,8 @@ class Client(Commands, DocumentCommands, BacktestCommands):
     With no address in either, it goes to this folder's `hotplug dev`, or else to the usual port.
     """
 
+    _is_service = False
+
     def __init__(
         self,
         nats_url: str | None = None,
@@ -89,7 +91,7 @@ class Client(Commands, DocumentCommands, BacktestCommands):
 
     async def __aenter__(self) -> Self:
         nats = await NatsConnection.open(self.settings, "hotplug-client", patience=self._patience / 5)
-        self._feeds = Feeds(nats)
+        self._feeds = Feeds(nats, is_service=self._is_service)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -401,3 +403,9 @@ def _not_json(entries: Entries) -> Iterator[Problem]:
             except PydanticSerializationError as error:
                 remedy = "A fleet takes only JSON. Name code by its file: {type: python, target: 'tools.py:search'}."
                 yield InvalidManifest.problem(f"This is not JSON ({error}). {remedy}", component, [key])
+
+
+class ServiceClient(Client):
+    """The client inside one of the fleet's own services, which may hear the subjects between them."""
+
+    _is_service = True

@@ -12,6 +12,7 @@ from hotplug.nats.connection import NatsConnection
 from hotplug.nats.outbox import BY_REFERENCE
 from hotplug.support.tasks import Tasks
 from hotplug.types.events import ENDINGS, Event, EventFilter
+from hotplug.types.runs import RunInfo
 
 _ENDINGS = tuple(kind.encode() for kind in ENDINGS)
 
@@ -19,8 +20,9 @@ _ENDINGS = tuple(kind.encode() for kind in ENDINGS)
 class Feeds:
     """A client's subscriptions, each of which fills a `Feed`."""
 
-    def __init__(self, nats: NatsConnection) -> None:
+    def __init__(self, nats: NatsConnection, *, is_service: bool) -> None:
         self.nats = nats
+        self._is_service = is_service
         self._open: dict[Feed, Subscription] = {}
         self._loop = asyncio.get_running_loop()
         self._tasks = Tasks()
@@ -32,8 +34,20 @@ class Feeds:
 
     async def endings(self, root_run_id: str) -> Feed:
         """For a reader who only waits. NATS then sends this process none of the run's tokens."""
-        feed = await self.open(root_run_id, "run.>")
+        feed = await (self._records(root_run_id) if self._is_service else self.open(root_run_id, "run.>"))
         feed.endings_only = True
+        return feed
+
+    async def _records(self, run_id: str) -> Feed:
+        """Gets the finished run's record with no request. Only services may hear that, as it is not redacted."""
+
+        def receive(subject: bytes, body: bytes) -> None:
+            with suppress(ValueError):
+                feed.final_record = RunInfo.decode(body)
+            feed.put(None)
+
+        feed = Feed(self._close)
+        self._open[feed] = await self.nats.driver.tap(self.nats.names.record(run_id), receive)
         return feed
 
     async def open(self, root_run_id: str, kind: str = ">") -> Feed:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.events import Event
+from hotplug.types.runs import RunInfo
 
 CAPACITY = 4096
 
@@ -18,6 +19,8 @@ class Feed:
         self._close = close
         self.endings_only = False
         """Set by a reader who only waits, so that other events need not be decoded."""
+        self.final_record: RunInfo | None = None
+        """Set if the run's end came with its record, so that nobody need ask for that."""
         self._ended: str | None = None
         self._arrival: asyncio.Future[None] | None = None
 

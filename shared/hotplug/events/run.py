@@ -185,6 +185,9 @@ class Run:
         with closing(await self._open_feed(endings_only=True)) as feed:
             feed.endings_only = True
             while True:
+                if feed.final_record:
+                    self.note(feed.final_record)
+                    return feed.final_record
                 try:
                     info = await self.info() if ask else None
                     if info and (info.status not in ACTIVE or (info.waiting and or_until and or_until(info))):

@@ -81,6 +81,9 @@ class LocalHost:
         """The run was left by an earlier process. Taking it over ends it."""
         await self.worker.enqueue(record)
 
+    async def announce_record(self, record: RunRecord) -> None:
+        """Those who wait in this process read the record themselves, at no cost."""
+
     async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
         """No other replica would do better, so only an outage is worth another try."""
         if isinstance(error, Unavailable):

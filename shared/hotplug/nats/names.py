@@ -66,6 +66,10 @@ class Names:
     def events(self, root_run_id: str, kind: str = ">") -> str:
         return f"{self.namespace}.events.{root_run_id}.{kind}"
 
+    def record(self, run_id: str) -> str:
+        """Where runtimes tell the other services that a run's record has changed."""
+        return f"{self.namespace}.internal.record.{run_id}"
+
     def api(self, name: str) -> str:
         return f"{self.namespace}.api.{name}"
 

@@ -6,9 +6,7 @@ from typing import Protocol
 
 from hotplug.engine.commit import EventSink
 from hotplug.extensions.facade import Extensions
-from hotplug.types.errors import (
-    Unavailable,
-)
+from hotplug.types.errors import Unavailable
 from hotplug.types.runs import RunRecord
 
 
@@ -35,6 +33,9 @@ class Host(EventSink, Protocol):
 
     async def announce_abort(self, record: RunRecord) -> None:
         """Tells the worker that is executing the run to read its record again."""
+
+    async def announce_record(self, record: RunRecord) -> None:
+        """Tells those who wait for a run that it has ended, paused or begun to wait."""
 
     async def attempt_failed(self, claimed: RunRecord, error: Exception) -> RunRecord:
         """Called when a store's error has stopped an attempt. Ends the run, or raises to have it tried again."""

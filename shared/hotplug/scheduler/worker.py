@@ -151,6 +151,7 @@ class Worker:
     async def _announce_delay(self, record: RunRecord) -> None:
         event = delay_event(record)
         await self._host.publish([event], [event.encode()])
+        await self._host.announce_record(record)
         self._host.logged(record.run_id)
         with self.extensions.pin() as pinned:
             await announce(pinned, [event])
@@ -311,6 +312,8 @@ class Worker:
                 record = await work
             except (Fenced, NotFound):  # Another worker has the run, or it was deleted.
                 record = None
+            if record:
+                await self._host.announce_record(record)
             await self._host.before_release(run_id, record)
             any_ready = await self._release(run_id, record)
         except WrongWorker as error:

@@ -12,7 +12,7 @@ from hotplug.types.events import Event
 from hotplug.types.requests import EmptyRequest, RunRequest
 from hotplug.types.revisions import PrepareResult, Replica
 from hotplug.types.rollouts import Tallies
-from hotplug.types.runs import Invoke
+from hotplug.types.runs import Invoke, RunInfo
 from hotplug.types.status import Backlog
 from hotplug.types.struct import Struct
 from hotplug_runtime.api import ADMITTED
@@ -122,6 +122,12 @@ INTERNAL = [
     _request(queue.BACKLOG, _N.internal(queue.BACKLOG), "Asks a runtime for the scheduler.", EmptyRequest, Backlog),
     _request(COUNT, _N.internal(COUNT), "Asks a runtime to count a run of a rollout.", RunRequest, EmptyRequest),
     Channel(tallies.TALLIED, _N.internal(tallies.TALLIED), "A rollout's tallies have changed.", ("text",)),
+    Channel(
+        "record",
+        _N.record("{run_id}"),
+        "A finished run's record; or nothing, if it must be asked for.",
+        (RunInfo, "text"),
+    ),
     Channel(READY, _N.internal(READY), "The scheduler has runs to claim. The body is the sender's id.", ("text",)),
     Channel(ADMITTED, _N.internal(ADMITTED), "Asks which run a message of the queue became.", ("text",), ("text",)),
 ]
