@@ -98,7 +98,9 @@ def _take_id_from_query(connection: HTTPConnection) -> None:
 
 def _refuse_unknown_query(connection: HTTPConnection) -> None:
     """A filter that was passed over would give more than its caller asked for."""
-    known = _query_names(connection.scope["route"].dependant)
+    route = connection.scope["route"]
+    read_by_route = (getattr(route, "openapi_extra", None) or {}).get("parameters", ())
+    known = _query_names(route.dependant) + [each["name"] for each in read_by_route if each["in"] == "query"]
     if getattr(connection.state, "has_id_in_query", False):
         known.append("id")
     for name in connection.query_params:

@@ -1,7 +1,7 @@
 """Every Redis key. The keys that one script touches share a hash tag, so all of this works on Redis Cluster."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import quote, unquote
 from zlib import crc32
 
@@ -10,6 +10,7 @@ SHARDS = 16
 """Run records are spread over this many hash tags. Each has its own lists, which change together with its records."""
 
 
+@lru_cache(maxsize=256)
 def _text(value: str) -> str:
     """Users' text cannot close a hash tag or reach another key."""
     return quote(value, safe="")
