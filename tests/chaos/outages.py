@@ -8,7 +8,7 @@ from tests.chaos.workload import Workload, for_each
 from tests.harness.moody_provider import MoodyProvider
 
 PROMISE = Promise.OUTAGES_DELAY_RUNS
-LIMIT = 4
+LIMIT = 1
 """Requests a second. The callers would send many more, and only the fleet holds them back."""
 CALLERS = 6
 MAX_BURST = LIMIT + 2 * CALLERS
