@@ -117,6 +117,8 @@ class Run:
                 page = await self._source.read_events(self.run_id, after)
             except (NotFound, Unavailable) as error:
                 self._raise_unless_temporary(error)
+                if self.status not in ACTIVE:  # The check saw that it has ended, but its events are still to be read.
+                    self.status = "running"
                 return
             self._queued = False
             for event in page.events:
