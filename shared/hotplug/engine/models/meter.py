@@ -110,14 +110,15 @@ class Meter:
         model = model or self._model
         name = model or getattr(self._provider, "model", None) or (self._component and name_of(self._component))
         now = self._scope.tree.journal.now()
-        return _charge(now, name and str(name), usage, cost_of(self._provider, model, usage, now))
+        cost = cost_of(self._provider, model, usage, now, configured=self._model)
+        return _charge(now, name and str(name), usage, cost)
 
 
-def add_unreserved(scope: Scope, usage: Usage, model: str | None) -> None:
-    """For tokens that users' code reports once they are used."""
+def add_unreserved(scope: Scope, usage: Usage, model: str | None, *, configured: str | None = None) -> None:
+    """For tokens that users' code reports once they are used. See `cost_of` for the two names."""
     if usage != NO_USAGE:
         now = scope.tree.journal.now()
-        charge = _charge(now, model, usage, cost_of(None, model, usage, now))
+        charge = _charge(now, model, usage, cost_of(None, model, usage, now, configured=configured))
         scope.spend(usage, charge)
         scope.tree.unreserved.append(charge)
 

@@ -13,13 +13,19 @@ async def load_price_list() -> None:
     await asyncio.to_thread(import_module, "hotplug.engine.models.price_list")
 
 
-def cost_of(provider: object, model: str | None, usage: Usage, time: datetime) -> float | None:
-    """In US dollars, or None if no price is known. `model` is the one that the provider said had answered."""
+def cost_of(
+    provider: object, model: str | None, usage: Usage, time: datetime, *, configured: str | None = None
+) -> float | None:
+    """In US dollars, or None if no price is known.
+
+    `model` is the one that the server said had answered. If that is not listed, the price is that of the model which
+    was asked for: the provider's, or `configured` where there is no provider.
+    """
     if prices := getattr(provider, "prices", None):
         return _at(Prices.model_validate(prices), usage)
     if not getattr(provider, "counts_tokens", True):  # Its usage is made up.
         return None
-    for name in filter(None, (model, getattr(provider, "model", None))):
+    for name in filter(None, (model, getattr(provider, "model", configured))):
         from hotplug.engine.models import price_list
 
         url = getattr(provider, "base_url", None)
