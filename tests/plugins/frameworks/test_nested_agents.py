@@ -139,6 +139,41 @@ async def test_a_limit_stops_a_nested_agent_between_its_calls(registry, server):
     assert (record.error.code, len(server.requests), record.usage.input_tokens) == ("limit_exceeded", 2, TOKENS + 200)
 
 
+@pytest.mark.parametrize("type", served.TYPES)
+async def test_a_task_that_a_tool_leaves_running_is_not_held_to_that_runs_limits(registry, server, type):
+    async with served.client_of(server) as client:
+        helper = served.make(type, client)
+        tasks, run_is_over = [], asyncio.Event()
+
+        async def work_for_others():
+            await run_is_over.wait()
+            if type == "pydantic_ai":
+                async with helper.run_stream("Go") as stream:
+                    return await stream.get_output()
+            if type == "openai_agents":
+                result = agents.Runner.run_streamed(helper, "Go")
+                async for _ in result.stream_events():
+                    pass
+                return result.final_output
+            return (await helper.ainvoke({"messages": "Go"}))["messages"][-1].text
+
+        async def look() -> str:
+            """A tool."""
+            tasks.append(asyncio.create_task(work_for_others()))
+            return "Started."
+
+        agent = {
+            "pydantic_ai": pydantic_ai.Agent(pydantic_model(), tools=[look]),
+            "openai_agents": openai_agents.make().clone(tools=[agents.function_tool(look)]),
+            "langgraph": create_agent(langgraph.Model(), [look]),
+        }[type]
+        await registry.apply(hosting_object(type, agent, limits={"max_model_calls": 2}))
+        await registry.agent("main").invoke("look")
+        server.will("Done.")
+        run_is_over.set()
+        assert await asyncio.gather(*tasks, return_exceptions=True) == ["Done."]
+
+
 async def test_calls_inside_steps_count_after_a_pause(registry):
     tools = [openai_agents.make().as_tool("one", ""), *openai_agents.make().tools]
     agent = openai_agents.calling(ask("one"), "book", tools=tools)

@@ -6,10 +6,12 @@ from typing import Annotated, TypedDict
 import agents
 import pydantic_ai
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.cache.memory import InMemoryCache
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, RetryPolicy, Send, interrupt
+from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 from openai.types.responses import ResponseCompletedEvent
 from pydantic import BaseModel
 from pydantic_ai.models.test import TestModel
@@ -86,6 +88,16 @@ async def test_an_answer_may_lack_fields_that_the_openai_types_require(registry)
     await registry.apply(hosting_object("openai_agents", agents.Agent("terse", model=Terse())))
     record = await (await registry.agent("main").start("Hello", thread_id="t")).wait()
     assert (record.error, record.output, record.usage.input_tokens) == (None, "Hi.", 3)
+
+
+async def test_a_list_of_objects_that_json_cannot_hold_reaches_the_model_as_its_text(registry):
+    class Row:
+        def __repr__(self):
+            return "Row(1)"
+
+    tool = agents.function_tool(lambda: [Row()], name_override="rows")
+    await registry.apply(hosting_object("openai_agents", openai_agents.make().clone(tools=[tool])))
+    assert await registry.agent("main").invoke("rows") == "Turn 1: [Row(1)]"
 
 
 async def test_a_guardrail_is_not_asked_again_after_a_pause(registry):
@@ -191,6 +203,43 @@ async def test_a_retry_policy_sees_the_nodes_own_exception_on_replay_too(registr
     )
     await answering(await registry.agent("main").start({}), str)
     assert (seen, effects["flaky"]) == ([(BankError, ("Busy.", 503))] * 3, 2)
+
+
+async def test_a_tool_that_has_paused_says_so_in_its_event(registry):
+    await registry.apply(hosting_object("langgraph", langgraph.make()))
+    run = await registry.agent("main").start("book")
+    outputs = [event.payload["output"] async for event in run.events() if event.kind == "tool.completed"]
+    assert outputs == ["Paused for an answer."]
+
+
+async def test_a_cached_node_before_a_pause_is_replayed(registry):
+    builder = StateGraph(MessagesState)
+    policy = CachePolicy(key_func=lambda state: "key")
+    builder.add_node("look", lambda state: {"messages": [use("look")]}, cache_policy=policy)
+    builder.add_node("ask", lambda state: {"messages": [interrupt("Well?")]})
+    graph = builder.add_edge(START, "look").add_edge("look", "ask").compile(cache=InMemoryCache())
+    await registry.apply(hosting_object("langgraph", graph))
+    assert await answering(await registry.agent("main").start("Go"), lambda question: "Yes.") == "Yes."
+    assert effects["look"] == 1
+
+
+async def test_state_that_cannot_be_stored_fails_the_run_with_the_remedy(registry):
+    builder = StateGraph(MessagesState).add_node("connect", lambda state: {"connection": object()})
+    await registry.apply(hosting_object("langgraph", builder.add_edge(START, "connect").compile()))
+    with pytest.raises(errors.AgentError, match=r"cannot be stored.*object.*`deps`"):
+        await registry.agent("main").invoke("Go")
+
+
+async def test_a_graphs_models_ask_for_the_usage_of_a_stream_unless_the_app_has_said_no(registry):
+    class Model(langgraph.Model):
+        stream_usage: bool | None = None
+
+    in_agent, in_node, refusing = Model(), Model(), Model(stream_usage=False)
+    chain = in_node.bind_tools([]).with_fallbacks([refusing])
+    builder = StateGraph(MessagesState).add_node("agent", create_agent(in_agent, []))
+    builder.add_node("think", lambda state: {"messages": [chain.invoke(state["messages"])]})
+    await registry.apply(hosting_object("langgraph", builder.add_edge(START, "agent").compile()))
+    assert [each.stream_usage for each in (in_agent, in_node, refusing)] == [True, True, False]
 
 
 async def test_a_misspelt_node_is_refused(registry):

@@ -5,11 +5,14 @@ import socket
 from base64 import b64encode
 from types import SimpleNamespace
 
+import agents
 import pydantic_ai
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from hotplug.engine.models import patience
 from tests.plugins.frameworks.apps import hosting_object, served
@@ -99,6 +102,23 @@ async def test_a_fallback_goes_before_a_wait(registry, server, client):
     await registry.apply(hosting_object("pydantic_ai", agent, limits=PATIENT))
     server.will(Refuse(503))
     assert await registry.agent("main").invoke("Go") == "Spare."
+
+
+async def test_a_model_that_answers_under_an_unlisted_name_has_the_price_of_the_one_asked_for(registry, server, client):
+    model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client))
+    await registry.apply(hosting_object("pydantic_ai", pydantic_ai.Agent(model)))
+    server.will("Done.")
+    record = await (await registry.agent("main").start("Go")).wait()
+    assert record.cost_usd > 0
+
+
+@pytest.mark.parametrize(("setting", "sent"), [(None, True), (False, False)])
+async def test_any_server_is_asked_for_the_usage_of_a_stream(registry, server, client, setting, sent):
+    agent = served.make("openai_agents", client).clone(model_settings=agents.ModelSettings(include_usage=setting))
+    await registry.apply(hosting_object("openai_agents", agent))
+    server.will("Done.")
+    await registry.agent("main").invoke("Go")
+    assert server.requests[0]["stream_options"] == {"include_usage": sent}
 
 
 @every_framework

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from pydantic_core import to_jsonable_python
 
@@ -56,14 +56,20 @@ Work: TypeAlias = Callable[[], Awaitable[Json]]
 TOLD_TO_MODEL = (Denied, OutcomeUnknown, TimedOut)
 """After these errors of a tool call the run goes on, and the model is given `error_text` as the result."""
 
+PAUSED_OUTPUT = "Paused for an answer."
+"""What events show for a tool call that has stopped to ask. It goes on as a further call."""
+
 ATTACHMENT_BYTES = 4000
 """In a prompt's estimate, a picture or a file counts as this much text. Its base64 says little about its tokens."""
 _BASE64 = re.compile(rf"(data:[^,]*,)?[\w+/=-]{{{ATTACHMENT_BYTES},}}", re.ASCII)
 
 
-class _OpenStep(NamedTuple):
+@dataclass(slots=True)
+class _OpenStep:
     scope: Scope
     outages: Outages
+    has_finished: bool = False
+    """Its work has returned or raised. One that was cancelled has not, and its thread may still be going."""
 
 
 _RUN: ContextVar["HostedRun | None"] = ContextVar("hosted_run", default=None)
@@ -96,16 +102,17 @@ def _text_bytes(value: Json) -> int:
 
 
 class ModelCall:
-    """Takes a model's answer as it arrives, for the run's events and its usage."""
+    """Takes a model's answer as it arrives, for the run's events and its usage. With no `answer`, it drops it."""
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: Answer | None) -> None:
         self._answer = answer
         self._has_text = False
 
     def add(self, chunk: Chunk) -> None:
         if chunk and isinstance(chunk, str):
             self._has_text = True
-        self._answer.add(chunk)
+        if self._answer:
+            self._answer.add(chunk)
 
     def finish(self, text: str, calls: Sequence[ToolCall], completion: Completion) -> None:
         """Takes the whole answer. The text of a model that does not stream goes out as one delta."""
@@ -199,6 +206,8 @@ class HostedRun:
 
         The step waits out an outage, unless the framework `has_fallback` for it.
         """
+        if self.is_in_background:
+            return await work(ModelCall(None))
         if _STEP.get():
             async with self.inner_model_call(model, prompt) as call:
                 return await work(call)
@@ -232,7 +241,7 @@ class HostedRun:
             self._model_calls -= 1
         self._note_inner_call(scope)
 
-    def add_inner_usage(self, usage: Usage, model: str | None) -> None:
+    def add_inner_usage(self, usage: Usage, model: str | None, *, configured: str | None = None) -> None:
         """For a model call inside a step that cannot be an `inner_model_call`. It has no events.
 
         Like `check_limits`, it may be called from any thread.
@@ -240,7 +249,7 @@ class HostedRun:
 
         def add() -> None:
             scope = self._new_span(self._innermost_scope)
-            add_unreserved(scope, usage, model)
+            add_unreserved(scope, usage, model, configured=configured)
             self._note_inner_call(scope)
 
         self._on_its_loop(add)
@@ -248,6 +257,15 @@ class HostedRun:
     def check_limits(self) -> None:
         """Goes before such a call. Raises `LimitExceeded` if the run may make no more."""
         self._on_its_loop(lambda: self._check_limits(self._model_calls + 1))
+
+    @property
+    def is_in_background(self) -> bool:
+        """True in a task or a thread that a finished step has left running.
+
+        Such a task may serve other runs and other tenants, so its model calls are not this run's to show or to limit.
+        """
+        step = _STEP.get()
+        return step is not None and step.has_finished
 
     @property
     def is_on_its_loop(self) -> bool:
@@ -396,9 +414,14 @@ class HostedRun:
     async def _inside(self, scope: Scope, work: Work, kind: type[HotplugError], *, repeatable: bool) -> Json:
         """Does a step's work. An exception of the framework's is stored, and raised as a `kind`."""
         outages = Outages(scope, self._outage_of, repeatable=repeatable)
-        token = _STEP.set(_OpenStep(scope, outages))
+        step = _OpenStep(scope, outages)
+        token = _STEP.set(step)
+        was_cancelled = False
         try:
             return await outages.outlast(work)
+        except asyncio.CancelledError:
+            was_cancelled = True
+            raise
         except HotplugError:
             raise
         except SystemExit as error:  # In one of the framework's tasks, it would stop the whole process.
@@ -409,6 +432,7 @@ class HostedRun:
             scope.tree.journal.add_step(Step("mark", scope.key, "exception", stored, failure.info))
             raise failure from error
         finally:
+            step.has_finished = not was_cancelled
             _STEP.reset(token)
 
     def _own_exception(self, scope: Scope, failure: HotplugError) -> Exception | None:

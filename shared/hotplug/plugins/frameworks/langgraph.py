@@ -14,7 +14,7 @@ from langgraph.types import Command
 from hotplug.engine.code.hosted import HostedRun
 from hotplug.plugins.frameworks.entries import HostedNode, check_names
 from hotplug.plugins.frameworks.inputs import sent_messages
-from hotplug.plugins.frameworks.langgraph_models import ModelCalls
+from hotplug.plugins.frameworks.langgraph_models import ModelCalls, ask_for_usage
 from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier
 from hotplug.plugins.frameworks.langgraph_outcomes import PLACE, noting_updates
 from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
@@ -35,6 +35,7 @@ class Adapter:
         self.tool_names = copier.tool_names
         self._message_keys = message_keys(graph)
         check_names("node", nodes, copier.node_names)
+        ask_for_usage(graph)
 
     async def run(self, run: HostedRun, input: Json, deps: Any) -> Json:
         PLACE.set(())  # A node of another run may have started this one.

@@ -8,12 +8,14 @@ from typing import Any, Self, TypeAlias
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from hotplug.engine.code.hosted import HostedRun, ModelCall
 from hotplug.plugins.frameworks.inputs import tool_call
+from hotplug.plugins.frameworks.references import referred_to
 from hotplug.types.messages import Completion, Usage
 
 _HANDLER: ContextVar[BaseCallbackHandler | None] = ContextVar("model_calls", default=None)
@@ -21,6 +23,16 @@ _HANDLER: ContextVar[BaseCallbackHandler | None] = ContextVar("model_calls", def
 register_configure_hook(_HANDLER, inheritable=False)
 
 _News: TypeAlias = str | LLMResult | BaseException
+
+
+def ask_for_usage(graph: Any) -> None:
+    """Hosting makes models stream, and `ChatOpenAI` by itself asks only OpenAI for a stream's usage.
+
+    No callback is given the model, so this changes those that the graph's code refers to.
+    """
+    for model in referred_to([graph.nodes], BaseChatModel, ("langchain", "langgraph")):  # type: ignore[type-abstract]
+        if getattr(model, "stream_usage", False) is None:
+            setattr(model, "stream_usage", True)  # noqa: B010
 
 
 @dataclass
@@ -58,6 +70,12 @@ class ModelCalls(BaseCallbackHandler):
         await asyncio.gather(*tasks, return_exceptions=True)
 
     # LangChain's callbacks
+
+    @property
+    def ignore_llm(self) -> bool:
+        return self._run.is_in_background
+
+    ignore_chat_model = ignore_llm
 
     @property
     def on_chat_model_start(self) -> Callable[..., Any]:

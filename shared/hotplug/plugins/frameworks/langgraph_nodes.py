@@ -43,7 +43,8 @@ class GraphCopier:
             as_step = partial(_Node, name, options=self._options.get(name, usual), convert=convert)
             node = _Node(name, self._with_steps(name, work, as_step)) if _holds_tool_node(work) else as_step(work)
             nodes[name] = nodes[name].copy({"bound": node})
-        return graph.copy({"nodes": nodes})
+        # With a cache, a replay would skip a node that has a step, and a backtest would leave its results there.
+        return graph.copy({"nodes": nodes, "cache": None})
 
     def _with_steps(self, name: str, work: Any, as_step: Callable[[Any], "_Node"]) -> Any:
         """Copies a `ToolNode` and what wraps it. Each tool call is a step, and so is a fallback of another kind."""

@@ -10,13 +10,20 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from hotplug.types.base import Json
+from hotplug.types.errors import AgentError
 
 _SERIALIZER = JsonPlusSerializer()
 
 
 def pack(value: object) -> Json:
     """In the format of LangGraph's own checkpoints."""
-    format, data = _SERIALIZER.dumps_typed(value)
+    try:
+        format, data = _SERIALIZER.dumps_typed(value)
+    except TypeError as error:
+        raise AgentError(
+            f"The graph's state cannot be stored. {error}. Keep only what a LangGraph checkpointer can store there, "
+            "such as JSON, messages, dataclasses and pydantic models. Give other objects through `deps`."
+        ) from None
     return [format, b64encode(data).decode()]
 
 

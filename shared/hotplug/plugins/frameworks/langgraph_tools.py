@@ -16,7 +16,7 @@ from langgraph.prebuilt.tool_node import ToolCallWithContext
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
-from hotplug.engine.code.hosted import TOLD_TO_MODEL, current_run, error_text
+from hotplug.engine.code.hosted import PAUSED_OUTPUT, TOLD_TO_MODEL, current_run, error_text
 from hotplug.plugins.frameworks.inputs import tool_call
 from hotplug.plugins.frameworks.langgraph_outcomes import PLACE, Outcome
 from hotplug.plugins.frameworks.langgraph_state import unpack
@@ -148,6 +148,8 @@ async def _tool_step(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]
 
 
 def _shown(recorded: Json) -> Json:
+    if "interrupts" in recorded:
+        return PAUSED_OUTPUT
     output = unpack(recorded["output"]) if "output" in recorded else None
     if not isinstance(output, ToolMessage):
         return None

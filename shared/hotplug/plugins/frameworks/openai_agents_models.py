@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import agents
@@ -45,6 +46,8 @@ class SteppedModel(Model):
     ) -> Any:
         if any(isinstance(tool, agents.HostedMCPTool) for tool in tools):
             await current_run().refuse_in_backtest("an MCP server that the provider calls")
+        if model_settings.include_usage is None:  # By itself, the SDK asks only OpenAI for a stream's usage.
+            model_settings = replace(model_settings, include_usage=True)
 
         async def work(call: ModelCall) -> Json:
             with metered_elsewhere():

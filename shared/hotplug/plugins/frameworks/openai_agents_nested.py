@@ -31,6 +31,8 @@ class _StepSpans:
         """Those that the step has started itself, and not through another."""
 
     def begin(self, span_data: object) -> None:
+        if self._run.is_in_background:
+            return
         if isinstance(span_data, tracing.GenerationSpanData | tracing.ResponseSpanData):
             self._charge_finished_calls()
             self._run.check_limits()

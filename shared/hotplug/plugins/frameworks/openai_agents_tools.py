@@ -16,7 +16,7 @@ from agents.tool import (
 )
 from pydantic import BaseModel
 
-from hotplug.engine.code.hosted import TOLD_TO_MODEL, current_run, error_text
+from hotplug.engine.code.hosted import PAUSED_OUTPUT, TOLD_TO_MODEL, current_run, error_text
 from hotplug.engine.scope import as_failure
 from hotplug.plugins.frameworks.inputs import tool_call
 from hotplug.plugins.frameworks.openai_agents_agent_tools import Paused, run_agent_tool
@@ -81,7 +81,7 @@ class _SteppedCalls:
             else:
                 output = await self._tool.on_invoke_tool(context, arguments)
         if isinstance(output, Paused):
-            return {"output": None, "paused": output}
+            return {"output": PAUSED_OUTPUT, "paused": output}
         recorded = {"output": jsonable(output)} if self._tool.output_json_schema else _recorded(output)
         if error := errors.get(context.tool_call_id):
             recorded["error"] = as_failure(error).message
@@ -149,5 +149,6 @@ def _as_the_model_gets_it(output: object) -> Json:
     if isinstance(output, list) and output and all(isinstance(each, _RICH_OUTPUTS) for each in output):
         return [_as_the_model_gets_it(each) for each in output]
     if output is None or isinstance(output, str | int | float | dict | list):
-        return jsonable(output)
+        with suppress(ValueError):  # A list or a dict may hold any object.
+            return jsonable(output)
     return str(output)

@@ -94,14 +94,17 @@ class _Metering(AbstractCapability[Any]):
         handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
     ) -> ModelResponse:
         run = current_run()
-        if run.is_on_its_loop:
-            async with run.inner_model_call(request_context.model.model_name, request_context.messages) as call:
+        model = request_context.model.model_name
+        if run.is_in_background:
+            response = await handler(request_context)
+        elif run.is_on_its_loop:
+            async with run.inner_model_call(model, request_context.messages) as call:
                 response = await handler(request_context)
                 finish(call, response, ctx.usage)
         else:  # A sync tool has started a loop in its thread.
             run.check_limits()
             response = await handler(request_context)
-            run.add_inner_usage(usage_of(response), response.model_name)
+            run.add_inner_usage(usage_of(response), response.model_name, configured=model)
             _note_charged(response, ctx.usage)
         return response
 

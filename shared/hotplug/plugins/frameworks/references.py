@@ -1,4 +1,4 @@
-"""Finds the agents that an app's own code refers to, where the framework keeps no list of them."""
+"""Finds the agents or the models that an app's own code refers to, where the framework keeps no list of them."""
 
 import inspect
 import sys
@@ -15,10 +15,10 @@ MAX_ITEMS = 1000
 """A longer list or dict is taken for data, and is not looked into."""
 
 
-def referred_to(start: Iterable[object], kind: type[T]) -> list[T]:
+def referred_to(start: Iterable[object], kind: type[T], libraries: tuple[str, ...] = ()) -> list[T]:
     """Each `kind` that is in `start`, or that the app's functions and objects there lead to. It runs none of them.
 
-    The order is the same in every process.
+    It also looks into the modules whose names start with one of `libraries`. The order is the same in every process.
     """
     found: list[T] = []
     seen: dict[int, object] = {}
@@ -31,11 +31,11 @@ def referred_to(start: Iterable[object], kind: type[T]) -> list[T]:
         if issubclass(type(value), kind):
             found.append(value)
         else:
-            pending += _parts_of(value)
+            pending += _parts_of(value, libraries)
     return found
 
 
-def _parts_of(value: Any) -> Iterable[Any]:
+def _parts_of(value: Any, libraries: tuple[str, ...]) -> Iterable[Any]:
     if type(value) in (dict, list, tuple):
         items = value.values() if isinstance(value, dict) else value
         return items if len(items) <= MAX_ITEMS else ()
@@ -44,9 +44,12 @@ def _parts_of(value: Any) -> Iterable[Any]:
     if type(value) is MethodType:
         return [value.__func__, value.__self__]
     if type(value) is FunctionType:
-        return _used_by(value) if _is_the_apps(value.__code__.co_filename) else [getattr(value, "__wrapped__", None)]
+        if str(value.__module__).startswith(libraries) or _is_the_apps(value.__code__.co_filename):
+            return _used_by(value)
+        return [getattr(value, "__wrapped__", None)]
     cls = value if type(value) is type else type(value)
-    if _is_the_apps(getattr(sys.modules.get(cls.__module__), "__file__", None)):
+    module = str(cls.__module__)
+    if module.startswith(libraries) or _is_the_apps(getattr(sys.modules.get(module), "__file__", None)):
         return [cls, *getattr(value, "__dict__", {}).values()]
     return ()
 
