@@ -4,12 +4,14 @@ from secrets import token_hex
 
 import pytest
 
+from hotplug import Manifest
 from hotplug.stores.packing import pack, pack_batch, score_of, unpack_batch
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import shared_link
 from hotplug.stores.redis.logs import RedisEventStore, RedisExecutionStore, RedisSnapshotStore
 from hotplug.stores.redis.runs import RedisRunStore
 from hotplug.stores.redis.sessions import RedisSessionStore
+from hotplug.stores.selection import Stores
 from hotplug.types.base import encode, utc_now
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
@@ -102,3 +104,32 @@ async def test_a_thread_entry_of_the_earlier_layout_is_listed_and_replaced(place
     await sessions.put("t", LEASE, Turn(run_id="r", messages=[], thread=new))
 
     assert await sessions.threads(ListThreads()) == [(new, 1)]
+
+
+async def test_an_execution_store_with_a_prefix_of_its_own_has_the_tool_calls(servers):
+    def store(prefix):
+        return {"it": {"type": "redis", "url": servers.redis_url, "prefix": prefix}}
+
+    sections = {name: store("same") for name in ("run_stores", "snapshot_stores", "runtime_event_stores")}
+    manifest = Manifest({**sections, "session_stores": store("same"), "execution_stores": store("other")})
+    async with await manifest.into_extensions() as extensions:
+        stores = Stores().overlaid(extensions)
+        lease = Lease(token_hex(4), 1)
+        await stores.joint_writer()(Commit(lease, 0, [b"1"], Batch(1, 1, [b"1"]), [EXECUTION]))
+
+        assert await stores.execution.executions(lease.run_id) == [EXECUTION]
+
+
+async def test_steps_that_hold_executions_can_be_deleted_from_a_full_redis(place):
+    link, _ = place
+    steps, executions = RedisSnapshotStore(*place, "steps"), RedisExecutionStore(*place, "executions")
+    write = steps.joint_writer(RedisEventStore(*place, "events"), executions, RedisSessionStore(*place, "sessions"))
+    await write(Commit(LEASE, 0, [b"1"], Batch(1, 1, [b"1"]), [EXECUTION]))
+
+    await link.call("CONFIG", "SET", "maxmemory", 1)
+    try:
+        await steps.delete("r")
+    finally:
+        await link.call("CONFIG", "SET", "maxmemory", 0)
+
+    assert (await steps.open(LEASE), await executions.executions("r")) == (([], None), [EXECUTION])

@@ -113,9 +113,13 @@ class RedisSnapshotStore(RedisStore):
         steps = await self._values.shrink(commit.steps, run_data_key(commit.lease.run_id))
         batch = await _shrunk(self._values, commit.lease, commit.events)
         turn = await sessions.stored_form(commit.turn.thread_key, commit.turn.turn) if commit.turn else b""
-        parts = [self._part(commit.lease, commit.position, steps, commit.executions), events.part(commit.lease, batch)]
-        if commit.executions:
+        # An execution store with another prefix does not look among these steps.
+        among_steps = commit.executions if executions._keys == self._keys else ()
+        parts = [self._part(commit.lease, commit.position, steps, among_steps), events.part(commit.lease, batch)]
+        if among_steps:
             parts.append(executions.part(commit.lease, None))
+        else:
+            parts += [executions.part(commit.lease, each) for each in commit.executions]
         written = _write(self._link, *parts)
         if commit.turn:
             await asyncio.gather(written, sessions.send_turn(*commit.turn, turn))
@@ -133,7 +137,7 @@ class RedisSnapshotStore(RedisStore):
     async def _leave_executions(self, run_id: str) -> None:
         """Moves the executions out from among the steps, unless their own store has deleted them."""
         for execution in await _executions_among_steps(self._link, self._keys.steps(run_id)):
-            await self._link.call("HSET", self._keys.executions(run_id), *_field_of(execution))
+            await self._link.run("add_field", (self._keys.executions(run_id),), *_field_of(execution), past_limit=True)
 
 
 class RedisEventStore(RedisStore):
