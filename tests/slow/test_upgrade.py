@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from redis.asyncio import Redis
 
 from hotplug import errors
+from hotplug.types.ids import STORE_KINDS
 from tests.harness import Fleet, eventually
+from tests.harness.servers import redis_only
 from tests.harness.workshop import SECTIONS, TOOLS, Workshop, kinds
 from tests.plugins.tools.model_server import model_server
 
@@ -156,3 +159,48 @@ async def test_a_run_that_failed_under_the_release_is_found_and_retried(servers,
         assert (shop.done(failed), shop.done(second)) == (["quick", "gate"], ["gate"])
         assert shop.effects(second)[0]["key"] == shop.effects(failed)[1]["key"]
         assert await texts(client, "t") == ["Go"]
+
+
+@redis_only
+async def test_what_the_release_stored_is_deleted_migrated_and_expired(servers, postgres, released, tmp_path):
+    async with Fleet(servers, tmp_path, runtimes=0, registries=0, ack_wait=2) as fleet:
+        old, shop, client = OldFleet(fleet, released), Workshop(fleet), fleet.client
+        await old.start(SECTIONS)
+        runs = [await shop.start("keep", "quick", thread_id=thread) for thread in ("kept", "kept", None, "gone")]
+        await asyncio.gather(*(run.result() for run in runs))
+        *kept, gone = runs
+
+        async def stored():
+            of_runs = [(await run.result(), await shop.log(run), await client.executions(run.run_id)) for run in kept]
+            return of_runs, (await client.thread_messages("kept")).messages
+
+        async def keys_of(*names):
+            async with Redis.from_url(servers.redis_url) as redis:
+                return [key for name in names for key in await redis.keys(f"{fleet.namespace}:v1:*{name}*")]
+
+        async def migrate(entry):
+            stores = {f"{kind}s": {"default": entry} for kind in STORE_KINDS if kind != "artifact_store"}
+            moved = await fleet.cli("migrate", fleet.write("stores.yaml", json.dumps(stores)))
+            assert moved.returncode == 0, moved.stderr
+
+        before = await stored()
+        await asyncio.gather(*(service.stop() for service in old.services))
+        await fleet.ready(fleet.start("registry"), runtime := fleet.start("runtime"))
+        assert await stored() == before
+
+        assert await client.delete_thread("gone") == 1
+        (tombstone,) = await keys_of(gone.run_id, "gone")
+        assert b":run:" in tombstone
+
+        for entry in ({"type": "postgres", "url": postgres.url}, {"type": "redis"}):
+            await migrate(entry)
+            assert await stored() == before
+
+        await runtime.stop()
+        await fleet.add("runtime", {"HOTPLUG_RETENTION": "1", "HOTPLUG_SWEEP_INTERVAL": "0.3"})
+
+        async def no_run_is_left():
+            return not await keys_of("runs:{", *(run.run_id for run in runs))
+
+        await eventually(no_run_is_left)
+        assert (await client.thread_messages("kept")).messages == before[1]
