@@ -17,6 +17,10 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: "Redis is over 80% full, so fewer runs start. From 90%, new invokes wait."}
+      - alert: HotplugPostgresIsFull
+        expr: max(hotplug_postgres_full) == 1
+        labels: {severity: page}
+        annotations: {summary: "PostgreSQL's disk is full, so runs fail and new invokes wait."}
       - alert: HotplugJetStreamIsFilling
         expr: max(hotplug_jetstream_short) == 1
         for: 1m

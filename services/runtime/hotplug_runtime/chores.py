@@ -128,12 +128,12 @@ async def set_schedule_timers(service: Service, worker: Worker, revision_changed
 
 
 async def enforce_retention(service: Service, host: FleetHost) -> None:
-    """Deletes expired runs. It works while Redis is full too, since this is what makes room."""
+    """Deletes expired runs. It works while a store is full too, since this is what makes room."""
     worker, settings = host.worker, service.settings
     while True:
         await asyncio.sleep(settings.sweep_interval * random.uniform(0.5, 1.5))
         if worker.extensions.run_stores:
-            with suppress(Unavailable), service.write_gate.writing(), worker.queries() as queries:
+            with suppress(Unavailable, StoreFull), service.write_gate.writing(), worker.queries() as queries:
                 deleter = Deleter(queries)
                 await deleter.finish_abandoned(worker.now())
                 await deleter.expire(worker.now() - timedelta(seconds=settings.retention))

@@ -71,7 +71,7 @@ class Intake:
         return min(MAX_IN_HAND - len(self._in_hand), fitting)
 
     def _room_in_scheduler(self) -> int:
-        if self._backlog.memory_used >= STOP_INTAKE_AT:
+        if self._backlog.fullness >= STOP_INTAKE_AT:
             return 0
         if self._backlog.memory_used >= SLOW_DOWN_AT:
             room = self._host.worker.free_slots - self._backlog.queued
@@ -84,7 +84,7 @@ class Intake:
     async def _read_backlog(self) -> None:
         self._pulled_since_backlog = len(self._in_hand)
         self._backlog = await self._host.worker.scheduler.backlog()
-        self._host.worker.note_memory(self._backlog.memory_used)
+        self._host.worker.note_memory(self._backlog.fullness)
         self._admission.shortage = self._backlog.shortage
 
     async def keep_alive(self) -> None:

@@ -147,6 +147,7 @@ class Runtime:
         self._scheduler.move(*(store.place if isinstance(store, RedisRunStore) else self._default_place))
         stores = [unwrapped(self._watcher.extensions.default(kind)) for kind in STORE_KINDS]
         self._scheduler.store_links = {store.link for store in stores if isinstance(store, RedisStore)}
+        self._scheduler.disk_checks = [store.disk_is_full for store in stores if hasattr(store, "disk_is_full")]
 
     def _note_longest_tool(self) -> None:
         timeouts = [self._worker.policy.tool_timeout]

@@ -1,6 +1,7 @@
 """The fleet's scheduler: each call is one script from `lua/`, over keys that share a hash tag."""
 
 import asyncio
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -37,6 +38,8 @@ class RedisScheduler:
         self.keys = keys
         self.store_links: set[Link] = set()
         """Those of the stores on Redis. The backlog tells of the fullest server among theirs and the scheduler's."""
+        self.disk_checks: list[Callable[[], bool]] = []
+        """Each says whether the disk of a store is full."""
         self._lease_seconds = str(lease_seconds)
         self._replies: set[asyncio.Future[Any]] = set()
 
@@ -103,6 +106,7 @@ class RedisScheduler:
             parked=parked,
             age=max(0, float(age)),
             memory_used=max(shares),
+            disk_is_full=any(is_full() for is_full in self.disk_checks),
             gates={name.decode(): GateStatus(state=state.decode(), waiting=count) for name, state, count in gates},
         )
 

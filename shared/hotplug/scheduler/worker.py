@@ -367,7 +367,7 @@ class Worker:
                     return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
             if self._memory_is_full and record.status == "queued" and not record.abort:
                 await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
-                raise Unavailable("Redis is full.")
+                raise Unavailable("A store is full.")
             if not record.abort and not self._has_room_for(record):
                 return _hand_back(record, self.extensions)
             if not record.abort and (error := await caught_up):

@@ -48,6 +48,7 @@ _METRICS = {
     "hotplug.provider.state": _Metric("", "A chat provider's state: 0 open, 1 failing, 2 opening, 3 paused, 4 shut."),
     "hotplug.provider.waiting": _Metric("{run}", "Runs that are parked for a chat provider's outage or limit."),
     "hotplug.redis.memory.used": _Metric("", "The share of its `maxmemory` that Redis uses; 0 if it has no limit."),
+    "hotplug.postgres.full": _Metric("", "1 if the disk of a store in PostgreSQL is full, and otherwise 0."),
     "hotplug.jetstream.short": _Metric("", "1 if JetStream is running out of storage, and otherwise 0."),
     "hotplug.publisher.lag": _Metric("{notice}", "Notices of new events that a publisher has not finished with."),
 }
@@ -126,6 +127,7 @@ async def _queue(nats: NatsConnection, known_providers: set[str]) -> Readings:
         "hotplug.queue.demand": backlog.ready + backlog.running,
         "hotplug.runs.waiting": backlog.parked,
         "hotplug.redis.memory.used": backlog.memory_used,
+        "hotplug.postgres.full": int(backlog.disk_is_full),
     }
     readings = {name: [Observation(figure)] for name, figure in figures.items()}
     providers = dict.fromkeys(known_providers, GateStatus()) | backlog.providers

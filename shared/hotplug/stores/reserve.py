@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+FULL_PATIENCE = 5
+"""For how many seconds writes wait for a full store to make room."""
+
 _ALLOWED = ContextVar("may_use_reserve", default=False)
 
 

@@ -25,6 +25,8 @@ class Backlog(Record):
     """For how many seconds the oldest ready run has waited."""
     memory_used: float = 0
     """The share of its `maxmemory` that the scheduler's Redis uses; 0 if it has no limit."""
+    disk_is_full: bool = False
+    """Whether the disk of a store in PostgreSQL is."""
     gates: dict[str, GateStatus] = {}
     """The gates that calls pass, by name. One that is open and idle may be absent."""
 
@@ -40,8 +42,15 @@ class Backlog(Record):
         return providers
 
     @property
+    def fullness(self) -> float:
+        """The share that is in use of the room in the fullest store."""
+        return 1 if self.disk_is_full else self.memory_used
+
+    @property
     def shortage(self) -> str | None:
-        """Why runs are held back, if memory is short."""
+        """Why runs are held back, if memory or a disk is short."""
+        if self.disk_is_full:
+            return "PostgreSQL's disk is full, so new invokes wait in NATS. Give it more space."
         if self.memory_used < SLOW_DOWN_AT:
             return None
         effect = "fewer runs start at once" if self.memory_used < STOP_INTAKE_AT else "new invokes wait in NATS"

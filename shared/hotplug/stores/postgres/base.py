@@ -27,6 +27,9 @@ class PostgresStore:
     async def give_up_if_away(self) -> None:
         await self._database.give_up_if_away()
 
+    def disk_is_full(self) -> bool:
+        return self._database.disk.is_full()
+
     async def _distinct(self, column: str, table: str, condition: str, *arguments: object) -> AsyncIterator[str]:
         """Each value of a column once, a page at a time. The condition's arguments start at `$2`."""
         query = (

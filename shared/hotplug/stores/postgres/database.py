@@ -13,11 +13,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import asyncpg
 
 from hotplug.extensions.secrets import MASKER, read_file, without_password
+from hotplug.stores.postgres.disk import Disk
 from hotplug.stores.postgres.schema import Part, upgrade
+from hotplug.stores.reserve import FULL_PATIENCE, may_use_reserve
 from hotplug.support.retry import Backoff, retry_on
 from hotplug.support.sharing import Shared
 from hotplug.support.tasks import cancel_and_wait
-from hotplug.types.errors import Conflict, Fenced, HotplugError, InvalidManifest, Unavailable, describe
+from hotplug.types.errors import Conflict, Fenced, HotplugError, InvalidManifest, StoreFull, Unavailable, describe
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,9 @@ _BACKOFF = Backoff(0.05, 0.5)
 _FENCED, _GAP = -1, -2
 _AWAY = (OSError, TimeoutError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _PASSING_STATES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
-"""Classes of SQLSTATE: no connection, a standby, a refused login, no database, a deadlock, a full disk, a shutdown."""
+"""Classes of SQLSTATE: no connection, a standby, a refused login, no database, a deadlock, no memory, a shutdown."""
+_NEED_ROOM = frozenset({"put_file", "put_source", "put_turn", "put_usage", "swap_run", "write_log"})
+"""The functions that may not use the reserve unless they are told to. The others delete, or write a few bytes."""
 
 
 @dataclass(slots=True)
@@ -50,6 +54,8 @@ class Database:
 
     So callers wait out an outage or a failover, and every write must be safe to repeat. Nothing but a migration takes
     more than one statement, so a replica that freezes holds no lock.
+
+    A full disk is waited for only a few seconds, and then raises `StoreFull`.
     """
 
     def __init__(self, url: str, password: str | None, schema: str) -> None:
@@ -58,6 +64,7 @@ class Database:
         options = _connection_options(url, password)
         self._pool = asyncpg.create_pool(min_size=0, max_size=POOL_SIZE, reset=_keep_as_is, **options)
         self._batch_pool = asyncpg.create_pool(min_size=0, max_size=1, reset=_keep_as_is, **options)
+        self.disk = Disk(partial(self._fetch, self._pool, "stores", arguments=()))
         self._upgraded: set[Part] = set()
         self._ready: list[_Write] = []
         self._news = asyncio.Event()
@@ -67,24 +74,50 @@ class Database:
 
     async def aclose(self) -> None:
         await cancel_and_wait(self._sender)
+        await self.disk.aclose()
         for pool in (self._pool, self._batch_pool):
             (await pool).terminate()
 
     async def fetch(self, query: str, *arguments: object, part: Part = "stores") -> list[Any]:
         """The rows of a query, in which `{schema}` stands for the schema."""
-        return await self._patiently(partial(self._fetch, self._pool, part, query, arguments))
+        return await self._with_room(partial(self._send_alone, part, query, arguments), uses_reserve=True)
 
     async def write(self, function: str, *argument: object) -> int:
         """Calls a function of the schema, in one statement with the other writes that are ready."""
-        write = _Write(function, argument, asyncio.get_running_loop().create_future())
-        self._ready.append(write)
-        self._news.set()
-        return _checked(await write.reply)
+        send = partial(self._add_to_batch, function, argument)
+        return _checked(await self._with_room(send, uses_reserve=_uses_reserve(function)))
 
     async def write_alone(self, function: str, *argument: object, part: Part = "stores") -> int:
         """Like `write`, for what is so large that it would hold up the others."""
-        (row,) = await self.fetch(_statement([function]), [argument], part=part)
+        send = partial(self._send_alone, part, _statement([function]), [[argument]])
+        (row,) = await self._with_room(send, uses_reserve=_uses_reserve(function))
         return _checked(row[0][0])
+
+    async def _with_room(self, send: Callable[[], Awaitable[T]], *, uses_reserve: bool) -> T:
+        """Waits a while for room on the disk. Each caller waits by itself, so that no delete is held up."""
+
+        async def send_if_allowed() -> T:
+            if self.disk.was_full and not uses_reserve and self.disk.is_full():
+                raise self._full()
+            try:
+                return await send()
+            except StoreFull:
+                await self.disk.free_reserve()
+                raise
+
+        return await retry_on(StoreFull, send_if_allowed, _BACKOFF, FULL_PATIENCE)
+
+    def _full(self) -> StoreFull:
+        return StoreFull(f"The disk of PostgreSQL at {self.address} is full. Give it more space.")
+
+    async def _send_alone(self, part: Part, query: str, arguments: Sequence[object]) -> list[Any]:
+        return await self._patiently(partial(self._fetch, self._pool, part, query, arguments))
+
+    def _add_to_batch(self, function: str, argument: tuple[object, ...]) -> asyncio.Future[int]:
+        write = _Write(function, argument, asyncio.get_running_loop().create_future())
+        self._ready.append(write)
+        self._news.set()
+        return write.reply
 
     async def _send_forever(self) -> None:
         while True:
@@ -150,6 +183,8 @@ class Database:
         self._upgraded |= {"stores", part}
 
     async def _explained(self, error: Exception, pool: Any) -> HotplugError:
+        if isinstance(error, asyncpg.DiskFullError):
+            return self._full()
         message = MASKER.mask(f"PostgreSQL at {self.address} failed: {describe(error).removesuffix('.')}.")
         if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING_STATES):
             return HotplugError(message)
@@ -188,6 +223,10 @@ def _statement(functions: Sequence[str]) -> str:
         for number, name in enumerate(functions, 1)
     )
     return f"SELECT {', '.join(calls)}"
+
+
+def _uses_reserve(function: str) -> bool:
+    return function not in _NEED_ROOM or may_use_reserve()
 
 
 def _checked(result: int) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hotplug.extensions.stores import Passage
 from hotplug.stores.postgres.base import PostgresStore, digest
+from hotplug.stores.reserve import may_use_reserve, reserve
 from hotplug.stores.vectors import Document, unit
 from hotplug.types.base import Json
 from hotplug.types.errors import HotplugError, TypeMismatch
@@ -35,9 +36,10 @@ class PostgresEmbeddingStore(PostgresStore):
         self, model: str, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Sequence[float]]
     ) -> None:
         rows = await asyncio.to_thread(lambda: _rows(Document.of(digest, passages, vectors)))
-        await self._database.write_alone(
-            "put_source", source.encode(), model.encode(), digest.encode(), rows, part="vectors"
-        )
+        with reserve(allowed=may_use_reserve() or not rows):  # With no passages, it deletes the source.
+            await self._database.write_alone(
+                "put_source", source.encode(), model.encode(), digest.encode(), rows, part="vectors"
+            )
 
     async def digests(self, model: str) -> dict[str, str]:
         rows = await self._database.fetch(

@@ -5,6 +5,7 @@ from msgspec import msgpack
 from hotplug.stores.postgres.base import digest
 from hotplug.stores.postgres.ledger import usage_rows
 from hotplug.stores.postgres.traffic import PostgresTrafficLedger
+from hotplug.stores.reserve import may_use_reserve, reserve
 from hotplug.types.base import encode
 from hotplug.types.run_filter import Found, Search
 from hotplug.types.runs import RunRecord
@@ -78,7 +79,9 @@ class PostgresRunStore(PostgresTrafficLedger):
         if usage or sample:
             packed = msgpack.encode(sample) if sample else None
             return bool(await self._database.write("swap_run_with_usage", swap[0], swap, usage_rows(usage), packed))
-        return bool(await self._database.write("swap_run", *swap))
+        is_new_work = old is None and new.invoke is not None  # A full disk refuses that, and no change of state.
+        with reserve(allowed=may_use_reserve() or not is_new_work):
+            return bool(await self._database.write("swap_run", *swap))
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         if oldest_first:

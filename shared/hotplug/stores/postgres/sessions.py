@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 
 from hotplug.stores.postgres.base import PostgresStore
+from hotplug.stores.reserve import may_use_reserve, reserve
 from hotplug.types.base import encode
 from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.runs import Lease
@@ -88,7 +89,8 @@ class PostgresFileStore(PostgresStore):
         self, owner: str, run: bytes | None, attempt: int | None, name: bytes | None, data: bytes | None
     ) -> None:
         write = self._database.write_alone if data and len(data) > LARGE_FILE_BYTES else self._database.write
-        await write("put_file", owner.encode(), self._kind, run, attempt, name, data)
+        with reserve(allowed=may_use_reserve() or data is None):
+            await write("put_file", owner.encode(), self._kind, run, attempt, name, data)
 
     async def names(self, owner: str) -> list[str]:
         rows = await self._database.fetch(

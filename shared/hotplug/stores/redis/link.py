@@ -20,15 +20,13 @@ from hotplug.stores.redis.memory_use import fullest
 from hotplug.stores.redis.pipeline import Command, exchange
 from hotplug.stores.redis.replication import Replication
 from hotplug.stores.redis.safety import risks
-from hotplug.stores.reserve import may_use_reserve
+from hotplug.stores.reserve import FULL_PATIENCE, may_use_reserve
 from hotplug.support.sharing import Shared
 from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, StoreFull, Unavailable, describe
 
 log = logging.getLogger(__name__)
 
 MAX_PIPELINE = 1000
-FULL_PATIENCE = 5
-"""For how many seconds writes wait for a full Redis to make room."""
 _BOOKKEEPING = frozenset({"advance", "delete_fenced", "delete_run", "identity"})
 """The scripts that write a few bytes at most, and must work while Redis is full."""
 
