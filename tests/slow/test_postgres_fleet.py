@@ -60,7 +60,7 @@ async def test_retention_and_a_deleted_thread_leave_no_row_behind(servers, tmp_p
 
         async def only_the_bookkeeping_is_left():
             used = [name for (name,) in tables if await database.fetch(f"SELECT FROM {fleet.namespace}.{name}")]
-            return sorted(used) == ["identities", "reserved_room", "usage", "versions"]
+            return set(used) - {"reserved_room"} == {"identities", "traffic", "traffic_buckets", "usage", "versions"}
 
         await eventually(only_the_bookkeeping_is_left, timeout=30)
         await database.close()
