@@ -212,6 +212,33 @@ async def test_a_tool_that_has_paused_says_so_in_its_event(registry):
     assert outputs == ["Paused for an answer."]
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_subgraph_with_a_checkpointer_keeps_its_own_state_across_turns(registry, depth):
+    class Shared(TypedDict):
+        amount: int
+        total: int
+
+    class Private(Shared):
+        seen: Annotated[list, operator.add]
+
+    def note(state: Private):
+        return {"seen": [state["amount"]]}
+
+    def add_up(state: Private):
+        interrupt("Go on?")
+        return {"total": sum(state["seen"])}
+
+    graph = StateGraph(Private).add_sequence([note, add_up]).add_edge(START, "note").compile(checkpointer=True)
+    for _ in range(depth):
+        graph = StateGraph(Shared).add_node("inner", graph).add_edge(START, "inner").compile()
+    await registry.apply(hosting_object("langgraph", graph))
+    totals = []
+    for thread, amount in [("a", 1), ("a", 2), ("b", 10), ("a", 3)]:
+        run = await registry.agent("main").start({"amount": amount}, thread_id=thread)
+        totals.append((await answering(run, lambda question: True))["total"])
+    assert totals == [1, 3, 10, 6]
+
+
 async def test_a_cached_node_before_a_pause_is_replayed(registry):
     builder = StateGraph(MessagesState)
     policy = CachePolicy(key_func=lambda state: "key")

@@ -17,7 +17,7 @@ from hotplug.plugins.frameworks.inputs import sent_messages
 from hotplug.plugins.frameworks.langgraph_models import ModelCalls, ask_for_usage
 from hotplug.plugins.frameworks.langgraph_nodes import GraphCopier
 from hotplug.plugins.frameworks.langgraph_outcomes import PLACE, noting_updates
-from hotplug.plugins.frameworks.langgraph_state import Checkpoints, changes, state_after
+from hotplug.plugins.frameworks.langgraph_state import ROOT, Checkpoints, changes, state_after
 from hotplug.plugins.frameworks.langgraph_tools import remembering_calls
 from hotplug.plugins.frameworks.langgraph_updates import message_keys, with_message_objects
 from hotplug.types.base import Json
@@ -33,6 +33,7 @@ class Adapter:
         copier = GraphCopier(nodes)
         self._graph = copier.copy_of(graph)
         self.tool_names = copier.tool_names
+        self._kept_namespaces = copier.kept_namespaces
         self._message_keys = message_keys(graph)
         check_names("node", nodes, copier.node_names)
         ask_for_usage(graph)
@@ -41,8 +42,11 @@ class Adapter:
         PLACE.set(())  # A node of another run may have started this one.
         checkpoints = Checkpoints(run.conversation_id)
         graph = self._graph.copy({"checkpointer": checkpoints.saver})
-        before = state_after(await run.earlier_turns())
-        await checkpoints.start_with(before)
+        turns = await run.earlier_turns()
+        before = {}
+        for namespace in self._kept_namespaces:
+            before[namespace] = state_after([turn[namespace] for turn in turns if namespace in turn])
+            await checkpoints.start_with(namespace, before[namespace])
 
         is_state = isinstance(input, dict) and input.keys() != {"messages"}
         is_chat = "messages" in graph.channels and not is_state
@@ -52,10 +56,13 @@ class Adapter:
         with remembering_calls(), noting_updates() as updated:
             state = await _run_to_end(run, graph, checkpoints, sent, deps)
         if run.is_turn:
-            run.keep(changes(before, state))
+            after = {ROOT: state}
+            for namespace in before.keys() - {ROOT}:
+                after[namespace] = (await graph.aget_state(checkpoints.config_of(namespace))).values
+            run.keep({namespace: changes(before[namespace], after[namespace]) for namespace in after})
         if is_chat:
             response = state.get("structured_response")
-            is_of_this_turn = "structured_response" in updated or response != before.get("structured_response")
+            is_of_this_turn = "structured_response" in updated or response != before[ROOT].get("structured_response")
             return response if response is not None and is_of_this_turn else _last_text(state)
         channels = graph.output_channels
         return state if isinstance(channels, str) else {name: state[name] for name in channels if name in state}

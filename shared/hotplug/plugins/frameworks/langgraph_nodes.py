@@ -25,9 +25,13 @@ class GraphCopier:
         self._options = options
         self.node_names: set[str] = set()
         self.tool_names: set[str] = set()
+        self.kept_namespaces: list[str] = []
+        """Of the graphs whose state lasts across turns: the outermost, and subgraphs with `checkpointer=True`."""
 
-    def copy_of(self, graph: Any, parent_keys: Collection[str] = ()) -> Any:
-        """`parent_keys` are the `message_keys` of the graph around this one."""
+    def copy_of(self, graph: Any, path: tuple[str, ...] = (), parent_keys: Collection[str] = ()) -> Any:
+        """`path` has the nodes that lead to a subgraph. `parent_keys` are the `message_keys` of the graph around it."""
+        if not path or graph.checkpointer is True:
+            self.kept_namespaces.append("|".join(path))
         is_langchain_agent = (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent"
         keys = message_keys(graph)
         convert = partial(with_message_objects, keys=keys, parent_keys=parent_keys)
@@ -36,7 +40,7 @@ class GraphCopier:
             self.node_names.add(name)
             work = nodes[name].bound
             if isinstance(work, CompiledStateGraph):
-                subgraph = self.copy_of(work, keys)
+                subgraph = self.copy_of(work, (*path, name), keys)
                 nodes[name] = nodes[name].copy({"bound": _Node(name, subgraph), "subgraphs": [subgraph]})
                 continue
             usual = HostedNode(idempotent=True) if is_langchain_agent and name == "model" else HostedNode()

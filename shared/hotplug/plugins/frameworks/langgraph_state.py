@@ -12,6 +12,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from hotplug.types.base import Json
 from hotplug.types.errors import AgentError
 
+ROOT = ""
+"""The namespace of the outermost graph's checkpoints."""
+
 _SERIALIZER = JsonPlusSerializer()
 
 
@@ -59,15 +62,19 @@ class Checkpoints:
 
     def __init__(self, thread_id: str) -> None:
         self.saver = InMemorySaver()
-        self.thread: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
+        self._thread_id = thread_id
+        self.thread = self.config_of(ROOT)
 
-    async def start_with(self, state: dict[str, Any]) -> None:
+    def config_of(self, namespace: str) -> RunnableConfig:
+        return {"configurable": {"thread_id": self._thread_id, "checkpoint_ns": namespace}}
+
+    async def start_with(self, namespace: str, state: dict[str, Any]) -> None:
         if state:
             checkpoint = empty_checkpoint()
             checkpoint["channel_values"] = state
             checkpoint["channel_versions"] = dict.fromkeys(state, self.saver.get_next_version(None, None))
             versions = checkpoint["channel_versions"]
-            await self.saver.aput(self.thread, checkpoint, {"source": "update", "step": 0}, versions)
+            await self.saver.aput(self.config_of(namespace), checkpoint, {"source": "update", "step": 0}, versions)
 
     async def dump(self) -> Json:
         """The latest checkpoint of the graph and of each subgraph, and those that they build on."""
@@ -78,11 +85,10 @@ class Checkpoints:
 
     async def restore(self, dump: Json) -> None:
         """The dump may come from a run with another thread id."""
-        thread_id = self.thread["configurable"]["thread_id"]
-        await self.saver.adelete_thread(thread_id)
+        await self.saver.adelete_thread(self._thread_id)
         for config, parent, checkpoint, metadata, writes in reversed(unpack(dump)):
             for each in filter(None, (config, parent)):
-                each["configurable"]["thread_id"] = thread_id
+                each["configurable"]["thread_id"] = self._thread_id
             first: RunnableConfig = {"configurable": {**config["configurable"], "checkpoint_id": None}}
             await self.saver.aput(parent or first, checkpoint, metadata, checkpoint["channel_versions"])
             by_task: dict[str, list[tuple[str, Any]]] = {}
