@@ -30,6 +30,7 @@ tools:
 agents:
   support: {tools: [report, fail, refund], agents: [helper]}
   broken: {model: mute, tools: [report]}
+  stepper: {type: python, target: "parts.py:take_steps"}
 graphs:
   works: {nodes: {a: {tool: report}, b: {tool: fail, on_error: 0}, c: {tool: report, if: "=`false`"}}, output: =a}
   fails: {nodes: {a: {agent: broken, input: Hi}}, output: =a}
@@ -55,6 +56,10 @@ def fail() -> None:
 
 async def hang() -> None:
     await asyncio.Event().wait()
+
+async def take_steps(input, ctx):
+    await ctx.step("works", lambda: 1)
+    await ctx.step("fails", fail)
 
 def refuse(given) -> None:
     raise EventRefused("No.")
@@ -108,7 +113,7 @@ async def run_agents(client):
     run = await client.invoke("support", "Hi", thread_id="a thread", tags=["x"], metadata={"a": 1})
     await run.resume({each.id: True for each in (await run.wait()).interrupts})
     await client.run(run.run_id).result()
-    for name in ("works", "fails", "nobody"):
+    for name in ("works", "fails", "stepper", "nobody"):
         with suppress(HotplugError):
             await (await client.submit(name if name != "nobody" else "agent:nobody", "Hi", admit=True)).result()
     hung = await client.invoke("hangs", "x" * 2**21)
