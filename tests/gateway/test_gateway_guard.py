@@ -1,6 +1,8 @@
 """What a gateway without tokens turns away before it asks the fleet anything."""
 
 import asyncio
+import re
+import shutil
 
 import httpx
 import pytest
@@ -9,6 +11,7 @@ from hotplug.service.service import Service
 from hotplug.types.settings import Settings
 from hotplug_gateway.app import create_app
 from hotplug_gateway.gateway import Gateway
+from hotplug_gateway.routes import console
 from hotplug_gateway.server import MAX_HEAD_BYTES, WebServer
 from hotplug_gateway.settings import GatewaySettings
 from tests.gateway.support import refusal
@@ -63,6 +66,25 @@ async def test_without_tokens_a_foreign_host_or_origin_is_refused(http, headers)
         403,
         "permission_denied",
     )
+
+
+async def test_the_consoles_files_are_kept_for_good_at_addresses_that_change_with_them(http, tmp_path):
+    page = await http.get("/")
+    assert "no-cache" in page.headers["cache-control"]
+
+    address = "/" + re.search(r'src="(.*main\.js)"', page.text)[1]
+    script = await http.get(address)
+    assert script.headers["content-type"].startswith("text/javascript")
+    assert script.headers["cache-control"] == "public, max-age=31536000, immutable"
+
+    other_release = await http.get("/console/0123456789ab/main.js")
+    assert other_release.status_code == 404
+    assert "no-cache" in other_release.headers["cache-control"]
+
+    copy = shutil.copytree(console.FOLDER, tmp_path / "console")
+    assert f"/{console.ConsoleFiles(copy).digest}/" in address
+    (copy / "lib" / "dom.js").write_text("// Changed")
+    assert f"/{console.ConsoleFiles(copy).digest}/" not in address
 
 
 async def test_the_console_is_served_under_a_strict_policy(http):

@@ -7,7 +7,6 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.staticfiles import StaticFiles
 
 from hotplug.types.base import encode
 from hotplug_gateway import error_forms, problems
@@ -15,7 +14,7 @@ from hotplug_gateway.gateway import Gateway
 from hotplug_gateway.guard import Guard
 from hotplug_gateway.protocols import ag_ui, mcp, ui_stream
 from hotplug_gateway.protocols.v1 import chat, models, responses
-from hotplug_gateway.routes import backtests, documents, events, fleet, invokes, registry, runs, usage
+from hotplug_gateway.routes import backtests, console, documents, events, fleet, invokes, registry, runs, usage
 from hotplug_gateway.routing import SCHEMAS
 
 ROUTERS = [
@@ -35,6 +34,7 @@ ROUTERS = [
         ag_ui,
         ui_stream,
         mcp,
+        console,
     )
 ]
 
@@ -79,7 +79,6 @@ def create_app(gateway: Gateway) -> FastAPI:
     app, settings = _routed(), gateway.settings
     app.state.gateway = gateway
     app.add_route("/openapi.json", _document)
-    app.mount("/console", StaticFiles(directory=fleet.CONSOLE, check_dir=False))
     app.exception_handlers.update({**problems.HANDLERS, ClientDisconnect: _gone})
     app.add_middleware(Guard, gateway.access, settings.max_body_bytes)
     if origins := settings.allowed_origins:

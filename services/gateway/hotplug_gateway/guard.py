@@ -9,6 +9,7 @@ from hotplug.events.observers import continuing
 from hotplug.types.errors import HotplugError, LimitExceeded
 from hotplug_gateway.access import Access
 from hotplug_gateway.problems import problem
+from hotplug_gateway.routes import console
 from hotplug_gateway.settings import PREFIX
 
 POLICY = (
@@ -19,8 +20,9 @@ _HEADERS = [
     (b"content-security-policy", POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"private, no-cache, no-transform"),
 ]
+_ASK_AGAIN = (b"cache-control", b"private, no-cache, no-transform")
+_KEEP = (b"cache-control", b"public, max-age=31536000, immutable")
 _UNTIL_ANSWERED = "hotplug.until_answered"
 
 
@@ -50,7 +52,8 @@ class Guard:
 
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+                is_console_file = scope["path"].startswith(console.PREFIX) and message["status"] == 200
+                message["headers"] = [*message.get("headers", ()), *_HEADERS, _KEEP if is_console_file else _ASK_AGAIN]
             await send(message)
 
         connection = HTTPConnection(scope)

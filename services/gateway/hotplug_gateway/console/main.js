@@ -4,22 +4,11 @@ import { access, ignoreDoubleClicks, learnRole, signIn } from "./lib/access.js";
 import { hasToken, keepToken } from "./lib/api.js";
 import { h, show } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
+import { inboxCount, keepCounting } from "./lib/inbox-count.js";
 import { listenForKeys, showKeys } from "./lib/keys.js";
 import { patiently } from "./lib/live.js";
+import { load, NeedsReload } from "./lib/modules.js";
 import { badge, button, empty, failure, heading } from "./lib/widgets.js";
-import { backtest } from "./pages/backtest.js";
-import { budgets } from "./pages/budgets.js";
-import { components } from "./pages/components.js";
-import { fleet } from "./pages/fleet.js";
-import { history } from "./pages/history.js";
-import { inbox, inboxCount, keepCounting } from "./pages/inbox.js";
-import { playground } from "./pages/playground.js";
-import { rollout } from "./pages/rollout.js";
-import { run } from "./pages/run.js";
-import { runs } from "./pages/runs.js";
-import { schedules } from "./pages/schedules.js";
-import { threads } from "./pages/thread-list.js";
-import { traffic } from "./pages/traffic.js";
 
 const TITLES = {
   fleet: "Fleet",
@@ -35,21 +24,6 @@ const TITLES = {
   backtest: "Backtest",
   playground: "Playground",
 };
-/** A page fills its element, and keeps it current until `signal` says that it was left. */
-const PAGES = {
-  fleet,
-  traffic,
-  runs: (page) => (page.parts.length ? run : runs)(page),
-  inbox,
-  threads,
-  schedules,
-  budgets,
-  components,
-  history,
-  rollout,
-  backtest,
-  playground,
-};
 const THEME = "hotplug.theme";
 
 const main = document.querySelector("main");
@@ -58,7 +32,7 @@ let visit = null;
 async function open() {
   const [, route, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   const [first, ...parts] = route.split("/").filter(Boolean);
-  const name = Object.hasOwn(PAGES, first) ? first : "fleet";
+  const name = Object.hasOwn(TITLES, first) ? first : "fleet";
   const element = h(`div.page.${name}`);
   document.querySelector("dialog")?.close();
   main.replaceChildren(element);
@@ -68,17 +42,28 @@ async function open() {
   document.title = `${parts.at(-1) ?? TITLES[name]} · Hotplug`;
   drawNavigation(name);
   try {
-    if (!access.role) await patiently(signal, learnRole);
-    if (access.role)
-      await PAGES[name]({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
+    const [page] = await Promise.all([loadPage(name, parts, signal), access.role ?? patiently(signal, learnRole)]);
+    signal.throwIfAborted();
+    if (access.role) await page({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
     else await locked(element);
   } catch (error) {
     if (signal.aborted) return;
     visit.abort();
     if (error.status === 401) await locked(element);
     else element.replaceChildren(heading(TITLES[name]), failure(error));
+    if (error instanceof NeedsReload) element.append(h("div", button("Reload", () => location.reload(), "primary")));
     if (!error.status) throw error;
   }
+}
+
+/**
+ * A page is a function with the name of its file in `pages/`.
+ * It fills its `element`, and keeps that current until `signal` says that it was left.
+ */
+async function loadPage(section, parts, signal) {
+  const name = section === "runs" && parts.length ? "run" : section;
+  const module = await load(`pages/${name}.js`, signal);
+  return module[name];
 }
 
 async function locked(element) {

@@ -1,11 +1,9 @@
-"""The fleet, this gateway, and the console."""
+"""The fleet, and this gateway."""
 
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from starlette.responses import FileResponse
 
 from hotplug.types.base import Record
 from hotplug.types.revisions import FleetStatus, Replica
@@ -14,8 +12,6 @@ from hotplug_gateway.routing import TheGateway, needs, requiring
 from hotplug_gateway.settings import Role
 
 router = APIRouter(tags=["fleet"])
-
-CONSOLE = Path(__file__).parent.parent / "console"
 
 
 class EndUser(Account):
@@ -61,8 +57,3 @@ async def readyz(gateway: TheGateway, response: Response) -> Replica:
     """503 while NATS is away, and once the gateway is stopping."""
     response.status_code = 200 if gateway.service.ready else 503
     return gateway.service.state()
-
-
-@router.get("/", include_in_schema=False)
-async def console() -> FileResponse:
-    return FileResponse(CONSOLE / "index.html")

@@ -5,6 +5,7 @@ import { h, show } from "../lib/dom.js";
 import { count, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { poll } from "../lib/live.js";
+import { load } from "../lib/modules.js";
 import * as ui from "../lib/widgets.js";
 import { schema } from "./schema.js";
 
@@ -63,7 +64,7 @@ function showOne({ element, parts: [kind, name], signal }) {
 /** An agent's prompt, which lists leave out; or a graph's drawing, whose library is loaded only when it is needed. */
 async function ownCard({ kind, name, topology }, signal) {
   if (topology) {
-    const { drawing } = await import("./graph.js");
+    const { drawing } = await load("pages/graph.js", signal);
     return ui.card("Graph", drawing(topology));
   }
   if (kind !== "agent") return null;

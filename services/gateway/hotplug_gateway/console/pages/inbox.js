@@ -1,14 +1,15 @@
 // The approvals and questions of all runs. One is open at a time, and only a click opens another,
 // so however the list moves, an answer goes to the question that was read.
 
-import { access } from "../lib/access.js";
 import { eachPage, get, path } from "../lib/api.js";
 import { now } from "../lib/clock.js";
 import { h, show } from "../lib/dom.js";
 import { Filters } from "../lib/filters.js";
-import { asText, count, nameOf, number } from "../lib/format.js";
+import { asText, count, nameOf } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { changed, finished, poll } from "../lib/live.js";
+import { recount } from "../lib/inbox-count.js";
+import { isApproval, openQuestions } from "../lib/interrupts.js";
+import { changed, poll } from "../lib/live.js";
 import { ownerLinks, threadLink } from "../lib/owners.js";
 import {
   button,
@@ -23,7 +24,7 @@ import {
   time,
   timeLeft,
 } from "../lib/widgets.js";
-import { isApproval, isForPeople, Question } from "../run/question.js";
+import { Question } from "../run/question.js";
 
 const PAGE = 250;
 const ROWS_AT_ONCE = 50;
@@ -31,26 +32,6 @@ const EXCERPT = 200;
 const URGENT_MS = 10 * 60_000;
 /** After reading all paused runs, the page rests this many times as long as that took. */
 const REST_FACTOR = 4;
-const COUNTED_RUNS = 100;
-const COUNT_PERIOD_MS = 10_000;
-
-/** How many questions are open, for the navigation. It is empty while there are none, or that is not known. */
-export const inboxCount = h("span.count");
-
-/** Keeps `inboxCount` current. The pages say what is wrong in an outage, so this stays silent. */
-export function keepCounting() {
-  setInterval(recount, COUNT_PERIOD_MS);
-  document.addEventListener("visibilitychange", recount);
-  access.addEventListener("change", recount);
-}
-
-async function recount() {
-  if (!access.role) return show(inboxCount);
-  if (document.hidden) return;
-  const page = await get("runs", { query: { status: "interrupted", limit: COUNTED_RUNS } }).catch(() => null);
-  const open = page?.runs.flatMap(itemsOf).length;
-  show(inboxCount, open > 0 && `${number(open)}${page.next ? "+" : ""}`);
-}
 
 export async function inbox({ element, query, signal }) {
   const filters = new Filters("#/inbox", query);
@@ -68,11 +49,10 @@ export async function inbox({ element, query, signal }) {
   await Promise.all([filters.keepReading(signal, page.readAll, page.onList), poll(signal, page.readOpenRun)]);
 }
 
-/** An item is one open interrupt of one run. While a run works on one answer, its other interrupts stay open. */
+/** An item is one open interrupt of one run. */
 function itemsOf(run) {
-  if (finished(run.status)) return [];
   const item = (interrupt) => ({ key: `${run.run_id} ${interrupt.id}`, run, interrupt, due: dueTime(interrupt) });
-  return run.interrupts.filter(isForPeople).map(item);
+  return openQuestions(run).map(item);
 }
 
 function dueTime({ expires }) {

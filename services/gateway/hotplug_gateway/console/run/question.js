@@ -4,16 +4,8 @@ import { action } from "../lib/access.js";
 import { path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { asText, parse } from "../lib/format.js";
+import { isApproval } from "../lib/interrupts.js";
 import { failure, folded, timeLeft, value } from "../lib/widgets.js";
-
-function isAboutCall({ payload }, type) {
-  return payload?.type === type && "tool" in payload && "call_id" in payload;
-}
-
-export const isApproval = (interrupt) => isAboutCall(interrupt, "approval");
-
-/** A call of one of the caller's own tools is an interrupt too, but a program answers it. */
-export const isForPeople = (interrupt) => !isAboutCall(interrupt, "tool_call");
 
 /** One interrupt's form. It remembers what was sent from it, and why that was refused. */
 export class Question {

@@ -2,8 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
+import { isApproval } from "../lib/interrupts.js";
 import { timeLeft } from "../lib/widgets.js";
-import { isApproval } from "./question.js";
 
 /** For each `waiting.reason`: what the run waits for, and what happens at `waiting.until`. */
 export const WAIT_REASONS = {
