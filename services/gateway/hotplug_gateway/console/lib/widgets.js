@@ -30,7 +30,9 @@ export const componentHref = (id) => path`#/components/${kindOf(id)}/${nameOf(id
 
 export const componentLink = (id) => h("a.named", { href: componentHref(id), title: id }, icon(kindOf(id)), nameOf(id));
 
-export const runLink = (id) => h("a.clipped", { href: path`#/runs/${id}`, title: id }, h("code", id));
+export const runHref = (id) => path`#/runs/${id}`;
+
+export const runLink = (id) => h("a.clipped", { href: runHref(id), title: id }, h("code", id));
 
 export function heading(title, subtitle, ...actions) {
   return h("header.heading", h("div", h("h1", title), h("p", subtitle)), h("div.actions", actions));

@@ -1,13 +1,14 @@
 // Starting a backtest, or opening the report of one. The fleet keeps no reports, so this tab holds the last.
 
 import { access, action } from "../lib/access.js";
-import { get, getAll, hasToken, post } from "../lib/api.js";
+import { get, hasToken, post } from "../lib/api.js";
 import { changeRows } from "../lib/changes.js";
 import { now } from "../lib/clock.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { download, h, show } from "../lib/dom.js";
 import { count, dollars } from "../lib/format.js";
 import { changed, finished, poll, SLOW_PERIOD } from "../lib/live.js";
+import { listComponents } from "../lib/registry.js";
 import { button, empty, failure, heading, time } from "../lib/widgets.js";
 import { BacktestReport, readReport } from "./backtest-report.js";
 
@@ -48,8 +49,7 @@ export async function backtest({ element, signal }) {
 }
 
 async function readTargets(signal) {
-  const ofKind = (kind) => getAll("registry/components", "components", { query: { kind }, signal });
-  return (await Promise.all(["agent", "graph"].map(ofKind))).flat();
+  return (await Promise.all([listComponents("agent", signal), listComponents("graph", signal)])).flat();
 }
 
 function outcome(redraw) {

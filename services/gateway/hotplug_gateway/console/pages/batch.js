@@ -2,13 +2,13 @@
 // A batch goes on while its tab is open, whichever page that shows.
 
 import { action } from "../lib/access.js";
-import { eachPage, path, post } from "../lib/api.js";
+import { eachPage } from "../lib/api.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { download, eachFrame, h, show } from "../lib/dom.js";
 import { count, nameOf, number } from "../lib/format.js";
 import { changed, finished } from "../lib/live.js";
 import { button, facts, failure, row, runLink, table } from "../lib/widgets.js";
-import { cancel } from "../run/controls.js";
+import { cancel, canRetry, retry, retryOptions } from "../run/controls.js";
 
 /** A browser has six connections for all its tabs, and the pages need some too. */
 const AT_ONCE = 3;
@@ -26,7 +26,7 @@ const RETRY = {
   style: "primary",
   /** A thread's turns go on in the order in which they came. */
   order: (a, b) => Date.parse(a.created) - Date.parse(b.created),
-  appliesTo: (run) => ["failed", "cancelled"].includes(run.status) && !run.retried_as && !run.rewound_at,
+  appliesTo: canRetry,
   leftOut: "Only a failed or cancelled run can be retried, and only once.",
 
   /** Somebody meant a cancelled run to stop, so those are taken only where the filter asks for them. */
@@ -36,14 +36,11 @@ const RETRY = {
     return [error === "cancelled" ? "cancelled" : "failed"];
   },
 
-  explanation: () => [
-    h("p", "Each goes on as a new run, from where it ended. Steps that succeeded are not repeated."),
-    h("label.inline", h("input", { type: "checkbox", name: "latest" }), "Use the live revision, not each run's own"),
-  ],
+  explanation: retryOptions,
 
   async request(runId, form) {
-    const retry = await post(path`runs/${runId}/retry`, { latest: form.has("latest") });
-    return { result: "Retried", retry_id: retry.run_id };
+    const { run_id: retryId } = await retry(runId, form);
+    return { result: "Retried", retry_id: retryId };
   },
 };
 

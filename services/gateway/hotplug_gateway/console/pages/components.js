@@ -1,11 +1,12 @@
 // What is registered, and what each component says of itself.
 
-import { get, getAll, path, withQuery } from "../lib/api.js";
+import { get, path, withQuery } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { count, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { poll } from "../lib/live.js";
 import { load } from "../lib/modules.js";
+import { listComponents } from "../lib/registry.js";
 import * as ui from "../lib/widgets.js";
 import { schema } from "./schema.js";
 
@@ -26,7 +27,7 @@ function watchComponents(signal, onComponents) {
     const { revision } = await get("status", { signal });
     if (revision === shown) return;
     if (revision !== latest.revision) {
-      latest = { revision, all: await getAll("registry/components", "components", { signal }) };
+      latest = { revision, all: await listComponents(null, signal) };
     }
     await onComponents(latest.all);
     shown = revision;

@@ -1,17 +1,17 @@
 // Chat with an agent on a thread, as any tenant and user, and on either side of a rollout.
 
 import { action } from "../lib/access.js";
-import { get, getAll, path, send, withQuery } from "../lib/api.js";
+import { get, path, send, withQuery } from "../lib/api.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { h, show } from "../lib/dom.js";
 import { kindOf, nameOf, randomId } from "../lib/format.js";
-import { patiently, poll } from "../lib/live.js";
+import { patiently, poll, SLOW_PERIOD } from "../lib/live.js";
 import { ownerOf, threadRunsHref } from "../lib/owners.js";
+import { latestRollout, listComponents } from "../lib/registry.js";
 import { button, empty, heading } from "../lib/widgets.js";
 import { Conversation } from "./conversation.js";
 
 const MAX_NAME = 256;
-const ROLLOUT_PERIOD_MS = 5000;
 
 export async function playground({ element, query, signal }) {
   const owner = ownerOf(query);
@@ -37,19 +37,17 @@ export async function playground({ element, query, signal }) {
   controls.change({});
   conversation.composer.field.focus();
   const readRollout = async () => controls.setRollout(await runningRollout(signal));
-  await Promise.all([conversation.signedOut.promise, poll(signal, readRollout, ROLLOUT_PERIOD_MS)]);
+  await Promise.all([conversation.signedOut.promise, poll(signal, readRollout, SLOW_PERIOD)]);
 }
 
 /** The agents, and then their aliases. */
 async function agentNames(signal) {
-  const list = (kind) => getAll("registry/components", "components", { query: { kind }, signal });
-  const [agents, aliases] = await Promise.all([list("agent"), list("alias")]);
+  const [agents, aliases] = await Promise.all([listComponents("agent", signal), listComponents("alias", signal)]);
   return [...agents, ...aliases.filter((alias) => kindOf(alias.target) === "agent")].map((each) => each.name);
 }
 
 async function runningRollout(signal) {
-  const noneIfNever = (error) => (error.status === 404 ? null : Promise.reject(error));
-  const rollout = await get("registry/rollout", { signal }).catch(noneIfNever);
+  const rollout = await latestRollout(signal);
   return rollout?.state === "running" ? rollout : null;
 }
 

@@ -8,6 +8,7 @@ import { h, show } from "../lib/dom.js";
 import { barPair, figure } from "../lib/figures.js";
 import { count, dollars, number, percent, score, seconds } from "../lib/format.js";
 import { poll } from "../lib/live.js";
+import { latestRollout } from "../lib/registry.js";
 import { badge, button, card, empty, heading, row, table, time } from "../lib/widgets.js";
 
 const STATE_TONES = { running: "running", promoted: "completed", aborted: "failed" };
@@ -36,16 +37,6 @@ export async function rollout({ element, signal }) {
       card("Steps", table(["Step", "By", "Why", "When"], story.steps.map(stepRow))),
     );
   });
-}
-
-/** Null if there has been none. */
-async function latestRollout(signal) {
-  try {
-    return await get("registry/rollout", { signal });
-  } catch (error) {
-    if (error.status === 404) return null;
-    throw error;
-  }
 }
 
 /** What the history has of a rollout: the entry that started it, and its latest steps, newest first. */

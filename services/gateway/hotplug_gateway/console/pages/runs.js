@@ -17,6 +17,7 @@ import {
   heading,
   matches,
   row,
+  runHref,
   runLink,
   search,
   table,
@@ -220,7 +221,7 @@ function cells(run) {
 
 /** What the status alone does not say. */
 function remark(run) {
-  const retry = run.retried_as && h("a", { href: path`#/runs/${run.retried_as}` }, "retried");
+  const retry = run.retried_as && h("a", { href: runHref(run.retried_as) }, "retried");
   const code = run.status === "failed" && run.error?.code && h("code", run.error.code);
   return [whyWaiting(run), code, " ", retry, run.rewound_at && " rewound"];
 }

@@ -1,9 +1,9 @@
 // The schedules, each with its next tick and its last run.
 
-import { get, path } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { poll } from "../lib/live.js";
-import { badge, componentLink, empty, heading, row, table, time, timeLeft } from "../lib/widgets.js";
+import { badge, componentLink, empty, heading, row, runHref, table, time, timeLeft } from "../lib/widgets.js";
 
 const COLUMNS = ["Schedule", "Invokes", "Timing", "Next tick", "Last run", "Status"];
 
@@ -35,5 +35,5 @@ function scheduleRow(schedule) {
 function lastRun({ last_run_id: id, last_run_created: created }) {
   if (!id) return h("span.muted", "none yet");
   if (!created) return h("span.muted", { title: id }, "no longer kept");
-  return [time(created), h("p.muted", h("a", { href: path`#/runs/${id}` }, id))];
+  return [time(created), h("p.muted", h("a", { href: runHref(id) }, id))];
 }

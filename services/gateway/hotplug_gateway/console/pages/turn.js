@@ -1,10 +1,9 @@
 // One turn of a conversation in the playground.
 
-import { path } from "../lib/api.js";
 import { h, show } from "../lib/dom.js";
 import { asText, dollars, duration, tokens } from "../lib/format.js";
 import { follow } from "../lib/live.js";
-import { badge, failure, statusBadge } from "../lib/widgets.js";
+import { badge, failure, runHref, statusBadge } from "../lib/widgets.js";
 import { Questions } from "../run/controls.js";
 import { RunTree } from "../run/tree.js";
 import { whyWaiting } from "../run/waiting.js";
@@ -77,7 +76,7 @@ export class Turn {
         this.trouble && failure(this.trouble),
       );
     }
-    const link = h("a", { href: path`#/runs/${this.runId}` }, "Open the run");
+    const link = h("a", { href: runHref(this.runId) }, "Open the run");
     show(this.#footer, this.#state(), h("span", this.#figures(rollout)), link, buttons);
   }
 

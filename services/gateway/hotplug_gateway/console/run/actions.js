@@ -1,16 +1,17 @@
 // The buttons at the top of a run's page. Each asks before it acts.
 
 import { action } from "../lib/access.js";
-import { path, post, send } from "../lib/api.js";
+import { path, send } from "../lib/api.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { h } from "../lib/dom.js";
 import { finished } from "../lib/live.js";
-import { cancelButton } from "./controls.js";
+import { runHref } from "../lib/widgets.js";
+import { cancelButton, canRetry, retry, retryOptions } from "./controls.js";
 
-export function runActions({ run_id: runId, status, retried_as: retriedAs }) {
+export function runActions(run) {
+  const { run_id: runId, status } = run;
   if (!finished(status)) return cancelButton(runId);
-  const canRetry = status !== "completed" && !retriedAs;
-  return [canRetry && askingButton("Retry", askToRetry, runId), askingButton("Delete", askToDelete, runId)];
+  return [canRetry(run) && askingButton("Retry", askToRetry, runId), askingButton("Delete", askToDelete, runId)];
 }
 
 function askingButton(label, askFirst, runId) {
@@ -21,14 +22,11 @@ function askingButton(label, askFirst, runId) {
 function askToRetry(runId) {
   return ask({
     title: "Retry this run?",
-    content: [
-      h("p", "A new run carries on from where this one ended. The steps that succeeded are not taken again."),
-      h("label.inline", h("input", { type: "checkbox", name: "latest" }), "Use the live revision, not the run's own"),
-    ],
+    content: retryOptions(),
     action: "Retry",
     async submit(form) {
-      const retry = await post(path`runs/${runId}/retry`, { latest: form.has("latest") });
-      location.hash = path`#/runs/${retry.run_id}`;
+      const { run_id: retryId } = await retry(runId, form);
+      location.hash = runHref(retryId);
     },
   });
 }

@@ -1,4 +1,4 @@
-// What a person can do to a run: approve, deny, answer and cancel.
+// What a person can do to a run: approve, deny, answer, cancel and retry.
 
 import { action } from "../lib/access.js";
 import { path, post } from "../lib/api.js";
@@ -9,6 +9,20 @@ import { button } from "../lib/widgets.js";
 import { Question } from "./question.js";
 
 export const cancel = (runId) => post(path`runs/${runId}/cancel`);
+
+export function canRetry(run) {
+  return ["failed", "cancelled"].includes(run.status) && !run.retried_as && !run.rewound_at;
+}
+
+/** What a dialog says and offers before a retry. `retry` reads it from the dialog's form. */
+export function retryOptions() {
+  return [
+    h("p", "A retry is a new run, which goes on from where the old one ended. Steps that succeeded are not repeated."),
+    h("label.inline", h("input", { type: "checkbox", name: "latest" }), "Use the live revision, not the run's own"),
+  ];
+}
+
+export const retry = (runId, form) => post(path`runs/${runId}/retry`, { latest: form.has("latest") });
 
 export function cancelButton(runId) {
   const content = h("p", "The run and its children stop now. What its tools have done is not undone.");
