@@ -100,6 +100,27 @@ async def test_a_step_that_was_meant_for_an_earlier_candidate_is_refused(admin, 
     assert (await shop.client.rollout()).state == "running"
 
 
+async def test_a_rollback_aborts_no_rollout_that_its_preview_did_not_name(admin, shop):
+    earlier = (await shop.fleet.apply(forecaster("Fog"))).revision
+    await shop.fleet.apply(forecaster("Frost"))
+    await admin.goto("/#/history")
+    roll_back = admin.get_by_role("region", name=f"Revision {earlier}", exact=True).get_by_role("button", name="Roll")
+    dialog = admin.get_by_role("dialog")
+    await roll_back.click()
+    await expect(dialog).to_contain_text("1 component replaced.")
+
+    candidate = (await shop.fleet.apply(forecaster("Snow"), canary=5)).revision
+    await confirm(admin, "Roll back")
+    await expect(dialog.get_by_role("alert")).to_contain_text("changed since this preview")
+    assert (await shop.client.rollout()).state == "running"
+
+    await confirm(admin, "Not now")
+    candidates_card = admin.get_by_role("region", name=f"Revision {candidate}", exact=True)
+    await expect(candidates_card.locator("header")).to_contain_text("See the rollout")
+    await roll_back.click()
+    await expect(dialog).to_contain_text(f"This also aborts the rollout of revision {candidate}.")
+
+
 async def test_a_canary_that_withdrew_itself_says_why(admin, shop):
     live = forecaster("Rain")
     await shop.fleet.apply(live)

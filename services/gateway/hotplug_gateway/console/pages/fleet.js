@@ -52,7 +52,7 @@ function landing({ revision, replicas }) {
   if (!followers.some((replica) => replica.service === "runtime"))
     return "No runtime is up, so invokes wait in the queue.";
   const share = `${landed} of ${count(followers.length, "replica")}`;
-  return h("span", { role: "status" }, `Revision ${revision} is live on ${share} that run components.`);
+  return h("span", { role: "status" }, `Revision ${revision} is live on ${share} with components.`);
 }
 
 /** What holds the fleet back or is under way, which the figures do not show. */
@@ -70,13 +70,19 @@ function figures(status) {
   const ready = status.replicas.filter((replica) => replica.ready).length;
   const slots = status.replicas.reduce((sum, replica) => sum + replica.slots, 0);
   return [
-    figure("Revision", number(status.revision), status.locked ? "locked" : "open to changes"),
+    figure("Revision", number(status.revision), openness(status)),
     figure("Replicas ready", number(ready), `of ${status.replicas.length}`),
     figure("In flight", number(status.in_flight), `of ${count(slots, "slot")}`),
     figure("Queued", number(status.queued), "for a slot or a thread"),
     figure("Waiting", number(status.waiting), "runs and schedules"),
     figure("Dead letters", number(status.dead_letters), "could not start"),
   ];
+}
+
+function openness({ locked, migration, rollout }) {
+  if (locked) return "locked";
+  if (migration) return "held still";
+  return rollout ? "beside a candidate" : "open to changes";
 }
 
 function replicas(status, opening) {

@@ -27,7 +27,7 @@ export async function history({ element, query, signal }) {
     show(
       element,
       heading("History", "Every change to the registry, newest first. A rollback is one more revision."),
-      listed.map((entry, index) => revisionCard(entry, revisions[index + 1], live)),
+      listed.map((entry, index) => revisionCard(entry, revisions[index + 1], live, rollout)),
       !oldest && empty("Nothing has been applied yet", "Start with ", h("code", "hotplug apply FILE"), "."),
       h(
         "div.actions",
@@ -50,11 +50,10 @@ function summaryOf({ number, differences, locked, rollout, migration, rollback_t
   return previous?.migration ? "Fleet released" : "No component changed";
 }
 
-function revisionCard(entry, previous, live) {
+function revisionCard(entry, previous, live, rollout) {
   const { number, time: when, author, message } = entry;
   const title = `Revision ${number}`;
   const about = [summaryOf(entry, previous), author && [" · by ", h("bdi", author)], when && [" · ", time(when)]];
-  const onRollBack = action("admin", () => rollBack(number));
   return h(
     "section.card",
     { key: number, "aria-label": title },
@@ -62,11 +61,19 @@ function revisionCard(entry, previous, live) {
       "header",
       h("h2", title),
       h("span.muted", about),
-      number === live ? badge("current", "completed") : button("Roll back to this", onRollBack),
+      revisionControl(number, live, rollout),
     ),
     message && h("p.note.prose", message),
     changeRows(entry),
   );
+}
+
+/** `rollout` is the one that is running, if any. Its candidate is promoted or aborted, and is nothing to go back to. */
+function revisionControl(number, live, rollout) {
+  if (number === live) return badge("current", "completed");
+  if (rollout && number >= rollout.candidate_revision) return h("a.button", { href: "#/rollout" }, "See the rollout");
+  const onclick = action("admin", () => rollBack(number));
+  return button("Roll back to this", onclick);
 }
 
 /** Such as "304 components removed, 1 component added." */
@@ -77,20 +84,25 @@ function tally(differences) {
 }
 
 function rollBack(number) {
-  const currentRevision = async () => (await get("status")).revision;
-  let previewedAt;
+  let previewed;
   return ask({
     title: `Roll back to revision ${number}?`,
     content: h("p", "Every replica checks the change, then all switch together. Runs in flight keep their revision."),
     action: "Roll back",
     style: "danger",
     async preview() {
-      previewedAt = await currentRevision();
+      previewed = await get("status");
       const change = await post("registry/rollback", { revision: number, dry_run: true });
-      return [h("strong", tally(change.differences)), h("div.card.changes", changeRows(change))];
+      const { rollout } = previewed;
+      return [
+        rollout && h("strong", `This also aborts the rollout of revision ${rollout.candidate_revision}.`),
+        h("strong", tally(change.differences)),
+        h("div.card.changes", changeRows(change)),
+      ];
     },
     async submit() {
-      if ((await currentRevision()) !== previewedAt) {
+      const current = await get("status");
+      if (current.revision !== previewed.revision || current.rollout?.id !== previewed.rollout?.id) {
         throw new Error("The registry has changed since this preview. Close it, and look at the history again.");
       }
       const { committed, revision } = await post("registry/rollback", { revision: number });
