@@ -1,5 +1,6 @@
 """Traffic, rollouts, backtests, budgets and schedules in a browser."""
 
+import asyncio
 import re
 from contextlib import suppress
 
@@ -164,6 +165,25 @@ async def test_a_backtest_of_the_candidate_or_of_a_manifest_marks_what_differs(a
     await expect(admin.get_by_role("dialog").locator("ins")).to_contain_text(["Rain on Friday"])
     await confirm(admin, "Start")
     await expect(marks).to_have_text(["Monday", "Friday"])
+
+
+async def test_a_backtest_that_ends_after_its_admin_has_signed_out_shows_no_report(admin, shop):
+    await ended(shop, "echo")
+    held = asyncio.Queue()
+    await admin.route("**/backtests", lambda route: held.put_nowait(route))
+    await admin.goto("/#/backtest")
+    await admin.get_by_role("combobox", name="Test").select_option("The live revision")
+    await admin.get_by_role("combobox", name="Agent").select_option("agent:echo")
+    await admin.get_by_label("Latest runs").fill("1")
+    await admin.get_by_role("button", name="Start").click()
+    await confirm(admin, "Start")
+    request = await asyncio.wait_for(held.get(), 60)
+
+    await admin.get_by_role("button", name="Sign out").click()
+    await expect(admin.get_by_role("button", name="Use a token")).to_contain_text("invoke")
+    await request.continue_()
+
+    await expect(admin.get_by_text("No report is open")).to_be_visible()
 
 
 async def test_the_commands_report_opens_and_another_file_is_refused(page, shop, tmp_path):

@@ -23,6 +23,8 @@ access.addEventListener("change", () => {
   if (!hasToken()) latest.report = null;
 });
 
+window.addEventListener("beforeunload", (event) => latest.running && event.preventDefault());
+
 export async function backtest({ element, signal }) {
   let rollout = null;
   let targets = null;
@@ -156,7 +158,9 @@ async function start(title, request) {
   Object.assign(latest, { running: { title, started: new Date(now()).toISOString() }, error: null });
   changed();
   try {
-    latest.report = new BacktestReport(title, await post("backtests", request));
+    const data = await post("backtests", request);
+    if (access.role !== "admin") return; // They have signed out meanwhile.
+    latest.report = new BacktestReport(title, data);
     toast(`The backtest of ${title} has ended.`, "neutral");
   } catch (error) {
     latest.error = error;
