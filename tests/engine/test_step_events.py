@@ -29,6 +29,20 @@ async def test_each_step_is_told_of_once_and_without_its_result():
     ]
 
 
+async def test_the_traceback_of_a_step_has_its_own_error_beside_that_errors_cause():
+    def weigh():
+        raise ValueError("The scales are broken.") from OSError("No power.")
+
+    async def agent(input, ctx):
+        await ctx.step("weigh", weigh)
+
+    async with TestRegistry().with_agent(agent, "coded").build() as registry:
+        info = await (await registry.runtime.invoke("coded", None)).wait()
+
+    assert "OSError: No power." in info.traceback
+    assert ", in weigh\n" in info.traceback
+
+
 async def test_a_nodes_calls_say_which_item_and_round_they_are_and_what_they_call_does_not():
     async def child(input, ctx):
         return await ctx.tool("count")

@@ -23,7 +23,7 @@ from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction
 from hotplug.types.base import Json
 from hotplug.types.durations import seconds_in, time_in
-from hotplug.types.errors import AgentError, InvalidRequest, LimitExceeded, ProviderError, TypeMismatch
+from hotplug.types.errors import AgentError, HotplugError, InvalidRequest, LimitExceeded, ProviderError, TypeMismatch
 from hotplug.types.ids import check_signal_name
 from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Message, input_messages
 from hotplug.types.runs import InvokeOptions
@@ -171,8 +171,10 @@ class CodeContext(RunContext):
             token = _STEP.set((self, scope))
             try:
                 return copied(scope, await functions.call(work), "The step's result")
+            except HotplugError as error:
+                raise as_failure(error) from error.__cause__ or error
             except (Exception, SystemExit) as error:
-                raise as_failure(error, AgentError) from error.__cause__ or error
+                raise as_failure(error, AgentError) from error
             finally:
                 _STEP.reset(token)
 
