@@ -225,6 +225,14 @@ async def test_bad_plans_and_bad_questions_are_refused(on):
             await registry.runtime.usage("colour")
 
 
+async def test_a_run_on_no_plan_does_not_hide_its_tenants_budget(on):
+    async with on(small={"budget": tokens(200)}) as registry:
+        await ended(registry, tenant="acme", plan="small")
+        await ended(registry, tenant="acme")
+
+        assert [(each.plan, each.used) for each in (await registry.runtime.budgets()).budgets] == [("small", 100)]
+
+
 async def test_budgets_and_traffic_are_reported_for_each_tenant(on):
     async with on(default={"budget": tokens(1000)}, small={"budget": tokens(200) | {"usd": 1}}, free={}) as registry:
         for plan in (None, "small", "free"):

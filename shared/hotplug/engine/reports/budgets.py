@@ -16,6 +16,8 @@ from hotplug.types.requests import ListRuns
 
 TENANTS_SHOWN = 50
 """So many by cost, and as many by runs."""
+RUNS_SEARCHED = 25
+"""How many of a tenant's latest runs are read, to find one that is on a plan."""
 
 
 async def report_budgets(store: RunStore, live: Extensions, request: BudgetsRequest, now: datetime) -> Budgets:
@@ -32,10 +34,16 @@ async def report_budgets(store: RunStore, live: Extensions, request: BudgetsRequ
     return Budgets(budgets=sorted(chain(*uses), key=lambda use: (-use.share, use.tenant)), more=more)
 
 
+async def _latest_plan_id(tenant: str, store: RunStore, live: Extensions, now: datetime) -> str | None:
+    """Each invoke names its own plan, so only a tenant's runs tell. With no plan `default`, some may be on none."""
+    limit = 1 if "default" in live.plans else RUNS_SEARCHED
+    latest = (await list_runs(store, ListRuns(tenant=tenant, limit=limit), now)).runs
+    plan_ids = (plan_id_of(run, live) for run in latest)
+    return next(filter(None, plan_ids), None)
+
+
 async def _uses_of(tenant: str, store: RunStore, live: Extensions, now: datetime) -> list[BudgetUse]:
-    """Each invoke names its own plan, so a tenant with no run left has no plan that is known."""
-    latest = (await list_runs(store, ListRuns(tenant=tenant, limit=1), now)).runs
-    plan_id = plan_id_of(latest[0], live) if latest else None
+    plan_id = await _latest_plan_id(tenant, store, live, now)
     if plan_id is None:
         return []
     today = now.date()
