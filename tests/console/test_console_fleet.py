@@ -140,3 +140,9 @@ async def test_the_theme_follows_the_system_until_it_is_switched(page):
     await page.reload()
 
     await expect(body).to_have_css("background-color", light)
+
+    # The tests share the browser's storage, so this also leaves the others a theme that follows the system.
+    await page.get_by_role("button", name="Switch theme").click()
+    await expect(body).to_have_css("background-color", dark)
+    await page.emulate_media(color_scheme="light")
+    await expect(body).to_have_css("background-color", light)
