@@ -4,7 +4,7 @@ import asyncio
 import os
 import random
 from base64 import b64encode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
 import psutil
@@ -97,15 +97,20 @@ async def runtime_row(fleet, name, work, goal):
     process = psutil.Process(fleet.runtimes[0].pid)
 
     def resident():
-        return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+        """By process, since a worker of older code may leave meanwhile, and must not hide the others' growth."""
+        sizes = {}
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                sizes[each.pid] = each.memory_info().rss
+        return sizes
 
-    before = peak = resident()
+    before, peak = resident(), 0
     task = asyncio.ensure_future(work)
     while not task.done():
         await asyncio.wait([task], timeout=0.02)
-        peak = max(peak, resident())
+        peak = max(peak, sum(max(0, size - before.get(pid, 0)) for pid, size in resident().items()))
     task.result()
-    return Row(f"a runtime, {name}", f"+{(peak - before) / MB:.0f} MB", f"+{goal / MB:.0f} MB", peak - before <= goal)
+    return Row(f"a runtime, {name}", f"+{peak / MB:.0f} MB", f"+{goal / MB:.0f} MB", peak <= goal)
 
 
 async def large_metadata():
