@@ -7,7 +7,7 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Manifest, errors
-from hotplug.engine import listing
+from hotplug.engine.reports import runs as listing
 from hotplug.stores.redis import runs
 from hotplug.types.parsing import read
 from hotplug.types.requests import ListRuns
