@@ -21,6 +21,10 @@ def _text(events):
     return "".join(event["payload"]["text"] for event in events if event["kind"] == "model.delta")
 
 
+def _tenants_in(usage):
+    return sum(row["key"] is not None for row in usage["rows"])
+
+
 class InPython:
     """A `Client`, or a `Registry` with its runtime. Both apply files from the folder of `fleet`."""
 
@@ -47,6 +51,18 @@ class InPython:
     async def runs(self, limit):
         return [run.run_id for run in (await self.runtime.runs(limit=limit)).runs]
 
+    async def filtered(self, limit):
+        return len((await self.runtime.runs(tenant="acme", status="completed", limit=limit)).runs)
+
+    async def threads(self, limit):
+        return len((await self.runtime.threads(tenant="acme", limit=limit)).threads)
+
+    async def usage(self, _):
+        return sum(row.key is not None for row in (await self.runtime.usage("tenant")).rows)
+
+    async def fork(self, before):
+        return await self.runtime.fork_thread("long", before, uuid4().hex)
+
     async def components(self, _):
         return len(await self.registry.components())
 
@@ -66,6 +82,15 @@ class _InJson:
 
     async def runs(self, limit):
         return [run["run_id"] for run in (await self.read("runs.list", "runs", limit=limit))["runs"]]
+
+    async def filtered(self, limit):
+        return len((await self.read("runs.list", "runs", tenant="acme", status="completed", limit=limit))["runs"])
+
+    async def threads(self, limit):
+        return len((await self.read("threads.list", "threads", tenant="acme", limit=limit))["threads"])
+
+    async def usage(self, _):
+        return _tenants_in(await self.read("usage", "usage", by="tenant"))
 
     async def components(self, _):
         found, after = 0, {}
@@ -120,6 +145,9 @@ class OnNats(_InJson):
             if not page["more"]:
                 return found
 
+    async def fork(self, before):
+        return (await self.read("threads.fork", thread_id="long", before=before, new_thread_id=uuid4().hex))["turns"]
+
     async def replace(self, component):
         return (await self.read("registry.change", put={component: _new_provider()}))["committed"]
 
@@ -147,6 +175,10 @@ class OnHttp(_InJson):
 
     async def replay(self, run_id):
         return sum([1 async for _ in sse(self.http.get("/events/stream", params={"run_id": run_id}))])
+
+    async def fork(self, before):
+        body = {"before": before, "new_thread_id": uuid4().hex}
+        return (await self._json("POST", "threads/long/fork", json=body))["turns"]
 
     async def _change(self, **body):
         return (await self._json("POST", "registry/apply", json=body, headers=bearer("admin")))["committed"]
@@ -185,6 +217,21 @@ class OnCli:
 
     async def runs(self, limit):
         return [line.split()[0] for line in (await self._lines("runs", "--limit", limit))[1 : limit + 1]]
+
+    async def _json(self, *arguments):
+        return json.loads("".join(await self._lines(*arguments, "--json")))
+
+    async def filtered(self, limit):
+        return len((await self._json("runs", "--tenant", "acme", "--status", "completed", "--limit", limit))["runs"])
+
+    async def threads(self, limit):
+        return len((await self._json("threads", "list", "--tenant", "acme", "--limit", limit))["threads"])
+
+    async def usage(self, _):
+        return _tenants_in(await self._json("usage"))
+
+    async def fork(self, before):
+        return (await self._json("threads", "fork", "long", uuid4().hex, "--before", before))["turns"]
 
     async def components(self, _):
         return len(await self._lines("components")) - 1

@@ -44,47 +44,67 @@ SECTIONS = agent("echo", ["{{result}}"]) | {
 # Each of these readies the library or the fleet, and gives what to pass to the feature and what must come back.
 
 
-async def ascii_text(dev_lock, size):
+async def ascii_text(caller, size):
     return (text := "".join(words(size)).strip()), text
 
 
-async def foreign_text(dev_lock, size):
+async def foreign_text(caller, size):
     return (text := " ".join(f"{word}{n}" for n, word in zip(range(size), cycle(FOREIGN)))), text
 
 
-async def items(dev_lock, size):
+async def items(caller, size):
     return list(range(size)), list(range(1, size + 1))
 
 
-async def long_run(dev_lock, size):
-    run = await dev_lock.runtime.invoke("echo", "".join(words(size)))
+async def long_run(caller, size):
+    run = await caller.runtime.invoke("echo", "".join(words(size)))
     return run.run_id, sum([1 async for _ in run.events()])
 
 
-async def long_thread(dev_lock, size):
+async def long_thread(caller, size):
     for turn in range(size):
-        await (await dev_lock.runtime.invoke("echo", f"Turn {turn}", thread_id="long")).result()
+        await (await caller.runtime.invoke("echo", f"Turn {turn}", thread_id="long")).result()
     return "long", [f"Turn {turn}" for turn in range(size) for _ in ("user", "assistant")]
 
 
-async def many_runs(dev_lock, size):
+async def many_runs(caller, size):
     made = []
     for _ in range(size):
-        made.append((await (await dev_lock.runtime.invoke("echo", "Hi")).wait()).run_id)
+        made.append((await (await caller.runtime.invoke("echo", "Hi")).wait()).run_id)
     return size, made[::-1]
 
 
-async def many_components(dev_lock, size):
-    before = await dev_lock.components(None)
-    await dev_lock.apply(Crowd(dev_lock.fleet, size))
+async def tenants_runs(caller, size):
+    """Each on a thread of its own, among as many that belong to other tenants."""
+    for number in range(size):
+        for tenant in ("acme", f"other-{number}"):
+            await (await caller.runtime.invoke("echo", "Hi", tenant=tenant, thread_id=f"t{number}")).wait()
+    return size, size
+
+
+async def their_threads(caller, size):
+    return size, size
+
+
+async def their_tenants(caller, size):
+    return None, size + 1
+
+
+async def its_last_turn(caller, size):
+    return (await caller.runtime.thread_runs("long", limit=1)).runs[0].run_id, size - 1
+
+
+async def many_components(caller, size):
+    before = await caller.components(None)
+    await caller.apply(Crowd(caller.fleet, size))
     return None, before + size
 
 
-async def their_manifest(dev_lock, size):
-    return Crowd(dev_lock.fleet, size), True
+async def their_manifest(caller, size):
+    return Crowd(caller.fleet, size), True
 
 
-async def one_of_them(dev_lock, size):
+async def one_of_them(caller, size):
     return "chat_provider:p0", True
 
 
@@ -96,7 +116,11 @@ FEATURES = [
     ("a graph that maps {} items", "graph", items, 100),
     ("a replay of {} events", "replay", long_run, 1000),
     ("the messages of {} turns", "messages", long_thread, 50),
+    ("a fork of {} turns", "fork", its_last_turn, 50),
     ("a list of {} runs", "runs", many_runs, 50),
+    ("a tenant's {} completed runs", "filtered", tenants_runs, 50),
+    ("a tenant's {} threads", "threads", their_threads, 50),
+    ("the usage of {} tenants", "usage", their_tenants, 50),
     ("a list of {} components", "components", many_components, 1000),
     ("apply of {} components, one changed", "apply", their_manifest, 1000),
     ("apply of one entry, among {}", "replace", one_of_them, 1000),
@@ -122,8 +146,8 @@ async def _interfaces():
         if CHROMIUM:
             browser = await (await enter(async_playwright())).chromium.launch(executable_path=CHROMIUM, args=QUIET)
             remote["console"] = callers.InConsole(await (await enter(browser)).new_page(base_url=gateway.url))
-        for dev_lock in (local["library"], remote["Client"]):
-            await dev_lock.registry.apply(Manifest(SECTIONS, fleet.folder))
+        for caller in (local["library"], remote["Client"]):
+            await caller.registry.apply(Manifest(SECTIONS, fleet.folder))
         yield remote, local  # The library last: its objects would slow the garbage collector for the other callers.
 
 

@@ -4,6 +4,7 @@ import statistics
 
 from redis.asyncio import Redis
 
+from hotplug.stores.redis.keys import SHARDS, Keys
 from tests.bench import events, peers
 from tests.bench.common import (
     PASSES,
@@ -22,6 +23,7 @@ from tests.bench.common import (
     tool_run,
 )
 from tests.events.collector import Collector
+from tests.harness import eventually
 
 RUNTIMES = 2
 
@@ -65,11 +67,22 @@ def _ratios(found, production_rate):
 
 async def _costs(fleet):
     async with Redis.from_url(fleet.servers.redis_url) as redis:
-        memory, before = (await redis.info("memory"))["used_memory"], cpu_ms(fleet)
+        memory, before = await _memory_at_rest(redis, fleet), cpu_ms(fleet)
         runs = len((await closed_loop(tool_run(fleet.client), SHORT, 32, SECONDS))[0])
         spent = cpu_ms_each(before, cpu_ms(fleet), runs)
-        each = ((await redis.info("memory"))["used_memory"] - memory) / runs / 1000
+        each = (await _memory_at_rest(redis, fleet) - memory) / runs / 1000
     return [
         Row("CPU ms a run", itemised(spent)),
-        Row("Redis memory for a finished run", f"{each:.1f} KB", "4 KB or less", each <= 4),
+        Row("Redis memory for a finished run", f"{each:.2f} KB", "4 KB or less", each <= 4),
     ]
+
+
+async def _memory_at_rest(redis, fleet):
+    """For a few seconds after it ends, a run also has an entry in the traffic log."""
+    logs = [Keys(fleet.namespace).traffic_log(shard) for shard in range(SHARDS)]
+
+    async def are_folded():
+        return max([await redis.xlen(log) for log in logs]) <= 1
+
+    await eventually(are_folded)
+    return (await redis.info("memory"))["used_memory"]
