@@ -63,9 +63,10 @@ async def turn(fleet, name, input, thread_id=None, **options):
 
 
 async def stored_bytes(fleet):
-    """What Redis's keys take, and what the artifact store does."""
+    """What Redis's keys take, and what the artifact store does. The traffic log holds a run for seconds only."""
     async with Redis.from_url(fleet.servers.redis_url) as redis:
-        in_redis = sum([await redis.memory_usage(key, samples=0) or 0 for key in await redis.keys()])
+        keys = [key for key in await redis.keys() if b":traffic_log:" not in key]
+        in_redis = sum([await redis.memory_usage(key, samples=0) or 0 for key in keys])
     streams = (await fleet.client.nats.jetstream("STREAM.LIST", {}))["streams"]
     return in_redis, sum(each["state"]["bytes"] for each in streams if each["config"]["name"].startswith("OBJ_"))
 
@@ -76,7 +77,7 @@ async def storage_row(fleet, name, work, times, goal=None):
         await work()
     after = await stored_bytes(fleet)
     in_redis, in_artifacts = ((now - then) / times for now, then in zip(after, before, strict=True))
-    value = f"{in_redis / KB:,.1f} KB, and {in_artifacts / KB:,.0f} KB of artifacts"
+    value = f"{in_redis / KB:,.2f} KB, and {in_artifacts / KB:,.0f} KB of artifacts"
     if goal is None:
         return Row(f"Redis, for {name}", value)
     return Row(f"Redis, for {name}", value, f"{goal / KB:.0f} KB", in_redis <= goal)
