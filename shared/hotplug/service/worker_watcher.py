@@ -163,7 +163,7 @@ class WorkerWatcher(RevisionWatcher):
         if isinstance(reply, m.Died):
             raise ChangeRefused(self._explain(reply, revision.entries))
         if not isinstance(reply, m.Loaded):
-            raise WrongWorker("This replica has no room for another worker now.", retry_after=1)
+            raise WrongWorker("This replica is stopping, or has no room for another worker now.", retry_after=1)
         outcome = _Outcome.model_validate_json(reply.result)
         if outcome.error:
             raise outcome.error.exception()

@@ -294,6 +294,8 @@ def describe(error: BaseException) -> str:
 def refusal(problems: Sequence[Problem]) -> HotplugError:
     """One error for all the problems: of their own type if they share one."""
     codes = {problem.code for problem in problems}
+    if len(codes) > 1:
+        codes.discard(Unavailable.code)  # A replica that is on its way out says nothing about the change.
     code = codes.pop() if len(codes) == 1 else InvalidManifest.code
     return ErrorInfo(code=code, message="\n".join(map(str, problems)), problems=tuple(problems)).exception()
 
