@@ -245,7 +245,7 @@ class OnCli:
 
 
 class InConsole:
-    """From loading the page to the frame that shows the whole result."""
+    """From loading the page to the frame that shows the whole result. `console.py` times the lists of runs."""
 
     SHOWN = """async ([selector, pattern]) => {
       const texts = () => Array.from(document.querySelectorAll(selector), (each) => each.textContent);
@@ -279,11 +279,6 @@ class InConsole:
     async def messages(self, thread):
         await self._open("playground", agent="echo", thread=thread)
         return await self._shown(".bubble")
-
-    async def runs(self, limit):
-        """It shows 50 runs, or 500 with a filter."""
-        await self._open("runs", q="echo" if limit > 50 else "")
-        return await self._shown("tbody td:first-child code")
 
     async def components(self, _):
         await self._open("components")
