@@ -33,7 +33,8 @@ function connect(route) {
   });
 }
 
-async function readStored(runId, after, signal, onEvent) {
+/** Reports the stored events after the id `after`. For a long log, pages are much quicker than a message for each. */
+export async function readStored(runId, after, signal, onEvent) {
   for (;;) {
     const { events } = await get(path`runs/${runId}/events`, { query: { after }, signal });
     if (!events.length) return;

@@ -2,7 +2,7 @@
 
 import { get, path } from "./api.js";
 import { show } from "./dom.js";
-import { readEvents } from "./events.js";
+import { readEvents, readStored } from "./events.js";
 
 const PERIOD = 1000;
 /** For what costs the fleet more to answer. */
@@ -77,7 +77,7 @@ export async function follow(run, signal, { onRun, onEvent }) {
     if (!paused) stream ??= streamUntilBreak();
   }
   await stream;
-  await patiently(signal, readNewEvents);
+  await patiently(signal, () => readStored(run.run_id, last?.id, signal, take));
 
   async function readRecord() {
     try {
@@ -91,17 +91,15 @@ export async function follow(run, signal, { onRun, onEvent }) {
     onRun(run);
   }
 
-  function readNewEvents() {
-    return readEvents(run.run_id, last?.id, signal, (event) => {
-      last = event;
-      onEvent(event);
-      if (event.kind.startsWith("run.")) changed();
-    });
+  function take(event) {
+    last = event;
+    onEvent(event);
+    if (event.kind.startsWith("run.")) changed();
   }
 
   /** After a break, the next reading of the record says what is wrong, and starts another stream. */
   async function streamUntilBreak() {
-    await Promise.allSettled([readNewEvents()]);
+    await Promise.allSettled([readEvents(run.run_id, last?.id, signal, take)]);
     stream = null;
   }
 }
