@@ -62,7 +62,7 @@ def _part_of(name, *workloads, **changes):
 
 BREAKS = {
     "fence": Break(
-        Promise.ONE_OWNER,
+        Promise.STEPS_NEVER_REPEAT,
         "Redis's refusal of an earlier attempt's writes",
         _part_of("main", Turns, services={"runtime": 2, "publisher": 1}, actions=("freeze",), freeze_seconds=(7, 7)),
         [
