@@ -86,9 +86,13 @@ class SteppedToolNode(Runnable[Any, Any]):
             "state": request.state,
         }
         output = await self._original.ainvoke(one_call, request.runtime.config)
+        updates = output if isinstance(output, list) else [output]
         results: list[Any] = []
-        for update in output if isinstance(output, list) else [output]:
-            results += update[self._messages_key] if isinstance(update, dict) else [update]
+        for update in updates:
+            if isinstance(update, dict):
+                results += update[self._messages_key]
+            else:
+                results.append(update)
         return results[0] if len(results) == 1 else results
 
 

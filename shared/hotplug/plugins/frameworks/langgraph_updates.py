@@ -46,8 +46,10 @@ def give_ids(output: object) -> None:
         output.id = output.id or str(uuid4())
     elif isinstance(output, Command):
         give_ids(output.update)
-    elif isinstance(output, dict | list):
-        for each in output.values() if isinstance(output, dict) else output:
+    elif isinstance(output, dict):
+        give_ids(list(output.values()))
+    elif isinstance(output, list):
+        for each in output:
             give_ids(each)
 
 
