@@ -86,7 +86,7 @@ BREAKS = {
         Promise.WAITING_IS_FREE_AND_FAIR,
         "the parking of a run that only waits",
         _part_of("crowded", Sleepers),
-        [Edit("hotplug/engine/waits.py", "woken.set_result(False)", "pass")],
+        [Edit("hotplug/engine/waiting/waits.py", "woken.set_result(False)", "pass")],
     ),
     "outage-wait": Break(
         Promise.OUTAGES_DELAY_RUNS,
@@ -148,7 +148,7 @@ BREAKS = {
         _part_of("full", Deletes),
         [
             Edit(
-                "hotplug/engine/deletion.py",
+                "hotplug/engine/records/deletion.py",
                 "await _delete(stores.session, thread, leases, partial(stores.session.open, thread))",
                 "pass",
             )

@@ -8,7 +8,7 @@ from redis.asyncio import Redis
 
 from hotplug import Agent, Context, Manifest, RuntimePolicy, Scripted, errors
 from hotplug.engine.attempt import Attempt
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.records.states import RunStateMachine
 from hotplug.extensions.functions import FunctionTool
 from hotplug.plugins.context.rag import RagSpec
 from hotplug.stores.memory import MemoryFileStore

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hotplug.engine.history import is_paused
+from hotplug.engine.threads.history import is_paused
 from hotplug.types.messages import Message, Turn
 from hotplug.types.steps import Step, read_step
 

@@ -8,8 +8,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from hotplug.engine.queries import RunQueries
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.records.queries import RunQueries
+from hotplug.engine.records.states import RunStateMachine
 from hotplug.events.publishing import PublisherDelivery, cause_of
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.protocols import EventPublisher

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from math import inf
 from weakref import WeakValueDictionary
 
-from hotplug.engine.deletion import Deleter
+from hotplug.engine.records.deletion import Deleter
 from hotplug.engine.scope import as_failure
 from hotplug.events.observers import OBSERVERS
 from hotplug.nats import api, dead_letters, jetstream, large_payloads

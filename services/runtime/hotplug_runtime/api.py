@@ -6,7 +6,7 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.reports.budgets import report_budgets
 from hotplug.engine.reports.runs import list_runs
 from hotplug.engine.reports.threads import list_threads

@@ -6,7 +6,7 @@ import random
 from contextlib import suppress
 from datetime import timedelta
 
-from hotplug.engine.deletion import Deleter
+from hotplug.engine.records.deletion import Deleter
 from hotplug.extensions.stores import TrafficLedger, offers
 from hotplug.scheduler import schedules
 from hotplug.scheduler.interface import Repair

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from hotplug.engine.deletion import Deleter
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.deletion import Deleter
+from hotplug.engine.records.queries import RunQueries
 from hotplug.nats import api, dead_letters, jetstream, large_payloads, queue
 from hotplug.nats.connection import NatsConnection
 from hotplug.plugins.context.index import DocumentIndex

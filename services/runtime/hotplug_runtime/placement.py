@@ -13,7 +13,7 @@ from mmap import mmap
 from time import monotonic
 from typing import NamedTuple
 
-from hotplug.engine.states import crashes_of
+from hotplug.engine.records.states import crashes_of
 from hotplug.events.observers import CURRENT_RUN
 from hotplug.nats.connection import retry
 from hotplug.nats.requester import ask

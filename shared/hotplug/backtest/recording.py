@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hotplug.engine.effects import OWN_RESULT, digest_of
-from hotplug.engine.history import read_summary
-from hotplug.engine.queries import logged_lines
+from hotplug.engine.records.queries import logged_lines
 from hotplug.engine.retry.seeding import recorded_steps
 from hotplug.engine.scope import span_id
+from hotplug.engine.threads.history import read_summary
 from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.secrets import MASK
 from hotplug.stores.selection import Stores

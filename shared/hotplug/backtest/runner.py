@@ -8,7 +8,7 @@ from hotplug.backtest.isolation import GuestGates, isolated
 from hotplug.backtest.recording import case_of, identity_of
 from hotplug.backtest.sandbox import Sandbox
 from hotplug.engine.effects import digest_of
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.scope import as_failure
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.worker import Worker

@@ -8,9 +8,9 @@ from hotplug.backtest.isolation import GuestGates, NoReaders, Overlay
 from hotplug.backtest.playback import CasePlayback
 from hotplug.backtest.recording import Recording, interrupts_in
 from hotplug.engine.attempt import Attempt
-from hotplug.engine.history import SUMMARY_KEY, Summary
-from hotplug.engine.queries import RunQueries
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.records.queries import RunQueries
+from hotplug.engine.records.states import RunStateMachine
+from hotplug.engine.threads.history import SUMMARY_KEY, Summary
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler.jobs import new_record
 from hotplug.stores.selection import Stores

@@ -10,16 +10,16 @@ from time import monotonic
 
 from hotplug.engine.commit import Committer, EventSink, steps_lost
 from hotplug.engine.effects import Playback
-from hotplug.engine.gates import NO_GATES, Gates
-from hotplug.engine.history import pair_tool_results
 from hotplug.engine.journal import Journal, Phase, Suspended
 from hotplug.engine.models.accounts import pay_unreserved
+from hotplug.engine.models.gates import NO_GATES, Gates
 from hotplug.engine.outcomes import Completed, Failed, HandedOver, Outcome, Parked, Paused, record_fields
 from hotplug.engine.plans import check_plan
-from hotplug.engine.queries import logged_lines
+from hotplug.engine.records.queries import logged_lines
+from hotplug.engine.records.states import RunStateMachine
 from hotplug.engine.scope import StartRun, Tree, as_failure, root_scope, run_component, start_no_run
-from hotplug.engine.states import RunStateMachine
 from hotplug.engine.targets import perform
+from hotplug.engine.threads.history import pair_tool_results
 from hotplug.events.pipeline import Pipeline, Readers
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum, auto
 from typing import Any
 
-from hotplug.engine.waits import Waits
+from hotplug.engine.waiting.waits import Waits
 from hotplug.events.pipeline import Pipeline
 from hotplug.types.base import Json, encode_quickly
 from hotplug.types.charges import Charge, merged

@@ -9,9 +9,9 @@ from hashlib import blake2b
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from hotplug.engine.effects import Playback
-from hotplug.engine.gates import Gates, GateTime
 from hotplug.engine.journal import Journal, Phase, Suspended
-from hotplug.engine.waits import Wait
+from hotplug.engine.models.gates import Gates, GateTime
+from hotplug.engine.waiting.waits import Wait
 from hotplug.events.pipeline import wants_debug
 from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.facade import Extensions

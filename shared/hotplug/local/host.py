@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 
-from hotplug.engine.deletion import Deleter
+from hotplug.engine.records.deletion import Deleter
 from hotplug.engine.scope import as_failure
 from hotplug.events.feed import Feed
 from hotplug.events.listeners import flush

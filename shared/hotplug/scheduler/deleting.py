@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from secrets import token_hex
 
-from hotplug.engine.deletion import Deleter
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.deletion import Deleter
+from hotplug.engine.records.queries import RunQueries
 from hotplug.scheduler.jobs import thread_holder
 from hotplug.scheduler.worker import Worker
 from hotplug.types.errors import CANCELLED, Conflict, ErrorInfo, InvalidRequest, NotFound, ThreadBusy

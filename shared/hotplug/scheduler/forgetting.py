@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
 
-from hotplug.engine.deletion import BATCH, Deleter
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.ctx.user_memory import erase_memory, listable
+from hotplug.engine.records.deletion import BATCH, Deleter
+from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.reports.runs import search_pages
-from hotplug.engine.user_memory import erase_memory, listable
 from hotplug.extensions.stores import Ledger, ListableSessionStore, offers
 from hotplug.scheduler.deleting import abort_and_wait, delete_run, delete_thread
 from hotplug.scheduler.worker import Worker

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 from weakref import WeakValueDictionary
 
-from hotplug.engine.gates import PASSED
+from hotplug.engine.models.gates import PASSED
 from hotplug.scheduler.interface import Scheduler
 from hotplug.support.tasks import Tasks
 from hotplug.types.errors import Unavailable

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.queries import RunQueries
 from hotplug.scheduler.interface import ALL_TURNS
 from hotplug.scheduler.jobs import thread_of
 from hotplug.types.errors import CANCELLED, ThreadBusy

@@ -6,8 +6,8 @@ asking again finishes what a crash cut short.
 
 from datetime import datetime
 
-from hotplug.engine.deletion import Deleter
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.deletion import Deleter
+from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.retry.inheritance import inheritance
 from hotplug.engine.retry.keys import retry_id
 from hotplug.engine.retry.seeding import recorded_steps, with_steps

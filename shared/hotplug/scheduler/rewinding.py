@@ -13,9 +13,9 @@ from secrets import token_hex
 from typing import NamedTuple
 
 from hotplug.engine.agent.withholding import turn_key
-from hotplug.engine.history import closed
-from hotplug.engine.queries import RunQueries
-from hotplug.engine.thread_state import copy_code_marks, reset_after_rewind
+from hotplug.engine.records.queries import RunQueries
+from hotplug.engine.threads.history import closed
+from hotplug.engine.threads.state import copy_code_marks, reset_after_rewind
 from hotplug.extensions.stores import RewindableSessionStore, offers
 from hotplug.scheduler.deleting import POLL_SECONDS, abort_and_wait, idle_thread
 from hotplug.scheduler.interface import ALL_TURNS, Job

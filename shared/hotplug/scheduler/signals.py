@@ -3,7 +3,7 @@
 from hashlib import blake2b
 from secrets import token_hex
 
-from hotplug.engine.states import woken_if_signalled
+from hotplug.engine.records.states import woken_if_signalled
 from hotplug.scheduler.worker import Worker
 from hotplug.types.base import encode
 from hotplug.types.errors import Conflict, LimitExceeded, NotFound

@@ -25,11 +25,11 @@ from typing import Any
 
 from hotplug.engine.attempt import Attempt
 from hotplug.engine.commit import steps_lost
-from hotplug.engine.delayed import delay_event
-from hotplug.engine.deletion import Deleter
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.delayed import delay_event
+from hotplug.engine.records.deletion import Deleter
+from hotplug.engine.records.queries import RunQueries
+from hotplug.engine.records.states import RunStateMachine
 from hotplug.engine.retry.turn import with_turn_placed
-from hotplug.engine.states import RunStateMachine
 from hotplug.events.system import announce
 from hotplug.extensions.facade import Extensions
 from hotplug.scheduler import schedules

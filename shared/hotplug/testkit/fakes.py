@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, cast
 
-from hotplug.engine.context import RunContext
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.graphs.node import NodeRun
 from hotplug.engine.scope import Scope
 from hotplug.extensions.context import AgentContext, Context

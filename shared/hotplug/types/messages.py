@@ -213,7 +213,7 @@ class Turn(Record):
     """How the run ended. None while it is paused, and in turns of the first release."""
     error_code: str | None = None
     state: dict[str, Json] | None = None
-    """What the run left for later turns, by name. See `hotplug.engine.thread_state`."""
+    """What the run left for later turns, by name. See `hotplug.engine.threads.state`."""
     thread: ThreadEntry | None = None
     """Its thread, as of when the turn was stored. None in turns of the first release."""
 

@@ -15,7 +15,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
-from hotplug.engine.history import pair_tool_results
+from hotplug.engine.threads.history import pair_tool_results
 from hotplug.events.run import Run
 from hotplug.types.base import Json, Record, encode, utc_now
 from hotplug.types.errors import Conflict, InvalidRequest, Unsupported

@@ -8,10 +8,10 @@ from hotplug.engine.agent.caller import caller_config
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.agent.window import Compaction, Window
 from hotplug.engine.agent.withholding import Mark, MarkStore, Suspects, is_refusal, is_rejection, unanswered_mark
-from hotplug.engine.context import RunContext
-from hotplug.engine.history import SUMMARY_KEY
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.models.call import call_model
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import SUMMARY_KEY
 from hotplug.extensions.protocols import Middleware
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import ContextOverflow, ErrorInfo, ProviderError

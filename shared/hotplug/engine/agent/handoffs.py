@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hotplug.engine.scope import Scope
-from hotplug.engine.thread_state import keep_on_turn, latest_on_turns
+from hotplug.engine.threads.state import keep_on_turn, latest_on_turns
 from hotplug.engine.tools.call import announce, call_builtin
 from hotplug.extensions.protocols import Middleware
 from hotplug.types.base import Json

@@ -13,12 +13,12 @@ from hotplug.engine.agent.repeats import Repeats
 from hotplug.engine.agent.toolbox import Toolbox
 from hotplug.engine.agent.window import Window
 from hotplug.engine.agent.withholding import turn_key
-from hotplug.engine.context import RunContext, through
-from hotplug.engine.history import earlier_turns, pair_tool_results
+from hotplug.engine.ctx.context import RunContext, through
 from hotplug.engine.models.output import Output
 from hotplug.engine.models.token_limits import limiting_tokens
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import earlier_turns, pair_tool_results
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import Call, Middleware
 from hotplug.types.base import Json, decode

@@ -1,6 +1,6 @@
 """Run-time tools: named for one run by middleware or an invoke, and offered only if a resolver accepts the name."""
 
-from hotplug.engine.context import RunContext
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.scope import Scope
 from hotplug.events.pipeline import wants_debug
 from hotplug.extensions import functions

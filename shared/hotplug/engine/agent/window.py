@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hotplug.engine.agent.summaries import Summariser, size_of
 from hotplug.engine.agent.withholding import Mark, shown, turn_key
-from hotplug.engine.history import Summary, is_paused
+from hotplug.engine.threads.history import Summary, is_paused
 from hotplug.types.base import Record
 from hotplug.types.messages import Message, Turn
 

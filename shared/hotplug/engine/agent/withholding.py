@@ -8,9 +8,9 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import TypeAlias
 
-from hotplug.engine.context import RunContext
-from hotplug.engine.history import is_paused
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import is_paused
 from hotplug.types.base import encode
 from hotplug.types.errors import (
     ContextOverflow,

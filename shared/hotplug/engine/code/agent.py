@@ -8,17 +8,17 @@ from functools import partial
 from itertools import count
 from typing import Unpack
 
-from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.code.calls import Calls
 from hotplug.engine.code.history import read_history, withhold_input
 from hotplug.engine.code.step_events import announce_step, report_step
-from hotplug.engine.context import RunContext
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import CHUNKS_A_TURN, Answer
 from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.output import ask_model
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.waiting import timers
 from hotplug.extensions import functions
 from hotplug.extensions.protocols import AgentFunction
 from hotplug.types.base import Json

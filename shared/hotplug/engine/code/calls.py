@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from hotplug.engine.code.replay import Replay
 from hotplug.engine.journal import Suspended
 from hotplug.engine.scope import Scope, as_failure
-from hotplug.engine.waits import HANDOFF_TURNS
+from hotplug.engine.waiting.waits import HANDOFF_TURNS
 from hotplug.types.base import Json, encode
 from hotplug.types.errors import AgentError, HotplugError
 

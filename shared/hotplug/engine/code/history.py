@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 from hotplug.engine.agent.withholding import Mark, MarkStore, Suspects, shown, turn_key
-from hotplug.engine.history import earlier_turns, is_paused
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import earlier_turns, is_paused
 from hotplug.types.base import Json, Record, encode
 from hotplug.types.errors import ProviderError, ReplayDiverged
 from hotplug.types.messages import Message, Turn

@@ -27,7 +27,7 @@ from hotplug.engine.models.meter import Meter, add_unreserved
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.engine.models.token_limits import check_token_limits, limiting_tokens
 from hotplug.engine.scope import Scope, as_failure
-from hotplug.engine.thread_state import keep_on_turn
+from hotplug.engine.threads.state import keep_on_turn
 from hotplug.engine.tools.approval import ANSWER_SCHEMA, denial_text
 from hotplug.engine.tools.call import call_tool, report
 from hotplug.extensions.context import Context

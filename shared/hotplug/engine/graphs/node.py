@@ -7,10 +7,10 @@ import asyncio
 from functools import cached_property, partial
 from random import uniform
 
-from hotplug.engine import timers
 from hotplug.engine.calls import NamedTool, copied, use_child
 from hotplug.engine.parallel import parallel
 from hotplug.engine.scope import Scope
+from hotplug.engine.waiting import timers
 from hotplug.events.redaction import concealed
 from hotplug.graph.nodes import WAITING_KINDS, Node
 from hotplug.types.base import Json

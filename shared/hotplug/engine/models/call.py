@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from hotplug.engine.context import RunContext, through
+from hotplug.engine.ctx.context import RunContext, through
 from hotplug.engine.models.router import Router
 from hotplug.engine.scope import Scope
 from hotplug.extensions.protocols import Call, Middleware

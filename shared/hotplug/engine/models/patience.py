@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from random import uniform
 
 from hotplug.engine.scope import Scope
-from hotplug.engine.waits import Wait
+from hotplug.engine.waiting.waits import Wait
 from hotplug.types.gates import GateWait
 from hotplug.types.runs import Waiting, WaitReason
 from hotplug.types.steps import Step

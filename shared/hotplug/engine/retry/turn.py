@@ -1,6 +1,6 @@
 """Where a retry's turn goes in its thread."""
 
-from hotplug.engine.history import read_summary
+from hotplug.engine.threads.history import read_summary
 from hotplug.stores.selection import Stores
 from hotplug.types.runs import OldTurn, RunRecord
 

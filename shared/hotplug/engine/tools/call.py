@@ -10,7 +10,7 @@ from functools import partial
 from hashlib import blake2b
 from time import perf_counter
 
-from hotplug.engine.context import RunContext, through
+from hotplug.engine.ctx.context import RunContext, through
 from hotplug.engine.effects import OwnResult, digest_of
 from hotplug.engine.scope import Report, Scope, as_failure
 from hotplug.engine.tools.approval import ApprovalGate

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from hotplug.engine.context import RunContext
+from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.models.meter import Meter
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.extensions.context import Context

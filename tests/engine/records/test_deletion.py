@@ -8,8 +8,8 @@ from secrets import token_hex
 import pytest
 
 from hotplug import Agent, Context, Manifest, Registry, Scripted, errors
-from hotplug.engine.deletion import Deleter
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.records.deletion import Deleter
+from hotplug.engine.records.states import RunStateMachine
 from hotplug.scheduler import retry
 from hotplug.stores.large_values import LARGE_IN_TURN, values_owner
 from hotplug.types.base import encode, utc_now

@@ -7,8 +7,8 @@ its turn and a fork copies it, with no more code. State in the session data need
 from collections.abc import Sequence, Set
 
 from hotplug.engine.agent.withholding import CODE_MARKS_KEY, MARKS_PREFIX, turn_of_mark
-from hotplug.engine.history import SUMMARY_KEY, earlier_turns
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import SUMMARY_KEY, earlier_turns
 from hotplug.extensions.stores import ListableDataStore, offers
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json, decode, encode

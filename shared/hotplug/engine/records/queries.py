@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import count, repeat
 from typing import TypeAlias
 
-from hotplug.engine.delayed import delay_event
-from hotplug.engine.history import pending_calls
-from hotplug.engine.states import RunStateMachine
+from hotplug.engine.records.delayed import delay_event
+from hotplug.engine.records.states import RunStateMachine
+from hotplug.engine.threads.history import pending_calls
 from hotplug.events.redaction import mapping_in
 from hotplug.stores.selection import Stores
 from hotplug.types.base import decode

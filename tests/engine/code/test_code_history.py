@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from hotplug import AgentRuntime, Extensions, RuntimePolicy, errors
-from hotplug.engine import queries
 from hotplug.engine.agent.withholding import MESSAGE_NOTE
+from hotplug.engine.records import queries
 from hotplug.scheduler import claiming
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
+from hotplug.engine.ctx.submit import submit
+from hotplug.engine.ctx.user_memory import UserMemory
 from hotplug.engine.models.meter import add_unreserved
 from hotplug.engine.scope import Scope, span_id
-from hotplug.engine.submit import submit
-from hotplug.engine.user_memory import UserMemory
 from hotplug.extensions.protocols import Call, Middleware, Proceed
 from hotplug.types.base import Json, decode
 from hotplug.types.errors import InvalidRequest, NotFound

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hotplug import Agent, AgentRuntime, Extensions, Graph, Scripted, errors
-from hotplug.engine import queries
+from hotplug.engine.records import queries
 from hotplug.events.redaction import Rules
 from hotplug.stores.memory import MemoryEventStore
 from hotplug.types.events import Event

@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from hotplug.engine.queries import RunQueries
+from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.retry.keys import retry_id
 from hotplug.extensions.stores import FencedDataStore, FencedDeleteStore, offers
 from hotplug.stores.large_values import values_owner

@@ -3,7 +3,7 @@
 import pytest
 
 from hotplug import Completion, Registry, ToolCall, errors
-from hotplug.engine.deletion import Deleter
+from hotplug.engine.records.deletion import Deleter
 from hotplug.scheduler.jobs import new_record
 from hotplug.stores.memory import MemoryFileStore
 from hotplug.types.base import utc_now

@@ -6,8 +6,8 @@ import pytest
 
 from hotplug import Registry, errors
 from hotplug.engine.agent.withholding import MARKS_PREFIX, MESSAGE_NOTE
-from hotplug.engine.history import SUMMARY_KEY, UNFINISHED, Summary
-from hotplug.engine.thread_state import keep_on_turn, latest_on_turns
+from hotplug.engine.threads.history import SUMMARY_KEY, UNFINISHED, Summary
+from hotplug.engine.threads.state import keep_on_turn, latest_on_turns
 from hotplug.stores.memory import MemorySessionStore
 
 OWNER = {"tenant": "acme", "user": "ann"}
