@@ -18,6 +18,7 @@ from hotplug.events.observers import OBSERVERS
 from hotplug.nats import api, dead_letters, jetstream, large_payloads
 from hotplug.nats.connection import JetStreamError, NatsConnection
 from hotplug.nats.names import RUNTIMES
+from hotplug.scheduler.host import raise_if_behind
 from hotplug.scheduler.jobs import new_record
 from hotplug.stores.reserve import reserve
 from hotplug.types.base import Json
@@ -121,8 +122,7 @@ class Admission:
         extensions, name = self._worker.extensions, name_of(component)
         if extensions.target(name) == component:
             return component
-        if error := await self._host.catch_up():
-            raise error
+        await raise_if_behind(self._host.catch_up())
         if kind_of(component) == ANY_KIND:
             return extensions.target(name) or self._worker.sides.new_target(name) or f"agent:{name}"
         return component

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import cast
@@ -12,6 +12,7 @@ from hotplug.extensions.stores import ReplicatedRunStore
 from hotplug.nats import outbox
 from hotplug.nats.connection import retry
 from hotplug.nats.requester import ask
+from hotplug.scheduler.host import CatchUp
 from hotplug.scheduler.interface import Scheduler
 from hotplug.scheduler.worker import Worker
 from hotplug.service.worker_service import WorkerService
@@ -37,7 +38,7 @@ REPEATED_NOTICES = 256
 
 
 class FleetHost:
-    """See `Host`."""
+    """The `Host` of a worker in a fleet. That protocol says what each method is for."""
 
     default_outage_wait: float = FLEET_OUTAGE_WAIT
 
@@ -66,7 +67,7 @@ class FleetHost:
 
     # Revisions
 
-    def catch_up(self) -> Awaitable[Unavailable | None]:
+    def catch_up(self) -> CatchUp:
         """All who ask before the next look at the revision log has begun share that look."""
         if self._next_catch_up is None:
             self._next_catch_up = self._service.tasks.spawn(self._catch_up())
@@ -146,7 +147,9 @@ class FleetHost:
         """A record that may still change is not sent, since it could arrive late. An empty body says to ask for it."""
         is_final = record.finished and not record.tombstone
         body = RunInfo.__pydantic_serializer__.to_json(record) if is_final else b""
-        await self._nats.publish(self._nats.names.record(record.run_id), body if len(body) <= self._nats.room else b"")
+        if len(body) > self._nats.room:
+            body = b""
+        await self._nats.publish(self._nats.names.record(record.run_id), body)
 
     def logged(self, run_id: str) -> None:
         if self._watcher.publishers and run_id not in self._notice_timers:

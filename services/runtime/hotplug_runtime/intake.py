@@ -7,6 +7,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from hotplug.nats import jetstream, large_payloads
 from hotplug.nats.names import RUNTIMES
@@ -28,6 +29,14 @@ MAX_BYTES_IN_HAND = 32 * 2**20
 MAX_PULL = 64
 
 
+class _Admitted(NamedTuple):
+    """A message whose run has its record."""
+
+    message: InvokeMessage
+    keeps_parts: bool
+    """Whether the parts of a large body must stay in NATS, as they do for a dead letter."""
+
+
 class Intake:
     """One replica's end of the queue."""
 
@@ -38,37 +47,30 @@ class Intake:
         self._admission = admission
         self._puller = Puller(service.nats, "invoke", RUNTIMES)
         self._tasks = Tasks()
-        self._in_hand: dict[int, InvokeMessage] = {}
-        self._bytes_in_hand = 0
-        self._expected_size = service.nats.room
-        """That of the largest message of the last pull. A pull asks for a number, whatever the sizes."""
-        self._admitted: list[tuple[InvokeMessage, bool]] = []
-        """Those that wait for their acknowledgement, each with whether its parts must be kept."""
-        self._acknowledging: asyncio.Task[None] | None = None
+        self._in_hand = _InHand(largest_size=service.nats.room)
         self._streak = _Streak()
+        self._admitted: list[_Admitted] = []
+        """Those that wait for their acknowledgement."""
+        self._acknowledging: asyncio.Task[None] | None = None
         self._backlog = Backlog()
         self._pulled_since_backlog = 0
+
+    # Pulling
 
     async def run(self) -> None:
         await self._read_backlog()
         while not self._service.stopping.is_set():
             if self._pulled_since_backlog and not self._room_in_scheduler():
                 await self._read_backlog()
-            room = min(MAX_PULL, self._room_in_hand(), self._room_in_scheduler())
+            room = min(MAX_PULL, self._in_hand.room, self._room_in_scheduler())
             messages = await self._puller.pull(room if self._host.is_ready else 0)
             if messages:
-                self._expected_size = max(len(message.data) for message in messages) or 1
+                self._in_hand.expected_size = max(len(message.data) for message in messages) or 1
             for message in messages:
                 self._take(InvokeMessage.delivered(message))
 
     def wake(self) -> None:
         self._puller.wake()
-
-    def _room_in_hand(self) -> int:
-        if not self._in_hand:
-            return max(1, MAX_BYTES_IN_HAND // self._expected_size)
-        fitting = (MAX_BYTES_IN_HAND - self._bytes_in_hand) // self._expected_size
-        return min(MAX_IN_HAND - len(self._in_hand), fitting)
 
     def _room_in_scheduler(self) -> int:
         if self._backlog.fullness >= STOP_INTAKE_AT:
@@ -82,7 +84,7 @@ class Intake:
         return max(0, room - self._pulled_since_backlog)
 
     async def _read_backlog(self) -> None:
-        self._pulled_since_backlog = len(self._in_hand)
+        self._pulled_since_backlog = len(self._in_hand.messages)
         self._backlog = await self._host.worker.scheduler.backlog()
         self._host.worker.note_memory(self._backlog.fullness)
         self._admission.shortage = self._backlog.shortage
@@ -91,23 +93,25 @@ class Intake:
         """Tells NATS that the messages in hand are being worked on, so that an outage of Redis redelivers none."""
         while True:
             await asyncio.sleep(self._service.settings.ack_wait / 4)
-            for message in list(self._in_hand.values()):
+            for message in list(self._in_hand.messages.values()):
                 await self._nats.publish(message.reply, b"+WPI")
 
     async def watch_backlog(self) -> None:
         while True:
             await self._read_backlog()
             with suppress(Unavailable):
-                self._streak.note_oldest((await jetstream.stream_state(self._nats, "invoke"))["first_seq"])
+                stream = await jetstream.stream_state(self._nats, "invoke")
+                self._streak.note_oldest(stream["first_seq"])
             await asyncio.sleep(self._service.settings.ack_wait / 4)
 
+    # Admitting
+
     def _take(self, message: InvokeMessage) -> None:
-        held = self._in_hand.get(message.seq)
-        if held and held.ticket == message.ticket:
+        held = self._in_hand.messages.get(message.seq)
+        if held and held.ticket == message.ticket:  # NATS has delivered it again.
             held.reply = message.reply
             return
-        self._in_hand[message.seq] = message
-        self._bytes_in_hand += len(message.data) - (len(held.data) if held else 0)
+        self._in_hand.add(message)
         self._pulled_since_backlog += 1
         self._streak.add(message.seq)
         self._tasks.spawn(self._admit(message))
@@ -128,39 +132,46 @@ class Intake:
             )
             await self._give_back(message, delay=1)
             return
-        self._admitted.append((message, record is not None and is_dead_letter(message, record)))
+        keeps_parts = record is not None and is_dead_letter(message, record)
+        self._admitted.append(_Admitted(message, keeps_parts))
         if self._acknowledging is None or self._acknowledging.done():
-            self._acknowledging = self._tasks.spawn(self._acknowledge())
+            self._acknowledging = self._tasks.spawn(self._acknowledge_all())
 
-    async def _acknowledge(self) -> None:
+    # Answering NATS
+
+    async def _acknowledge_all(self) -> None:
         """The runs have started by now, so they do not wait for this."""
         while self._admitted:
             batch, self._admitted = self._admitted, []
             try:
-                safe = await self._host.replicated([message.run_id for message, _ in batch])
+                safe = await self._host.replicated([each.message.run_id for each in batch])
             except Exception as error:
                 log.warning("%d invokes go back to the queue. %s", len(batch), error)
                 safe = [False] * len(batch)
-            for (message, is_dead), is_safe in zip(batch, safe, strict=True):
-                if not (is_safe or message.is_wake_up):
-                    await self._give_back(message, delay=1)
-                    continue
-                await self._nats.publish(message.reply, b"+ACK")
-                self._let_go(message)
-                if message.is_large and not is_dead:
-                    self._tasks.spawn(large_payloads.discard(self._nats, "input", message.data))
+            for admitted, is_safe in zip(batch, safe, strict=True):
+                if is_safe or admitted.message.is_wake_up:
+                    await self._acknowledge(admitted)
+                else:
+                    await self._give_back(admitted.message, delay=1)
+
+    async def _acknowledge(self, admitted: _Admitted) -> None:
+        message = admitted.message
+        await self._nats.publish(message.reply, b"+ACK")
+        self._let_go(message)
+        if message.is_large and not admitted.keeps_parts:
+            self._tasks.spawn(large_payloads.discard(self._nats, "input", message.data))
 
     async def _give_back(self, message: InvokeMessage, delay: float = 0) -> None:
         self._streak.reset()
         self._let_go(message)
         await message.note_given_back(self._nats)
-        await self._nats.publish(message.reply, b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK")
+        reply = b'-NAK {"delay": %d}' % nanoseconds(delay) if delay else b"-NAK"
+        await self._nats.publish(message.reply, reply)
 
     def _let_go(self, message: InvokeMessage) -> None:
-        if self._room_in_hand() < MAX_PULL:
+        if self._in_hand.room < MAX_PULL:
             self.wake()
-        if held := self._in_hand.pop(message.seq, None):
-            self._bytes_in_hand -= len(held.data)
+        self._in_hand.discard(message.seq)
 
     async def drain(self) -> None:
         """Stops pulling, finishes with the messages in hand, and gives back what is left."""
@@ -169,8 +180,36 @@ class Intake:
         await self._tasks.join(1)
         await self._tasks.join(1)  # The acknowledgements of those.
         await self._tasks.aclose()
-        for held in list(self._in_hand.values()):
+        for held in list(self._in_hand.messages.values()):
             await self._give_back(held)
+
+
+class _InHand:
+    """The messages that were pulled and not yet answered. They are limited in number and in bytes."""
+
+    def __init__(self, largest_size: int) -> None:
+        self.messages: dict[int, InvokeMessage] = {}
+        """By sequence number."""
+        self.expected_size = largest_size
+        """That of the largest message of the last pull. A pull asks for a number, whatever the sizes."""
+        self._bytes = 0
+
+    @property
+    def room(self) -> int:
+        """How many more may be pulled."""
+        fitting = (MAX_BYTES_IN_HAND - self._bytes) // self.expected_size
+        if not self.messages:
+            return max(1, fitting)
+        return min(MAX_IN_HAND - len(self.messages), fitting)
+
+    def add(self, message: InvokeMessage) -> None:
+        self.discard(message.seq)
+        self.messages[message.seq] = message
+        self._bytes += len(message.data)
+
+    def discard(self, seq: int) -> None:
+        if held := self.messages.pop(seq, None):
+            self._bytes -= len(held.data)
 
 
 class _Streak:

@@ -2,12 +2,21 @@
 
 from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from hotplug.engine.commit import EventSink
 from hotplug.extensions.facade import Extensions
 from hotplug.types.errors import Unavailable
 from hotplug.types.runs import RunRecord
+
+CatchUp: TypeAlias = Awaitable[Unavailable | None]
+"""A look at the revision log that has begun. It gives its error as its result, since nobody need await it."""
+
+
+async def raise_if_behind(caught_up: CatchUp) -> None:
+    """Returns once the live revision has every change that was made before the look began."""
+    if error := await caught_up:
+        raise error
 
 
 class Host(EventSink, Protocol):
@@ -19,8 +28,8 @@ class Host(EventSink, Protocol):
     def is_ready(self) -> bool:
         """Whether the worker may take on runs."""
 
-    def catch_up(self) -> Awaitable[Unavailable | None]:
-        """Starts to bring the live revision up to date with every change made so far. The result says if it failed."""
+    def catch_up(self) -> CatchUp:
+        """Starts to bring the live revision up to date with every change made so far."""
 
     def pinned(self, record: RunRecord, *, live: bool = False) -> AbstractAsyncContextManager[Extensions]:
         """The run's own revision; or the live one, if it has none yet or `live` is set. May raise `WrongWorker`."""

@@ -35,7 +35,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.scheduler import schedules
 from hotplug.scheduler.claiming import Claimer, Slots
 from hotplug.scheduler.gatekeeper import Gatekeeper
-from hotplug.scheduler.host import Host
+from hotplug.scheduler.host import CatchUp, Host, raise_if_behind
 from hotplug.scheduler.if_busy import apply_if_busy
 from hotplug.scheduler.interface import CLOSED, Claim, Claims, Job, Scheduler, WrongWorker
 from hotplug.scheduler.jobs import job_of, must_make_room, new_record, remaining_job
@@ -159,7 +159,8 @@ class Worker:
     async def start_run(self, run_id: str, component: str, invoke: Invoke) -> RunRecord:
         """Admits a run that comes from a schedule or from another run. Doing so twice starts it once."""
         await self.check_queue_has_room(run_id)
-        target = self.extensions.get(component) if self.extensions.target(name_of(component)) == component else None
+        is_registered = self.extensions.target(name_of(component)) == component
+        target = self.extensions.get(component) if is_registered else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=INTERNAL_TICKET)
         record = await self.admit(new)
         if record.status == "queued" and record.ticket == INTERNAL_TICKET and not record.came_with(new):
@@ -170,8 +171,7 @@ class Worker:
         """For a run that does not come through NATS. Invokes are refused once as many wait there as here."""
         if self.max_queued is None or (await self.scheduler.backlog()).queued < 2 * self.max_queued:
             return
-        with self.queries() as queries:
-            stored = await queries.stores.run.get(run_id)
+        stored = await self._read_record(run_id)
         if stored is None or stored.is_marker:
             raise LimitExceeded("The queue is full. Wait, add runtimes, or raise HOTPLUG_MAX_QUEUED.")
 
@@ -207,7 +207,7 @@ class Worker:
             self._hold(job.run_id, asyncio.sleep(0))  # With no work to do, this only releases the lease.
 
     async def _create_and_attempt(
-        self, new: RunRecord, caught_up: Awaitable[Unavailable | None], stored: asyncio.Future[RunRecord]
+        self, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
     ) -> RunRecord | None:
         """The short way for a run with nothing ahead of it: one write creates its record, already running.
 
@@ -215,20 +215,22 @@ class Worker:
         """
         try:
             has_room = self._has_room_for(new)
-            if has_room and (error := await caught_up):
-                raise error
-            for_candidate = self.sides.moved(new) if has_room else None
-            if not has_room or for_candidate:  # It takes the long way, which may lead to another worker.
-                with self.queries() as queries:
-                    record, _ = await queries.states.create(for_candidate or new)
-                stored.set_result(record)
-            else:
+            for_candidate = None
+            if has_room:
+                await raise_if_behind(caught_up)
+                for_candidate = self.sides.moved(new)
+            if has_room and not for_candidate:
                 async with self._host.pinned(new) as pinned:
                     states = self.queries_of(pinned).states
-                    record, created = await states.create(states.claimed(new, self.id, pinned.revision, pinned.digest))
+                    running = states.claimed(new, self.id, pinned.revision, pinned.digest)
+                    record, created = await states.create(running)
                     stored.set_result(record)
                     if created:
                         return await self._attempt(record, pinned)
+            else:  # It takes the long way, which may lead to another worker.
+                with self.queries() as queries:
+                    record, _ = await queries.states.create(for_candidate or new)
+                stored.set_result(record)
         except Exception as error:
             if not stored.done():
                 stored.set_exception(error)
@@ -237,7 +239,9 @@ class Worker:
             stored.cancel()
         if not record.came_with(new) or record.status == "running":
             return None  # The lease was for another run than the one that has this id, or another worker is at it.
-        return await self._carry(Claim(new.run_id), 0) if has_room else record
+        if not has_room:
+            return record
+        return await self._carry(Claim(new.run_id), now=0)
 
     # Claiming
 
@@ -344,38 +348,53 @@ class Worker:
         """
         caught_up = self._host.catch_up()
         while True:
-            with self.queries() as queries:
-                record = await queries.stores.run.get(claim.run_id)
-                job = remaining_job(record, self.extensions)
-                if record is None or job is None:  # It has ended, is gone, or waits for a person.
-                    if record and claim.abandoned:
-                        await self.repeat_ending(record)
-                    return record
-                if record.schedule and not self._stopping:  # It is a schedule's timer, and no run.
-                    if error := await caught_up:
-                        raise error
-                    return await schedules.fire(self, record, now)
-                if (job.due or 0) > now:  # It was woken early, and is parked again.
-                    return record
-                if self._stopping:
-                    return _hand_back(record, self.extensions)
-                if job.due and (lag := job.due - self.now().timestamp()) > 0:
-                    await _wait_for_own_clock(lag)
-                    continue
-                if record.waiting and must_make_room(record):  # A delayed turn has come due.
-                    record = await apply_if_busy(self, record, record.waiting.until or record.created)
-                    return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
-            if self._memory_is_full and record.status == "queued" and not record.abort:
-                await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
-                raise Unavailable("A store is full.")
-            if not record.abort and not self._has_room_for(record):
+            record = await self._read_record(claim.run_id)
+            job = remaining_job(record, self.extensions)
+            if record is None or job is None:  # It has ended, is gone, or waits for a person.
+                if record and claim.abandoned:
+                    await self.repeat_ending(record)
+                return record
+            if record.schedule and not self._stopping:  # It is a schedule's timer, and no run.
+                await raise_if_behind(caught_up)
+                return await schedules.fire(self, record, now)
+
+            if job.due and job.due > now:  # It was woken early, and is parked again.
+                return record
+            if self._stopping:
                 return _hand_back(record, self.extensions)
-            if not record.abort and (error := await caught_up):
-                raise error
-            if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
-                raise Fenced(f"This worker was silent for too long, and lost run {record.run_id}.")
+            if job.due and (lag := job.due - self.now().timestamp()) > 0:
+                await _wait_for_own_clock(lag)
+                continue
+            if record.waiting and must_make_room(record):
+                return await self._join_thread(record, due=record.waiting.until or record.created)
+
+            if not await self._can_attempt(record, caught_up):
+                return _hand_back(record, self.extensions)
             if ended := await self._claim_and_attempt(record):
                 return ended
+
+    async def _read_record(self, run_id: str) -> RunRecord | None:
+        with self.queries() as queries:
+            return await queries.stores.run.get(run_id)
+
+    async def _join_thread(self, record: RunRecord, due: datetime) -> RunRecord:
+        """A delayed turn has come due. Its `if_busy` applies now, and it is then queued like any other."""
+        with self.queries() as queries:
+            record = await apply_if_busy(self, record, due)
+            return await queries.states.update(record, lambda latest: latest.replace(waiting=None))
+
+    async def _can_attempt(self, record: RunRecord, caught_up: CatchUp) -> bool:
+        """False if the run is for a worker with more memory. Raises if it must be put off, or is no longer ours."""
+        if not record.abort:  # To end a run takes neither memory nor the latest revision.
+            if self._memory_is_full and record.status == "queued":
+                await asyncio.sleep(RETRY_SECONDS)  # In the one slot that is left, so that a backlog is not churned.
+                raise Unavailable("A store is full.")
+            if not self._has_room_for(record):
+                return False
+            await raise_if_behind(caught_up)
+        if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
+            raise Fenced(f"This worker was silent for too long, and lost run {record.run_id}.")
+        return True
 
     def _has_room_for(self, record: RunRecord) -> bool:
         """Whether the worker has the memory for a run that it holds. If so, that is now taken."""
@@ -475,7 +494,7 @@ class Worker:
         if record.status == "running":
             await self.interrupt_attempt(record)
         elif not self._stopping and await self._lease_now(record):
-            await asyncio.shield(self._hold(record.run_id, self._carry(Claim(record.run_id), 0)))
+            await asyncio.shield(self._hold(record.run_id, self._carry(Claim(record.run_id), now=0)))
         else:
             with suppress(Unavailable):  # The scheduler is being rebuilt, and the repair after that finds the abort.
                 await self.enqueue(record)
@@ -489,8 +508,7 @@ class Worker:
 
     async def recheck(self, run_id: str) -> None:
         """Reads the record of a run that is in progress here, and passes any change on to its attempt."""
-        with self.queries() as queries:
-            record = await queries.stores.run.get(run_id)
+        record = await self._read_record(run_id)
         if attempt := self.attempts.get(run_id):
             _follow_record(attempt, record)
 
