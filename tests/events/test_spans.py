@@ -11,6 +11,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import NonRecordingSpan, SpanContext, use_span
 
 from hotplug.events.observers import continuing, trace_headers
 from hotplug.events.telemetry.instrument import instrument
@@ -54,6 +55,23 @@ async def test_in_process_a_run_joins_the_callers_span_and_a_tools_own_spans_joi
     }
     vendors = {span.name: span.attributes.get("gen_ai.provider.name") for span in spans.get_finished_spans()}
     assert vendors["invoke_agent support"] == vendors["chat default"] == "default"
+
+
+async def test_a_run_that_is_not_sampled_makes_no_spans_and_tells_its_tools_so(spans):
+    sent = []
+
+    def lookup(user: str):
+        spans.tracer.start_span("SELECT").end()
+        sent.append(trace_headers()["traceparent"])
+
+    unsampled = SpanContext(trace_id=int("a1" * 16, 16), span_id=1, is_remote=True)
+    with instrument(spans.tracers), use_span(NonRecordingSpan(unsampled)):
+        async with support(lookup) as registry:
+            await logged(registry)
+
+    [(_, trace_id, _, flags)] = [header.split("-") for header in sent]
+    assert (trace_id, flags) == ("a1" * 16, "00")
+    assert not spans.get_finished_spans()
 
 
 @pytest.mark.parametrize("content", [False, True])

@@ -36,7 +36,7 @@ class _Kind(Struct):
     kind: str
 
 
-_KIND = Decoder(_Kind)
+_KINDS = Decoder(_Kind)
 
 
 class LogForwarder:
@@ -111,7 +111,7 @@ class LogForwarder:
 
 
 def _matching(lines: Sequence[bytes], wanted: EventFilter, run_id: str) -> list[Event]:
-    kinds = [each.kind for each in map(_KIND.decode, lines)]
+    kinds = [each.kind for each in _KINDS.decode_lines(b"\n".join(lines))]
     admitted = set(filter(wanted.admits, set(kinds)))
     events = [Event.decode(line) for line, kind in zip(lines, kinds, strict=True) if kind in admitted]
     return [event for event in events if event.run.root_run_id == run_id and wanted.matches(event)]
