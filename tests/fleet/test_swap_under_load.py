@@ -89,3 +89,16 @@ async def test_nor_after_nats_has_restarted(fleet):
 
         assert len((await load.change()).verdicts) == 3
         await load.changes(CHANGES)
+
+
+async def test_every_runtime_checks_a_change_after_nats_died_with_their_heartbeats_unanswered(fleet):
+    await fleet.ready(*fleet.runtimes)
+    fleet.servers.nats.freeze()
+    await asyncio.sleep(0.8)  # Longer than the time between two heartbeats.
+    fleet.servers.nats.kill()
+    await eventually(lambda: not fleet.client.nats.driver.is_connected)
+    fleet.servers.nats.start()
+
+    applied = await fleet.client.register("chat_provider:late", {"type": "scripted", "replies": ["Hi"]})
+
+    assert len(applied.verdicts) == 3

@@ -18,7 +18,7 @@ _SPLIT = "It does not reach the same data or model as on the other replicas. Giv
 
 
 async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = None) -> list[PrepareResult]:
-    """Replicas that start meanwhile are asked too. One whose heartbeat stops no longer counts."""
+    """Replicas that start meanwhile are asked too. One whose heartbeat stops does not count, unless it comes back."""
 
     async def prepare_one(replica: Replica) -> PrepareResult | None:
         result = await _prepare_one(nats, replica, prepare)
@@ -26,13 +26,12 @@ async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = 
             await say(f"{replica.id} is ready")
         return result
 
-    asked: set[str] = set()
-    results: list[PrepareResult] = []
-    while waiting := [replica for replica in await _building_replicas(nats) if replica.id not in asked]:
-        asked.update(replica.id for replica in waiting)
-        answers = await asyncio.gather(*map(prepare_one, waiting))
-        results += [answer for answer in answers if answer]
-    return results
+    results: dict[str, PrepareResult] = {}
+    while waiting := [replica for replica in await _building_replicas(nats) if replica.id not in results]:
+        for result in await asyncio.gather(*map(prepare_one, waiting)):
+            if result:
+                results[result.replica] = result
+    return list(results.values())
 
 
 async def _building_replicas(nats: NatsConnection) -> list[Replica]:

@@ -131,9 +131,11 @@ class NatsConnection:
         except errors.Error as error:
             raise Unavailable(f"NATS at {self.monitor.address} failed: {describe(error)}.") from None
 
-    async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+    async def store(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None, timeout: float = BRIEF
+    ) -> int:
         """Publishes into a stream, and returns the message's sequence number there."""
-        return int(_checked(await self.request(subject, data, headers=headers))["seq"])
+        return int(_checked(await self.request(subject, data, timeout, headers))["seq"])
 
     async def jetstream(self, operation: str, body: Json = None) -> Json:
         return _checked(await self.request(f"$JS.API.{operation}", b"" if body is None else encode(body)))

@@ -3,7 +3,7 @@
 import asyncio
 
 from hotplug.nats import jetstream
-from hotplug.nats.connection import NatsConnection
+from hotplug.nats.connection import BRIEF, NatsConnection
 from hotplug.types.revisions import Replica
 
 
@@ -12,7 +12,9 @@ def _subject(nats: NatsConnection, replica: str) -> str:
 
 
 async def beat(nats: NatsConnection, replica: Replica) -> None:
-    await nats.store(_subject(nats, replica.id), replica.encode())
+    """It waits only briefly for an answer, so that after a lost heartbeat the next is still in time."""
+    timeout = min(BRIEF, nats.settings.ack_wait / 4)
+    await nats.store(_subject(nats, replica.id), replica.encode(), timeout=timeout)
 
 
 async def leave(nats: NatsConnection, replica: str) -> None:

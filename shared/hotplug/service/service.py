@@ -159,7 +159,7 @@ class Service:
         stack.push_async_callback(self._leave)
 
     async def _announce_start(self) -> None:
-        self.supervise("heartbeat", self._beat_forever)
+        self._start_heartbeat()
         log.info("%s started", self.id)
 
     async def _provision(self) -> None:
@@ -189,6 +189,11 @@ class Service:
         """Shows the present state in `hotplug status` now."""
         with suppress(Unavailable):
             await presence.beat(self.nats, self.state())
+
+    def _start_heartbeat(self) -> None:
+        """It also beats as soon as it has reconnected, since its last heartbeat may have expired in the outage."""
+        self.supervise("heartbeat", self._beat_forever)
+        self._monitor.on_reconnect.append(lambda: self.tasks.spawn(self.beat()))
 
     async def _beat_forever(self) -> None:
         """Checks run apart from heartbeats, so a replica that waits on a frozen Redis is still seen to be alive."""

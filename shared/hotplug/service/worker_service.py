@@ -119,7 +119,7 @@ class WorkerService(Service):
         if self.made_live.is_set():
             await self.check()
             await self.beat()
-        self.supervise("heartbeat", self._beat_forever)
+        self._start_heartbeat()
         log.info("%s started the worker %d", self.id, os.getpid())
 
     async def listen_in_any_role(self, subject: str, model: type[Q], handler: Handler[Q]) -> None:
