@@ -203,8 +203,13 @@ class Scope:
             value = await work()
             self._record_result(value, None, report)
         except asyncio.CancelledError:
-            if report and journal.phase is not Phase.LEAVING:
-                report(None, self.abort_error or Cancelled("It was stopped, as the work around it was.").info)
+            if journal.phase is not Phase.LEAVING:
+                if report:
+                    report(None, self.abort_error or Cancelled("It was stopped, as the work around it was.").info)
+                self.record_spending()
+            raise
+        except Suspended:
+            self.record_spending()
             raise
         except Exception as error:
             failure = as_failure(error)

@@ -83,7 +83,7 @@ class Context(Protocol):
         """
 
     def add_usage(self, usage: Usage, model: str | None = None) -> None:
-        """Counts tokens that a tool or a context adapter used by itself, in the run's usage and against its budgets.
+        """Counts tokens that your code, such as a tool, used by itself, in the run's usage and against its budgets.
 
         They have a cost if `model` is in the price list.
         """

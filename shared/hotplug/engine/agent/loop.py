@@ -58,7 +58,10 @@ async def _hand_off(scope: Scope, component: str, input: Json, progress: _Progre
         scope.emit("agent.handoff", {"target": component})
     inner = scope.part("handoff")
     inner.component = component
-    return await _through_middleware(inner, target_agent(scope, component), input, progress)
+    try:
+        return await _through_middleware(inner, target_agent(scope, component), input, progress)
+    finally:
+        inner.record_spending()  # A part has no step of its own to record what `ctx.add_usage` reported.
 
 
 async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress: _Progress) -> Json:
@@ -71,7 +74,10 @@ async def _through_middleware(scope: Scope, agent: Agent, input: Json, progress:
     async def proceed(call: Call) -> Json:
         again = next(passes)  # Middleware may try again, and each pass needs steps of its own.
         inner = scope.part(f"again.{again}") if again else scope
-        return await _loop(inner, agent, call.input, call.tools, middleware, progress)
+        try:
+            return await _loop(inner, agent, call.input, call.tools, middleware, progress)
+        finally:
+            inner.record_spending()
 
     with limiting_tokens(scope, policy.max_tokens):
         scope.policy = policy
