@@ -18,7 +18,6 @@ from hotplug.scheduler.retry import retry
 from hotplug.scheduler.scores import score
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
-from hotplug.service.write_gate import READING_REQUESTS
 from hotplug.types import requests as r
 from hotplug.types.base import Record
 from hotplug.types.budgets import BudgetsRequest
@@ -95,7 +94,7 @@ class Api:
         async def answer(request: api.Q) -> Record | bytes:
             try:
                 async with asyncio.timeout(seconds):
-                    if endpoint.name not in READING_REQUESTS:
+                    if not endpoint.read_only:
                         await self._write_check.before_request()
                     with self._worker.queries() as queries:
                         return await handler(queries, request)

@@ -1,6 +1,6 @@
 """Every request that the services answer, under `<namespace>.api.`. A refusal is `{"error": {"code", "message"}}`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Annotated, Generic, TypeVar
 
@@ -36,6 +36,11 @@ class Endpoint(Generic[Q, A]):
     request: type[Q]
     reply: type[A]
     summary: str
+    _: KW_ONLY
+    read_only: bool = False
+    """It changes nothing that is stored, so it is answered even during a migration or a backup."""
+    long_running: bool = False
+    """It may take minutes, so its caller listens for the replica's pulse meanwhile."""
 
     @property
     def service(self) -> str:
@@ -124,46 +129,78 @@ class DeadLetters(Record):
     dead_letters: list[DeadLetter]
 
 
-GET_RUN = Endpoint("runs.get", r.RunRequest, RunInfo, "A run's status, output and error.")
-READ_EVENTS = Endpoint("runs.events", r.ReadEvents, EventPage, "A page of a run's stored events.")
+GET_RUN = Endpoint("runs.get", r.RunRequest, RunInfo, "A run's status, output and error.", read_only=True)
+READ_EVENTS = Endpoint("runs.events", r.ReadEvents, EventPage, "A page of a run's stored events.", read_only=True)
 CANCEL = Endpoint("runs.cancel", r.RunRequest, RunInfo, "Cancels a queued, running or paused run, with its children.")
 RESUME = Endpoint("runs.resume", r.Resume, RunInfo, "Answers some or all of a paused run's interrupts.")
-DELETE_RUN = Endpoint("runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.")
+DELETE_RUN = Endpoint(
+    "runs.delete", r.RunRequest, Deleted, "Deletes a run that is not active, and all that it stored.", long_running=True
+)
 RETRY = Endpoint("runs.retry", r.Retry, RunInfo, "Carries on a failed or cancelled run as a new one.")
 SIGNAL = Endpoint("runs.signal", r.SendSignal, RunInfo, "Delivers a signal, which is kept until the run reads it.")
 SCORE = Endpoint("runs.score", r.ScoreRun, RunInfo, "Attaches feedback to a run: a number from 0 to 1.")
-LIST_RUNS = Endpoint("runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.")
+LIST_RUNS = Endpoint(
+    "runs.list", r.ListRuns, RunPage, "The root runs that match every filter, newest first.", read_only=True
+)
 ADMIT = Endpoint("runs.admit", MessageRequest, RunInfo, "Gives a queued invoke its record now.")
-TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.")
-EXECUTIONS = Endpoint("runs.executions", r.RunRequest, Executions, "A run's tool calls, with their durations.")
-ARTIFACTS = Endpoint("runs.artifacts", r.RunRequest, ArtifactNames, "The artifacts of a run, or of its thread.")
-ARTIFACT = Endpoint("runs.artifact", r.ArtifactRequest, Data, "One artifact.")
-LIST_THREADS = Endpoint("threads.list", ListThreads, ThreadPage, "The threads of a tenant or a user, the latest first.")
-THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, newest first.")
-THREAD_MESSAGES = Endpoint("threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.")
-REWIND = Endpoint("threads.rewind", r.Rewind, TurnCount, "Drops a turn and the later ones, and cancels their runs.")
-FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one to a new thread.")
-DELETE_THREAD = Endpoint("threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.")
-FORGET = Endpoint("forget", r.Forget, Forgotten, "Cancels and erases all that a tenant or a user owns.")
-CANCEL_REVISION = Endpoint("revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.")
-WATCHED = frozenset(each.name for each in (DELETE_RUN, DELETE_THREAD, REWIND, FORK, FORGET, CANCEL_REVISION))
-"""The requests that may take minutes, and whose callers listen for the replica's pulse meanwhile."""
-SCHEDULES = Endpoint("schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.")
-USAGE = Endpoint("usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.")
-TRAFFIC = Endpoint("traffic", TrafficRequest, TrafficReport, "Runs, failures, latency and cost over time.")
-BUDGETS = Endpoint("budgets", BudgetsRequest, Budgets, "How much of their budgets tenants have used.")
+TARGET = Endpoint("runs.target", r.NameRequest, Target, "Whether a name is an agent's or a graph's.", read_only=True)
+EXECUTIONS = Endpoint(
+    "runs.executions", r.RunRequest, Executions, "A run's tool calls, with their durations.", read_only=True
+)
+ARTIFACTS = Endpoint(
+    "runs.artifacts", r.RunRequest, ArtifactNames, "The artifacts of a run, or of its thread.", read_only=True
+)
+ARTIFACT = Endpoint("runs.artifact", r.ArtifactRequest, Data, "One artifact.", read_only=True)
+LIST_THREADS = Endpoint(
+    "threads.list", ListThreads, ThreadPage, "The threads of a tenant or a user, the latest first.", read_only=True
+)
+THREAD_RUNS = Endpoint("threads.runs", r.ThreadRuns, RunPage, "A thread's runs, newest first.", read_only=True)
+THREAD_MESSAGES = Endpoint(
+    "threads.messages", r.ThreadMessages, MessagePage, "A thread's history, oldest first.", read_only=True
+)
+REWIND = Endpoint(
+    "threads.rewind", r.Rewind, TurnCount, "Drops a turn and the later ones, and cancels their runs.", long_running=True
+)
+FORK = Endpoint("threads.fork", r.Fork, TurnCount, "Copies the turns before one to a new thread.", long_running=True)
+DELETE_THREAD = Endpoint(
+    "threads.delete", r.ThreadRequest, Deleted, "Deletes a thread and all that its runs stored.", long_running=True
+)
+FORGET = Endpoint(
+    "forget", r.Forget, Forgotten, "Cancels and erases all that a tenant or a user owns.", long_running=True
+)
+CANCEL_REVISION = Endpoint(
+    "revisions.cancel", r.RevisionRequest, RunIds, "Cancels every unfinished run of a revision.", long_running=True
+)
+SCHEDULES = Endpoint(
+    "schedules.list", r.EmptyRequest, Schedules, "The schedules, with their next ticks.", read_only=True
+)
+USAGE = Endpoint(
+    "usage", UsageRequest, UsageReport, "Runs, tokens and cost, added up by one dimension.", read_only=True
+)
+TRAFFIC = Endpoint(
+    "traffic", TrafficRequest, TrafficReport, "Runs, failures, latency and cost over time.", read_only=True
+)
+BUDGETS = Endpoint("budgets", BudgetsRequest, Budgets, "How much of their budgets tenants have used.", read_only=True)
 EXPORT_CASE = Endpoint("backtests.case", r.RunRequest, Case, "A run that has ended, as a case for backtests.")
 RUN_CASE = Endpoint("backtests.run", RunCase, CaseProgress, "Runs one case on a trial, with no effects, and compares.")
 TRIAL = Endpoint("registry.trial", Change, Trial, "Stores the revision that a change would make, to be backtested.")
 CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
-COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.")
-COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.")
-HISTORY = Endpoint("registry.history", r.History, Revisions, "Revisions with their differences, newest first.")
-DIFF = Endpoint("registry.diff", DiffRequest, Diff, "What a change would do. It runs no code.")
-EXPORT = Endpoint("registry.export", r.ExportRevision, Export, "A revision as a manifest, with its files.")
-ROLLOUT = Endpoint("registry.rollout", r.EmptyRequest, RolloutReport, "The latest rollout, with its two sides.")
-STATUS = Endpoint("registry.status", r.EmptyRequest, FleetStatus, "The replicas and the queue.")
-DEAD_LETTERS = Endpoint("registry.dead_letters", r.History, DeadLetters, "Invokes that could not start, newest first.")
+COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.", read_only=True)
+COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.", read_only=True)
+HISTORY = Endpoint(
+    "registry.history", r.History, Revisions, "Revisions with their differences, newest first.", read_only=True
+)
+DIFF = Endpoint("registry.diff", DiffRequest, Diff, "What a change would do. It runs no code.", read_only=True)
+EXPORT = Endpoint(
+    "registry.export", r.ExportRevision, Export, "A revision as a manifest, with its files.", read_only=True
+)
+ROLLOUT = Endpoint(
+    "registry.rollout", r.EmptyRequest, RolloutReport, "The latest rollout, with its two sides.", read_only=True
+)
+STATUS = Endpoint("registry.status", r.EmptyRequest, FleetStatus, "The replicas and the queue.", read_only=True)
+DEAD_LETTERS = Endpoint(
+    "registry.dead_letters", r.History, DeadLetters, "Invokes that could not start, newest first.", read_only=True
+)
 
 ENDPOINTS: list[Endpoint[Json, Json]] = [value for value in list(vars().values()) if isinstance(value, Endpoint)]
 

@@ -136,7 +136,11 @@ class Document(Texts):
 UPLOAD = Endpoint("documents.upload", Upload, Uploaded, "Reads, cuts, embeds and stores one document.")
 DELETE = Endpoint("documents.delete", DeleteDocuments, DeletedDocuments, "Deletes the documents that match.")
 LIST = Endpoint(
-    "documents.list", ListDocuments, Collection, "What an adapter has stored, and how to cut documents for it."
+    "documents.list",
+    ListDocuments,
+    Collection,
+    "What an adapter has stored, and how to cut documents for it.",
+    read_only=True,
 )
 EMBED = Endpoint("documents.embed", Texts, Embedded, "A row of little-endian float32 for each text.")
 PUT = Endpoint("documents.put", Document, Record, "Replaces a source's passages at once. With no texts, removes it.")

@@ -36,7 +36,7 @@ async def call(
     nats: NatsConnection, endpoint: api.Endpoint[api.Q, A], request: api.Q, timeout: float, patience: float
 ) -> A:
     """Every endpoint is safe to ask twice, so this goes on trying for `patience` seconds."""
-    watched = endpoint.name in api.WATCHED
+    watched = endpoint.long_running
     once = partial(ask, nats, nats.names.api(endpoint.name), request, endpoint.reply, timeout, watched=watched)
     try:
         if watched:  # Its replica may be lost when the patience has long run out.

@@ -15,7 +15,7 @@ from hotplug.nats.streams import provision
 from hotplug.service import presence
 from hotplug.service.requests import Handler, RequestServer
 from hotplug.service.telemetry import Scrape, telemetry
-from hotplug.service.write_gate import READING_REQUESTS, WriteGate
+from hotplug.service.write_gate import WriteGate
 from hotplug.support.health_server import CannotListen, health_server
 from hotplug.support.replica_ids import new_replica_id
 from hotplug.support.tasks import SupervisedTasks
@@ -240,7 +240,7 @@ class Service:
             with self.write_gate.writing():
                 return await handler(request)
 
-        answer = handler if endpoint.name in READING_REQUESTS else through_gate
+        answer = handler if endpoint.read_only else through_gate
         await self.listen(self.nats.names.api(endpoint.name), endpoint.request, answer, queue=self.name)
 
     async def listen(self, subject: str, model: type[Q], handler: Handler[Q], queue: str = "") -> None:

@@ -5,27 +5,6 @@ from contextlib import contextmanager
 
 from hotplug.types.errors import Unavailable
 
-READING_REQUESTS = frozenset(
-    {
-        "runs.get",
-        "runs.list",
-        "runs.events",
-        "runs.executions",
-        "runs.artifacts",
-        "runs.artifact",
-        "runs.target",
-        "threads.list",
-        "threads.runs",
-        "threads.messages",
-        "documents.list",
-        "schedules.list",
-        "usage",
-        "traffic",
-        "budgets",
-    }
-)
-"""These are answered throughout. Any other request of a runtime counts as a write."""
-
 
 class WriteGate:
     """Lets work that writes to the stores through while it is open, and counts what is inside."""
