@@ -1,7 +1,7 @@
 """A caller's handle on a run: the same in process and against a fleet."""
 
 import weakref
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from typing import Protocol
 
@@ -26,6 +26,45 @@ class RunSource(Protocol):
     async def retry(self, run_id: str, *, latest: bool = False) -> RunInfo: ...
     async def resume(self, run_id: str, answers: Mapping[str, Json]) -> RunInfo: ...
     async def signal(self, run_id: str, name: str, value: Json = None, *, key: str | None = None) -> RunInfo: ...
+
+
+class _Reader:
+    """How far one reader of a run's events has come.
+
+    Events reach it in two ways. The log has them all, but must be asked. The live feed is quick, but may skip or
+    repeat some.
+    """
+
+    def __init__(self, after: str | None, *, is_behind: bool) -> None:
+        self.last_id = after
+        self.is_behind = is_behind
+        """Whether it must read the log before it takes any more live events."""
+        self._position: tuple[int, int] = Position.of(after)
+        """The attempt and the sequence number of its last event."""
+
+    def move_to(self, event: Event) -> None:
+        self.last_id = event.id
+        self._position = event.position
+
+    def take_live(self, feed: Feed) -> Iterator[Event]:
+        """Takes events from the feed until that is empty, or until the reader finds that it is behind."""
+        self.is_behind = False
+        while feed.events and not self.is_behind:
+            event = feed.events.popleft()
+            if event is None:  # The feed knows that it has missed something.
+                self.is_behind = True
+                return
+            position = (event.attempt, event.seq)
+            if position <= self._position:  # The reader has had it already.
+                continue
+            attempt, seq = self._position
+            if position != (attempt or 1, seq + 1):  # A gap, or a new attempt. Attempt 0 stands for none yet.
+                self.is_behind = True
+                return
+            self.last_id = event.id
+            self._position = position
+            self.is_behind = event.kind == "run.interrupted"  # The log tells whether it has been answered already.
+            yield event
 
 
 class Run:
@@ -65,39 +104,35 @@ class Run:
 
         It ends when the run has ended or paused; `status` then says which.
         """
-        # Live events are passed on for as long as each follows the last. At a gap or a silence, the log is read.
-        at: tuple[int, int] = Position.of(after)
         if self._feed and self._feed.endings_only:
             self._drop_feed()
-        behind = self._feed is None
+        # The feed is open before the log is read, so no event can fall between the two.
+        reader = _Reader(after, is_behind=self._feed is None)
         with closing(await self._open_feed()) as feed:
             while True:
-                if behind:
-                    async with aclosing(self._stored(after)) as stored:
+                # Catch up from the log.
+                if reader.is_behind:
+                    async with aclosing(self._stored(reader)) as stored:
                         async for event in stored:
-                            after, at = event.id, event.position
                             if filter is None or filter.matches(event):
                                 yield event
                     if self.status not in ACTIVE:
                         return
+
+                # Wait for live events. After a silence, or if they may be another's, only the log can be trusted.
                 if not feed.events:
                     await feed.wait(SILENCE)
-                behind = not feed.events or not await self._is_checked()
-                if behind:
+                if not feed.events or not await self._is_checked():
                     feed.events.clear()
-                while feed.events and not behind:
-                    live = feed.events.popleft()
-                    if live and (live.attempt, live.seq) <= at:
-                        continue
-                    if live is None or (live.attempt, live.seq) != (at[0] or 1, at[1] + 1):
-                        behind = True
-                        break
-                    after, at = live.id, (live.attempt, live.seq)
-                    finished = live.kind in ENDINGS and self._note_ending(live)
-                    behind = live.kind == "run.interrupted"  # It may have been answered already.
-                    if filter is None or filter.matches(live):
-                        yield live
-                    if finished:
+                    reader.is_behind = True
+                    continue
+
+                # Pass them on, for as long as each follows the last.
+                for event in reader.take_live(feed):
+                    is_last = event.kind in ENDINGS and self._note_ending(event)
+                    if filter is None or filter.matches(event):
+                        yield event
+                    if is_last:
                         return
 
     async def _open_feed(self, *, endings_only: bool = False) -> Feed:
@@ -109,12 +144,12 @@ class Run:
         if feed:
             feed.close()
 
-    async def _stored(self, after: str | None) -> AsyncGenerator[Event, None]:
-        """What the log has now. The status stays active if it could not be read to its end."""
+    async def _stored(self, reader: _Reader) -> AsyncGenerator[Event, None]:
+        """What the log has that the reader has not had. The status stays active if it could not be read to its end."""
         self.status = "queued" if self._queued else "running"
         while await self._is_checked():
             try:
-                page = await self._source.read_events(self.run_id, after)
+                page = await self._source.read_events(self.run_id, reader.last_id)
             except (NotFound, Unavailable) as error:
                 self._raise_unless_temporary(error)
                 if self.status not in ACTIVE:  # The check saw that it has ended, but its events are still to be read.
@@ -122,7 +157,7 @@ class Run:
                 return
             self._queued = False
             for event in page.events:
-                after = event.id
+                reader.move_to(event)
                 yield event
             if not page.more:
                 self.status = page.status
