@@ -5,7 +5,7 @@ import pytest
 
 from hotplug import AgentRuntime, Extensions, Manifest, RuntimePolicy, Scripted
 from hotplug.types.errors import ComponentInUse, ComponentNotFound, Unsupported
-from hotplug.types.ids import POINTS
+from hotplug.types.ids import KIND_OF, POINTS
 
 
 def test_there_are_thirteen_points_and_a_name_is_independent_across_them():
@@ -102,3 +102,7 @@ async def test_dropping_the_facade_closes_nothing_that_is_still_held(tmp_path):
     gc.collect()
 
     assert held == ["open"]
+
+
+def test_every_section_is_declared_as_a_point():
+    assert {*Extensions.__annotations__, "event_publishers"} == set(KIND_OF)

@@ -30,51 +30,69 @@ class _Shared:
 
     holds: Holds = field(default_factory=Holds)
     closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """What `on_close` was given."""
     revision: int | None = None
     digest: str | None = None
     debug: bool = False
+    """This and the two above are set by `stamp`."""
     derived: dict[object, Any] = field(default_factory=dict)
+    """What `derived` has computed, by key."""
     snapshot: "tuple[int, Hold[Extensions]] | None" = None
+    """What `pin` last gave, after the version of the entries that it was made from."""
 
 
 class Extensions:
-    """The facade that the runtime reads from. A copy shares its entries, and dropping one closes nothing."""
+    """The components that the runtime reads from, with one `ExtensionPoint` for each section of a manifest.
+
+    A copy shares its entries, and dropping one closes nothing.
+    """
+
+    # What can be invoked, and when
+    agents: ExtensionPoint[Agent | p.AgentFunction]
+    graphs: ExtensionPoint[Spec]
+    schedules: ExtensionPoint[Spec]
+
+    # What a run calls
+    chat_providers: ExtensionPoint[p.ChatProvider]
+    embedding_providers: ExtensionPoint[p.EmbeddingProvider]
+    tools: ExtensionPoint[p.Tool | p.Toolset | Callable[..., Any]]
+    resolvers: ExtensionPoint[p.Resolver]
+    context_adapters: ExtensionPoint[p.ContextAdapter]
+    middleware: ExtensionPoint[p.Middleware]
+    resources: ExtensionPoint[Any]
+
+    # Where data is kept
+    run_stores: ExtensionPoint[s.RunStore]
+    session_stores: ExtensionPoint[s.SessionStore]
+    session_data_stores: ExtensionPoint[s.SessionDataStore]
+    snapshot_stores: ExtensionPoint[s.SnapshotStore]
+    runtime_event_stores: ExtensionPoint[s.RuntimeEventStore]
+    execution_stores: ExtensionPoint[s.ExecutionStore]
+    artifact_stores: ExtensionPoint[s.ArtifactStore]
+    embedding_stores: ExtensionPoint[s.EmbeddingStore]
+
+    # What reads events. `event_publishers` is a property below, as it needs the queue.
+    listeners: ExtensionPoint[p.Listener]
+    transformers: ExtensionPoint[p.Transformer]
+    redactors: ExtensionPoint[p.Redactor]
+
+    # Limits, scores, and other names for components
+    plans: ExtensionPoint[Plan]
+    evaluators: ExtensionPoint[Judge | p.Evaluator]
+    aliases: ExtensionPoint[Alias]
 
     def __init__(self, *, queue: bool = False) -> None:
         self.queue = queue
         self._shared = _Shared()
         self._points: dict[str, ExtensionPoint[Any]] = {}
-        point = self._add_point
-        self.chat_providers: ExtensionPoint[p.ChatProvider] = point("chat_providers")
-        self.embedding_providers: ExtensionPoint[p.EmbeddingProvider] = point("embedding_providers")
-        self.tools: ExtensionPoint[p.Tool | p.Toolset | Callable[..., Any]] = point("tools")
-        self.context_adapters: ExtensionPoint[p.ContextAdapter] = point("context_adapters")
-        self.session_stores: ExtensionPoint[s.SessionStore] = point("session_stores")
-        self.execution_stores: ExtensionPoint[s.ExecutionStore] = point("execution_stores")
-        self.embedding_stores: ExtensionPoint[s.EmbeddingStore] = point("embedding_stores")
-        self.artifact_stores: ExtensionPoint[s.ArtifactStore] = point("artifact_stores")
-        self.run_stores: ExtensionPoint[s.RunStore] = point("run_stores")
-        self.session_data_stores: ExtensionPoint[s.SessionDataStore] = point("session_data_stores")
-        self.runtime_event_stores: ExtensionPoint[s.RuntimeEventStore] = point("runtime_event_stores")
-        self.snapshot_stores: ExtensionPoint[s.SnapshotStore] = point("snapshot_stores")
-        self.agents: ExtensionPoint[Agent | p.AgentFunction] = point("agents")
-        self.graphs: ExtensionPoint[Spec] = point("graphs")
-        self.middleware: ExtensionPoint[p.Middleware] = point("middleware")
-        self.resolvers: ExtensionPoint[p.Resolver] = point("resolvers")
-        self.listeners: ExtensionPoint[p.Listener] = point("listeners")
-        self.transformers: ExtensionPoint[p.Transformer] = point("transformers")
-        self.redactors: ExtensionPoint[p.Redactor] = point("redactors")
-        self.resources: ExtensionPoint[Any] = point("resources")
-        self.schedules: ExtensionPoint[Spec] = point("schedules")
-        self.evaluators: ExtensionPoint[Judge | p.Evaluator] = point("evaluators")
-        self.plans: ExtensionPoint[Plan] = point("plans")
-        self.aliases: ExtensionPoint[Alias] = point("aliases")
-        if queue:
-            point("event_publishers")
-
-    def _add_point(self, section: str) -> ExtensionPoint[Any]:
-        kind = KIND_OF[section]
-        return self._points.setdefault(kind, ExtensionPoint(kind, self._shared.holds))
+        """The points above, by kind."""
+        for section, kind in KIND_OF.items():
+            point: ExtensionPoint[Any] = ExtensionPoint(kind, self._shared.holds)
+            if kind != "event_publisher":
+                self._points[kind] = point
+                setattr(self, section, point)
+            elif queue:
+                self._points[kind] = point
 
     @property
     def event_publishers(self) -> ExtensionPoint[p.EventPublisher]:
