@@ -1,18 +1,18 @@
-"""The scheduler of a single process. `lua/common.lua` has the same functions, under the same names."""
+"""The scheduler of a single process. `lua/common.lua` moves jobs with functions of the same names."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
-from time import monotonic, time
+from time import time
 from typing import Literal
 
 from msgspec.structs import replace
 from sortedcontainers import SortedList
 
-from hotplug.scheduler.interface import CLOSED, MAX_INVITATIONS, MAX_URGENT_CLAIMS, URGENT, Claim, Claims, Job, Repair
+from hotplug.scheduler.interface import CLOSED, MAX_INVITATIONS, URGENT, Claim, Claims, Job, Repair
 from hotplug.scheduler.lines import FLEET, Lines, Place, Places, Position, lines_of
+from hotplug.scheduler.memory_state import Leases, ReadyQueue, Repairs
 from hotplug.scheduler.pace import TICK, Pace
 from hotplug.types.errors import Unavailable
 from hotplug.types.gates import CallReport, Gate, GateStatus, Passage
@@ -42,38 +42,33 @@ class _Entry:
 
 
 class MemoryScheduler:
-    """See `Scheduler`. It starts open, unless there are records that it must first be rebuilt from."""
+    """See `Scheduler`. It starts open, unless there are records that it must first be rebuilt from.
+
+    Each job is in one of four states, and is kept where that state says:
+
+    - parked, in `_due`, until a time or until a gate calls it from one of the `_lines`;
+    - blocked, behind an earlier job in its thread's `_turns`, or in one of the `_lines` for a place;
+    - ready, in `_ready`, until a worker claims it;
+    - leased, in `_leases`, until that worker releases it or goes silent.
+
+    To move a job, `_displace` takes it out of its state, and `_place` or `_lease` puts it into the next.
+    """
 
     def __init__(self, now: Callable[[], float] = time, lease_seconds: float = inf, *, is_open: bool = True) -> None:
         self._now = now
-        self._lease_seconds = lease_seconds
         self._entries: dict[str, _Entry] = {}
-        self._ready: SortedList[tuple[int, float, str]] = SortedList()
-        """Each ready job's priority, virtual time and run id. Workers claim in this order."""
-        self._ready_since: dict[str, float] = {}
-        self._clocks: defaultdict[int, float] = defaultdict(float)
-        """By priority, the latest virtual time that has been claimed."""
-        self._flows: dict[tuple[int, str], float] = {}
-        """By priority and flow, the earliest virtual time of the flow's next job."""
+        """Every job, by its run id."""
         self._due: SortedList[tuple[float, str]] = SortedList()
         """Each parked job's time and run id."""
         self._turns: dict[str, dict[str, None]] = {}
         """By thread, the run ids that have joined it, in order."""
+        self._ready = ReadyQueue()
+        self._leases = Leases(now, lease_seconds)
+        self._repairs = Repairs(now, self._leases, Repair.ROUTINE if is_open else Repair.REBUILD)
+        # Gates: who waits in front of each, who is behind it, and how fast calls may pass it.
         self._lines = Lines()
         self._places = Places()
         self._paces: dict[str, Pace] = {}
-        self._leases: defaultdict[str, set[str]] = defaultdict(set)
-        """By worker, the run ids that it has."""
-        self._lease_ends: dict[str, float] = {}
-        self._steady_since: dict[str, float] = {}
-        """By worker, since when it has renewed its lease without a gap."""
-        self._repairer: str | None = None
-        self._next_repair = Repair.ROUTINE if is_open else Repair.REBUILD
-        self._repaired_at = -inf
-
-    @property
-    def _is_open(self) -> bool:
-        return self._next_repair != Repair.REBUILD
 
     @property
     def next_due(self) -> float | None:
@@ -85,14 +80,14 @@ class MemoryScheduler:
         return list(self._entries)
 
     async def start(self, job: Job, worker: str) -> bool:
-        if not self._is_open:
+        if self._repairs.needs_rebuild:
             return False
         entry = self._entries.get(job.run_id)
         if entry and entry.state == "leased":
             return entry.worker == worker
         if job.priority != URGENT:
-            others_first = bool(self._ready) and self._ready[0][0] <= job.priority
-            if entry or others_first or not self._has_place_for(job) or job.thread in self._turns:
+            must_wait = self._ready.goes_before(job) or job.thread in self._turns or not self._has_place_for(job)
+            if entry or must_wait:
                 return False
         if entry:
             self._displace(entry)
@@ -105,7 +100,7 @@ class MemoryScheduler:
         return True
 
     async def wake(self, job: Job) -> None:
-        if not self._is_open:
+        if self._repairs.needs_rebuild:
             raise Unavailable(CLOSED)
         entry = self._entries.get(job.run_id)
         if entry is None:
@@ -117,7 +112,7 @@ class MemoryScheduler:
 
     async def claim(self, worker: str, limit: int) -> Claims:
         now = self._now()
-        if not self._is_open:
+        if self._repairs.needs_rebuild:
             return Claims([], now)
         while self._due and self._due[0][0] <= now:
             self._unpark(self._entries[self._due[0][1]])
@@ -126,12 +121,9 @@ class MemoryScheduler:
             if again := self._call_from_line(name, worker, now):
                 due_times.append(again)
 
-        urgent = islice(self._ready.irange(maximum=(URGENT, inf, "")), MAX_URGENT_CLAIMS)
-        others = islice(self._ready.irange(minimum=(URGENT, inf, "")), limit)
         claimed = []
-        for priority, virtual_time, run_id in [*urgent, *others]:
+        for run_id in self._ready.choose(limit):
             entry = self._entries[run_id]
-            self._clocks[priority] = max(self._clocks[priority], virtual_time)
             self._displace(entry)
             self._lease(entry, worker)
             claimed.append(Claim(run_id, entry.abandoned))
@@ -168,14 +160,13 @@ class MemoryScheduler:
         return list(islice(self._turns.get(thread, ()), limit))
 
     async def backlog(self) -> Backlog:
-        running = sum(map(len, self._leases.values()))
-        oldest = next(iter(self._ready_since.values()), None)
+        running = self._leases.count_jobs()
         return Backlog(
             ready=len(self._ready),
             blocked=len(self._entries) - len(self._ready) - running - len(self._due),
             running=running,
             parked=len(self._due),
-            age=0 if oldest is None else monotonic() - oldest,
+            age=self._ready.age(),
             gates={
                 name: GateStatus(state=pace.state(self._now()), waiting=self._waiting_at(name))
                 for name, pace in self._paces.items()
@@ -188,7 +179,7 @@ class MemoryScheduler:
         now = self._now()
         pace = self._paces.setdefault(gate.name, Pace())
         wait = max(0, pace.next_turn() - now)
-        entry = self._entries[run_id] if run_id in self._leases[worker] else None
+        entry = self._entries[run_id] if run_id in self._leases.jobs_of(worker) else None
         if entry:
             self._give_back_place(entry, gate.name, run_id)
             self._give_back_place(entry, gate.name, call_id)
@@ -260,13 +251,7 @@ class MemoryScheduler:
     # Leases
 
     async def renew(self, worker: str) -> int:
-        now, half = self._now(), self._lease_seconds / 2
-        if worker not in self._steady_since or self._lease_ends[worker] < now + half:
-            self._steady_since[worker] = now
-        self._lease_ends[worker] = now + self._lease_seconds
-        if now - self._steady_since[worker] < half:
-            return 0
-        silent = [other for other, lease_ends in self._lease_ends.items() if lease_ends <= now]
+        silent = self._leases.renew(worker)
         return sum(map(self._free_jobs, silent))
 
     async def retire(self, worker: str) -> None:
@@ -279,22 +264,15 @@ class MemoryScheduler:
             self._lease(entry, to)
 
     async def leases(self, worker: str) -> Claims:
-        return Claims([Claim(run_id) for run_id in sorted(self._leases[worker])], self._now())
+        return Claims([Claim(run_id) for run_id in sorted(self._leases.jobs_of(worker))], self._now())
 
     async def holds(self, run_id: str, worker: str) -> bool:
-        return run_id in self._leases[worker]
+        return run_id in self._leases.jobs_of(worker)
 
     # Repair
 
     async def begin_repair(self, worker: str, interval: float) -> Repair | None:
-        now = self._now()
-        if self._repairer and self._repairer != worker and self._lease_ends.get(self._repairer, 0) > now:
-            return None
-        if self._next_repair == Repair.ROUTINE and now < self._repaired_at + interval:
-            return None
-        self._lease_ends.setdefault(worker, now + self._lease_seconds)
-        self._repairer = worker
-        return self._next_repair
+        return self._repairs.begin(worker, interval)
 
     async def restore(self, job: Job, worker: str | None = None) -> bool:
         if entry := self._entries.get(job.run_id):
@@ -310,28 +288,7 @@ class MemoryScheduler:
         return True
 
     async def end_repair(self, worker: str, *, completed: bool) -> None:
-        if self._repairer != worker:
-            return
-        self._repairer = None
-        if completed:
-            self._next_repair = Repair.ROUTINE if self._is_open else Repair.FULL
-            self._repaired_at = self._now()
-
-    # Ready jobs
-
-    def _next_virtual_time(self, job: Job) -> float:
-        """A flow that has been idle starts at the clock, and so before every flow that has a backlog."""
-        flow = (job.priority, job.flow)
-        start = max(self._clocks[job.priority], self._flows.get(flow, 0))
-        self._flows[flow] = start + 1 / job.weight
-        return start
-
-    def _make_ready(self, entry: _Entry, *, at_front: bool = False) -> None:
-        job = entry.job
-        entry.state = "ready"
-        entry.score = 0 if at_front else self._next_virtual_time(job)
-        self._ready.add((job.priority, entry.score, job.run_id))
-        self._ready_since[job.run_id] = monotonic()
+        self._repairs.end(worker, completed=completed)
 
     # Places
 
@@ -416,12 +373,16 @@ class MemoryScheduler:
         entry.score = due
         self._due.add((due, entry.job.run_id))
 
+    def _make_ready(self, entry: _Entry, *, at_front: bool = False) -> None:
+        entry.state = "ready"
+        entry.score = self._ready.add(entry.job, at_front=at_front)
+
     def _line_up(self, entry: _Entry, invited: str | None) -> None:
         """One that was invited, and then refused, is again at the front of that line."""
         job = entry.job
         for wait in job.waits:
             name = wait.gate.name
-            if name not in self._paces or not self._is_open:  # A rebuild learns of outages from the jobs.
+            if name not in self._paces or self._repairs.needs_rebuild:  # A rebuild learns of outages from the jobs.
                 pace = self._paces.setdefault(name, Pace())
                 if wait.kind == "outage":
                     pace.shut(self._now())
@@ -462,18 +423,13 @@ class MemoryScheduler:
         if entry.state == "parked":
             self._due.remove((entry.score, run_id))
         elif entry.state == "ready":
-            self._ready.remove((entry.job.priority, entry.score, run_id))
-            del self._ready_since[run_id]
-            if not self._ready:
-                self._flows.clear()  # With nobody waiting, no flow owes another a turn.
+            self._ready.remove(entry.job, entry.score)
         elif entry.worker:
-            self._leases[entry.worker].remove(run_id)
+            self._leases.remove(entry.worker, run_id)
             entry.worker = None
 
     def _lease(self, entry: _Entry, worker: str) -> None:
-        if worker not in self._lease_ends:
-            self._lease_ends[worker] = self._now() + self._lease_seconds
-        self._leases[worker].add(entry.job.run_id)
+        self._leases.add(worker, entry.job.run_id)
         entry.state = "leased"
         entry.worker = worker
 
@@ -509,14 +465,12 @@ class MemoryScheduler:
             entry.job, entry.woken = entry.woken, None
 
     def _free_jobs(self, worker: str) -> int:
-        run_ids = sorted(self._leases[worker])
+        run_ids = sorted(self._leases.jobs_of(worker))
         for run_id in run_ids:
             entry = self._entries[run_id]
             self._displace(entry)
             self._apply_wake(entry)
             entry.abandoned = True
             self._place(entry, at_front=True)
-        del self._leases[worker]
-        self._lease_ends.pop(worker, None)
-        self._steady_since.pop(worker, None)
+        self._leases.forget(worker)
         return len(run_ids)
