@@ -92,7 +92,7 @@ BREAKS = {
         Promise.OUTAGES_DELAY_RUNS,
         "the wait for a provider that is down",
         _part_of("main", Outages),
-        [Edit("hotplug/engine/models/patience.py", "return scope.tree.gates.default_outage_wait", "return 0")],
+        [Edit("hotplug/engine/models/waiter.py", "return scope.tree.gates.default_outage_wait", "return 0")],
     ),
     "rate-limit": Break(
         Promise.OUTAGES_DELAY_RUNS,

@@ -12,7 +12,7 @@ GateState: TypeAlias = Literal["open", "failing", "opening", "paused", "shut"]
 """From best to worst.
 
 `failing`: the last call failed, which holds nobody back yet. `opening`: the rate is rising after a bad spell.
-`paused`: the provider asked for patience. `shut`: several runs failed in a row, and only probes pass.
+`paused`: the provider asked for a pause. `shut`: several runs failed in a row, and only probes pass.
 """
 GATE_STATES: tuple[GateState, ...] = get_args(GateState)
 

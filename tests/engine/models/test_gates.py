@@ -7,7 +7,7 @@ from time import monotonic
 import pytest
 
 from hotplug import Agent, AgentRuntime, Completion, Extensions, Graph, Usage, errors
-from hotplug.engine.models import backoff, patience
+from hotplug.engine.models import backoff, waiter
 from hotplug.scheduler import gatekeeper, pace
 from tests.harness import eventually
 
@@ -43,7 +43,7 @@ def extensions():
 @pytest.fixture
 async def runtime(extensions, monkeypatch):
     monkeypatch.setattr(backoff, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(patience, "MIN_BACKOFF", 0.1)
+    monkeypatch.setattr(waiter, "MIN_BACKOFF", 0.1)
     monkeypatch.setattr(pace, "PROBE_INTERVAL", 0.05)
     monkeypatch.setattr(pace, "OPENING_RATE", 200)
     monkeypatch.setattr(gatekeeper, "WAIT_FOR_PLACE", 0.01)

@@ -14,7 +14,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from hotplug.engine.models import patience
+from hotplug.engine.models import waiter
 from tests.plugins.frameworks.apps import hosting_object, served
 from tests.plugins.frameworks.apps.common import effects, use
 from tests.plugins.providers.server import Refuse, Send, chunk, sse
@@ -30,7 +30,7 @@ def answer(**fields):
 
 @pytest.fixture
 async def client(server, monkeypatch):
-    monkeypatch.setattr(patience, "MIN_BACKOFF", 0.02)
+    monkeypatch.setattr(waiter, "MIN_BACKOFF", 0.02)
     async with served.client_of(server) as client:
         yield client
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from hotplug.engine.effects import digest_of
 from hotplug.engine.models.backoff import MAX_RETRY_AFTER
-from hotplug.engine.models.patience import Patience
+from hotplug.engine.models.waiter import Outage, ProviderWaiter
 from hotplug.engine.scope import Scope
 from hotplug.types.base import Json
 from hotplug.types.errors import ProviderUnavailable
@@ -27,10 +27,10 @@ class Outages:
     def __init__(self, scope: Scope, outage_of: OutageOf, *, repeatable: bool) -> None:
         self._scope = scope
         self._outage_of = outage_of
-        self._patience = Patience(scope)
-        self._may_wait = repeatable and self._patience.outage_wait > 0
-        self._met: list[tuple[GateWait, float | None]] = []
-        """The models that were unavailable in this try, each with its `Retry-After`."""
+        self._waiter = ProviderWaiter(scope)
+        self._may_wait = repeatable and self._waiter.outage_wait > 0
+        self._met: list[Outage] = []
+        """The models that were unavailable in this try."""
 
     def behind(self, error: BaseException) -> ProviderUnavailable | None:
         """The outage that `error` comes from. A failed connection of the step's own I/O is none."""
@@ -48,13 +48,10 @@ class Outages:
 
     async def _wait(self) -> bool:
         """False if there is no time left."""
-        patience = self._patience
-        seconds_left = patience.seconds_left()
-        hopeful = [(wait, retry_after) for wait, retry_after in self._met if (retry_after or 0) < seconds_left]
-        if not hopeful:
+        outages = self._waiter.worth_waiting_for(self._met)
+        if not outages:
             return False
-        own_tries = [patience.next_try(retry_after) for wait, retry_after in hopeful if wait.kind == "backoff"]
-        await patience.wait("provider", min([*own_tries, patience.deadline()]), [wait for wait, _ in hopeful])
+        await self._waiter.wait_out(outages)
         return True
 
     @asynccontextmanager
@@ -81,13 +78,13 @@ class Outages:
         with tree.gate_time:
             passage = await self._scope.use_store(tree.gates.enter(tree.record.run_id, call_id, gate, insist=False))
         if not passage.granted:
-            self._met.append((GateWait(gate, "outage" if passage.state == "shut" else "limit"), None))
+            self._met.append(Outage(GateWait(gate, "outage" if passage.state == "shut" else "limit")))
             raise ProviderUnavailable(f"{model} is failing or has asked for a pause. Retry the run once it is back.")
 
     def _note_failure(self, gate: Gate, outage: ProviderUnavailable) -> CallReport:
         """A request that keeps failing pauses nobody else."""
-        self._met.append((GateWait(gate, "backoff"), outage.retry_after))
-        self._patience.failures[gate.name] += 1
-        if outage.retry_after and self._patience.failures[gate.name] <= RETRIES:
+        self._met.append(Outage(GateWait(gate, "backoff"), outage.retry_after))
+        self._waiter.failures[gate.name] += 1
+        if outage.retry_after and self._waiter.failures[gate.name] <= RETRIES:
             return CallReport("failed", retry_after=min(outage.retry_after, MAX_RETRY_AFTER))
         return CallReport("failed")

@@ -9,10 +9,10 @@ from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.backoff import FIRST_PAUSE, MAX_PAUSE, MAX_RETRY_AFTER, pause_before_retry
 from hotplug.engine.models.binding import bound, without_foreign
 from hotplug.engine.models.meter import Meter
-from hotplug.engine.models.patience import Patience
 from hotplug.engine.models.provider_gate import ProviderGate, rough_tokens
 from hotplug.engine.models.token_limits import check_token_limits
 from hotplug.engine.models.truncation import TruncationDetector
+from hotplug.engine.models.waiter import Outage, ProviderWaiter
 from hotplug.engine.scope import Scope, span_id
 from hotplug.extensions.protocols import ChatProvider
 from hotplug.types.errors import (
@@ -61,9 +61,9 @@ class Router:
         self._reply: Reply | None = None
         self._failure: ErrorInfo | None = None
         """How the open try went, for when middleware starts another."""
-        self._patience = Patience(scope)
-        self._outages: list[tuple[GateWait, float | None]] = []
-        """The providers that were unavailable in this round, each with its `Retry-After`."""
+        self._waiter = ProviderWaiter(scope)
+        self._outages: list[Outage] = []
+        """The providers that were unavailable in this round."""
         self._insists = False
         """Whether the call has had a turn already. It would lose that by parking, and so waits for others in place."""
 
@@ -108,31 +108,28 @@ class Router:
     async def _wait_for_turn(self, held: _HeldBackError) -> None:
         """The run also stands in line at the shut providers that it has passed over, to probe them."""
         deadline = None
-        if held.state == "paused" and self._patience.outage_wait:
-            deadline = self._patience.deadline()
-        waits = [held.wait, *(wait for wait, _ in self._outages if wait.kind == "outage")]
+        if held.state == "paused" and self._waiter.outage_wait:
+            deadline = self._waiter.deadline()
+        waits = [held.wait, *(outage.wait for outage in self._outages if outage.wait.kind == "outage")]
         self.close(self._reply, self._failure)
-        await self._patience.wait("provider" if held.state in ("paused", "opening") else "limit", deadline, waits)
+        await self._waiter.wait("provider" if held.state in ("paused", "opening") else "limit", deadline, waits)
 
     async def _wait_out_outage(self, error: ProviderError) -> bool:
         """For when no provider has answered. False if there is none to wait for, or no time left."""
-        patience = self._patience
-        if not self._outages or not patience.outage_wait:
+        if not self._outages or not self._waiter.outage_wait:
             return False
-        seconds_left = patience.seconds_left()
-        hopeful = [(wait, retry_after) for wait, retry_after in self._outages if (retry_after or 0) < seconds_left]
-        if not hopeful:
+        outages = self._waiter.worth_waiting_for(self._outages)
+        if not outages:
             return False
-        own_tries = [patience.next_try(retry_after) for wait, retry_after in hopeful if wait.kind == "backoff"]
         self.close(self._reply, error.info)
-        await patience.wait("provider", min([*own_tries, patience.deadline()]), [wait for wait, _ in hopeful])
+        await self._waiter.wait_out(outages)
         return True
 
     # One provider
 
     async def _try_provider(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
         """Tries a provider for as long as the pauses are short. If it stays unavailable, notes that in `_outages`."""
-        provider, patience = self._scope.lookup(component), self._patience
+        provider, waiter = self._scope.lookup(component), self._waiter
         request = without_foreign(component, provider, request)
         provider_gate = self._provider_gate(component, provider)
         prompt_tokens = provider_gate.prompt_tokens(request)
@@ -146,22 +143,22 @@ class Router:
                     is_probe = await self._enter(gate, last=last)
                     return await self._try_and_leave(component, provider, request, gate, prompt_tokens, meter)
             except _ShutError as shut:
-                if not last or patience.outage_wait or patience.failures[component] >= retries:
-                    self._outages.append((GateWait(gate, "outage"), None))
+                if not last or waiter.outage_wait or waiter.failures[component] >= retries:
+                    self._outages.append(Outage(GateWait(gate, "outage")))
                     raise self._unavailable(component) from None
                 pause: float | None = max(shut.seconds, FIRST_PAUSE)
             except ProviderUnavailable as error:
-                pause = pause_before_retry(error, patience.failures[component], retries)
-                if pause is None or pause > self._longest_pause(last=last) or (is_probe and patience.outage_wait):
-                    patience.failures[component] += 1
-                    self._outages.append((GateWait(gate, "backoff"), error.retry_after))
+                pause = pause_before_retry(error, waiter.failures[component], retries)
+                if pause is None or pause > self._longest_pause(last=last) or (is_probe and waiter.outage_wait):
+                    waiter.failures[component] += 1
+                    self._outages.append(Outage(GateWait(gate, "backoff"), error.retry_after))
                     self._insists |= not last and not is_probe and gate.is_limited
                     raise
                 self.close(None, error.info, retry_in=round(pause, 3))
             except ProviderError:
                 self._insists |= gate.is_limited
                 raise
-            patience.failures[component] += 1
+            waiter.failures[component] += 1
             await asyncio.sleep(pause or 0)
 
     def _provider_gate(self, component: str, provider: ChatProvider) -> ProviderGate:
@@ -173,17 +170,17 @@ class Router:
     def _longest_pause(self, *, last: bool) -> float:
         if not last:
             return MAX_PAUSE
-        return MAX_PAUSE_IN_PLACE if self._patience.outage_wait else inf
+        return MAX_PAUSE_IN_PLACE if self._waiter.outage_wait else inf
 
     def _unavailable(self, component: str) -> ProviderUnavailable:
         return ProviderUnavailable(
             f"{component} is failing or has asked for a pause, and the call may wait no longer "
-            f"(outage_wait is {self._patience.outage_wait:g} s). Retry the run once the provider is back."
+            f"(outage_wait is {self._waiter.outage_wait:g} s). Retry the run once the provider is back."
         )
 
     async def _enter(self, gate: Gate, *, last: bool) -> bool:
         """Passes the provider's gate, or raises. Returns whether the call is a probe."""
-        scope, patience = self._scope, self._patience
+        scope, waiter = self._scope, self._waiter
         check_token_limits(scope)
         entering = scope.tree.gates.enter(scope.tree.record.run_id, self._call_id, gate, insist=self._insists)
         with scope.tree.gate_time:
@@ -193,7 +190,7 @@ class Router:
         if passage.state == "shut":
             raise _ShutError(passage.wait)
         if passage.state == "paused":
-            is_overdue = patience.outage_wait and patience.seconds_left() <= 0
+            is_overdue = waiter.outage_wait and waiter.seconds_left() <= 0
             if is_overdue or (not last and passage.wait > MAX_PAUSE):
                 raise _ShutError(passage.wait)
         raise _HeldBackError(gate, passage.state)
@@ -235,11 +232,11 @@ class Router:
 
     def _report_failure(self, component: str, provider: ChatProvider, error: ProviderUnavailable) -> CallReport:
         """A request that keeps failing pauses nobody else. Where no call would wait, none shuts a gate."""
-        patience = self._patience
+        waiter = self._waiter
         retry_after = None
-        if error.retry_after and patience.failures[component] <= getattr(provider, "retries", RETRIES):
+        if error.retry_after and waiter.failures[component] <= getattr(provider, "retries", RETRIES):
             retry_after = min(error.retry_after, MAX_RETRY_AFTER)
-        if patience.outage_wait or self._scope.tree.gates.default_outage_wait:
+        if waiter.outage_wait or self._scope.tree.gates.default_outage_wait:
             return CallReport("failed", retry_after=retry_after)
         return CallReport("abandoned", retry_after=retry_after if retry_after == error.retry_after else None)
 

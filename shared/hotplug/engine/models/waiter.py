@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from random import uniform
+from typing import NamedTuple
 
 from hotplug.engine.scope import Scope
 from hotplug.engine.waiting.waits import Wait
@@ -16,8 +17,17 @@ MIN_BACKOFF = 2
 MAX_BACKOFF = 12
 
 
-class Patience:
-    """One model call's failures, and the time of the first."""
+class Outage(NamedTuple):
+    """A provider that a call has found unavailable."""
+
+    wait: GateWait
+    """Where the call would wait for it."""
+    retry_after: float | None = None
+    """The seconds that the provider has asked for, if any."""
+
+
+class ProviderWaiter:
+    """Does one model call's waiting. It counts the call's failures, and knows when its outage began."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -48,10 +58,22 @@ class Patience:
     def seconds_left(self) -> float:
         return (self.deadline() - self._scope.tree.journal.now()).total_seconds()
 
-    def next_try(self, retry_after: float | None) -> datetime:
+    def worth_waiting_for(self, outages: Sequence[Outage]) -> list[Outage]:
+        """Those that may be over before the call gives up."""
+        seconds_left = self.seconds_left()
+        return [outage for outage in outages if (outage.retry_after or 0) < seconds_left]
+
+    async def wait_out(self, outages: Sequence[Outage]) -> None:
+        """Waits until a gate calls, the call's next try is due, or it is time to give up."""
+        next_tries = [self._next_try(outage.retry_after) for outage in outages if outage.wait.kind == "backoff"]
+        until = min([*next_tries, self.deadline()])
+        await self.wait("provider", until, [outage.wait for outage in outages])
+
+    def _next_try(self, retry_after: float | None) -> datetime:
         """For a call that has failed by itself. The pauses grow with the outage."""
         waited = self.outage_wait - self.seconds_left()
-        pause = max(min(max(waited / 2, MIN_BACKOFF), MAX_BACKOFF), retry_after or 0) * uniform(1, 1.25)
+        backoff = min(max(waited / 2, MIN_BACKOFF), MAX_BACKOFF)
+        pause = max(backoff, retry_after or 0) * uniform(1, 1.25)
         return min(self._scope.tree.journal.now() + timedelta(seconds=pause), self.deadline())
 
     async def wait(self, reason: WaitReason, until: datetime | None, gates: Sequence[GateWait]) -> None:
