@@ -11,6 +11,7 @@ from hotplug.stores.jetstream import JetStreamArtifacts
 from hotplug.stores.redis.keys import Keys
 from hotplug.types.runs import Invoke
 from tests.harness import Fleet, Servers, eventually
+from tests.harness.full_store import RunsInFlight, shortages
 from tests.harness.workshop import Workshop
 
 MEGABYTE = 2**20
@@ -27,30 +28,19 @@ async def shop(tmp_path_factory):
         yield await Workshop(fleet).install()
 
 
-async def shortages(shop):
-    return " ".join((await shop.client.status()).shortages)
-
-
 async def test_on_a_full_redis_runs_in_flight_end_and_cancel_and_delete_work(shop):
     client = shop.client
     done = await shop.start("keep", thread_id="done")
-    paused, later = await shop.start("refund"), await shop.start("quick", delay="1h")
-    working, cancelled = await shop.start("gate", "quick", thread_id="working"), await shop.start("gate")
-    await done.result(), await paused.wait(), await shop.at_gate(working), await shop.at_gate(cancelled)
+    runs = await RunsInFlight.start(shop)
+    await done.result()
 
     async with Redis.from_url(shop.fleet.servers.redis_url) as redis:
         await redis.config_set("maxmemory", 1)
         try:
             assert "Redis is 100% full" in await eventually(lambda: shortages(shop))
-            shop.open(working)
-            for run in (paused, later, cancelled):
-                await run.cancel()
-                with pytest.raises(errors.Cancelled):
-                    await run.result()
-            with pytest.raises(errors.LimitExceeded, match="is full"):
-                await working.result()
+            await runs.check_that_all_end()
             new = await shop.start("quick")
-            assert await client.delete_thread("done") == await client.delete_run(paused.run_id) == 1
+            assert await client.delete_thread("done") == await client.delete_run(runs.paused.run_id) == 1
             assert len((await client.runs()).runs) == 3
             assert all(replica.ready for replica in (await client.status()).replicas)
             assert shop.done(new) == []
@@ -58,7 +48,7 @@ async def test_on_a_full_redis_runs_in_flight_end_and_cancel_and_delete_work(sho
             await redis.config_set("maxmemory", 0)
 
     assert await new.result() == "v1"
-    assert shop.done(working) == ["gate"]
+    assert shop.done(runs.working) == ["gate"]
 
 
 async def test_artifacts_leave_jetstream_room_for_the_queue_and_for_deletes(shop):

@@ -13,6 +13,7 @@ from hotplug import errors
 from hotplug.stores.postgres import database
 from hotplug.stores.postgres.sessions import PostgresFileStore
 from tests.harness import Fleet, Servers, eventually
+from tests.harness.full_store import RunsInFlight, shortages
 from tests.harness.servers import needs_postgres
 from tests.harness.workshop import Workshop
 
@@ -49,40 +50,30 @@ async def test_on_a_full_disk_runs_in_flight_end_and_cancel_and_delete_work(disk
         async with Fleet(servers, tmp_path, postgres_url=url, runtimes=2, ack_wait=4) as fleet:
             shop, client = await Workshop(fleet).install(), fleet.client
             done = [await shop.start("keep", thread_id="done") for _ in range(30)]
-            paused, later = await shop.start("refund"), await shop.start("quick", delay="1h")
-            working, cancelled = await shop.start("gate", "quick", thread_id="working"), await shop.start("gate")
-            await done[-1].result(), await paused.wait(), await shop.at_gate(working), await shop.at_gate(cancelled)
+            runs = await RunsInFlight.start(shop)
+            await done[-1].result()
             connection, reserve = await asyncpg.connect(url), f"{fleet.namespace}.reserved_room"
             size = await eventually(lambda: connection.fetchval("SELECT pg_relation_size(to_regclass($1))", reserve))
             assert size == 16 * 2**20
             await connection.close()
 
-            async def shortages():
-                return " ".join((await client.status()).shortages)
-
             async def every_runtime_knows():
-                return all(["PostgreSQL's disk is full" in await shortages() for _ in range(20)])
+                return all(["PostgreSQL's disk is full" in await shortages(shop) for _ in range(20)])
 
             fill(disk)
             new = await shop.start("quick", metadata={"too large for any page": os.urandom(20_000).hex()})
             await eventually(every_runtime_knows)
             await eventually(lambda: shutil.disk_usage(disk).free > size / 2, "the reserve to be freed")
-            shop.open(working)
-            for run in (paused, later, cancelled):
-                await run.cancel()
-                with pytest.raises(errors.Cancelled):
-                    await run.result()
-            with pytest.raises(errors.LimitExceeded, match="is full"):
-                await working.result()
-            assert (await client.delete_thread("done"), await client.delete_run(paused.run_id)) == (30, 1)
+            await runs.check_that_all_end()
+            assert (await client.delete_thread("done"), await client.delete_run(runs.paused.run_id)) == (30, 1)
             listed = {run.run_id for run in (await client.runs()).runs}
-            assert listed - {new.run_id} == {later.run_id, working.run_id, cancelled.run_id}
+            assert listed - {new.run_id} == {runs.later.run_id, runs.working.run_id, runs.cancelled.run_id}
             assert all(replica.ready for replica in (await client.status()).replicas)
             assert shop.done(new) == []
 
             (disk / "filler").unlink()
             assert await asyncio.wait_for(new.result(), 60) == "v1"
-            assert (shop.done(new), shop.done(working)) == (["quick"], ["gate"])
+            assert (shop.done(new), shop.done(runs.working)) == (["quick"], ["gate"])
 
 
 async def test_a_write_that_finds_no_room_fails_alone_and_holds_up_no_delete(postgres, monkeypatch):
