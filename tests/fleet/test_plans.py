@@ -38,6 +38,13 @@ async def test_a_budget_holds_across_replicas_and_usage_agrees(fleet):
     exported = await fleet.cli("usage", "--tenant", "=acme", "--csv")
     assert list(csv.reader(exported.stdout.splitlines()))[1][:3] == ["'=acme", "21", "200"]
 
+    by_tenant = await fleet.cli("traffic", "--range", "1h", "--by", "tenant", "--component", "metered")
+    _, acme, everyone = (line.split() for line in by_tenant.stdout.splitlines())
+    assert (acme[:4], acme[-2:]) == (["=acme", "21", "11", "0"], ["1,000", "$1.0000"])
+    assert everyone == ["(all)", *acme[1:]]
+    _, budget_row = (await fleet.cli("budgets")).stdout.splitlines()
+    assert budget_row.split() == ["=acme", "small", "month", "$1.0000", "$1.0005", "100.0%", budget["renews_on"]]
+
 
 async def test_a_change_of_plan_reaches_the_runs_that_wait(fleet):
     runs = [await fleet.client.submit("metered", "slow 60", tenant="slow", plan="single", admit=True) for _ in range(4)]

@@ -468,6 +468,29 @@ def usage(
 
 
 @app.command()
+def traffic(
+    range: Annotated[str, Option(help="How far back to look: 1h, 24h, 7d or 30d.")] = "24h",
+    by: Annotated[str, Option(help="component or tenant.")] = "component",
+    tenant: Annotated[str | None, Option(help="Only this tenant's runs.")] = None,
+    component: Annotated[str | None, Option(help="Only the runs of this agent or graph.")] = None,
+    order: Annotated[str, Option(help="Show those with the most of this: runs, failed or cost_usd.")] = "runs",
+    limit: Annotated[int, Option(min=1, max=50, help="How many to show.")] = 20,
+    json: AsJson = False,
+) -> None:
+    """Show recent runs, failures, latency and cost. The JSON also has them over time."""
+    _run("usage:traffic", json, range, by, tenant=tenant, component=component, order=order, limit=limit)
+
+
+@app.command()
+def budgets(
+    tenant: Annotated[str | None, Option(help="Only this tenant's. By default the busiest and the costliest.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Show how much of their budgets tenants have used, the fullest first."""
+    _run("usage:budgets", json, tenant)
+
+
+@app.command()
 def schedules(json: AsJson = False) -> None:
     """List the schedules, with their next ticks."""
     _run("waiting:schedules", json)
