@@ -6,7 +6,7 @@ import { h, show } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
 import { inboxCount, keepCounting } from "./lib/inbox-count.js";
 import { listenForKeys, showKeys } from "./lib/keys.js";
-import { patiently } from "./lib/live.js";
+import { retrying } from "./lib/live.js";
 import { load, NeedsReload } from "./lib/modules.js";
 import { badge, button, empty, failure, heading } from "./lib/widgets.js";
 
@@ -42,7 +42,7 @@ async function open() {
   document.title = `${parts.at(-1) ?? TITLES[name]} · Hotplug`;
   drawNavigation(name);
   try {
-    const [page] = await Promise.all([loadPage(name, parts, signal), access.role ?? patiently(signal, learnRole)]);
+    const [page] = await Promise.all([loadPage(name, parts, signal), access.role ?? retrying(signal, learnRole)]);
     signal.throwIfAborted();
     if (access.role) await page({ element, parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
     else await locked(element);

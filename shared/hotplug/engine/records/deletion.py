@@ -53,14 +53,14 @@ class Deleter:
             attempt=record.attempt if record.crashes else 0,
             ticket=record.ticket,
             origin=record.origin,
-            retried_as=record.retried_as or await self._settle_retry(record),
+            retried_as=record.retried_as or await self._find_or_bar_retry(record),
             created=record.created,
             updated=record.updated,
             tombstone=Tombstone(thread=thread_digest(thread) if thread else None, queued_until=queued_until),
         )
         return await self.queries.states.swap(record, marked)
 
-    async def _settle_retry(self, record: RunRecord) -> str | None:
+    async def _find_or_bar_retry(self, record: RunRecord) -> str | None:
         """For a run whose retry may be in the making, or was left so by a crash. Returns its id if it has a record.
 
         Otherwise that id gets a tombstone, so the retry is never made, and the steps that were copied for it go.
@@ -154,7 +154,7 @@ class Deleter:
 
     async def remove(self, record: RunRecord) -> None:
         """Leaves nothing of a run. The record goes last, so that a removal which is cut short is found and finished."""
-        await self._settle_retry(record)
+        await self._find_or_bar_retry(record)
         await self._erase_data(record, keep_fences=False)
         await self.queries.stores.run.delete(record)
 

@@ -19,7 +19,7 @@ from hotplug.types.messages import ChatRequest, Chunk, Completion, Sampling, Too
 from hotplug.types.specs import ProviderOptions
 
 MAX_STREAM_BYTES = 256 * 2**20
-LINGER = 0.05
+CLOSE_WAIT_SECONDS = 0.05
 """Seconds to wait for a response to close after its end marker, so that its connection can serve again."""
 
 
@@ -105,7 +105,7 @@ class ChatEndpoint(Endpoint, ProviderOptions):
                     yield ""
             if not response.content.is_eof():
                 with suppress(TimeoutError, aiohttp.ClientError):
-                    await asyncio.wait_for(response.content.wait_eof(), LINGER)
+                    await asyncio.wait_for(response.content.wait_eof(), CLOSE_WAIT_SECONDS)
         if not (reader.done or reader.reason):
             raise ProviderUnavailable("The provider's stream ended before its answer did.")
         for call in reader.calls():

@@ -8,6 +8,8 @@ from hotplug.types.base import Json, as_text, decode
 
 @dataclass(slots=True)
 class Draft:
+    """One tool call, as far as it has arrived."""
+
     index: int | None
     id: str = ""
     name: str = ""
@@ -24,6 +26,8 @@ class Draft:
 
 
 class Fragments:
+    """Collects the fragments of one answer's tool calls, into a draft for each call."""
+
     def __init__(self, offered: Sequence[str]) -> None:
         self.drafts: list[Draft] = []
         self._offered = offered

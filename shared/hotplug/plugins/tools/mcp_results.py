@@ -36,7 +36,8 @@ async def output_of(result: types.CallToolResult, ctx: Context) -> Json:
         await ctx.artifacts.put(name, data)
 
     if result.is_error:
-        raise ToolError(excerpt(text if structured is None else f"{text}\n{as_text(structured)}"))
+        message = text if structured is None else f"{text}\n{as_text(structured)}"
+        raise ToolError(excerpt(message))
     if structured is None:
         return text
     if not text:

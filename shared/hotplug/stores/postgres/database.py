@@ -111,7 +111,7 @@ class Database:
         return StoreFull(f"The disk of PostgreSQL at {self.address} is full. Give it more space.")
 
     async def _send_alone(self, part: Part, query: str, arguments: Sequence[object]) -> list[Any]:
-        return await self._patiently(partial(self._fetch, self._pool, part, query, arguments))
+        return await self._retry_while_away(partial(self._fetch, self._pool, part, query, arguments))
 
     def _add_to_batch(self, function: str, argument: tuple[object, ...]) -> asyncio.Future[int]:
         write = _Write(function, argument, asyncio.get_running_loop().create_future())
@@ -132,7 +132,7 @@ class Database:
 
     async def _send(self, writes: list[_Write]) -> None:
         try:
-            await self._patiently(partial(self._send_once, writes))
+            await self._retry_while_away(partial(self._send_once, writes))
         except Exception as error:
             if len(writes) > 1 and not isinstance(error, Unavailable):  # One bad write must not fail other runs'.
                 for write in writes:
@@ -151,7 +151,7 @@ class Database:
             if not write.reply.done():
                 write.reply.set_result(result)
 
-    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _retry_while_away(self, work: Callable[[], Awaitable[T]]) -> T:
         """Tries until the server is back, or `give_up_if_away` ends the wait."""
         try:
             async with asyncio.timeout(None) as wait:

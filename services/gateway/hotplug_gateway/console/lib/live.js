@@ -34,7 +34,7 @@ function rest(period = PERIOD) {
 }
 
 /** Calls `step` until it works, and says meanwhile what is wrong. Errors that will not pass are thrown. */
-export async function patiently(signal, step) {
+export async function retrying(signal, step) {
   try {
     for (; ; await rest()) {
       signal.throwIfAborted();
@@ -59,7 +59,7 @@ function showOutage() {
 
 /** Calls `step` now and once a period, until the page is left. */
 export async function poll(signal, step, period = PERIOD) {
-  for (; ; await rest(period)) await patiently(signal, step);
+  for (; ; await rest(period)) await retrying(signal, step);
 }
 
 /**
@@ -71,13 +71,13 @@ export async function follow(run, signal, { onRun, onEvent }) {
   let last = null;
   let stream = null;
   for (; ; await rest()) {
-    await patiently(signal, readRecord);
+    await retrying(signal, readRecord);
     if (finished(run.status)) break;
     const paused = run.status === "interrupted" && last?.kind === "run.interrupted" && last.attempt >= run.attempt;
     if (!paused) stream ??= streamUntilBreak();
   }
   await stream;
-  await patiently(signal, () => readStored(run.run_id, last?.id, signal, take));
+  await retrying(signal, () => readStored(run.run_id, last?.id, signal, take));
 
   async function readRecord() {
     try {

@@ -1,7 +1,7 @@
 // Loading a page's code when it is first needed.
 
 import { Problem, unreachable } from "./api.js";
-import { patiently } from "./live.js";
+import { retrying } from "./live.js";
 
 /** A module that this tab can no longer load. Only a reload helps. */
 export class NeedsReload extends Problem {
@@ -16,7 +16,7 @@ export class NeedsReload extends Problem {
  */
 export async function load(name, signal) {
   const address = new URL(`../${name}`, import.meta.url);
-  await patiently(signal, async () => {
+  await retrying(signal, async () => {
     const response = await fetch(address).catch(() => null);
     if (response?.status === 404) throw new NeedsReload("The gateway has another version of the console by now.");
     if (!response?.ok) throw unreachable();

@@ -4,7 +4,7 @@ import { action } from "../lib/access.js";
 import { path, post } from "../lib/api.js";
 import { eachFrame, h, show } from "../lib/dom.js";
 import { count, randomId } from "../lib/format.js";
-import { patiently } from "../lib/live.js";
+import { retrying } from "../lib/live.js";
 import { button, empty, folded, runLink, time } from "../lib/widgets.js";
 import { cancel } from "../run/controls.js";
 import { Composer } from "./composer.js";
@@ -51,7 +51,7 @@ export class Conversation {
   async load() {
     const { thread, owner } = this.#settings;
     const before = new Map(this.#turns.map((turn) => [turn.runId, turn]));
-    const { turns, dropped } = await patiently(this.#signal, () => readThread(thread, owner, this.#signal));
+    const { turns, dropped } = await retrying(this.#signal, () => readThread(thread, owner, this.#signal));
     const sentMeanwhile = this.#turns.filter((turn) => !before.has(turn.runId));
     const isNews = (read) => !sentMeanwhile.some((turn) => turn.runId === read.runId);
     const listed = turns.filter(isNews).map((read) => before.get(read.runId) ?? this.#newTurn(read));

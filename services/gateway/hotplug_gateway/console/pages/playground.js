@@ -5,7 +5,7 @@ import { get, path, send, withQuery } from "../lib/api.js";
 import { ask, toast } from "../lib/dialogs.js";
 import { h, show } from "../lib/dom.js";
 import { kindOf, nameOf, randomId } from "../lib/format.js";
-import { patiently, poll, SLOW_PERIOD } from "../lib/live.js";
+import { poll, retrying, SLOW_PERIOD } from "../lib/live.js";
 import { ownerOf, threadRunsHref } from "../lib/owners.js";
 import { latestRollout, listComponents } from "../lib/registry.js";
 import { button, empty, heading } from "../lib/widgets.js";
@@ -15,7 +15,7 @@ const MAX_NAME = 256;
 
 export async function playground({ element, query, signal }) {
   const owner = ownerOf(query);
-  const load = (read) => patiently(signal, read);
+  const load = (read) => retrying(signal, read);
   const [registered, rollout, latest] = await Promise.all([
     load(() => agentNames(signal)),
     load(() => runningRollout(signal)),

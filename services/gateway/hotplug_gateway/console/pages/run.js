@@ -3,7 +3,7 @@
 import { get, path, withQuery } from "../lib/api.js";
 import { eachFrame, h, show } from "../lib/dom.js";
 import { count, nameOf } from "../lib/format.js";
-import { follow, patiently, poll } from "../lib/live.js";
+import { follow, poll, retrying } from "../lib/live.js";
 import { choice, heading, runHref, statusBadge } from "../lib/widgets.js";
 import { runActions } from "../run/actions.js";
 import { Questions } from "../run/controls.js";
@@ -17,7 +17,7 @@ import { RunTree } from "../run/tree.js";
 const TICK_MS = 200;
 
 export async function run({ element, parts: [runId], query, signal }) {
-  const record = await patiently(signal, () => get(path`runs/${runId}`, { signal }));
+  const record = await retrying(signal, () => get(path`runs/${runId}`, { signal }));
   if (record.parent_run_id) return location.replace(withQuery(runHref(record.root_run_id), { child: runId }));
   const page = new RunPage(element, record, query.child);
   const ticker = setInterval(page.onTick, TICK_MS);
