@@ -112,9 +112,9 @@ BREAKS = {
         _part_of("main", BadCode),
         [
             Edit(
-                "hotplug/service/worker_watcher.py",
-                "super().prepared if self.code_of(entries) == self.code else self._candidate",
-                "super().prepared",
+                "hotplug/service/code_loader.py",
+                "self._builder.prepared if self.has_code_of(entries) else self.candidate",
+                "self._builder.prepared",
             )
         ],
     ),

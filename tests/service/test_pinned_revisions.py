@@ -8,12 +8,12 @@ from hotplug.nats.connection import NatsConnection
 from hotplug.nats.revision_log import NEW_FLEET, RevisionLog
 from hotplug.nats.streams import provision
 from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
 from hotplug.types.base import utc_now
 from hotplug.types.errors import ChangeRefused, NotFound
 from hotplug.types.revisions import Difference, Revision, changed, digest_of
 from hotplug.types.settings import Settings
 from hotplug_registry.head import Head
+from tests.harness.lone_worker import lone_worker
 
 
 @pytest.fixture
@@ -26,10 +26,8 @@ async def nats(servers):
 
 @pytest.fixture
 async def service(nats):
-    service = Service("runtime", nats.settings)
-    service.nats = nats
-    yield service
-    await service.tasks.aclose()
+    async with lone_worker(nats) as service:
+        yield service
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ from hotplug.nats import outbox
 from hotplug.nats.connection import NatsConnection
 from hotplug.nats.streams import provision
 from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
 from hotplug.types.errors import PermissionDenied
 from hotplug.types.events import EventFilter
 from hotplug.types.settings import Settings
 from hotplug_publisher.feed import Feed
 from hotplug_publisher.peers import Peers
 from tests.harness import eventually
+from tests.harness.lone_worker import lone_worker
 from tests.plugins.publishers.support import made_up
 
 
@@ -32,11 +32,10 @@ async def test_a_denial_makes_it_unready_and_it_delivers_once_it_is_allowed_agai
         raise PermissionDenied("NATS does not let this user read the revision log.")
 
     settings = Settings(nats_url=servers.nats_url, namespace=f"t{token_hex(4)}", ack_wait=1)
-    service = Service("publisher", settings)
-    service.nats = nats = await NatsConnection.open(settings, "test")
+    nats = await NatsConnection.open(settings, "test")
     await provision(nats, update=False)
     await outbox.open_consumers(nats, ["audit"])
-    async with aclosing(nats), aclosing(service.tasks), RevisionWatcher(service, []) as watcher:
+    async with aclosing(nats), lone_worker(nats, "publisher") as service, RevisionWatcher(service, []) as watcher:
         await service.check()
         watcher.extensions.event_publishers.register("audit", audit := Audit())
         feed = Feed("audit", service, watcher, Peers(service))

@@ -1,17 +1,19 @@
 """A replica that `--force` passed, with its revision log in memory."""
 
 from secrets import token_hex
+from types import SimpleNamespace
 
 import pytest
 
+from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.plugins.python import ObjectTarget
 from hotplug.service import revision_watcher as module
 from hotplug.service.prepare_handler import Prepare, PrepareHandler
 from hotplug.service.revision_watcher import RevisionWatcher
-from hotplug.service.service import Service
 from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Difference, Revision, changed, digest_of
 from hotplug.types.settings import Settings
+from tests.harness.lone_worker import lone_worker
 
 
 class Client:
@@ -47,10 +49,11 @@ class Log:
 
 
 @pytest.fixture
-def service():
-    service = Service("runtime", Settings.load())
-    service.nats = None
-    return service
+async def service():
+    settings = Settings.load()
+    nats = SimpleNamespace(settings=settings, monitor=ConnectionMonitor(settings, "test"))
+    async with lone_worker(nats) as service:
+        yield service
 
 
 @pytest.fixture
@@ -62,7 +65,6 @@ async def watcher(service, monkeypatch):
     await watcher.catch_up()
     yield watcher
     await watcher.__aexit__()
-    await service.tasks.aclose()
 
 
 @pytest.fixture

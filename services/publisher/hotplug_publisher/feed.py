@@ -55,7 +55,7 @@ class Feed:
         watcher = self._watcher
         messages: list[Msg] = []
         while True:
-            up_to_date = watcher.built is watcher.head
+            up_to_date = watcher.is_up_to_date
             messages = await self._puller.pull(PULL_SIZE if up_to_date else 0, BUSY_EXPIRY if messages else EXPIRY)
             if not messages:
                 continue

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 from hotplug.nats import outbox
 from hotplug.service.prepare_handler import PrepareHandler
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import NotFound
 from hotplug_publisher.feed import Feed
@@ -18,7 +18,11 @@ KINDS = ("event_publisher", "run_store", "runtime_event_store", "artifact_store"
 
 @asynccontextmanager
 async def lifespan(service: WorkerService) -> AsyncIterator[None]:
-    async with Feeds(service) as feeds, PrepareHandler(service, feeds):
+    watcher = RevisionWatcher(service, KINDS)
+    feeds = Feeds(service, watcher)
+    watcher.on_commit.append(feeds.match_revision)
+    watcher.on_catch_up.append(feeds.wait_until_open)
+    async with watcher, PrepareHandler(service, watcher):
         service.checks.append(feeds.peers.refresh)
         service.reports.append(feeds.report)
         service.on_step_down.append(feeds.stop)
@@ -31,24 +35,24 @@ async def lifespan(service: WorkerService) -> AsyncIterator[None]:
             await feeds.stop()
 
 
-class Feeds(WorkerWatcher):
+class Feeds:
     """Keeps one feed running for each publisher of the revision that is built."""
 
-    def __init__(self, service: WorkerService) -> None:
-        super().__init__(service, KINDS)
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher) -> None:
         self.peers = Peers(service)
+        self._service = service
+        self._watcher = watcher
         self._feeds: dict[str, Feed] = {}
         self._opening: asyncio.Task[None] | None = None
-        self.on_commit.append(self._match_revision)
 
-    def _match_revision(self) -> None:
+    def match_revision(self) -> None:
         if self._service.stopping.is_set() or not self._service.is_live:
             return
-        names = self.extensions.event_publishers.names()
+        names = self._watcher.extensions.event_publishers.names()
         for name in self._feeds.keys() - names:
             self._service.tasks.spawn(self._feeds.pop(name).stop(0))
         for name in names - self._feeds.keys():
-            self._feeds[name] = Feed(name, self._service, self, self.peers)
+            self._feeds[name] = Feed(name, self._service, self._watcher, self.peers)
         self._opening = self._service.tasks.spawn(self._open_targets())
 
     async def _open_targets(self) -> None:
@@ -56,14 +60,13 @@ class Feeds(WorkerWatcher):
         for feed in list(self._feeds.values()):
             await feed.forwarder.open()
 
-    async def catch_up(self) -> None:
+    async def wait_until_open(self) -> None:
         """`apply` waits for this, so a new publisher's stream exists when it returns."""
-        await super().catch_up()
         if self._opening and not self._opening.done():
             await asyncio.wait([self._opening])
 
     async def take(self, request: outbox.Notices) -> Record:
-        await self.catch_up()
+        await self._watcher.catch_up()
         if request.publisher not in self._feeds:
             raise NotFound(f"The publisher {request.publisher} has been removed.")
         self._feeds[request.publisher].take(request.notices)

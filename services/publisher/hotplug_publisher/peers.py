@@ -30,7 +30,7 @@ class Peers:
         self._others = {each.id for each in replicas if each.service == service.name and each.ready} - {service.id}
 
     async def share(self, publisher: str, notices: list[Notice]) -> list[Notice]:
-        """Hands on what is others', and returns the rest."""
+        """Hands on the notices of other replicas' runs, and returns those that this replica must deliver."""
         if not self._others:
             return notices
         shares: dict[str, list[Notice]] = defaultdict(list)
@@ -38,10 +38,15 @@ class Peers:
             shares[self._replica_for(notice.run_id)].append(notice)
         own = shares.pop(self._service.id, [])
         handing = (self._hand_on(peer, Notices(publisher=publisher, notices=share)) for peer, share in shares.items())
-        return own + [notice for returned in await asyncio.gather(*handing) for notice in returned]
+        for not_taken in await asyncio.gather(*handing):
+            own += not_taken
+        return own
 
     def _replica_for(self, run_id: str) -> str:
-        return max((self._service.id, *self._others), key=lambda each: blake2b(f"{each} {run_id}".encode()).digest())
+        def score(replica: str) -> bytes:
+            return blake2b(f"{replica} {run_id}".encode()).digest()
+
+        return max((self._service.id, *self._others), key=score)
 
     async def _hand_on(self, peer: str, share: Notices) -> list[Notice]:
         """Returns the notices if the peer does not take them."""

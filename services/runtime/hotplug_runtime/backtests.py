@@ -21,8 +21,8 @@ from hotplug.nats.trials import get_trial
 from hotplug.scheduler.interface import Job
 from hotplug.scheduler.worker import Worker
 from hotplug.service.other_revisions import with_stores_of
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.backtests import Case, CaseProgress, RunCase
 from hotplug.types.errors import HotplugError, Unavailable
 from hotplug.types.ids import STORE_KINDS
@@ -47,7 +47,7 @@ SLOT_PAUSE = 0.2
 class Backtests:
     """One worker's part in backtests."""
 
-    def __init__(self, service: WorkerService, watcher: WorkerWatcher, worker: Worker) -> None:
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher, worker: Worker) -> None:
         self._service = service
         self._watcher = watcher
         self._worker = worker
@@ -141,7 +141,7 @@ class Backtests:
             try:
                 progress = await retry(partial(self._ask, worker, request), JOIN_SECONDS)
             except Unavailable as error:
-                if isinstance(error, Silence) and any(other.id == worker for other in self._service.others):
+                if isinstance(error, Silence) and any(other.id == worker for other in self._service.roster.workers):
                     continue  # It is only busy. The supervisor ends one that hangs.
                 self._lost_worker = worker
                 raise Unavailable("The worker with the backtest's code has stopped. See the runtime's log.") from None
@@ -153,7 +153,8 @@ class Backtests:
     def _place_of(self, trial: str) -> AbstractAsyncContextManager[Extensions | str]:
         """The trial as it is built here, or else the id of the worker that has its code. Cases share it."""
         fingerprint = f"trial {trial} {self._lost_worker}".encode()
-        return self._watcher.builder.host.pool.using("The trial", fingerprint, partial(self._prepare, trial))
+        pool = self._watcher.builder.component_builder.host.pool
+        return pool.using("The trial", fingerprint, partial(self._prepare, trial))
 
     async def _linger(self, trial: str) -> None:
         with suppress(HotplugError):
@@ -165,19 +166,20 @@ class Backtests:
         await watcher.catch_up()  # A worker that has just started has no stores yet to find the runs in.
         stated = await get_trial(watcher.log.bundles, trial)
         entries = entries_of_kinds(stated, (*KINDS, *STORE_KINDS))
-        code = watcher.code_of(entries)
-        if code and watcher.code not in (code, watcher.code_of(stated)):
+        code = watcher.loader.code_of(entries)
+        if code and watcher.loader.code not in (code, watcher.loader.code_of(stated)):
             return await self._worker_for(code, Revision(entries=entries))
-        built = await watcher.component_set.build(with_stores_of(watcher.component_set.live.entries, entries))
-        closing.push_async_callback(watcher.component_set.close, built)
-        return watcher.component_set.facade_for(built, 0, None, debug=False)
+        component_set = watcher.builder.component_set
+        built = await component_set.build(with_stores_of(component_set.live.entries, entries))
+        closing.push_async_callback(component_set.close, built)
+        return component_set.facade_for(built, 0, None, debug=False)
 
     async def _worker_for(self, code: str, revision: Revision) -> str:
         if not self._service.is_live:
             raise Unavailable("This worker has other code than the trial.")
         purpose = f"{BACKTEST} {code}"
-        for other in self._service.workers_for(purpose):
+        for other in self._service.roster.ready_for(purpose):
             if other != self._lost_worker:
                 return other
-        worker, _ = await self._watcher.start_worker("on_demand", revision, purpose=purpose)
+        worker, _ = await self._watcher.loader.start_worker("on_demand", revision, purpose=purpose)
         return worker

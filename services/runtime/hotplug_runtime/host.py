@@ -15,8 +15,8 @@ from hotplug.nats.requester import ask
 from hotplug.scheduler.host import CatchUp
 from hotplug.scheduler.interface import Scheduler
 from hotplug.scheduler.worker import Worker
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.types.base import Record
 from hotplug.types.errors import Unavailable
 from hotplug.types.events import Event
@@ -42,7 +42,7 @@ class FleetHost:
 
     default_outage_wait: float = FLEET_OUTAGE_WAIT
 
-    def __init__(self, service: WorkerService, watcher: WorkerWatcher, scheduler: Scheduler) -> None:
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher, scheduler: Scheduler) -> None:
         settings = service.settings
         self.worker = Worker(service.worker_id, settings.slots, watcher.extensions, settings.policy, scheduler, self)
         self.worker.max_queued = settings.max_queued
@@ -152,7 +152,7 @@ class FleetHost:
         await self._nats.publish(self._nats.names.record(record.run_id), body)
 
     def logged(self, run_id: str) -> None:
-        if self._watcher.publishers and run_id not in self._notice_timers:
+        if self._watcher.head.publishers and run_id not in self._notice_timers:
             self._notice_timers[run_id] = asyncio.get_running_loop().call_later(NOTICE_DELAY, self._send_notice, run_id)
 
     def _send_notice(self, run_id: str) -> None:
@@ -162,7 +162,7 @@ class FleetHost:
 
     async def before_release(self, run_id: str, record: RunRecord | None) -> None:
         """The lease outlasts this notice, so if the replica dies first, whoever claims the run sends it."""
-        if self._watcher.publishers and record and record.attempt:
+        if self._watcher.head.publishers and record and record.attempt:
             if timer := self._notice_timers.pop(run_id, None):
                 timer.cancel()
             await retry(lambda: outbox.notify(self._nats, run_id))

@@ -6,8 +6,8 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.support.tasks import cancel_and_wait
 from hotplug_runtime import chores
 from hotplug_runtime.admission import Admission
@@ -21,7 +21,7 @@ from hotplug_runtime.registry_events import subscribe_registry_events
 class LiveDuties:
     """Starts that work, and stops it when the worker is replaced or its replica stops."""
 
-    def __init__(self, service: WorkerService, watcher: WorkerWatcher, host: FleetHost, backtests: Backtests) -> None:
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher, host: FleetHost, backtests: Backtests) -> None:
         self._service = service
         self._watcher = watcher
         self._host = host

@@ -10,8 +10,8 @@ from hotplug.extensions.protocols import Checkable
 from hotplug.extensions.wrappers import unwrapped
 from hotplug.scheduler.redis import RedisScheduler
 from hotplug.service.prepare_handler import PrepareHandler
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.stores.redis.base import RedisStore
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link, shared_link
@@ -27,7 +27,7 @@ from hotplug_runtime.backtests import Backtests
 from hotplug_runtime.heartbeat import Heartbeat
 from hotplug_runtime.host import READY, RECHECK, FleetHost
 from hotplug_runtime.live import LiveDuties
-from hotplug_runtime.migration import MigrationFollower
+from hotplug_runtime.migration import MigrationParticipant
 from hotplug_runtime.rollouts import FleetRollouts
 
 KINDS = SECTION_OF.keys() - {"event_publisher"}
@@ -37,7 +37,7 @@ KINDS = SECTION_OF.keys() - {"event_publisher"}
 async def lifespan(service: WorkerService) -> AsyncIterator[None]:
     async with shared_link(service.settings.redis_url) as link:
         await _free_predecessors_runs(service, link)
-        async with WorkerWatcher(service, KINDS) as watcher, PrepareHandler(service, watcher):
+        async with RevisionWatcher(service, KINDS) as watcher, PrepareHandler(service, watcher):
             runtime = Runtime(service, watcher, link)
             await runtime.start()
             try:
@@ -51,7 +51,7 @@ async def _free_predecessors_runs(service: WorkerService, link: Link) -> None:
 
     If the scheduler lives elsewhere, or a run must first be marked as a suspect, `Placement` frees them later.
     """
-    for died in service.predecessors:
+    for died in service.roster.predecessors:
         if died.last_run is None:
             scheduler = RedisScheduler(link, Keys(service.settings.namespace), service.settings.ack_wait)
             await _retire(service, scheduler, died.worker)
@@ -70,7 +70,7 @@ class Runtime:
     Every worker carries runs. The live one also has the `LiveDuties`.
     """
 
-    def __init__(self, service: WorkerService, watcher: WorkerWatcher, link: Link) -> None:
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher, link: Link) -> None:
         """`link` leads to `HOTPLUG_REDIS_URL`."""
         settings = service.settings
         self._service = service
@@ -90,12 +90,12 @@ class Runtime:
     async def start(self) -> None:
         service, host, nats = self._service, self._host, self._service.nats
         self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
-        MigrationFollower(service, self._watcher, self._worker, self._scheduler)
+        MigrationParticipant(service, self._watcher, self._worker, self._scheduler).start()
         service.checks += [self._check_stores, self._check_joined]
         service.on_ready.append(self._worker.look_for_work)
         service.reports.append(self._report)
         nats.monitor.on_reconnect.append(lambda: service.tasks.spawn(host.repeat_notices()))
-        service.revisions = self._revisions
+        service.worker_reports.append(self._report_revisions)
         service.on_hand_over.append(partial(self._worker.drain, service.settings.run_timeout))
         await service.listen_in_any_role(nats.names.of_replica(service.id, RECHECK), RunRequest, host.recheck)
         await host.placement.start()
@@ -103,7 +103,7 @@ class Runtime:
         await self._backtests.start()
         if service.is_live:
             await self._live_duties.start()
-            service.on_death.append(self._hand_on_runs_of)
+            service.roster.on_death.append(self._hand_on_runs_of)
 
     async def _hand_on_runs_of(self, died: Died) -> None:
         await self._stores_built.wait()
@@ -151,7 +151,7 @@ class Runtime:
 
     def _note_longest_tool(self) -> None:
         timeouts = [self._worker.policy.tool_timeout]
-        for component, entry in self._watcher.entries.items():
+        for component, entry in self._watcher.head.entries.items():
             if component.startswith(("tool:", "agent:")):
                 stated = entry.get("timeout") or (entry.get("limits") or {}).get("tool_timeout")
                 with suppress(ValueError):  # It is a reference.
@@ -159,9 +159,11 @@ class Runtime:
         self._heartbeat.longest_block = max(timeouts)
         self._service.longest_block = max(timeouts)
 
-    def _revisions(self) -> set[int]:
+    def _report_revisions(self) -> dict[str, Json]:
         in_use = {attempt.record.revision or 0 for attempt in self._worker.attempts.values()}
-        return in_use | {self._worker.extensions.revision} if self._watcher.built else in_use
+        if self._watcher.built:
+            in_use.add(self._worker.extensions.revision)
+        return {"revisions": tuple(sorted(in_use))}
 
     def _report(self) -> dict[str, Json]:
         details = {"takeovers": self._worker.takeovers, "dropped_events": dict(DROPPED), chores.SCHEDULES_RUNS: True}

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from hotplug.extensions.secrets import MASKER
 from hotplug.nats.connection import retry
 from hotplug.scheduler.redis import RedisScheduler
 from hotplug.scheduler.worker import Worker
 from hotplug.service import presence
+from hotplug.service.revision_builder import as_hotplug_error
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.stores.migration.copying import Copier
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.05
 
 
-class MigrationFollower:
+class MigrationParticipant:
     """Keeps the replica still for as long as its revision has a `migration`, and reports in its heartbeat."""
 
     def __init__(self, service: Service, watcher: RevisionWatcher, worker: Worker, scheduler: RedisScheduler) -> None:
@@ -39,15 +39,19 @@ class MigrationFollower:
         self._scheduler = scheduler
         self._progress: MigrationProgress | None = None
         self._task: asyncio.Task[None] | None = None
-        watcher.on_commit.append(self._follow)
-        service.reports.append(self._report)
+
+    def start(self) -> None:
+        self._watcher.on_commit.append(self._follow)
+        self._service.reports.append(self._report)
 
     def _report(self) -> dict[str, Json]:
         return {"migration": self._progress}
 
     def _follow(self) -> None:
         migration = self._watcher.built.migration if self._watcher.built else None
-        if (migration and migration.id) == (self._progress and self._progress.id):
+        wanted_id = migration.id if migration else None
+        present_id = self._progress.id if self._progress else None
+        if wanted_id == present_id:
             return
         self._service.write_gate.is_open = migration is None
         self._progress = MigrationProgress(id=migration.id) if migration else None
@@ -74,8 +78,7 @@ class MigrationFollower:
                 await self._copy(migration)
         except Exception as error:
             log.warning("The migration failed. %s", describe(error), exc_info=not isinstance(error, HotplugError))
-            failure = error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
-            await self._announce(stage="failed", error=failure.info)
+            await self._announce(stage="failed", error=as_hotplug_error(error).info)
         else:
             await self._announce(stage="done", store=None)
 
@@ -97,16 +100,19 @@ class MigrationFollower:
                     return {self._service.id, *(each.id for each in runtimes)}
 
     async def _copy(self, migration: Migration) -> None:
-        watcher = self._watcher
-        after = changed(watcher.entries, migration.differences)
-        options = {"readers": watcher.publishers, "abandon_data": migration.abandon_data}
-        async with open_movers(watcher.builder, watcher.entries, after, **options) as movers:
+        head, builder = self._watcher.head, self._watcher.builder.component_builder
+        after = changed(head.entries, migration.differences)
+        options = {"readers": head.publishers, "abandon_data": migration.abandon_data}
+        async with open_movers(builder, head.entries, after, **options) as movers:
             await Copier(movers, self._note).run(partial(self._may_overwrite, migration, movers))
         await self._scheduler.require_full_repair()  # The scheduler may move, and this one be stale when it returns.
 
     async def _may_overwrite(self, migration: Migration, movers: Mapping[str, Mover[Any, Any]], store: str) -> bool:
         """A store that this fleet has used before holds nothing but its own outdated data."""
-        return migration.overwrite or await movers[store].target.identity() in await retry(self._former_identities)
+        if migration.overwrite:
+            return True
+        identity = await movers[store].target.identity()
+        return identity in await retry(self._former_identities)
 
     async def _former_identities(self) -> set[str]:
         revisions, number = self._watcher.log, 0

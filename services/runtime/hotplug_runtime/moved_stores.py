@@ -44,12 +44,13 @@ class WriteCheck:
 
     async def catch_up(self) -> None:
         """Learns of a hold or of new stores. It waits for no other change, which may be one that does not build."""
-        watcher = self._watcher
-        if monotonic() - watcher.log_read_at > self._service.settings.ack_wait / 4:
-            await watcher.read_log()
-        if watcher.head is None or watcher.head is watcher.built:
+        watcher, head = self._watcher, self._watcher.head
+        if monotonic() - head.read_at > self._service.settings.ack_wait / 4:
+            await head.update()
+        if head.info is None or watcher.is_up_to_date:
             return
-        if watcher.head.migration or _stores_in(watcher.entries) != _stores_in(watcher.component_set.live.entries):
+        built_entries = watcher.builder.component_set.live.entries
+        if head.info.migration or _stores_in(head.entries) != _stores_in(built_entries):
             with suppress(WrongWorker):  # A worker of older code has caught up too when it says so.
                 await watcher.catch_up()
 

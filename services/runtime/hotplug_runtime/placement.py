@@ -19,8 +19,8 @@ from hotplug.nats.connection import retry
 from hotplug.nats.requester import ask
 from hotplug.scheduler.interface import WrongWorker
 from hotplug.scheduler.worker import BUILD_RETRY_SECONDS, Worker
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
-from hotplug.service.worker_watcher import WorkerWatcher
 from hotplug.supervisor.messages import Died
 from hotplug.supervisor.process import LAST_RUN_BYTES
 from hotplug.types.base import Record
@@ -53,7 +53,7 @@ class _WorkerKind(NamedTuple):
 class Placement:
     """Decides where each run belongs, and has the workers started that are needed for that."""
 
-    def __init__(self, service: WorkerService, watcher: WorkerWatcher, worker: Worker) -> None:
+    def __init__(self, service: WorkerService, watcher: RevisionWatcher, worker: Worker) -> None:
         self._service = service
         self._watcher = watcher
         self._worker = worker
@@ -66,7 +66,7 @@ class Placement:
 
     async def start(self) -> None:
         service = self._service
-        service.on_roster.append(self._count_runs_elsewhere)
+        service.roster.on_change.append(self._count_runs_elsewhere)
         await service.listen_in_any_role(self._take_subject(service.worker_id), RunRequest, self._take)
         isolation = service.welcome.order.purpose.partition(":")[2]
         if isolation:
@@ -86,11 +86,12 @@ class Placement:
             raise WrongWorker("This worker takes no new runs.")
         if not service.write_gate.is_open:
             raise WrongWorker("The fleet is held still.", retry_after=1)
-        kind = _WorkerKind(await self._code_version(record.revision, record.revision_digest), self._isolation(record))
+        code = await self._code_version(record.revision, record.revision_digest)
+        kind = _WorkerKind(code, self._isolation(record))
         if not service.is_live:
             if str(kind) != service.welcome.order.purpose:
                 raise WrongWorker("The run needs another kind of worker.")
-        elif kind.isolation or kind.code not in ("", self._watcher.code):
+        elif kind.isolation or kind.code not in ("", self._watcher.loader.code):
             await self._pass_on(record, await self._worker_for(kind, record))
             raise WrongWorker("The run has gone to another worker.")
 
@@ -105,11 +106,11 @@ class Placement:
 
     async def _code_version(self, number: int, digest: str | None) -> str:
         if digest is not None and digest == self._worker.extensions.digest:
-            return self._watcher.code or ""
+            return self._watcher.loader.code or ""
         async with self._reading:
             if (number, digest) not in self._code_versions:
                 revision = await self._watcher.log.find(number, digest)
-                self._code_versions[number, digest] = self._watcher.code_of(revision.entries)
+                self._code_versions[number, digest] = self._watcher.loader.code_of(revision.entries)
                 if len(self._code_versions) > REMEMBERED_REVISIONS:
                     self._code_versions.popitem(last=False)
             return self._code_versions[number, digest]
@@ -117,7 +118,7 @@ class Placement:
     # Passing runs on
 
     async def _worker_for(self, kind: _WorkerKind, record: RunRecord) -> str:
-        if others := self._service.workers_for(str(kind)):
+        if others := self._service.roster.ready_for(str(kind)):
             return others[0]
         if kind not in self._starts:
             self._starts[kind] = self._service.tasks.spawn(self._start_worker(kind, record))
@@ -131,7 +132,7 @@ class Placement:
         remembered = 0.5
         try:
             revision = await self._watcher.log.find(record.revision or 0, record.revision_digest)
-            worker, _ = await self._watcher.start_worker("on_demand", revision, purpose=str(kind))
+            worker, _ = await self._watcher.loader.start_worker("on_demand", revision, purpose=str(kind))
             return worker
         except (Unavailable, NotFound) as error:
             return error
@@ -163,7 +164,7 @@ class Placement:
         reported_by_now = monotonic() - 0.5
         while self._passed_on and next(iter(self._passed_on.values())) < reported_by_now:
             del self._passed_on[next(iter(self._passed_on))]
-        others = self._service.others
+        others = self._service.roster.workers
         unreported = len(self._passed_on) if others else 0
         self._worker.note_runs_elsewhere(sum(other.runs for other in others) + unreported)
 

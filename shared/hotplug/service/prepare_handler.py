@@ -5,11 +5,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from hotplug.service.revision_watcher import RevisionWatcher, as_refusal
+from hotplug.nats.connection import retry
+from hotplug.service.revision_builder import as_hotplug_error
+from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types.base import Record
-from hotplug.types.errors import Unavailable
-from hotplug.types.revisions import Difference, PrepareResult, changed, store_differences
+from hotplug.types.errors import Conflict, Unavailable
+from hotplug.types.revisions import Difference, Entries, PrepareResult, changed, store_differences
 
 PREPARE = "prepare"
 """The last part of the subject on which a replica takes a `Prepare`."""
@@ -90,17 +92,25 @@ class PrepareHandler:
         compare_stores = self._service.name == "runtime" and bool(store_differences(request.differences))
         async with AsyncExitStack() as holding:
             try:
-                entries = changed(await self._watcher.entries_at(request.base), request.differences)
+                entries = await self._proposed_entries(request)
                 preparing = self._watcher.prepared(entries, request.examine, compare_stores)
                 found = await holding.enter_async_context(preparing)
             except Exception as error:
-                failure = as_refusal(error)
+                failure = as_hotplug_error(error)
                 problems = failure.problems or (failure.problem(failure.message),)
                 proposal.result.set_result(result.replace(problems=problems))
                 return
             proposal.result.set_result(result.replace(descriptors=found.descriptors, stale=found.stale))
             with suppress(TimeoutError):
                 await asyncio.wait_for(proposal.decided.wait(), 3 * self._service.settings.prepare_timeout)
+
+    async def _proposed_entries(self, request: Prepare) -> Entries:
+        """A proposal that is not based on the head has lost its race, and is refused."""
+        head = self._watcher.head
+        await retry(head.verify)
+        if head.info is None or head.info.number != request.base:
+            raise Conflict(f"Revision {request.base} is no longer the latest. Try again.")
+        return changed(head.entries, request.differences)
 
     async def _take_outcome(self, request: ChangeOutcome) -> Record:
         failure = await self._watcher.try_catch_up()

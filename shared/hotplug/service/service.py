@@ -179,7 +179,9 @@ class Service:
         await self.nats.aclose()
 
     def state(self) -> Replica:
-        fields = {key: value for report in self.reports for key, value in report().items()}
+        fields: dict[str, Json] = {}
+        for report in self.reports:
+            fields |= report()
         stopping = self.stopping.is_set()
         return Replica(
             service=self.name, id=self.id, ready=self.ready, problem=self.problem, stopping=stopping, **fields

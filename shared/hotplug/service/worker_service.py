@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import Self
@@ -13,11 +14,12 @@ from typing import Self
 from msgspec.structs import replace
 
 from hotplug.service.requests import Handler, Q, RequestServer
-from hotplug.service.service import MAX_DRAINING_REPORTED, Lifespan, Service
+from hotplug.service.service import MAX_DRAINING_REPORTED, Service
 from hotplug.service.telemetry import Scrape
 from hotplug.supervisor import messages as m
 from hotplug.supervisor.channel import Channel
 from hotplug.support.stuck import stuck_work
+from hotplug.types.base import Json
 from hotplug.types.revisions import Replica, WorkerStatus
 from hotplug.types.settings import Settings
 
@@ -27,6 +29,28 @@ REPORT_INTERVAL = 0.25
 """Seconds between two reports to the supervisor."""
 MIN_SILENCE_SECONDS = 15
 """However short the timeouts are, a busy machine alone must not get a worker with runs killed."""
+
+
+class Roster:
+    """The other workers of this replica. The supervisor tells only the live worker of them."""
+
+    def __init__(self) -> None:
+        self.workers: tuple[m.Report, ...] = ()
+        self.predecessors: list[m.Died] = []
+        """The workers whose deaths this one was told of while it was starting."""
+        self.on_change: list[Callable[[], object]] = []
+        self.on_death: list[Callable[[m.Died], Awaitable[None]]] = []
+
+    def ready_for(self, purpose: str) -> list[str]:
+        """The ids of those that were started for that purpose, and can take work now."""
+        return [each.id for each in self.workers if each.purpose == purpose and each.loaded and not each.stopping]
+
+    def update(self, workers: tuple[m.Report, ...]) -> bool:
+        """Returns whether anything but their memory has changed."""
+        before, self.workers = self.workers, workers
+        for callback in self.on_change:
+            callback()
+        return [replace(each, memory=0) for each in before] != [replace(each, memory=0) for each in workers]
 
 
 class WorkerService(Service):
@@ -41,36 +65,29 @@ class WorkerService(Service):
     def __init__(self, name: str, settings: Settings, supervisor: socket.socket, last_run_file: int) -> None:
         super().__init__(name, settings)
         self.supervisor = Channel(supervisor, self._handle)
-        self.last_run_file = last_run_file
-        """The descriptor of a file that the supervisor reads if this process dies."""
         self.role: m.Role = "live"
-        self.others: tuple[m.Report, ...] = ()
-        """The replica's other workers. Only the live worker is told of them."""
+        self.made_live = asyncio.Event()
+        """Set when a candidate is promoted."""
+        self.roster = Roster()
+        self._started = asyncio.Event()
+
+        self.worker_reports: list[Callable[[], dict[str, Json]]] = []
+        """Each gives fields of the `Report` to the supervisor. A later one overrides an earlier."""
         self.longest_block = settings.prepare_timeout
         """For how many seconds users' code may block the event loop before the supervisor kills the process."""
-        self.idle_seconds = settings.worker_idle
-        """After so long without a run, a worker on demand exits."""
-        self.has_loaded = False
-        self.revisions: Callable[[], set[int]] = set
-        """Gives the numbers of the revisions that are in use here."""
-        self.code: Callable[[], str | None] = lambda: None
-        """Gives the version of the code that is loaded here."""
-        self.made_live = asyncio.Event()
-        self.on_roster: list[Callable[[], object]] = []
+        self.last_run_file = last_run_file
+        """The descriptor of a file that the supervisor reads if this process dies."""
+        self._scrape: Scrape | None = None
+
+        self.idle_seconds = inf
+        """After so long without a run, the worker exits."""
         self.on_step_down: list[Callable[[], Awaitable[None]]] = []
         """Each stops some work that only the live worker does."""
         self.on_hand_over: list[Callable[[], Awaitable[None]]] = []
         """Each returns once this worker's runs have gone back to the scheduler."""
-        self.on_death: list[Callable[[m.Died], Awaitable[None]]] = []
-        """Each is told of another worker of this replica that has died."""
-        self.predecessors: list[m.Died] = []
-        """The workers whose deaths this one was told of while it was starting."""
         self.on_stuck: list[Callable[[], Awaitable[None]]] = []
         """Each tries to replace the live worker."""
-        self._started = asyncio.Event()
-        self._has_stepped_down = False
         self._is_handing_over = False
-        self._scrape: Scrape | None = None
 
     async def introduce(self) -> Self:
         """Gives the supervisor its settings, and learns from it who this worker is."""
@@ -85,17 +102,15 @@ class WorkerService(Service):
         self.id = welcome.replica
         self.worker_id = welcome.worker
         self.role = welcome.order.role
+        if self.role == "on_demand":
+            self.idle_seconds = settings.worker_idle
         return self
 
     @property
     def is_live(self) -> bool:
         return self.role == "live"
 
-    def workers_for(self, purpose: str) -> list[str]:
-        """The ids of the replica's other workers that were started for that purpose, and can take work now."""
-        return [other.id for other in self.others if other.purpose == purpose and other.loaded and not other.stopping]
-
-    # Starting
+    # The steps of `Service.run` that differ in a worker
 
     @contextmanager
     def _serving_health(self, scrape: Scrape | None) -> Iterator[None]:
@@ -103,11 +118,6 @@ class WorkerService(Service):
         self._scrape = scrape
         self.supervise("report to the supervisor", self._report_forever)
         yield
-
-    async def _start(self, stack: AsyncExitStack, lifespan: Lifespan) -> None:
-        await super()._start(stack, lifespan)
-        self.supervise("leave when due", self._leave_when_due)
-        self._started.set()
 
     async def _start_answering(self, stack: AsyncExitStack) -> None:
         await super()._start_answering(stack)
@@ -121,6 +131,10 @@ class WorkerService(Service):
             await self.beat()
         self._start_heartbeat()
         log.info("%s started the worker %d", self.id, os.getpid())
+        self.supervise("leave when due", self._leave_when_due)
+        self._started.set()
+
+    # Requests
 
     async def listen_in_any_role(self, subject: str, model: type[Q], handler: Handler[Q]) -> None:
         """Unlike with `listen`, it goes on answering after this worker has been replaced."""
@@ -131,7 +145,7 @@ class WorkerService(Service):
     def state(self) -> Replica:
         """The whole replica's, as far as this worker knows it. Its own entry is the first of `workers`."""
         own = super().state()
-        reports = [self._report_of(own), *self.others]
+        reports = [self._report_of(own), *self.roster.workers]
         draining = sorted({component for report in reports for component in report.draining})
         return own.replace(
             runs=sum(report.runs for report in reports),
@@ -140,20 +154,21 @@ class WorkerService(Service):
         )
 
     def _report_of(self, own: Replica) -> m.Report:
+        fields: dict[str, Json] = {}
+        for report in self.worker_reports:
+            fields |= report()
         return m.Report(
             id=self.worker_id,
             pid=os.getpid(),
             role=self.role,
             max_silence=self._max_silence(),
             purpose=self.welcome.order.purpose,
-            loaded=self.has_loaded,
             stopping=own.stopping or self._is_handing_over,
-            revisions=tuple(sorted(self.revisions())),
-            code=self.code(),
             runs=own.runs,
             memory=_resident_bytes(),
             draining=own.draining[:MAX_DRAINING_REPORTED],
             ready=own.ready,
+            **fields,
         )
 
     def _max_silence(self) -> float:
@@ -163,7 +178,8 @@ class WorkerService(Service):
     def report(self) -> None:
         """Tells the supervisor of the present state."""
         report = self._report_of(super().state())
-        if self.is_live and (self._started.is_set() or not self.made_live.is_set()):
+        is_taking_over = self.made_live.is_set() and not self._started.is_set()
+        if self.is_live and not is_taking_over:  # Meanwhile `/readyz` goes on with the predecessor's answer.
             report = replace(report, replica=self.state().encode())
         self.supervisor.tell(report)
 
@@ -192,9 +208,9 @@ class WorkerService(Service):
             case m.Died():
                 log.error("The worker %s %s.", message.worker, message.cause)
                 if not self._started.is_set():
-                    self.predecessors.append(message)
+                    self.roster.predecessors.append(message)
                 await self._started.wait()
-                await asyncio.gather(*(callback(message) for callback in self.on_death))
+                await asyncio.gather(*(callback(message) for callback in self.roster.on_death))
             case m.Scrape():
                 if self._scrape is None:
                     return m.Metrics(None)
@@ -202,10 +218,7 @@ class WorkerService(Service):
         return None
 
     def _note_others(self, others: tuple[m.Report, ...]) -> None:
-        before, self.others = self.others, others
-        for callback in self.on_roster:
-            callback()
-        if [replace(each, memory=0) for each in before] != [replace(each, memory=0) for each in others]:
+        if self.roster.update(others):
             self._beat_due.set()
 
     # Leaving
@@ -222,7 +235,7 @@ class WorkerService(Service):
     async def _finish_stepping_down(self, promoting: Awaitable[object]) -> None:
         await asyncio.gather(promoting, *(callback() for callback in self.on_step_down))
         await self._requests.stop(timeout=self.settings.grace)
-        self._has_stepped_down = True
+        self.idle_seconds = 0
 
     async def _hand_over(self) -> None:
         self._is_handing_over = True
@@ -241,7 +254,7 @@ class WorkerService(Service):
                 continue
             elif super().state().runs:
                 last_busy = monotonic()
-            elif self._has_stepped_down or (self.role == "on_demand" and monotonic() - last_busy > self.idle_seconds):
+            elif monotonic() - last_busy >= self.idle_seconds:
                 self.stopping.set()
 
     async def _leave_because_stuck(self, stuck: str) -> None:

@@ -12,7 +12,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from hotplug.supervisor import messages as m
-from hotplug.supervisor.process import WorkerProcess
+from hotplug.supervisor.process import SupervisedWorker
 from hotplug.support.replica_ids import new_replica_id, worker_id
 from hotplug.support.tasks import Tasks
 
@@ -29,14 +29,14 @@ MIN_IDLE_SECONDS = 1
 class Supervisor:
     """The main process of a replica. See `messages` for the life of a worker."""
 
-    _live: WorkerProcess
+    _live: SupervisedWorker
 
     def __init__(self, service: str, worker_arguments: Sequence[str]) -> None:
         """`worker_arguments` make an interpreter run a worker."""
         self._id = new_replica_id(service)
         self._worker_arguments = worker_arguments
         self._numbers = count(1)
-        self._workers: dict[str, WorkerProcess] = {}
+        self._workers: dict[str, SupervisedWorker] = {}
         self._settings: m.Configure | None = None
         self._loaded_at: float | None = None
         """When the live worker had built its first revision."""
@@ -65,9 +65,9 @@ class Supervisor:
 
     # Starting and stopping workers
 
-    def _start(self, order: m.StartWorker, problem: str | None = None) -> WorkerProcess:
+    def _start(self, order: m.StartWorker, problem: str | None = None) -> SupervisedWorker:
         welcome = m.Welcome(self._id, worker_id(self._id, next(self._numbers)), order, problem)
-        worker = WorkerProcess(welcome, self._worker_arguments, self._handle)
+        worker = SupervisedWorker(welcome, self._worker_arguments, self._handle)
         self._workers[worker.id] = worker
         return worker
 
@@ -81,14 +81,14 @@ class Supervisor:
             else:
                 self._fail(m.Fatal("unavailable", f"Cannot start a worker: {error}."))
 
-    def _stop(self, worker: WorkerProcess) -> None:
+    def _stop(self, worker: SupervisedWorker) -> None:
         worker.stop(CLOSING_SECONDS + (self._settings.grace if self._settings else 0))
 
     def _fail(self, failure: m.Fatal) -> None:
         self._failure = self._failure or failure
         self._stopping.set()
 
-    def _with_role(self, *roles: m.Role) -> list[WorkerProcess]:
+    def _with_role(self, *roles: m.Role) -> list[SupervisedWorker]:
         """The oldest first."""
         return [worker for worker in self._workers.values() if worker.role in roles]
 
@@ -101,7 +101,7 @@ class Supervisor:
 
     # What workers say
 
-    async def _handle(self, worker: WorkerProcess, message: m.Message) -> m.Message | None:
+    async def _handle(self, worker: SupervisedWorker, message: m.Message) -> m.Message | None:
         match message:
             case m.Configure():
                 self._configure(message)
@@ -135,11 +135,8 @@ class Supervisor:
         except CannotListen as error:
             self._fail(m.Fatal("unavailable", str(error)))
 
-    def _note_report(self, worker: WorkerProcess, report: m.Report) -> None:
-        worker.report = replace(report, replica=b"")
-        worker.silent_for = 0
-        if report.runs:
-            worker.last_needed = monotonic()
+    def _note_report(self, worker: SupervisedWorker, report: m.Report) -> None:
+        worker.note_report(report)
         if worker is not self._live:
             self._send_roster()
             return
@@ -150,10 +147,13 @@ class Supervisor:
 
     def _send_roster(self) -> None:
         """A live worker that is silent gets none, since they would only pile up."""
-        if self._live.silent_for <= TICK:
-            others = self._with_role("candidate", "on_demand", "draining")
-            reports = [replace(each.report, role=each.role, stopping=each.is_leaving) for each in others if each.report]
-            self._live.tell(m.Roster(tuple(reports)))
+        if self._live.silent_for > TICK:
+            return
+        reports = []
+        for worker in self._with_role("candidate", "on_demand", "draining"):
+            if worker.report:
+                reports.append(replace(worker.report, role=worker.role, stopping=worker.is_leaving))
+        self._live.channel.tell(m.Roster(tuple(reports)))
 
     async def _start_and_load(self, order: m.StartWorker) -> m.Message:
         if self._stopping.is_set() or (order.role == "on_demand" and not self._make_room()):
@@ -167,7 +167,7 @@ class Supervisor:
             worker.stop(timeout=0)  # It has closed what it built, but an import may still hang in a thread.
         return outcome
 
-    def _old_workers(self) -> list[WorkerProcess]:
+    def _old_workers(self) -> list[SupervisedWorker]:
         return [worker for worker in self._with_role("on_demand", "draining") if not worker.is_leaving]
 
     def _make_room(self) -> bool:
@@ -197,9 +197,9 @@ class Supervisor:
             worker.hand_over()
         self._send_roster()
         if candidate:
-            await candidate.ask(m.GoLive())
+            await candidate.channel.ask(m.GoLive())
 
-    def _dismiss(self, candidates: Sequence[WorkerProcess]) -> None:
+    def _dismiss(self, candidates: Sequence[SupervisedWorker]) -> None:
         for worker in candidates:
             worker.stop(CLOSING_SECONDS if worker.loaded.done() else 0)
 
@@ -212,11 +212,12 @@ class Supervisor:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if not pid:
                     return
-                for worker in [each for each in self._workers.values() if each.pid == pid]:
+                for worker in [each for each in self._workers.values() if each.process.pid == pid]:
                     del self._workers[worker.id]
-                    self._after_exit(worker, worker.on_exit(os.waitstatus_to_exitcode(status)))
+                    died = worker.on_exit(os.waitstatus_to_exitcode(status))
+                    self._after_exit(worker, died)
 
-    def _after_exit(self, worker: WorkerProcess, died: m.Died) -> None:
+    def _after_exit(self, worker: SupervisedWorker, died: m.Died) -> None:
         if self._stopping.is_set():
             return
         if self._settings is None:
@@ -246,7 +247,7 @@ class Supervisor:
 
     async def _announce(self, died: m.Died) -> None:
         """The live worker logs it, and frees the dead one's runs. If that dies first, the next one is told."""
-        while await self._live.ask(died) is None:
+        while await self._live.channel.ask(died) is None:
             await asyncio.sleep(0.05)
 
     # Health
@@ -263,9 +264,9 @@ class Supervisor:
 
         replies: dict[str, m.Metrics] = {}
 
-        async def ask(worker: WorkerProcess) -> None:
+        async def ask(worker: SupervisedWorker) -> None:
             with suppress(TimeoutError):
-                reply = await asyncio.wait_for(worker.ask(m.Scrape()), 3)
+                reply = await asyncio.wait_for(worker.channel.ask(m.Scrape()), 3)
                 if isinstance(reply, m.Metrics):
                     replies[worker.id] = reply
 
