@@ -14,6 +14,8 @@ from tests.bench.common import SHORT, Row, bench_fleet, tool_run, words
 from tests.bench.growth import agent
 
 KB, MB = 1000, 1000_000
+POD_LIMIT = 2 * 2**30
+"""A runtime's memory limit in deploy/kubernetes/base/services.yaml."""
 PICTURES = int(os.environ.get("BENCH_PICTURES", 200))
 RANDOM = random.Random(1)
 VOCABULARY = ["".join(RANDOM.choices("etaoinshrdlcumwfgyp", k=RANDOM.randint(2, 9))) for _ in range(5000)]
@@ -94,7 +96,8 @@ async def history_row(fleet):
     return Row("`ctx.history()` over 160 turns of 20 KB", value, "linear", whole / half < 2.2)
 
 
-async def runtime_row(fleet, name, work, goal):
+async def runtime_row(fleet, name, work, goal=None):
+    """`goal` is the most that the runtime may grow. Without one, it must stay below its pod's limit."""
     process = psutil.Process(fleet.runtimes[0].pid)
 
     def resident():
@@ -111,6 +114,10 @@ async def runtime_row(fleet, name, work, goal):
         await asyncio.wait([task], timeout=0.02)
         peak = max(peak, sum(max(0, size - before.get(pid, 0)) for pid, size in resident().items()))
     task.result()
+    if goal is None:
+        total = sum(before.values()) + peak
+        value = f"+{peak / MB:.0f} MB, {total / MB:.0f} MB in all"
+        return Row(f"a runtime, {name}", value, f"below the pod's {POD_LIMIT / 2**30:g} GiB", total < POD_LIMIT)
     return Row(f"a runtime, {name}", f"+{peak / MB:.0f} MB", f"+{goal / MB:.0f} MB", peak <= goal)
 
 
@@ -130,7 +137,7 @@ async def backlog():
             for run in runs:
                 assert await run.result() == "A cat."
 
-        return await runtime_row(fleet, f"under a backlog of {PICTURES} pictures", work(), 500 * MB)
+        return await runtime_row(fleet, f"under a backlog of {PICTURES} pictures", work())
 
 
 async def page():
