@@ -190,6 +190,14 @@ class RewindableSessionStore(Protocol):
 
 
 @runtime_checkable
+class BulkSessionStore(Protocol):
+    """Optional, for a `threads.fork` that does not wait for the store once for each turn."""
+
+    async def put_many(self, thread_id: str, turns: Mapping[Lease, Turn]) -> None:
+        """Does what `put` would for each, in order. The turns all have the same `thread`, and there is one at least."""
+
+
+@runtime_checkable
 class ListableSessionStore(Protocol):
     """Optional, for `threads.list`.
 

@@ -16,18 +16,20 @@ from hotplug.engine.agent.withholding import turn_key
 from hotplug.engine.records.queries import RunQueries
 from hotplug.engine.threads.history import closed
 from hotplug.engine.threads.state import copy_code_marks, reset_after_rewind
-from hotplug.extensions.stores import RewindableSessionStore, offers
+from hotplug.extensions.stores import BulkSessionStore, RewindableSessionStore, SessionStore, offers
 from hotplug.scheduler.deleting import POLL_SECONDS, abort_and_wait, idle_thread
 from hotplug.scheduler.interface import ALL_TURNS, Job
 from hotplug.scheduler.jobs import thread_holder
 from hotplug.scheduler.worker import Worker
 from hotplug.types.errors import Cancelled, Conflict, InvalidRequest, NotFound, ThreadBusy, Unsupported
-from hotplug.types.messages import ThreadEntry
+from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.requests import Fork
 from hotplug.types.runs import Lease, RunRecord
 from hotplug.types.threads import key_of
 
 REWOUND = Cancelled("The run was cancelled, because its thread was rewound.").info
+COPY_BYTES = 256 * 1024
+"""A fork writes the turns that it has read once they are this large together."""
 
 
 class TurnId(NamedTuple):
@@ -159,9 +161,25 @@ async def fork(worker: Worker, request: Fork) -> int:
 
 
 async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, start: int, end: int) -> None:
-    place = start
+    session, thread = queries.stores.session, key_of(target)
+    copies: dict[Lease, Turn] = {}
+    place, size = start, 0
     async for turn in queries.each_turn(source, start):
         if place >= end:
-            return
-        await queries.stores.session.put(key_of(target), Lease(f"fork:{place}", 1), closed(turn).replace(thread=target))
+            break
+        copies[Lease(f"fork:{place}", 1)] = closed(turn).replace(thread=target)
         place += 1
+        size += len(turn.encode())
+        if size >= COPY_BYTES:
+            await _put_turns(session, thread, copies)
+            copies, size = {}, 0
+    if copies:
+        await _put_turns(session, thread, copies)
+
+
+async def _put_turns(session: SessionStore, thread: str, turns: dict[Lease, Turn]) -> None:
+    if offers(session, BulkSessionStore):
+        await session.put_many(thread, turns)
+        return
+    for lease, turn in turns.items():
+        await session.put(thread, lease, turn)

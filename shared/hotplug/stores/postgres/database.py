@@ -89,9 +89,16 @@ class Database:
 
     async def write_alone(self, function: str, *argument: object, part: Part = "stores") -> int:
         """Like `write`, for what is so large that it would hold up the others."""
-        send = partial(self._send_alone, part, _statement([function]), [[argument]])
+        (result,) = await self.write_in_order(function, [argument], part=part)
+        return result
+
+    async def write_in_order(
+        self, function: str, arguments: Sequence[tuple[object, ...]], *, part: Part = "stores"
+    ) -> list[int]:
+        """Calls a function of the schema with each of the arguments, in a statement of their own."""
+        send = partial(self._send_alone, part, _statement([function]), [arguments])
         (row,) = await self._with_room(send, uses_reserve=_uses_reserve(function))
-        return _checked(row[0][0])
+        return [_checked(result) for result in row[0]]
 
     async def _with_room(self, send: Callable[[], Awaitable[T]], *, uses_reserve: bool) -> T:
         """Waits a while for room on the disk. Each caller waits by itself, so that no delete is held up."""

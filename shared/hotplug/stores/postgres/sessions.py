@@ -1,6 +1,6 @@
 """What outlives a run: a thread's turns, its session data and its artifacts."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from hotplug.stores.postgres.base import PostgresStore
 from hotplug.stores.reserve import may_use_reserve, reserve
@@ -19,16 +19,14 @@ class PostgresSessionStore(PostgresStore):
     """A row for each turn. See `SessionStore` and `MovableSessionStore`."""
 
     async def open(self, thread_id: str, lease: Lease) -> None:
-        await self._put(thread_id, lease, None, None)
+        await self._database.write("put_turn", *_put_turn_argument(thread_id, lease, None))
 
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
-        await self._put(thread_id, lease, turn.encode(), entry_for(thread_id, turn))
+        await self._database.write("put_turn", *_put_turn_argument(thread_id, lease, turn))
 
-    async def _put(self, thread_id: str, lease: Lease, turn: bytes | None, entry: ThreadEntry | None) -> None:
-        listed: tuple[bytes | None, ...] = (None, None, None, None)
-        if entry:
-            listed = (cursor_of(entry).encode(), _name(entry.tenant), _name(entry.user), encode(entry))
-        await self._database.write("put_turn", thread_id.encode(), lease.run_id.encode(), lease.attempt, turn, *listed)
+    async def put_many(self, thread_id: str, turns: Mapping[Lease, Turn]) -> None:
+        arguments = [_put_turn_argument(thread_id, lease, turn) for lease, turn in turns.items()]
+        await self._database.write_in_order("put_turn", arguments)
 
     async def threads(self, request: ListThreads) -> list[StoredThread]:
         names = {"tenant": _name(request.tenant), "user_name": _name(request.user)}
@@ -106,6 +104,14 @@ class PostgresFileStore(PostgresStore):
 
     def owners(self) -> AsyncIterator[str]:
         return self._distinct("owner", "files", "kind = $2", self._kind)
+
+
+def _put_turn_argument(thread_id: str, lease: Lease, turn: Turn | None) -> tuple[object, ...]:
+    """With no turn, it only fences."""
+    listed: tuple[bytes | None, ...] = (None, None, None, None)
+    if turn and (entry := entry_for(thread_id, turn)):
+        listed = (cursor_of(entry).encode(), _name(entry.tenant), _name(entry.user), encode(entry))
+    return thread_id.encode(), lease.run_id.encode(), lease.attempt, turn and turn.encode(), *listed
 
 
 def _name(name: str | None) -> bytes | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 
 from hotplug.stores.large_values import LARGE_IN_TURN
@@ -47,15 +47,23 @@ class RedisSessionStore(RedisStore):
     async def put(self, thread_id: str, lease: Lease, turn: Turn) -> None:
         await self.send_turn(thread_id, lease, turn, await self.stored_form(thread_id, turn))
 
+    async def put_many(self, thread_id: str, turns: Mapping[Lease, Turn]) -> None:
+        arguments: list[str | int | bytes] = []
+        for lease, turn in turns.items():
+            arguments += [*lease, await self.stored_form(thread_id, turn)]
+        await self._send(thread_id, arguments, entry_for(thread_id, [*turns.values()][-1]))
+
     async def stored_form(self, thread_id: str, turn: Turn) -> bytes:
         """Stores the turn's large values, and returns what is left of it for Redis."""
         [line] = await self._values.shrink([turn.encode()], thread_data_key(thread_id), LARGE_IN_TURN)
         return compress(line)
 
     async def send_turn(self, thread_id: str, lease: Lease, turn: Turn, stored_form: bytes) -> None:
-        """The lists have another hash tag, so the thread's entry follows the turn in the same pipeline."""
-        written = self._link.run("put_turn", self._keys.thread(thread_id), *lease, stored_form)
-        entry = entry_for(thread_id, turn)
+        await self._send(thread_id, (*lease, stored_form), entry_for(thread_id, turn))
+
+    async def _send(self, thread_id: str, arguments: Sequence[str | int | bytes], entry: ThreadEntry | None) -> None:
+        """The lists have another hash tag, so the thread's entry follows the turns in the same pipeline."""
+        written = self._link.run("put_turn", self._keys.thread(thread_id), *arguments)
         if entry is None:
             await written
             return

@@ -7,6 +7,7 @@ import pytest
 
 from hotplug.extensions.stores import (
     ArtifactStore,
+    BulkSessionStore,
     FencedDataStore,
     ListableSessionStore,
     RewindableSessionStore,
@@ -97,6 +98,19 @@ class SessionStoreContract(StoreContract):
         assert await session.turns("t") == [_turn("r0", "resumed"), _turn("r3")]
         await store.truncate("t", 0)
         assert await session.turns("t") == []
+
+    async def test_put_many_keeps_the_order_and_can_be_repeated(self, store: Any) -> None:
+        session: SessionStore = store
+        if not offers(store, BulkSessionStore):
+            pytest.skip("The store takes one turn at a time.")
+        turns = {Lease(run_id, 1): _turn(run_id) for run_id in ("r9", "r1", "r5", "r2")}
+        await store.put_many("t", dict(list(turns.items())[:2]))
+        await store.put_many("t", turns)
+        assert await session.turns("t") == list(turns.values())
+        await session.open("t", SECOND)
+        with pytest.raises(Fenced):
+            await store.put_many("t", {FIRST: _turn("r1", "late")})
+        assert await session.turns("t") == list(turns.values())
 
     async def test_delete_removes_one_thread(self, store: SessionStore) -> None:
         for thread_id in ("t", "t2"):
