@@ -5,11 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 import uvloop
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -17,6 +20,7 @@ from hotplug.types.base import encode
 from hotplug.types.errors import HotplugError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_GAP = "  "
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -24,14 +28,43 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("", str(text)), style)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:
     """Ids are never cut, as people copy them."""
-    drawn = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        drawn.add_column(header, overflow="fold")
-    for row in rows:
-        drawn.add_row(*map(_cell, row))
-    return drawn
+    return _Table(headers, [[_cell(value) for _, value in zip_longest(headers, row)] for row in rows])
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Columns with no borders. Rich's layout takes seconds for a long table, so it is used only if cells must wrap."""
+
+    headers: Sequence[str]
+    rows: list[list[Text]]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        lines = [[Text(header, "bold") for header in self.headers], *self.rows]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+        fits = sum(widths) + len(_GAP) * (len(widths) - 1) <= options.max_width
+        if not fits or not all(_is_simple(cell) for line in lines for cell in line):
+            yield self._wrapped()
+            return
+        for line in lines:
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True)):
+                padded = (_GAP if column else "") + cell.plain + " " * (width - cell.cell_len)
+                yield Segment(padded, console.get_style(cell.style) if cell.style else None)
+            yield Segment.line()
+
+    def _wrapped(self) -> Table:
+        drawn = Table(box=None, pad_edge=False, header_style="bold")
+        for header in self.headers:
+            drawn.add_column(header, overflow="fold")
+        for row in self.rows:
+            drawn.add_row(*row)
+        return drawn
+
+
+def _is_simple(cell: Text) -> bool:
+    """Whether it is one line in one style."""
+    return not (cell.spans or "\n" in cell.plain or "\t" in cell.plain)
 
 
 def _cell(value: object) -> Text:
