@@ -17,7 +17,7 @@ from hotplug.rollout.report import report_of
 from hotplug.service import presence
 from hotplug.support.paging import page_of
 from hotplug.types import requests
-from hotplug.types.base import Json
+from hotplug.types.base import Json, encode_quickly
 from hotplug.types.errors import NotFound
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import kind_of, name_of
@@ -37,11 +37,12 @@ class Queries:
         self._storage = storage.Storage(nats)
         self._listing = discovery.Listing(head.known)
 
-    async def components(self, request: requests.ListComponents) -> api.Components:
+    async def components(self, request: requests.ListComponents) -> bytes:
+        """An `api.Components`, put together from descriptors that are encoded once for each revision."""
         head = await self._head.read()
         listing = self._listing = self._listing.of(head)
         page, following = page_of(listing.ids(request.kind), request.after, min(request.limit, requests.MAX_PAGE_SIZE))
-        return api.Components(components=listing.descriptors(page), revision=head.live_number, next=following)
+        return encode_quickly({"components": listing.encoded(page), "revision": head.live_number, "next": following})
 
     async def component(self, request: requests.ComponentRequest) -> Descriptor:
         return discovery.find(await self._head.read(), request.id)

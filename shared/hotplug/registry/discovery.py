@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from hotplug.events.redaction import masked_values
 from hotplug.extensions.functions import FunctionTool, docstring
 from hotplug.extensions.protocols import EmbeddingProvider, Tool
@@ -125,6 +127,7 @@ class Listing:
         self.revision = revision
         self._ids: dict[str | None, list[str]] = {}
         self._descriptors: dict[str, Descriptor] = {}
+        self._encoded: dict[str, Raw] = {}
 
     def of(self, revision: Revision) -> "Listing":
         """This one if it is that revision's, or else a new one."""
@@ -146,3 +149,11 @@ class Listing:
                 if each not in known:
                     known[each] = Descriptor.model_validate(self.revision.descriptors[each])
             return [known[each] for each in ids]
+
+    def encoded(self, ids: Sequence[str]) -> list[Raw]:
+        """The same as JSON, for a process that only sends them on."""
+        known = self._encoded
+        for each in ids:
+            if each not in known:
+                known[each] = Raw(Descriptor.model_validate(self.revision.descriptors[each]).encode())
+        return [known[each] for each in ids]
