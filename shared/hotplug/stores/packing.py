@@ -69,12 +69,16 @@ def pack_batch(batch: Batch) -> bytes:
     return pack([head, *batch.lines])
 
 
-def unpack_batch(data: bytes) -> Batch:
+def unpack_batch(data: bytes, after: Position | None = None, limit: int | None = None) -> Batch:
+    """With `after` and `limit`, only those events are made whole. A batch may hold several pages."""
     head, *lines = unpack(data)
     attempt, first_seq, *run_id = head.split()
     batch = Batch(int(attempt), int(first_seq), lines)
+    if after is not None:
+        batch = batch.after(after)
+    batch = batch._replace(lines=batch.lines[:limit])
     if run_id:
-        return batch._replace(lines=list(map(operator.add, _event_starts(run_id[0], batch), lines)))
+        return batch._replace(lines=list(map(operator.add, _event_starts(run_id[0], batch), batch.lines)))
     return batch
 
 

@@ -135,7 +135,7 @@ class PostgresEventStore(_LogStore):
 
     async def read(self, run_id: str, after: Position, limit: int) -> list[Batch]:
         rows = await self._database.fetch(_READ_EVENTS, run_id.encode(), min(score_of(after), 2**63 - 1), limit)
-        return Batch.window((unpack_batch(row["batch"]) for row in rows), after, limit)
+        return Batch.window((unpack_batch(row["batch"], after, limit) for row in rows), after, limit)
 
     async def cursor(self, run_id: str, reader: str) -> Position:
         rows = await self._database.fetch(

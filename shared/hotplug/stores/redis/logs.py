@@ -161,7 +161,7 @@ class RedisEventStore(RedisStore):
         found = await self._link.run("read_events", self._keys.events(run_id)[:1], score_of(after), limit)
         batches = []
         room = READ_BYTES
-        for batch in Batch.window(map(unpack_batch, found), after, limit):
+        for batch in Batch.window((unpack_batch(each, after, limit) for each in found), after, limit):
             lines = []
             for line in batch.lines:
                 lines.append(await self._values.expand(line, or_stand_in=True))
