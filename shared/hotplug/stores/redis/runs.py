@@ -138,9 +138,15 @@ class RedisRunStore(RedisTrafficLedger):
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         start, end = ("-", "+") if oldest_first else ("+", "-")
         command = "ZRANGEBYLEX" if oldest_first else "ZREVRANGEBYLEX"
-        arguments = (command, f"({after}" if after else start, end, limit)
-        lists = (self._lists(shard, _stored_labels(label)) for shard in range(SHARDS))
-        shards = await asyncio.gather(*(self._link.run("read_lists", keys, *arguments) for keys in lists))
+        start = f"({after}" if after else start
+        labels = _stored_labels(label)
+
+        def read(lists: tuple[str, ...]) -> asyncio.Future[list[bytes]]:
+            if len(lists) == 1:  # A plain command costs Redis a fraction of what a script does.
+                return self._link.call(command, lists[0], start, end, "LIMIT", 0, limit)
+            return self._link.run("read_lists", lists, command, start, end, limit)
+
+        shards = await asyncio.gather(*(read(self._lists(shard, labels)) for shard in range(SHARDS)))
         return await self._heads((nsmallest if oldest_first else nlargest)(limit, chain(*shards)))
 
     async def _heads(self, cursors: Iterable[bytes]) -> list[RunRecord]:
