@@ -42,7 +42,9 @@ class OnPostgres:
 class TestRuns(OnPostgres, contracts.RunStoreContract):
     section = "run_stores"
 
-    async def test_filters_find_every_match_in_order_across_pages(self, store):
+    async def test_filters_find_every_match_in_order_across_pages(self, store, monkeypatch):
+        monkeypatch.setattr(runs, "MAX_CANDIDATES", 40)
+        monkeypatch.setattr(runs, "MAX_CANDIDATES_AFTER_GAP", 100)
         now, chance = datetime(2027, 1, 1, tzinfo=UTC), Random(1)
         records = [
             RunRecord(
@@ -53,11 +55,11 @@ class TestRuns(OnPostgres, contracts.RunStoreContract):
                 updated=now,
                 tenant=chance.choice([None, "acme"]),
                 thread_id=chance.choice(["t", "u"]),
-                tags=("rare",) if number % 1000 == 7 else (),
-                status="failed" if number % 1000 == 7 or number % 2 == 0 else "completed",
+                tags=("rare",) if number % 100 == 7 else ("web",) if number % 2 or number < 150 else (),
+                status="failed" if number % 100 == 7 or number % 2 == 0 else "completed",
                 revision=number % 2,
             )
-            for number in range(2 * runs.MAX_CANDIDATES + 200)
+            for number in range(1000)
         ]
         await asyncio.gather(*(store.swap(None, record) for record in records))
         for filters in (
@@ -65,6 +67,8 @@ class TestRuns(OnPostgres, contracts.RunStoreContract):
             {"tag": "rare", "tenant": "acme", "component": "a"},
             {"thread_id": "t", "tag": "rare"},
             {"status": "failed", "revision": 1},
+            {"status": "completed", "revision": 0},  # Two long lists that share nothing.
+            {"status": "failed", "tag": "web"},  # They share many runs, and all of those are old.
             {"tag": "rare", "user": "nobody"},
         ):
             found, request = [], ListRuns(limit=7, **filters)

@@ -16,7 +16,9 @@ _APART = {"invoke", "output"}
 """These can be large. They are written only when they change, and lists do not read them."""
 
 MAX_CANDIDATES = 4000
-"""How many runs of one list a search tries against the other lists, before it reports how far it has come."""
+"""How many runs of one list a search tries against the other lists, before it asks what they have in common."""
+MAX_CANDIDATES_AFTER_GAP = 100_000
+"""How many more it tries if they have too much in common to sort, before it reports how far it has come."""
 _FIRST, _LAST = b"", b"\xff"
 """All cursors lie between these."""
 
@@ -34,14 +36,24 @@ _SAMPLE = f"""
 _SEARCH = f"""
     WITH candidates AS MATERIALIZED (
         SELECT cursor FROM unnest($1::bytea[]) AS wanted,
-            LATERAL ({_LIST} wanted ORDER BY cursor DESC LIMIT {MAX_CANDIDATES}) AS own
-        ORDER BY cursor DESC LIMIT {MAX_CANDIDATES}
+            LATERAL ({_LIST} wanted ORDER BY cursor DESC LIMIT $5) AS own
+        ORDER BY cursor DESC LIMIT $5
     )
     SELECT ARRAY(SELECT {_HEAD} FROM candidates AS listed WHERE CONDITIONS LIMIT $4),
-        (SELECT cursor FROM candidates OFFSET {MAX_CANDIDATES - 1})
+        (SELECT cursor FROM candidates OFFSET $5 - 1)
 """
 _HAS_LABEL = "(SELECT true FROM {schema}.run_labels WHERE label = ANY ($NUMBER) AND cursor = listed.cursor LIMIT 1)"
 """Not `EXISTS`, which the planner may turn into a scan of the whole list."""
+_IN_COMMON = f"""
+    WITH matches AS MATERIALIZED (SELECT cursor FROM {{schema}}.runs WHERE CONDITIONS LIMIT $4)
+    SELECT (SELECT count(*) FROM matches), ARRAY(
+        SELECT {_HEAD} FROM (
+            SELECT cursor FROM matches WHERE cursor > $1 AND cursor < $2 ORDER BY cursor DESC LIMIT $3
+        ) AS listed ORDER BY cursor DESC
+    )
+"""
+_OVERLAPS = "labels && (SELECT $NUMBER::bytea[])"
+"""The subquery hides the labels from the planner, which would expect common ones to meet often, and scan the table."""
 
 
 class PostgresRunStore(PostgresTrafficLedger):
@@ -91,7 +103,10 @@ class PostgresRunStore(PostgresTrafficLedger):
         return [RunRecord.model_validate_json(row[0]) for row in rows]
 
     async def search(self, search: Search) -> Found:
-        """Goes down the sparsest list, and looks each of its runs up in the others."""
+        """Goes down the sparsest list, and looks each of its runs up in the others.
+
+        If that does not soon fill the page, the lists seldom meet, and the index of labels finds where they do.
+        """
         groups = [[digest(label) for label in group] for group in search.filter.label_groups]
         lower, upper = _bounds(search.newer_than, search.older_than)
         if len(groups) == len(groups[0]) == 1:
@@ -103,14 +118,36 @@ class PostgresRunStore(PostgresTrafficLedger):
         hundredth = {row["wanted"]: row["hundredth"] or _FIRST for row in rows}
         # No match is newer than the newest run of any group. A NUL makes the bound include that run.
         upper = min(max(newest[label] for label in group) for group in groups) + b"\0"
-        sparsest, *others = sorted(groups, key=lambda group: max(hundredth[label] for label in group))
-        conditions = [_HAS_LABEL.replace("NUMBER", str(number)) for number, _ in enumerate(others, 5)]
-        query = _SEARCH.replace("CONDITIONS", " AND ".join(conditions) or "true")
-        ((heads, reached),) = await self._database.fetch(query, sparsest, lower, upper, search.limit, *others)
-        return _found(heads, search.limit, reached)
+        groups.sort(key=lambda group: max(hundredth[label] for label in group))
+        heads, reached = await self._walk(groups, lower, upper, search.limit, MAX_CANDIDATES)
+        if reached is None or len(heads) == search.limit:
+            return _found(heads, search.limit, reached)
+
+        lacking = search.limit - len(heads)
+        query = _with_conditions(_IN_COMMON, _OVERLAPS, range(5, 5 + len(groups)))
+        ((in_common, older),) = await self._database.fetch(query, lower, reached, lacking, MAX_CANDIDATES, *groups)
+        if in_common < MAX_CANDIDATES:
+            return _found(heads + older, search.limit, None)
+        older, reached = await self._walk(groups, lower, reached, lacking, MAX_CANDIDATES_AFTER_GAP)
+        return _found(heads + older, search.limit, reached)
+
+    async def _walk(
+        self, groups: list[list[bytes]], lower: bytes, upper: bytes, limit: int, candidates: int
+    ) -> tuple[list[bytes], bytes | None]:
+        """The matches among the first group's newest runs, and the last cursor of those unless the group has ended."""
+        first, *others = groups
+        query = _with_conditions(_SEARCH, _HAS_LABEL, range(6, 6 + len(others)))
+        ((heads, reached),) = await self._database.fetch(query, first, lower, upper, limit, candidates, *others)
+        return heads, reached
 
     async def delete(self, record: RunRecord) -> None:
         await self._database.write("delete_run", record.run_id.encode())
+
+
+def _with_conditions(query: str, condition: str, parameters: range) -> str:
+    """The query with the condition once for each of those parameters."""
+    conditions = [condition.replace("NUMBER", str(number)) for number in parameters]
+    return query.replace("CONDITIONS", " AND ".join(conditions) or "true")
 
 
 def _bounds(newer_than: str | None, older_than: str | None) -> tuple[bytes, bytes]:

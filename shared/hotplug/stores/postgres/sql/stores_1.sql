@@ -21,6 +21,9 @@ CREATE TABLE runs (
     output bytea
 ) WITH (fillfactor = 80);
 
+-- Finds the runs that long lists have in common, in no order. Every search reads the pending list, so it is kept short.
+CREATE INDEX ON runs USING gin (labels) WITH (gin_pending_list_limit = 256);
+
 -- Every list of runs, in order. A cursor ends in its run's id, so a list is read from the index alone.
 -- A run leaves a few dead rows as its status changes, so vacuum comes early.
 CREATE TABLE run_labels (
