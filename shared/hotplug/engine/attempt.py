@@ -137,6 +137,7 @@ class Attempt:
                 self._journal.close()
                 self._pipeline.close()
                 await self._readers.aclose()
+                await self._tree.settling.join()
 
     # Picking up
 
@@ -314,6 +315,7 @@ class Attempt:
         """The last commit, then the record, and only then the last events: their readers find the record ready."""
         self._journal.close()
         last = await self._committer.commit(self._turn(outcome))
+        await self._tree.settling.join()
         charges = self._journal.charges("")
         try:
             record = await self._states.end_attempt(

@@ -18,6 +18,7 @@ from hotplug.extensions.facade import Extensions
 from hotplug.extensions.secrets import MASKER
 from hotplug.extensions.stores import FencedDataStore, offers
 from hotplug.stores.selection import Stores
+from hotplug.support.tasks import Tasks
 from hotplug.types.base import Json
 from hotplug.types.charges import Charge
 from hotplug.types.errors import (
@@ -76,6 +77,8 @@ class Tree:
     """Set in a backtest, where it stands in for tools and steps."""
     unreserved: list[Charge] = field(default_factory=list)
     """What `ctx.add_usage` has reported, and the budgets have not been charged yet."""
+    settling: Tasks = field(default_factory=Tasks)
+    """The charges that are on their way to the budgets. The attempt waits for them before it ends."""
     gate_time: GateTime = field(default_factory=GateTime)
     has_history: bool = False
     """Whether the thread has any turn. Reading that before the first event lets the first steps go in one write."""

@@ -26,11 +26,19 @@ BACKOFF = Backoff(0.03, 0.7)
 """Between a call's tries to find room in a budget."""
 
 
+class Use(NamedTuple):
+    """What a budget counts of a call."""
+
+    tokens: int
+    cost_usd: float | None
+    """None if no price is known, or none is needed."""
+
+
 class Estimate(NamedTuple):
     """What a call may use. It needs room for `expected`, and holds `most` until it has ended."""
 
-    expected: Charge
-    most: Charge
+    expected: Use
+    most: Use
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +58,8 @@ class Account:
         whose = blake2b(self.user.encode(), digest_size=12).hexdigest() if self.user else "tenant"
         return f"{whose}:{self.budget.per}:{self.unit}"
 
-    def amount(self, charge: Charge) -> float:
-        return charge.cost_usd if self.unit == "usd" else charge.tokens
+    def amount(self, use: Use | Charge) -> float:
+        return (use.cost_usd or 0.0) if self.unit == "usd" else use.tokens
 
     def reservation(self, estimate: Estimate | None) -> Reservation:
         period = self.budget.period(self.today)
@@ -124,6 +132,7 @@ class BudgetHold:
         Those calls also improve the estimate, so each try asks for it anew.
         """
         scope = self._scope
+        await scope.tree.settling.join()  # The run's earlier calls give back what they held.
         retries = 0
         while not await self._reserve(estimate()):
             names = [account.name for account in self._accounts]
@@ -155,10 +164,12 @@ class BudgetHold:
             if balance.total - may_come_back > reservation.max_total:
                 raise account.exceeded(balance)
 
-    async def settle(self, charges: Sequence[Charge]) -> None:
-        """Gives back what was held, and charges what was used."""
-        if not self._may_be_held:
-            return
+    def settle(self, charges: Sequence[Charge]) -> None:
+        """Gives back what was held, and charges what was used. That travels with the run's next commit."""
+        if self._may_be_held:
+            self._scope.tree.settling.spawn(self._settle(charges))
+
+    async def _settle(self, charges: Sequence[Charge]) -> None:
         used = [sum(map(account.amount, charges)) for account in self._accounts]
         with suppress(Unavailable, StoreFull):  # The answer is worth more than the difference.
             await self._ledger.settle(self._tenant, self._id, self._reservations, used)
@@ -170,4 +181,4 @@ async def pay_unreserved(scope: Scope) -> None:
     if charges and (accounts := accounts_of(scope)):
         hold = BudgetHold(scope, accounts)
         await hold.take_nothing()
-        await hold.settle(charges)
+        hold.settle(charges)

@@ -6,7 +6,7 @@ from datetime import datetime
 from math import ceil
 from typing import Self
 
-from hotplug.engine.models.accounts import BudgetHold, Estimate, accounts_of, pay_unreserved
+from hotplug.engine.models.accounts import BudgetHold, Estimate, Use, accounts_of, pay_unreserved
 from hotplug.engine.models.pricing import cost_of
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN, LEARNING_RATE
 from hotplug.engine.scope import Scope
@@ -48,6 +48,7 @@ class Meter:
         self._provider = scope.tree.extensions.get(component) if component else None
         self._count_prompt = prompt_tokens
         self._prompt_tokens = 0
+        self._counts_dollars = False
         self._hold: BudgetHold | None = None
         self._used: list[Charge] = []
 
@@ -57,8 +58,8 @@ class Meter:
             return self
         await pay_unreserved(self._scope)
         self._prompt_tokens = ceil(self._count_prompt())
-        counts_dollars = any(account.unit == "usd" for account in accounts)
-        if counts_dollars and (self._provider or self._model) and not self._estimate().expected.is_priced:
+        self._counts_dollars = any(account.unit == "usd" for account in accounts)
+        if self._counts_dollars and (self._provider or self._model) and self._use(1, 0).cost_usd is None:
             remedy = "Give it `prices`, or set" if self._provider else "Set"
             raise BudgetExceeded(
                 f"The plan has a budget in dollars, and {self._component or self._model} has no known price. "
@@ -68,13 +69,13 @@ class Meter:
         try:
             await self._hold.take(self._estimate)
         except BaseException:
-            await self._hold.settle(())
+            self._hold.settle(())
             raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         if self._hold:
-            await self._hold.settle(self._used)
+            self._hold.settle(self._used)
 
     def record(self, usage: Usage, model: str | None) -> None:
         """Notes what the provider says that the call has used."""
@@ -99,9 +100,15 @@ class Meter:
             longest = 0
         else:
             longest = getattr(self._provider, "max_tokens", None) or max(LONG_ANSWER, 2 * usual)
-        expected = Usage(input_tokens=max(prompt, 1), output_tokens=usual)
-        most = Usage(input_tokens=ceil(prompt * PROMPT_MARGIN), output_tokens=longest)
-        return Estimate(self._charge(expected, None), self._charge(most, None))
+        return Estimate(self._use(max(prompt, 1), usual), self._use(ceil(prompt * PROMPT_MARGIN), longest))
+
+    def _use(self, input_tokens: int, output_tokens: int) -> Use:
+        """Pricing is slow, so it is done only for a budget in dollars."""
+        cost = None
+        if self._counts_dollars:
+            usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+            cost = cost_of(self._provider, self._model, usage, self._scope.tree.journal.now(), configured=self._model)
+        return Use(input_tokens + output_tokens, cost)
 
     def _answers(self) -> _Answers:
         return self._scope.tree.extensions.derived((_Answers, self._component), _Answers)
