@@ -35,6 +35,7 @@ async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = 
 
 
 async def _building_replicas(nats: NatsConnection) -> list[Replica]:
+    """The live replicas that build components."""
     replicas = await retry(lambda: presence.replicas(nats), 10)
     if await _waited_for_reconnections(nats):
         return await _building_replicas(nats)
@@ -105,19 +106,10 @@ async def send_outcome(nats: NatsConnection, proposal: str, results: Sequence[Pr
 
 
 def combine(results: Sequence[PrepareResult], *, force: bool) -> tuple[dict[str, Json], list[Problem]]:
-    """The descriptors that the replicas gave, and the problems that stand in the change's way.
-
-    A change is rejected if any replica refuses it, or if no runtime is up. With `force`, one runtime must agree.
-    """
-    runtimes = [result for result in results if result.service == "runtime"]
-    if not runtimes:
+    """The descriptors that the replicas gave, and the problems that stand in the change's way."""
+    if not any(result.service == "runtime" for result in results):
         return {}, [ChangeRefused.problem("No runtime is live to check the change. Start one: hotplug serve runtime.")]
-    can_be_forced = any(not result.problems for result in runtimes)
-    hint = " (Other replicas agreed. --force would leave this one unready.)" if can_be_forced else ""
-    problems: list[Problem] = []
-    if not (force and can_be_forced):
-        for result in results:
-            problems += [each.replace(replica=result.replica, message=each.message + hint) for each in result.problems]
+    problems = _refusals(results, force=force)
     descriptors: dict[str, Json] = {}
     for result in results:
         for component, descriptor in result.descriptors.items():
@@ -125,6 +117,19 @@ def combine(results: Sequence[PrepareResult], *, force: bool) -> tuple[dict[str,
             if first.get("identity") != descriptor.get("identity"):
                 problems.append(ChangeRefused.problem(_SPLIT, component).replace(replica=result.replica))
     return descriptors, _merged(problems)
+
+
+def _refusals(results: Sequence[PrepareResult], *, force: bool) -> list[Problem]:
+    """A change is rejected if any replica refuses it. With `force`, it is enough that one runtime agrees."""
+    a_runtime_agrees = any(result.service == "runtime" and not result.problems for result in results)
+    if force and a_runtime_agrees:
+        return []
+    hint = " (Other replicas agreed. --force would leave this one unready.)" if a_runtime_agrees else ""
+    problems = []
+    for result in results:
+        for problem in result.problems:
+            problems.append(problem.replace(replica=result.replica, message=problem.message + hint))
+    return problems
 
 
 def _merged(problems: list[Problem]) -> list[Problem]:

@@ -11,7 +11,7 @@ from hotplug.nats.connection import retry
 from hotplug.scheduler.redis import RedisScheduler
 from hotplug.scheduler.worker import Worker
 from hotplug.service import presence
-from hotplug.service.revision_builder import as_hotplug_error
+from hotplug.service.requests import as_hotplug_error
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.stores.migration.copying import Copier

@@ -16,7 +16,8 @@ from hotplug.registry.component_set import BuiltRevision
 from hotplug.scheduler.interface import WrongWorker
 from hotplug.service.log_head import LogHead
 from hotplug.service.other_revisions import with_stores_of
-from hotplug.service.revision_builder import Prepared, RevisionBuilder, as_hotplug_error
+from hotplug.service.requests import as_hotplug_error
+from hotplug.service.revision_builder import Prepared, RevisionBuilder
 from hotplug.service.worker_service import WorkerService
 from hotplug.supervisor import messages as m
 from hotplug.types.base import Record
@@ -109,6 +110,7 @@ class CodeLoader:
         await self.close_assignment()
 
     async def _load_other_code(self, head: RevisionInfo, entries: Entries, code: str) -> None:
+        """Loads it here if it can. Otherwise it promotes the candidate that prepared the change, or a new one."""
         async with AsyncExitStack() as holding:
             async with self._until_superseded(code):
                 if await self._load_here(head, entries, code):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from hotplug.nats.connection import retry
-from hotplug.service.revision_builder import as_hotplug_error
+from hotplug.service.requests import as_hotplug_error
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.service import Service
 from hotplug.types.base import Record

@@ -95,23 +95,31 @@ class RequestServer:
         return bool(_SUBJECT.fullmatch(subject)) and not subject.startswith((self._nats.names.subject(""), "$"))
 
     async def _respond(self, message: Msg, model: type[Q], handler: Handler[Q]) -> None:
-        nats = self._nats
         try:
-            body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
-            inbox = (message.headers or {}).get(pulse.HEADER, "")
-            async with self._pulse.sent_to(inbox) if self._may_answer_on(inbox) else nullcontext():
-                reply = await handler(read_body(model, read_object(body or b"{}")))
-            reply = reply if isinstance(reply, bytes) else reply.encode()
-            if len(reply) > nats.room:  # Its parts stay in JetStream for minutes, and must not fill it.
-                await self._storage.check_room(len(reply), RESERVE_SHARE)
-        except HotplugError as error:
-            reply = api.Refusal(error=error.info)
+            reply = await self._reply_to(message, model, handler)
         except Exception as error:
-            log.exception("A request on %s failed", message.subject)
-            reply = api.Refusal(error=HotplugError(MASKER.mask(describe(error))).info)
+            if not isinstance(error, HotplugError):
+                log.exception("A request on %s failed", message.subject)
+            reply = api.Refusal(error=as_hotplug_error(error).info).encode()
         if self._may_answer_on(message.reply):
-            data = reply if isinstance(reply, bytes) else reply.encode()
-            await nats.publish(message.reply, await large_payloads.pack(nats, "transfer", data))
+            await self._nats.publish(message.reply, await large_payloads.pack(self._nats, "transfer", reply))
+
+    async def _reply_to(self, message: Msg, model: type[Q], handler: Handler[Q]) -> bytes:
+        nats = self._nats
+        body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
+        inbox = (message.headers or {}).get(pulse.HEADER, "")
+        pulsing = self._pulse.sent_to(inbox) if self._may_answer_on(inbox) else nullcontext()
+        async with pulsing:
+            answer = await handler(read_body(model, read_object(body or b"{}")))
+        reply = answer if isinstance(answer, bytes) else answer.encode()
+        if len(reply) > nats.room:  # Its parts stay in JetStream for minutes, and must not fill it.
+            await self._storage.check_room(len(reply), RESERVE_SHARE)
+        return reply
+
+
+def as_hotplug_error(error: Exception) -> HotplugError:
+    """Any error, in a form that can be sent to another process."""
+    return error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
 
 
 async def _undecoded(message: StreamMessage[Any]) -> Any:

@@ -10,7 +10,6 @@ from hotplug.events.system import SystemEvents
 from hotplug.extensions.facade import Extensions
 from hotplug.extensions.factories import FactoryRegistry, Host
 from hotplug.extensions.protocols import Reconnecting
-from hotplug.extensions.secrets import MASKER
 from hotplug.nats import outbox
 from hotplug.nats.revision_log import RevisionLog
 from hotplug.registry.builder import ComponentBuilder
@@ -22,7 +21,7 @@ from hotplug.service.refused_entries import RefusedEntries
 from hotplug.service.service import Service
 from hotplug.stores.migration.staleness import stale_stores
 from hotplug.types.base import Json, Record
-from hotplug.types.errors import HotplugError, Unavailable, describe
+from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Entries, RevisionInfo, same
 
 
@@ -142,8 +141,3 @@ class RevisionBuilder:
             event = self._system_events.event(kind, component, revision, {"replica": self._service.id}, "debug")
             with suppress(Unavailable):
                 await outbox.announce(self._service.nats, [event])
-
-
-def as_hotplug_error(error: Exception) -> HotplugError:
-    """What users' code raised, in a form that can be sent to another process."""
-    return error if isinstance(error, HotplugError) else HotplugError(MASKER.mask(describe(error)))
