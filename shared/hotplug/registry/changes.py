@@ -8,7 +8,8 @@ from secrets import token_hex
 from hotplug.code.pins import pins_in, with_pins
 from hotplug.code.requirements import problems_in_process
 from hotplug.registry import holds, rollouts, safety
-from hotplug.registry.validation import Validator, unmet
+from hotplug.registry.baseline import with_needs
+from hotplug.registry.validation import Validator, resolve, unmet
 from hotplug.types.base import Json, utc_now
 from hotplug.types.errors import (
     ComponentNotFound,
@@ -95,7 +96,7 @@ class Proposal:
 
     @property
     def removed(self) -> set[str]:
-        return self.changed - self.entries.keys()
+        return {each for each in self.changed if each not in self.entries}
 
     @property
     def to_examine(self) -> list[str]:
@@ -137,7 +138,7 @@ class Proposal:
             entries=self.entries,
             descriptors=descriptors,
         )
-        problems = list(unmet(self.entries, descriptors, removed))
+        problems = list(unmet(self.entries, self._to_recheck(descriptors, described), removed))
         problems += safety.mixed_default_stores(revision)
         problems += self.validator.conflicts(self.entries, descriptors, self.changed)
         if not self.change.abandon_data:
@@ -148,6 +149,16 @@ class Proposal:
             live = {"entries": base.entries, "descriptors": base.descriptors, "digest": base.digest}
             return revision.replace(candidate=self.differences, differences=(), **live)
         return revision
+
+    def _to_recheck(self, descriptors: Mapping[str, Json], described: Mapping[str, Json]) -> Mapping[str, Json]:
+        """The descriptors whose needs may be unmet now. Only a removal or an alias takes from those that stay."""
+        if self.removed or any(kind_of(each) == "alias" for each in self.changed):
+            return descriptors
+
+        def needs_of(component: str) -> list[str | None]:
+            return [resolve(self.entries, need) for need in descriptors.get(component, {}).get("dependencies", ())]
+
+        return {each: descriptors[each] for each in with_needs(described, needs_of) if each in descriptors}
 
     def _losses(self, revision: Revision, described: Mapping[str, Json]) -> Iterator[Problem]:
         if self.change.migration not in ("plan", "finish"):
@@ -202,11 +213,13 @@ def propose(validator: Validator, base: Revision, change: Change, start: Entries
     pins = pins or pins_in(start) or pins_in(base.entries)
     if pins:
         wanted = with_pins(wanted, pins)
-    entries = {each: _unless_same(base.entries.get(each), entry) for each, entry in wanted.items()}
+    old = base.entries
+    written = (each for each, entry in wanted.items() if old.get(each) is not entry)
+    entries = wanted | {each: _unless_same(old.get(each), wanted[each]) for each in written}
     mark = {RELOADED: token_hex(4)}  # The same for all, so that those from one file go on sharing its module.
     for component in entries.keys() & change.reload:
         entries[component] = entries[component] | mark
-    proposal = Proposal(validator, base, change, entries, tuple(_differences(base.entries, entries)))
+    proposal = Proposal(validator, base, change, entries, tuple(_differences(old, entries)))
     if proposal.differences and base.locked and proposal.locked:
         raise RegistrationLocked("Registration is locked. Unlock it to make changes: hotplug unlock.")
     holds.check(base, change, proposal.differences, in_fleet=validator.fleet)

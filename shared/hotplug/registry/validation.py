@@ -1,10 +1,11 @@
 """Checks a whole set of entries, with no servers, no secrets and no user code."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from hotplug.extensions.facade import QUEUE_GATE
 from hotplug.extensions.factories import FactoryRegistry
+from hotplug.registry.baseline import Baseline, with_needs
 from hotplug.registry.entries import Parsed, name_problems, parse, problems_of, resolved, type_of
 from hotplug.types.base import Json
 from hotplug.types.errors import (
@@ -26,6 +27,8 @@ from hotplug.types.specs import Descriptor, Entry, Need, Spec
 
 MAX_SEARCHES = 20
 """Finding a near name, or a cycle, takes a pass over all components, so it is done for this many problems."""
+_FAR_REACHING = {"alias", "event_publisher", *STORE_KINDS}
+"""The kinds whose entries can be at odds with others that they do not need."""
 
 
 def resolve(entries: Entries, component: str) -> str | None:
@@ -47,7 +50,7 @@ def store_in_use(entries: Entries, kind: str) -> str | None:
 class Validator:
     """Finds what is wrong with each entry, and between entries.
 
-    It remembers what it has parsed, so a change to one entry among thousands parses only that one.
+    It remembers what it has parsed and found sound, so a change to one entry among thousands checks little else.
     """
 
     def __init__(self, factories: FactoryRegistry, settings: Settings, *, fleet: bool) -> None:
@@ -55,6 +58,7 @@ class Validator:
         self.fleet = fleet
         self._settings = settings
         self._known: dict[str, Parsed] = {}
+        self._baseline = Baseline()
 
     def spec(self, component: str, entry: Entry) -> Spec:
         """The entry's typed form, references unresolved. Raises with all of its problems."""
@@ -118,11 +122,37 @@ class Validator:
         limit = self._settings.max_components
         if len(entries) > limit:
             return [LimitExceeded.problem(f"{len(entries):,} components is over max_components ({limit:,}).")]
-        self.forget_all_but(entries)
+        differing = self._baseline.differing(entries)
+        gone = self._baseline.entries.keys() - entries.keys()
+        problems: list[Problem] = []
+        if gone or not self._is_sound_around(entries, differing):
+            problems += self._problems_among(entries, entries, removed)
+            problems += [*_shadows(entries), *self._clashes(entries), *self._stores(entries)]
+        if len(self._known) > len(entries):
+            self.forget_all_but(entries)
+        if not problems:
+            needs = {each: {need.component for need in self.needs(each, entries[each])} for each in differing}
+            self._baseline.move_to(entries, needs | {each: set() for each in gone})
+        return problems
+
+    def _is_sound_around(self, entries: Entries, differing: list[str]) -> bool:
+        """Whether a look at what differs from the baseline, and at what that needs, proves all the entries sound."""
+        if not self._baseline.entries:
+            return False
+        if any(kind_of(each) in _FAR_REACHING or f"alias:{name_of(each)}" in entries for each in differing):
+            return False
+
+        def needs_of(component: str) -> list[str | None]:
+            return [resolve(entries, need.component) for need in self.needs(component, entries[component])]
+
+        return not self._problems_among(with_needs(differing, needs_of), entries, ())
+
+    def _problems_among(self, components: Iterable[str], entries: Entries, removed: Collection[str]) -> list[Problem]:
+        """Their own problems, their needs that are missing, and the cycles between them."""
         problems: list[Problem] = []
         edges: dict[str, list[str]] = {}
-        for component, entry in entries.items():
-            parsed = self._parsed(component, entry)
+        for component in components:
+            parsed = self._parsed(component, entries[component])
             problems += parsed.problems
             for need in parsed.needs:
                 found = resolve(entries, need.component)
@@ -130,7 +160,7 @@ class Validator:
                     problems.append(_missing(component, need, entries, removed, len(problems) < MAX_SEARCHES))
                 elif not need.is_handoff:
                     edges.setdefault(component, []).append(found)
-        return [*problems, *_cycles(edges), *_shadows(entries), *self._clashes(entries), *self._stores(entries)]
+        return [*problems, *_cycles(edges)]
 
     def conflicts(self, entries: Entries, descriptors: Mapping[str, Json], changed: set[str]) -> list[Problem]:
         """What is wrong between entries and their dependencies, where either has changed."""
@@ -139,14 +169,20 @@ class Validator:
             found = descriptors.get(resolve(entries, component) or "")
             return Descriptor.model_validate(found) if found else None
 
+        differing = self._baseline.differing(entries)
+
+        def around(ids: set[str]) -> list[str]:
+            """At least the components that have these ids or need one of them."""
+            return sorted(each for each in {*ids, *differing, *self._baseline.dependents(ids)} if each in entries)
+
         aliases = {each for each in changed if each.startswith("alias:")}
-        for component, entry in entries.items():
-            if component.startswith("alias:") and str(entry.get("target")) in changed:
+        for component in around(changed):
+            if component.startswith("alias:") and str(entries[component].get("target")) in changed:
                 aliases.add(component)
         touched = changed | {f"{kind}:{name_of(alias)}" for alias in aliases for kind in SECTION_OF}
         problems: list[Problem] = []
-        for component, entry in entries.items():
-            parsed = self._parsed(component, entry)
+        for component in around(touched):
+            parsed = self._parsed(component, entries[component])
             is_affected = component in changed or any(need.component in touched for need in parsed.needs)
             if parsed.spec and is_affected:
                 problems += problems_of(component, parsed.spec.conflicts(described))
