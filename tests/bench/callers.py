@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from uuid import uuid4
 
 from hotplug.manifest.source import Source
+from hotplug.support.gc_pause import in_bulk
 from tests.bench.common import sse
 from tests.gateway.support import SSE, bearer
 
@@ -19,6 +20,12 @@ def _new_provider():
 
 def _text(events):
     return "".join(event["payload"]["text"] for event in events if event["kind"] == "model.delta")
+
+
+def _parsed(reply):
+    """Plain parsing would set off full collections of this process, whose size is the harness's doing."""
+    with in_bulk():
+        return json.loads(reply)
 
 
 def _tenants_in(usage):
@@ -111,10 +118,10 @@ class OnNats(_InJson):
         return (await self.nats.request(f"{self.namespace}.{subject}", json.dumps(body).encode(), 60)).data
 
     async def read(self, request, route=None, **body):
-        reply = json.loads(await self._ask(f"api.{request}", **body))
+        reply = _parsed(await self._ask(f"api.{request}", **body))
         if name := reply.get("$ref"):
             parts = [await self._ask("api.parts.get", name=name, index=index) for index in range(reply["parts"])]
-            return json.loads(b"".join(parts))
+            return _parsed(b"".join(parts))
         return reply
 
     async def _events(self, target, input, kinds):
