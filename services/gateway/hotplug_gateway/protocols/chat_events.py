@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from hotplug.extensions.secrets import MASK
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import Cancelled, ErrorInfo
-from hotplug.types.events import Event
+from hotplug.types.events import DELTAS, Event
 from hotplug.types.messages import ToolCall
 from hotplug.types.runs import RunInfo
 from hotplug_gateway.protocols.answers import is_own
@@ -36,15 +36,14 @@ class ChatTranslator(ABC):
 
     def add(self, event: Event) -> None:
         payload = event.payload
+        if event.kind in DELTAS:
+            self._add_delta(event)
+            return
         if event.kind.startswith("tool.") and payload.get("call_id") in self._pending:
             self._add_to_call(event)
         if not is_own(event):
             return
         match event.kind, payload:  # A redactor may have taken or masked any field.
-            case "model.delta", {"call_id": call_id, "text": str(text)} if self._live:
-                self._write("text", call_id, text)
-            case "model.reasoning", {"call_id": call_id, "text": str(text)} if self._live:
-                self._write("reasoning", call_id, text)
             case "model.started", _:
                 self._take_back()
             case "model.failed", {"error": dict(error)} if error.get("code") != Cancelled.code:
@@ -66,6 +65,12 @@ class ChatTranslator(ABC):
         if run.status == "completed" and not self._told and run.output is not None:
             self._write("text", f"{run.run_id}.output", as_text(run.output))
             self._finish_message(run.run_id, [])
+
+    def _add_delta(self, event: Event) -> None:
+        """Apart from `add`, since there is one for each token, and matching a pattern is slow."""
+        call_id, text = event.payload.get("call_id"), event.payload.get("text")
+        if self._live and is_own(event) and call_id is not None and isinstance(text, str):
+            self._write("text" if event.kind == "model.delta" else "reasoning", call_id, text)
 
     def _add_to_call(self, event: Event) -> None:
         call_id = event.payload["call_id"]
