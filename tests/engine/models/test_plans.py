@@ -7,6 +7,7 @@ import pytest
 
 from hotplug import Context, Registry
 from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
+from hotplug.stores.memory import MemoryRunStore
 from hotplug.support.retry import Backoff
 from hotplug.types.messages import Completion, Usage, Vectors
 from tests.harness import eventually
@@ -249,3 +250,25 @@ async def test_budgets_and_traffic_are_reported_for_each_tenant(on):
         assert (await registry.runtime.budgets("nobody")).budgets == []
         assert [group.key for group in traffic.groups] == ["acme", "free", "small"]
         assert (traffic.total.runs, traffic.rest.total.runs) == (4, 1)  # Children count with their root.
+
+
+async def test_a_run_goes_on_while_a_call_is_settled_but_does_not_end_before(on, monkeypatch):
+    settle, may_settle = MemoryRunStore.settle, asyncio.Event()
+
+    async def slow_settle(*arguments):
+        await may_settle.wait()
+        await settle(*arguments)
+
+    monkeypatch.setattr(MemoryRunStore, "settle", slow_settle)
+    async with on(default={"budget": tokens(50_000)}) as registry:
+        run = await registry.runtime.invoke("chat", "Hi", tenant="acme")
+
+        async def answer_is_logged():
+            with registry.runtime.worker.queries() as queries:
+                return b'"run.completed"' in (await queries.last_event(run.run_id) or b"")
+
+        await eventually(answer_is_logged, "the last commit")
+        assert (await run.info()).status == "running"
+
+        may_settle.set()
+        assert (await run.wait()).status == "completed"

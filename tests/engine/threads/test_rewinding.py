@@ -122,6 +122,14 @@ async def test_what_is_kept_of_the_history_follows_a_rewind_and_a_fork(chat):
         assert (await chat.say(f"get {MARKS_PREFIX}provider", thread)).output is None
 
 
+async def test_a_fork_in_several_batches_keeps_the_turns_in_order(chat):
+    runs = [await chat.say(f"{number} {'x' * 100_000}") for number in range(6)]
+
+    assert await chat.fork(runs[5]) == 5
+
+    assert [turn.run_id for turn in (await chat.page("copy")).turns] == [run.run_id for run in runs[:5]]
+
+
 async def test_a_fork_stands_alone_and_closes_a_call_that_waits(chat):
     async def refund() -> str:
         return "Refunded"
