@@ -83,7 +83,8 @@ if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
             return import_module("hotplug.errors")
         if name not in _HOME_OF:
             raise AttributeError(f"module 'hotplug' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"hotplug.{_HOME_OF[name]}"), name)
+        value = getattr(import_module(f"hotplug.{_HOME_OF[name]}"), name)
+        globals()[name] = value
         return value
 
     def __dir__() -> list[str]:

@@ -29,7 +29,8 @@ _COLORS = {"-": "red", "+": "green"}
 
 
 async def backtest(output: Output, files: list[Path], junit: Path | None, filters: Filters, **options: Any) -> None:
-    with _writing(junit) if junit else nullcontext() as written:  # A bad path is found before any money is spent.
+    junit_file = _writing(junit) if junit else nullcontext()
+    with junit_file as written:  # A bad path is found before any money is spent.
         async with Client() as client:
             with showing_progress(output, "Backtesting") as on_progress:
                 report = await client.backtest(files, on_progress=on_progress, **options, **filters)

@@ -93,7 +93,10 @@ async def change(output: Output, method: str, *args: Any, **options: Any) -> Non
 
 async def set_lock(output: Output, *, locked: bool) -> None:
     async with Client() as client:
-        applied = await (client.lock() if locked else client.unlock())
+        if locked:
+            applied = await client.lock()
+        else:
+            applied = await client.unlock()
     output.result(applied, lambda: f"Registration is {'locked' if locked else 'open'} at revision {applied.revision}.")
 
 

@@ -38,8 +38,9 @@ async def dev(output: Output, file: Path | None, runtimes: int, port: int | None
     postgres_port = None
     if on_postgres or (dev_lock.FOLDER / "postgres").exists():  # A fleet whose data is there needs it from then on.
         postgres_port = servers.free_port()
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     with suppress(asyncio.CancelledError):
         async with local_fleet(output, settings, dev_lock.FOLDER, runtimes, gateway, postgres_port) as client:
             watcher = _ManifestWatcher(output, client, file, dev_lock.FOLDER) if file else None

@@ -57,7 +57,8 @@ def _printable(text: str) -> str:
 def mermaid(descriptor: Descriptor) -> str:
     if not descriptor.topology:
         raise InvalidRequest(f"{descriptor.id} has no nodes to draw. Name a graph, such as graph:research.")
-    nodes, edges = descriptor.topology["nodes"], descriptor.topology["edges"]
+    nodes = descriptor.topology["nodes"]
+    edges = descriptor.topology["edges"]
     ids = {node["name"]: f"n{index}" for index, node in enumerate(nodes)}  # A name such as `end` is a keyword there.
     lines = [f"{ids[node['name']]}{_box(node)}" for node in nodes]
     conditional = {node["name"] for node in nodes if "if" in node}

@@ -8,7 +8,8 @@ from hotplug_cli.output import Output
 
 
 async def init(output: Output, folder: Path) -> None:
-    sources = sorted((each for each in files("hotplug_cli").joinpath("starter").iterdir() if each.is_file()), key=str)
+    starter = files("hotplug_cli").joinpath("starter")
+    sources = sorted((each for each in starter.iterdir() if each.is_file()), key=str)
     if taken := [source.name for source in sources if (folder / source.name).exists()]:
         raise Conflict(f"{', '.join(taken)} would be overwritten. Name an empty folder: hotplug init FOLDER")
     try:

@@ -73,7 +73,8 @@ async def _follow(output: Output, run: Run, after: str | None = None) -> None:
             asking = False
             await run.resume(answers)
     except (asyncio.CancelledError, KeyboardInterrupt):
-        resume, cancel = f"`hotplug resume {run.run_id}`", f"`hotplug cancel {run.run_id}`"
+        resume = f"`hotplug resume {run.run_id}`"
+        cancel = f"`hotplug cancel {run.run_id}`"
         if asking:
             output.remark(f"\nThe run stays paused. Answer with {resume}, or stop it with {cancel}.")
         else:
@@ -91,11 +92,11 @@ class _Stream:
         """The text of the root's latest model call."""
 
     def show(self, event: Event) -> None:
-        payload, root = event.payload, event.run.parent_run_id is None
+        root = event.run.parent_run_id is None
         if self._output.as_json:
             self._output.write(f"{event.encode().decode()}\n")
         elif event.kind == "model.delta" and root:
-            if text := payload.get("text"):
+            if text := event.payload.get("text"):
                 self._output.write(text)
                 self._streamed += text
                 self._mid_line = not text.endswith("\n")
@@ -118,7 +119,8 @@ class _Stream:
 
 def _remark(event: Event) -> str | None:
     """A redactor may have taken any field."""
-    payload, name = event.payload, name_of(event.component or "")
+    payload = event.payload
+    name = name_of(event.component or "")
     match event.kind:
         case "tool.started":
             return f"→ {payload.get('name', name)}({as_text(payload.get('arguments', MASK))})"

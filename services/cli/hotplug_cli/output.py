@@ -49,7 +49,8 @@ class _Table:
             return
         for line in lines:
             for column, (cell, width) in enumerate(zip(line, widths, strict=True)):
-                padded = (_GAP if column else "") + cell.plain + " " * (width - cell.cell_len)
+                gap = _GAP if column else ""
+                padded = gap + cell.plain + " " * (width - cell.cell_len)
                 yield Segment(padded, console.get_style(cell.style) if cell.style else None)
             yield Segment.line()
 

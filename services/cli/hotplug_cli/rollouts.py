@@ -16,7 +16,8 @@ async def rollout(output: Output) -> None:
 
 
 def state_of(rollout: Rollout) -> str:
-    live, candidate = rollout.live_revision, rollout.candidate_revision
+    live = rollout.live_revision
+    candidate = rollout.candidate_revision
     if rollout.state == "promoted":
         return f"Revision {candidate} was promoted."
     if rollout.state == "aborted":

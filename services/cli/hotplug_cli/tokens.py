@@ -65,6 +65,7 @@ async def token(output: Output, scopes: list[str], expires: str, **account: str 
 
 def _nearest_dev_secret() -> Path:
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (file := folder / dev_lock.FOLDER / DEV_SECRET).is_file():
+        file = folder / dev_lock.FOLDER / DEV_SECRET
+        if file.is_file():
             return file
     raise InvalidRequest(f"There is no secret to sign with. Start `hotplug dev` in this folder, or set {_SECRET_FILE}.")

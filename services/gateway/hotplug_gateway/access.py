@@ -52,7 +52,8 @@ class Access:
 
     def check_local(self, connection: HTTPConnection) -> None:
         """A page from elsewhere shows in `Origin`; one that pointed its own name at loopback shows in `Host`."""
-        host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
+        host = connection.headers.get("host", "")
+        origin = connection.headers.get("origin")
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         if not is_loopback(name):
             raise PermissionDenied(
@@ -69,7 +70,8 @@ class Access:
 
         It never passes over a bad JWT, or an end user whose token had expired would become the operator.
         """
-        token, account = _token(connection), _stated_account(connection)
+        token = _token(connection)
+        account = _stated_account(connection)
         if role := self._roles.get(_digest(token)):
             role = max(role, "invoke", key=ROLES.index) if self.open else role
             return Caller(role, has_token=True, account=account)

@@ -76,7 +76,8 @@ def openapi() -> dict[str, Any]:
 
 
 def create_app(gateway: Gateway) -> FastAPI:
-    app, settings = _routed(), gateway.settings
+    app = _routed()
+    settings = gateway.settings
     app.state.gateway = gateway
     app.add_route("/openapi.json", _document)
     app.exception_handlers.update({**problems.HANDLERS, ClientDisconnect: _gone})

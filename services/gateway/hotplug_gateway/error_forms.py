@@ -7,7 +7,8 @@ from hotplug.types.base import Json, encode
 MEDIA_TYPE = "application/problem+json"
 
 _CHAT_PATH = re.compile(r"/(?:agents|graphs)/[^/]+/(ag-ui|chat)(?:/|$)")
-_JSON_RPC_INVALID_REQUEST, _JSON_RPC_INTERNAL_ERROR = -32600, -32603
+_JSON_RPC_INVALID_REQUEST = -32600
+_JSON_RPC_INTERNAL_ERROR = -32603
 
 
 def body_for(path: str, problem: dict[str, Json]) -> tuple[bytes, str]:

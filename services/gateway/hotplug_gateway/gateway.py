@@ -187,7 +187,8 @@ class Gateway:
 
     async def components(self, caller: Caller, kind: str) -> list[Descriptor]:
         """The agents, or the graphs, that the caller may invoke."""
-        return await (self._public if caller.is_end_user else self.client).components(kind)
+        catalog = self._public if caller.is_end_user else self.client
+        return await catalog.components(kind)
 
     async def describe(self, caller: Caller, component: str) -> Descriptor | None:
         """Refuses a name that the caller cannot invoke. Runs need no registry, so without one this may be None."""

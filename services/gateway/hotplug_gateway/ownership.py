@@ -249,7 +249,9 @@ def _conversations_in(input: Json) -> Iterator[Json]:
 
 
 def _has_roles(messages: Json) -> bool:
-    return isinstance(messages, list) and any(isinstance(each, dict) and "role" in each for each in messages)
+    if not isinstance(messages, list):
+        return False
+    return any(isinstance(each, dict) and "role" in each for each in messages)
 
 
 def _check_files(messages: list[Message]) -> None:

@@ -37,7 +37,8 @@ class EventBuffer:
         self._caller = caller
         self._frames: list[bytes] = []
         self._size = 0
-        self._filled, self._emptied = asyncio.Event(), asyncio.Event()
+        self._filled = asyncio.Event()
+        self._emptied = asyncio.Event()
         self._producing = asyncio.create_task(self._produce(producer))
         self._producing.add_done_callback(lambda _: self._filled.set())
 
@@ -106,7 +107,8 @@ async def _within(timeout: float | None, signal: asyncio.Event) -> bool:
 
 async def until(ending: Coroutine[Any, Any, object], work: Awaitable[T]) -> T | None:
     """The result of `work`; or None, and `work` is cancelled, if `ending` returns first."""
-    working, watching = asyncio.ensure_future(work), asyncio.create_task(ending)
+    working = asyncio.ensure_future(work)
+    watching = asyncio.create_task(ending)
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
         return working.result() if working.done() else None
@@ -150,7 +152,8 @@ class EventStream(Response):
         self._gateway = gateway
         self._producer = producer
         self._confirm = confirm
-        self.status_code, self.background = 200, None
+        self.status_code = 200
+        self.background = None
         self.init_headers({"x-accel-buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

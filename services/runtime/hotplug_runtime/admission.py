@@ -75,7 +75,8 @@ class Admission:
     async def _admit_one(self, message: InvokeMessage) -> RunRecord | None:
         record = await self._admitted_before(message)
         if record is None and not message.is_wake_up:
-            async with self._one_large_at_a_time if message.is_large else nullcontext():
+            lock = self._one_large_at_a_time if message.is_large else nullcontext()
+            async with lock:
                 new = await self._new_record(message)
                 record = await self._worker.admit(new)
             if record.tombstone:
@@ -119,7 +120,8 @@ class Admission:
 
     async def _resolve(self, component: str) -> str:
         """The id of an invoke's target. Unless the live revision has it, that is brought up to date first."""
-        extensions, name = self._worker.extensions, name_of(component)
+        extensions = self._worker.extensions
+        name = name_of(component)
         if extensions.target(name) == component:
             return component
         await raise_if_behind(self._host.catch_up())

@@ -54,7 +54,8 @@ class Api:
         self._admission = admission
 
     async def serve(self) -> None:
-        service, names = self._service, self._service.nats.names
+        service = self._service
+        names = service.nats.names
         await service.listen(names.internal(queue.BACKLOG), r.EmptyRequest, self._backlog, queue=service.name)
         await service.nats.driver.subscribe(names.internal(ADMITTED), cb=self._tell_admitted)
         await self._answer(api.GET_RUN, self._get)

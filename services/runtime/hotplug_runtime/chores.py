@@ -64,7 +64,8 @@ async def poll_scheduler(service: Service, host: FleetHost) -> None:
 
 async def make_repairs(service: Service, host: FleetHost, admission: Admission) -> None:
     """Makes each repair that falls to this replica, and one at once when the plans have changed."""
-    worker, settings = host.worker, service.settings
+    worker = host.worker
+    settings = service.settings
     applied_plans = dict(worker.extensions.plans.items())
     while True:
         plans = dict(worker.extensions.plans.items())
@@ -88,7 +89,8 @@ async def index_old_runs(service: Service, host: FleetHost) -> None:
     while True:
         is_done = True
         with suppress(Unavailable, StoreFull), host.worker.queries() as queries:
-            if isinstance(store := queries.stores.run, RedisRunStore):
+            store = queries.stores.run
+            if isinstance(store, RedisRunStore):
                 is_done = await store.index_old_runs()
         await asyncio.sleep(service.settings.sweep_interval if is_done else 0.25)
 
@@ -97,7 +99,8 @@ async def index_old_threads(service: Service, host: FleetHost) -> None:
     """Adds the threads of version 0.1 to the lists of a session store on Redis."""
     while True:
         with suppress(Unavailable, StoreFull), host.worker.queries() as queries:
-            if isinstance(store := queries.stores.session, RedisSessionStore):
+            store = queries.stores.session
+            if isinstance(store, RedisSessionStore):
                 await store.index_old_threads()
         await asyncio.sleep(service.settings.sweep_interval)
 
@@ -129,7 +132,8 @@ async def set_schedule_timers(service: Service, worker: Worker, revision_changed
 
 async def enforce_retention(service: Service, host: FleetHost) -> None:
     """Deletes expired runs. It works while a store is full too, since this is what makes room."""
-    worker, settings = host.worker, service.settings
+    worker = host.worker
+    settings = service.settings
     while True:
         await asyncio.sleep(settings.sweep_interval * random.uniform(0.5, 1.5))
         if worker.extensions.run_stores:

@@ -47,7 +47,8 @@ class Heartbeat:
     async def _beat_until(self, stopped: Callable[[], bool]) -> None:
         """Follows the scheduler when that moves to another server."""
         while not stopped():
-            link, keys = self._scheduler.link, self._scheduler.keys
+            link = self._scheduler.link
+            keys = self._scheduler.keys
             async with shared_link(link.url, link.password) as own_link:
                 scheduler = RedisScheduler(own_link, keys, self._ack_wait)
                 while not stopped() and (link, keys) == (self._scheduler.link, self._scheduler.keys):

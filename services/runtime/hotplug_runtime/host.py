@@ -133,7 +133,8 @@ class FleetHost:
     # Events, and the notices that tell publishers of them
 
     async def publish(self, events: Sequence[Event], lines: Sequence[bytes]) -> None:
-        nats, room = self._nats, self._nats.room
+        nats = self._nats
+        room = nats.room
         if events[0].run.root_run_id == NO_RUN:  # They are in no log, so the outbox must have them itself.
             with suppress(Unavailable):
                 await outbox.announce(nats, events)

@@ -226,10 +226,12 @@ class _Streak:
         if self._seqs and seq == self._seqs.stop:
             self._seqs = range(self._seqs.start, seq + 1)
         else:
-            self._seqs, self._reaches_back = range(seq, seq + 1), seq == 1
+            self._seqs = range(seq, seq + 1)
+            self._reaches_back = seq == 1
 
     def reset(self) -> None:
-        self._seqs, self._reaches_back = range(0), False
+        self._seqs = range(0)
+        self._reaches_back = False
 
     def note_oldest(self, seq: int) -> None:
         """`seq` is that of the oldest message in NATS, or of the next one if there is none."""

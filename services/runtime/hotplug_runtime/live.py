@@ -34,7 +34,8 @@ class LiveDuties:
 
     async def start(self) -> None:
         """Starts the part that need not wait for the stores to be built."""
-        service, nats = self._service, self._service.nats
+        service = self._service
+        nats = service.nats
         self._watcher.on_commit.append(self._committed.set)
         service.on_ready.append(self._intake.wake)
         registry_events = await subscribe_registry_events(nats, self._watcher.extensions)
@@ -56,7 +57,8 @@ class LiveDuties:
         return task
 
     async def _join(self) -> None:
-        service, host = self._service, self._host
+        service = self._service
+        host = self._host
         await chores.wait_for_old_runtimes(service)
         await chores.rebuild_if_closed(service, self._worker)
         await Api(service, self._watcher, host, self._admission).serve()

@@ -88,7 +88,9 @@ class Runtime:
         self._joining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        service, host, nats = self._service, self._host, self._service.nats
+        service = self._service
+        host = self._host
+        nats = service.nats
         self._watcher.on_commit += [self._place_scheduler, self._note_longest_tool]
         MigrationParticipant(service, self._watcher, self._worker, self._scheduler).start()
         service.checks += [self._check_stores, self._check_joined]
@@ -144,7 +146,8 @@ class Runtime:
     def _place_scheduler(self) -> None:
         """It lives beside the runs' records if those are in Redis, so that a change which moves them moves it too."""
         store = self._watcher.extensions.default("run_store")
-        self._scheduler.move(*(store.place if isinstance(store, RedisRunStore) else self._default_place))
+        place = store.place if isinstance(store, RedisRunStore) else self._default_place
+        self._scheduler.move(*place)
         stores = [unwrapped(self._watcher.extensions.default(kind)) for kind in STORE_KINDS]
         self._scheduler.store_links = {store.link for store in stores if isinstance(store, RedisStore)}
         self._scheduler.disk_checks = [store.disk_is_full for store in stores if hasattr(store, "disk_is_full")]

@@ -48,7 +48,8 @@ class InvokeMessage:
         start = 4 if len(tokens) == 9 else 6  # The longer form of the subject also names a domain and an account.
         deliveries, seq, _, nanoseconds = map(int, tokens[start : start + 4])
         invoke = cls._of(message.subject, message.data, seq, nanoseconds // 1000, message.headers or {})
-        invoke.reply, invoke.deliveries = message.reply, deliveries
+        invoke.reply = message.reply
+        invoke.deliveries = deliveries
         return invoke
 
     @classmethod
@@ -87,7 +88,8 @@ class InvokeMessage:
     async def read(self, nats: NatsConnection) -> tuple[str, Invoke]:
         """The target and the invoke. Raises `InvalidRequest`, `LimitExceeded` or `NotFound` if there is none."""
         body = await self.whole_body(nats)
-        if isinstance(stated := body.get("run_id"), str):
+        stated = body.get("run_id")
+        if isinstance(stated, str):
             check_run_id(stated)
         invoke = read_invoke(body, nats.settings)
         component, thread_id = nats.names.read_invoke(self.subject, invoke.thread_id)

@@ -100,7 +100,8 @@ class MigrationParticipant:
                     return {self._service.id, *(each.id for each in runtimes)}
 
     async def _copy(self, migration: Migration) -> None:
-        head, builder = self._watcher.head, self._watcher.builder.component_builder
+        head = self._watcher.head
+        builder = self._watcher.builder.component_builder
         after = changed(head.entries, migration.differences)
         options = {"readers": head.publishers, "abandon_data": migration.abandon_data}
         async with open_movers(builder, head.entries, after, **options) as movers:
@@ -115,7 +116,8 @@ class MigrationParticipant:
         return identity in await retry(self._former_identities)
 
     async def _former_identities(self) -> set[str]:
-        revisions, number = self._watcher.log, 0
+        revisions = self._watcher.log
+        number = 0
         identities: set[str] = set()
         while info := await revisions.after(number):
             if any(kind_of(each.component) in (*STORE_KINDS, "alias") for each in info.differences):

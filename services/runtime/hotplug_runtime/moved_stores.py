@@ -44,7 +44,8 @@ class WriteCheck:
 
     async def catch_up(self) -> None:
         """Learns of a hold or of new stores. It waits for no other change, which may be one that does not build."""
-        watcher, head = self._watcher, self._watcher.head
+        watcher = self._watcher
+        head = watcher.head
         if monotonic() - head.read_at > self._service.settings.ack_wait / 4:
             await head.update()
         if head.info is None or watcher.is_up_to_date:

@@ -20,7 +20,8 @@ def sample_of(chosen: Sequence[Chosen], size: int | None) -> Sequence[Chosen]:
     """It goes by a hash of each run's id, so that two backtests of the same runs can be compared."""
 
     def rank(each: Chosen) -> bytes:
-        return blake2b((each if isinstance(each, str) else each.run_id).encode(), digest_size=8).digest()
+        run_id = each if isinstance(each, str) else each.run_id
+        return blake2b(run_id.encode(), digest_size=8).digest()
 
     return nsmallest(size, chosen, key=rank) if size else chosen
 
@@ -70,7 +71,8 @@ class Batch:
             self._has_unpriced |= result.spent_usd is None
 
     def _may_start_another(self) -> bool:
-        running, max_cost = len(self._running), self._options.max_cost
+        running = len(self._running)
+        max_cost = self._options.max_cost
         if self._started == len(self._chosen) or running >= self._options.concurrency:
             return False
         if max_cost is None:

@@ -69,7 +69,8 @@ def _question(judge: Judge, run: EvaluatedRun) -> list[Message]:
 
 
 def _cut(value: object) -> str:
-    text, half = as_text(value), MAX_PART_LENGTH // 2
+    text = as_text(value)
+    half = MAX_PART_LENGTH // 2
     return text if len(text) <= MAX_PART_LENGTH else f"{text[:half]} […] {text[-half:]}"
 
 

@@ -39,7 +39,8 @@ def _read_case(line: str, place: str) -> Case:
         fields = decode(line)
     except ValueError as error:
         raise InvalidRequest(f"{place}: This is not JSON ({error}). Each case is one whole line.") from None
-    if isinstance(fields, dict) and isinstance(version := fields.get("format"), int) and version > _FORMAT:
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > _FORMAT:
         raise Unsupported(f"{place}: This case was written by a newer Hotplug. Upgrade to read it.")
     try:
         return read(Case, fields)
@@ -55,7 +56,8 @@ def differences_in(result: Comparison) -> Iterator[str]:
                 yield f"{sign} step {call.name}"
             else:
                 yield f"{sign} {call.name}({as_text(call.arguments)})"
-    old, new = _ending(result.old), _ending(result.new)
+    old = _ending(result.old)
+    new = _ending(result.new)
     if old != new:
         yield f"- {old}"
         yield f"+ {new}"

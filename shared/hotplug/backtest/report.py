@@ -22,7 +22,9 @@ _STUDENT_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 1
 def report_of(results: Sequence[Comparison], skipped: int, notes: Sequence[str], tolerance: float) -> BacktestReport:
     verdicts = Counter(result.verdict for result in results)
     completed = [result for result in results if result.old.status == result.new.status == "completed"]
-    measures = {name: _measure((of(each.old), of(each.new)) for each in completed) for name, of in _MEASURES.items()}
+    measures = {}
+    for name, value_of in _MEASURES.items():
+        measures[name] = _measure((value_of(each.old), value_of(each.new)) for each in completed)
     evaluators = sorted({name for result in completed for name in result.new.scores})
     means = {
         name: _measure((each.old.scores.get(name), each.new.scores.get(name)) for each in completed)

@@ -58,8 +58,10 @@ class CaseRunner:
         self._spent_usd: float | None = 0
 
     async def compare(self) -> Comparison:
-        old, new = self._case.outcome, await self._run(self._case)
-        dropped, added = _only_in(old.calls, new.calls), _only_in(new.calls, old.calls)
+        old = self._case.outcome
+        new = await self._run(self._case)
+        dropped = _only_in(old.calls, new.calls)
+        added = _only_in(new.calls, old.calls)
         verdict = _verdict(old, new, same_calls=not dropped and not added)
 
         old_scores: dict[str, float] = {}

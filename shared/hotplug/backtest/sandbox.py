@@ -78,7 +78,8 @@ class Sandbox:
                 self._record = await self._states.abort(self._record, error.info)
 
     async def _store_history(self) -> None:
-        case, record = self._case, self._record
+        case = self._case
+        record = self._record
         if record.thread_key is None:
             return
         for place, turn in enumerate(case.history):

@@ -193,7 +193,9 @@ class Client(Commands, DocumentCommands, BacktestCommands):
     async def watch(self, run_id: str, *, endings_only: bool = False) -> Feed:
         feeds = self._connected()
         check_run_id(run_id)
-        return await (feeds.endings(run_id) if endings_only else feeds.open(run_id))
+        if endings_only:
+            return await feeds.endings(run_id)
+        return await feeds.open(run_id)
 
     async def events(self, filter: EventFilter | None = None) -> AsyncGenerator[Event, None]:
         """The whole fleet's events from now on, at most once each. For every event, use a run's own or a publisher."""

@@ -75,7 +75,8 @@ class Commands(ABC):
         by itself; `auto={"runs": 200, "time": "5m"}` says what each step waits for.
         `on_progress` is given a line of text as the manifest's requirements are resolved and installed.
         """
-        async with self.progress_inbox(on_progress) if on_progress else nullcontext() as inbox:
+        progress = self.progress_inbox(on_progress) if on_progress else nullcontext()
+        async with progress as inbox:
             return await Manifest.of(manifest).send(
                 self.change,
                 prune=prune,

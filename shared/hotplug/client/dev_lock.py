@@ -49,7 +49,8 @@ def _address(data: Path) -> str | None:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return lock.read().strip() if os.fstat(lock.fileno()).st_uid == os.geteuid() else None
+            if os.fstat(lock.fileno()).st_uid == os.geteuid():
+                return lock.read().strip()
     return None
 
 

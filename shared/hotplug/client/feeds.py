@@ -34,7 +34,10 @@ class Feeds:
 
     async def endings(self, root_run_id: str) -> Feed:
         """For a reader who only waits. NATS then sends this process none of the run's tokens."""
-        feed = await (self._records(root_run_id) if self._is_service else self.open(root_run_id, "run.>"))
+        if self._is_service:
+            feed = await self._records(root_run_id)
+        else:
+            feed = await self.open(root_run_id, "run.>")
         feed.endings_only = True
         return feed
 
@@ -73,7 +76,10 @@ class Feeds:
     async def everything(self, wanted: EventFilter) -> AsyncGenerator[Event, None]:
         """For one kind, or one family such as `run.*`, NATS filters, and token deltas never reach this process."""
         kinds = [kind.removesuffix(".*") + ".>" if kind.endswith(".*") else kind for kind in wanted.kinds]
-        exact = len(kinds) == 1 and kinds[0].removesuffix(".>").replace(".", "").replace("_", "").isalnum()
+        exact = False
+        if len(kinds) == 1:
+            letters = kinds[0].removesuffix(".>").replace(".", "").replace("_", "")
+            exact = letters.isalnum()  # Any other pattern cannot be written as a subject.
         with closing(await self.open("*", kinds[0] if exact else ">")) as feed:
             while True:
                 while feed.events:

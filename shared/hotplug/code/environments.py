@@ -92,7 +92,8 @@ async def _install(pins: Pins, environment: Path, base: _Base, settings: Setting
     """It is built aside and then moved into place, so an environment that exists is whole."""
     log.info("Installing %s", ", ".join(pins.versions))
     with cache.scratch(settings) as folder, cache.explaining_disk_errors():
-        draft, wanted = folder / "environment", folder / "pins.txt"
+        draft = folder / "environment"
+        wanted = folder / "pins.txt"
         await asyncio.to_thread(venv.create, draft, symlinks=True)
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(draft)}))
         wanted.write_text(_without_own_packages(pins.text))
@@ -140,5 +141,8 @@ def _startup_lines(environment: Path, base: _Base) -> str:
 def _repoint_scripts(draft: Path, environment: Path) -> None:
     """The commands that packages bring name the interpreter by its whole path."""
     for script in (draft / "bin").iterdir():
-        if not script.is_symlink() and (content := script.read_bytes()).startswith(b"#!"):
+        if script.is_symlink():
+            continue
+        content = script.read_bytes()
+        if content.startswith(b"#!"):
             script.write_bytes(content.replace(bytes(draft), bytes(environment)))

@@ -33,6 +33,7 @@ async def run_uv(
     import uv  # Most processes never install anything.
 
     no_index = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in ("UV_NO_INDEX", "PIP_NO_INDEX"))
+    index_options = ["--no-index"] if no_index else []
     process = await asyncio.create_subprocess_exec(
         uv.find_uv_bin(),
         "pip",
@@ -43,7 +44,7 @@ async def run_uv(
         *("--color", "never"),
         "--no-config",
         "--no-progress",
-        *(["--no-index"] if no_index else []),
+        *index_options,
         env=_environment(),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.DEVNULL,

@@ -76,7 +76,9 @@ async def new_pins(entries: Entries, settings: Settings, fetch: FetchBundle, say
 async def resolve(requirements: list[str], settings: Settings, earlier: Pins | None = None) -> Pins:
     """The versions in `earlier` stay wherever they still fit."""
     with cache.scratch(settings) as folder:
-        wanted, constraints, output = folder / "requirements.in", folder / "constraints.txt", folder / "pins.txt"
+        wanted = folder / "requirements.in"
+        constraints = folder / "constraints.txt"
+        output = folder / "pins.txt"
         with cache.explaining_disk_errors():
             wanted.write_text("\n".join(map(normalized, requirements)))
             constraints.write_text(own_packages.as_constraints(folder))

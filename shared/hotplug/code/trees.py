@@ -66,7 +66,8 @@ class Tree:
             return [TOP]
         bases = {TOP}
         for target in self.bundle.targets.values():
-            root, file = PurePosixPath(target.roots[0]), PurePosixPath(target.path)
+            root = PurePosixPath(target.roots[0])
+            file = PurePosixPath(target.path)
             if root not in bases and root != file.parent and not self._is_imported(root.parts[0]):
                 bases.add(root)
         return sorted(bases, key=lambda base: len(base.parts), reverse=True)

@@ -172,7 +172,8 @@ class Attempt:
         """Starts the work in a task of its own, and commits what it adds until it has an outcome."""
         if (thread := self.record.thread_key) and not self._journal.abort_error:
             self._tree.has_history = bool(await self._tree.stores.session.turns(thread, 0, 1))
-        work = self._working = abandonable(partial(self._work, resumed), CANCEL_PATIENCE)
+        work = abandonable(partial(self._work, resumed), CANCEL_PATIENCE)
+        self._working = work
         work.add_done_callback(self._end_if_abandoned)
         try:
             await self._committer.commit_until_closed()

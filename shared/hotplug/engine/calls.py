@@ -27,7 +27,8 @@ class NamedTool:
     """The tool that `entry` or `entry.name` means."""
 
     def __init__(self, scope: Scope, target: str) -> None:
-        self._scope, self._target = scope, target
+        self._scope = scope
+        self._target = target
         self._component = scope.resolve(component_of("tool", target))
         self._found: tuple[str, Tool] | None = None
 

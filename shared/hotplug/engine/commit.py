@@ -66,7 +66,8 @@ class Committer:
 
     async def recover(self) -> Position:
         """Fences earlier attempts, loads their steps, and applies their last commit again. Returns the log's end."""
-        stores, lease = self._stores, self._journal.lease
+        stores = self._stores
+        lease = self._journal.lease
         (lines, last_events), log_end, _ = await asyncio.gather(
             stores.snapshot.open(lease),
             stores.runtime_event.open(lease),

@@ -31,7 +31,8 @@ async def parallel(branches: Sequence[Callable[[], Awaitable[T]]], limit: int | 
                 failures.append(error)
                 raise
 
-    await _until_one_fails([asyncio.create_task(work()) for _ in range(min(limit or len(branches), len(branches)))])
+    task_count = min(limit or len(branches), len(branches))
+    await _until_one_fails([asyncio.create_task(work()) for _ in range(task_count)])
     if failures:
         raise failures[0]
     if suspended:

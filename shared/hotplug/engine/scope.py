@@ -246,7 +246,8 @@ class Scope:
         line = step.encode()
         if error is None and len(line) > self.policy.max_value_bytes:
             self.policy.checked(value, f"The result of {self.component}")  # Raises if the value alone is too large.
-        self.spent, self.charges = None, ()
+        self.spent = None
+        self.charges = ()
         if report:
             report(value, error)
         self.tree.journal.add_step(step, line)
@@ -265,7 +266,8 @@ class Scope:
             journal = self.tree.journal
             name = f"spent.{self.tree.record.run_id}.{journal.lease.attempt}.{journal.last_seq}"
             journal.add_step(Step("mark", self.key, name, usage=self.spent, charges=self.charges))
-            self.spent, self.charges = None, ()
+            self.spent = None
+            self.charges = ()
 
     def first_time(self, name: str) -> bool:
         """True once in the life of the run. The mark that it leaves is stored with whatever is emitted next."""
@@ -362,7 +364,8 @@ class Scope:
 
         Raises `TimedOut` if the question expires first. `shown` gives what events may say of the answer.
         """
-        record, journal = self.tree.record, self.tree.journal
+        record = self.tree.record
+        journal = self.tree.journal
         interrupt_id = f"i{self.run.span_id}"
         expiry_key = f"{self.key}/expiry"
         if (expiry := journal.steps.get(expiry_key)) and expiry.error:
@@ -404,7 +407,8 @@ class Scope:
 
 def root_scope(tree: Tree) -> Scope:
     """The scope of the `run.*` events, above the agent or graph that was invoked."""
-    record, policy = tree.record, tree.policy
+    record = tree.record
+    policy = tree.policy
     with suppress(HotplugError, KeyError):  # A target that is missing fails the run later, with an event.
         target = tree.extensions.get(record.component or "")
         limits = getattr(target, "limits", None)

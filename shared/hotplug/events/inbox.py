@@ -134,7 +134,8 @@ class Inbox(Mailbox, Wrapper):
 
     async def _call_until_a_failure(self) -> None:
         """One timer serves a whole burst, since setting one costs more than most listeners do."""
-        clock, seconds = asyncio.get_running_loop().time, self.delivery.timeout
+        clock = asyncio.get_running_loop().time
+        seconds = self.delivery.timeout
         renewed = clock()
         try:
             async with asyncio.timeout(seconds) as limit:
@@ -144,7 +145,8 @@ class Inbox(Mailbox, Wrapper):
                         renewed = now
                         limit.reschedule(now + seconds)
                     event, on_failure = self._queue.get_nowait()
-                    if inspect.isawaitable(result := self.inner(event)):
+                    result = self.inner(event)
+                    if inspect.isawaitable(result):
                         await result
                     self._stuck = False
                     self._wake_waiters(self._accepted - self._queue.qsize())

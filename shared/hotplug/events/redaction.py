@@ -27,7 +27,8 @@ def masked(value: Json) -> Json:
 
 def _holds_secret(value: Json) -> bool:
     """Nearly every event holds none, so this first look builds nothing."""
-    secrets, pending = MASKER.values, [value]
+    secrets = MASKER.values
+    pending = [value]
     for item in pending:
         if isinstance(item, str):
             continue
@@ -41,7 +42,8 @@ def _holds_secret(value: Json) -> bool:
             pending += item
     if not secrets:
         return False
-    text = "\0".join([item if isinstance(item, str) else str(item) for item in pending if isinstance(item, str | int)])
+    texts = [item if isinstance(item, str) else str(item) for item in pending if isinstance(item, str | int)]
+    text = "\0".join(texts)
     return any(map(text.__contains__, secrets))
 
 
@@ -97,13 +99,15 @@ def carrying(event: Event, payload: Mapping[str, Json]) -> Event:
 
 def mapping_in(event: Event, field: str) -> dict[str, Json]:
     """A payload's field, such as `error`. Empty where a redactor has taken it, or put something else in its place."""
-    return value if isinstance(value := event.payload.get(field), dict) else {}
+    value = event.payload.get(field)
+    return value if isinstance(value, dict) else {}
 
 
 def detached(event: Event) -> Event:
     """A copy that shares nothing with the engine's own values, for code that might change it."""
     if event.kind in DELTAS and not event.metadata and "redacted" not in event.payload:
-        payload, metadata = dict(event.payload), {}
+        payload = dict(event.payload)
+        metadata = {}
     else:
         payload, metadata = decode(encode((event.payload, event.metadata)))
     return event.replace(payload=payload, metadata=metadata)

@@ -70,7 +70,8 @@ class SensitiveValues:
         return value
 
     def mask_text(self, text: str) -> str:
-        pieces, shown_from = [], 0
+        pieces = []
+        shown_from = 0
         for start, end in self._matches(text):
             if start >= shown_from:
                 pieces += [text[shown_from:start], MASK]
@@ -79,7 +80,8 @@ class SensitiveValues:
 
     def safe_length(self, text: str) -> int:
         """How much of a streamed text can be masked now. The rest may be the start of a value, and has to wait."""
-        cut = next((start for start in range(len(text)) if self._could_go_on(text, start)), len(text))
+        possible_starts = (start for start in range(len(text)) if self._could_go_on(text, start))
+        cut = next(possible_starts, len(text))
         if cut == 0:  # A long value arrives in many pieces, and must not be searched again for each.
             return 0
         for start, end in reversed(list(self._matches(text))):

@@ -115,7 +115,8 @@ class Extensions:
 
     def resolve(self, component: str) -> str:
         """The id of the component that `component` stands for: itself, unless it is an alias."""
-        kind, name = kind_of(component), name_of(component)
+        kind = kind_of(component)
+        name = name_of(component)
         if name in self.aliases and name not in self.point(kind):
             target = self.aliases.get(name).target
             return target if kind_of(target) == kind else component

@@ -69,7 +69,8 @@ class Pool:
 
     async def acquire(self, component: str, fingerprint: bytes, start: Start) -> Started:
         if (started := self._started.get(fingerprint)) is None:
-            started = self._started[fingerprint] = Started(component, fingerprint, start)
+            started = Started(component, fingerprint, start)
+            self._started[fingerprint] = started
         started.users.acquire()
         try:
             await asyncio.shield(started.ready)

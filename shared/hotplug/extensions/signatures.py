@@ -40,7 +40,8 @@ class Signature:
         self._fields: dict[str, Any] = {}
         self._takes_any_key = False
 
-        signature, annotations = inspect.signature(function), Annotations(function)
+        signature = inspect.signature(function)
+        annotations = Annotations(function)
         for parameter in signature.parameters.values():
             if parameter.name not in self._fixed:
                 self._add_parameter(parameter, annotations.evaluate_with_imports(parameter.annotation))

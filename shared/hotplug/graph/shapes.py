@@ -102,7 +102,8 @@ def type_error(given: Shape, wanted: Shape, path: KeyPath = ()) -> tuple[KeyPath
 
 
 def _faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    have, want = given.get("type"), wanted.get("type")
+    have = given.get("type")
+    want = wanted.get("type")
     value = given.get("const")
     if have and want and have != want and {have, want} != {"integer", "number"}:
         yield path, f"it is of type {have}, where {want} is needed"
@@ -118,7 +119,8 @@ def _faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPat
 
 def _object_faults(given: Shape, wanted: Shape, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     for key in dict.fromkeys([*given.get("required", ()), *wanted.get("required", ())]):
-        have, want = given.inner(key), wanted.inner(key)
+        have = given.inner(key)
+        want = wanted.inner(key)
         if have is None:
             yield path, f"it lacks the required key {key!r}"
         elif want is None:

@@ -18,7 +18,8 @@ class TypeCheck:
         self._described = described
 
     def node(self, name: str, node: Node) -> Iterator[Problem]:
-        takes, gives = Shape(), Shape(node.answer_schema)
+        takes = Shape()
+        gives = Shape(node.answer_schema)
         if node.component and (descriptor := self._described(node.component)):
             try:
                 takes, gives = _signature(node, descriptor)

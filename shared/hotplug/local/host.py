@@ -118,7 +118,8 @@ class LocalHost:
                 self._finished.append(record)
 
     async def _delete_old_runs(self) -> None:
-        policy, finished = self.worker.policy, self._finished
+        policy = self.worker.policy
+        finished = self._finished
         expiry = finished[-1].updated - timedelta(seconds=policy.retention)
         with self.worker.queries() as queries:
             in_memory = isinstance(queries.stores.run, MemoryRunStore)

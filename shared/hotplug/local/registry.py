@@ -160,7 +160,8 @@ class Registry(Commands, DocumentCommands, BacktestCommands):
         if change.canary and proposal.differences and not change.dry_run:
             revision, candidate = await self._build_candidate(proposal)
         else:
-            revision, candidate = await self._component_set.adopt(proposal), None
+            revision = await self._component_set.adopt(proposal)
+            candidate = None
         if not change.dry_run:
             self._head = revision
             self._bundles |= self._proposed_bundles

@@ -60,7 +60,8 @@ class LocalRollouts:
 
     def _candidate_extensions(self) -> Extensions:
         """They are made again whenever something, such as a subscription, is registered directly."""
-        rollout, snapshot = self._head.rollout, self._host.worker.extensions.pin()
+        rollout = self._head.rollout
+        snapshot = self._host.worker.extensions.pin()
         assert rollout
         assert self._candidate
         if self._facade is None or self._facade[0] is not snapshot:

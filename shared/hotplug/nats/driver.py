@@ -38,7 +38,8 @@ class _BurstParser(Parser):
         self._taps = taps
 
     async def parse(self, data: bytes = b"") -> None:
-        buffer, start = self.buf, 0
+        buffer = self.buf
+        start = 0
         buffer += data
         while self.state == AWAITING_CONTROL_LINE and (head := _MESSAGE_HEAD.match(buffer, start)):
             subject, sid, size = head.groups()

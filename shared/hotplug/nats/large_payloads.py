@@ -27,6 +27,8 @@ _SHUT = 10054
 
 
 class Reference(Record):
+    """Sent in place of a body that is too large for one message. It names the stored parts of that body."""
+
     name: Annotated[str, Field(alias="$ref", pattern=r"^[A-Za-z0-9_-]{1,64}$")]
     parts: Annotated[int, Field(ge=1)]
 
@@ -54,7 +56,8 @@ async def pack(nats: NatsConnection, shelf: Shelf, data: bytes, **beside: str) -
     """`data` if it fits a message; otherwise a reference to it, with the `beside` keys."""
     if len(data) <= (room := nats.room):
         return data
-    name, starts = token_hex(16), range(0, len(data), room)
+    name = token_hex(16)
+    starts = range(0, len(data), room)
     reference = encode({"$ref": name, "parts": len(starts), **beside})
     try:
         for index, start in enumerate(starts):

@@ -62,7 +62,8 @@ class ConnectionMonitor:
         }
 
     def _credentials(self) -> dict[str, Any]:
-        settings, url = self.settings, urlsplit(self.servers[0])
+        settings = self.settings
+        url = urlsplit(self.servers[0])
         options: dict[str, Any] = {}
         if bool(settings.nats_user) != bool(settings.nats_password_file):
             raise InvalidRequest("HOTPLUG_NATS_USER and HOTPLUG_NATS_PASSWORD_FILE go together. Set both.")
@@ -130,7 +131,8 @@ class ConnectionMonitor:
 
     async def _reconnected(self) -> None:
         log.info("Connected to NATS again")
-        self.last_error, self.reconnected_at = None, monotonic()
+        self.last_error = None
+        self.reconnected_at = monotonic()
         for callback in self.on_reconnect:
             callback()
 

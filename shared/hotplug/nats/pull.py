@@ -49,7 +49,8 @@ class Puller:
             and not self._arrived
             and self._nats.driver.is_connected
         ):
-            self._owed, self._expires = most, self._loop.time() + 1.5 * EXPIRY
+            self._owed = most
+            self._expires = self._loop.time() + 1.5 * EXPIRY
             await self._nats.publish(self._subject, b'{"batch":%d,"expires":%d}' % (most, expiry * 1e9), self._inbox)
         if not self._arrived:
             self._waiter = self._loop.create_future()
@@ -73,7 +74,8 @@ class Puller:
         elif message.headers and message.headers.get("Status") == "408":
             self._owed = 0
         elif limit := _BATCH_LIMIT.search((message.headers or {}).get("Description", "")):
-            self._owed, self._max_batch = 0, int(limit[1])
+            self._owed = 0
+            self._max_batch = int(limit[1])
         else:
             return  # The consumer is missing or changing leaders. The pull is sent again when it would have expired.
         self.wake()

@@ -25,7 +25,8 @@ async def send(nats: NatsConnection, component: str, invoke: Invoke, run_id: str
     body = invoke.__pydantic_serializer__.to_json(invoke, exclude_unset=True)
     try:
         body = await large_payloads.pack(nats, "input", body, run_id=run_id)
-        subject, headers = nats.names.invoke(component, invoke.thread_id), trace_headers() or None
+        subject = nats.names.invoke(component, invoke.thread_id)
+        headers = trace_headers() or None
         return await retry(lambda: _store(nats, subject, body, headers), patience)
     except LimitExceeded:
         await large_payloads.withdraw(nats, "input", body)

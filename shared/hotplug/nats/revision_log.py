@@ -104,7 +104,8 @@ class RevisionLog:
         async with self._indexing:
             last = await self.after(self._indexed.number - 1) if self._indexed.number else None
             if last is None or not last.is_same_commit(self._indexed):
-                self._numbers, self._indexed = {self.new_fleet.digest: 0}, self.new_fleet
+                self._numbers = {self.new_fleet.digest: 0}
+                self._indexed = self.new_fleet
             while following := await self.after(self._indexed.number):
                 has_digest = following.digest is not None and not following.candidate
                 named = following if has_digest else (await self.get(following.number)).as_named()

@@ -64,7 +64,8 @@ class Storage:
             return True
         for asked in (2 * size, size):  # The larger one saves asking again soon.
             if await self._can_reserve(asked):
-                self._known_size, self._known_until = asked, monotonic() + KNOWN_FOR_SECONDS
+                self._known_size = asked
+                self._known_until = monotonic() + KNOWN_FOR_SECONDS
                 return True
         return False
 

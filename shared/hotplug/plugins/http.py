@@ -45,7 +45,8 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     """In seconds. `Retry-After` holds a number of them, or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            if isfinite(seconds := float(headers[name]) * unit):
+            seconds = float(headers[name]) * unit
+            if isfinite(seconds):
                 return max(0, seconds)
     with suppress(KeyError, ValueError, TypeError):
         return max(0, (parsedate_to_datetime(headers["retry-after"]) - utc_now()).total_seconds())

@@ -176,7 +176,8 @@ async def _make(build_context: BuildContext, maker: Callable[..., Any], options:
     if inspect.isasyncgenfunction(maker):
         maker = asynccontextmanager(maker)
     elif inspect.isgeneratorfunction(bare := inspect.unwrap(maker)):
-        return build_context.closing.enter_context((contextmanager(maker) if bare is maker else maker)(**options))
+        manager = contextmanager(maker) if bare is maker else maker
+        return build_context.closing.enter_context(manager(**options))
     made = maker(**options)
     if inspect.isawaitable(made) and not isinstance(made, AbstractAsyncContextManager):
         made = await made

@@ -67,7 +67,8 @@ class ComponentBuilder:
         """Health-checks the entry's instance, and returns its descriptor."""
         started = await self.acquire(component, entry)
         try:
-            if isinstance(own := unwrapped(started.instance), Checkable):
+            own = unwrapped(started.instance)
+            if isinstance(own, Checkable):
                 await own.check()
             spec = self.validator.spec(component, entry)
             found = discovery.descriptor_of(component, type_of(component, entry), spec, started.instance)

@@ -117,7 +117,9 @@ class Proposal:
         """The revision to commit, given what the replicas described and `found`. Raises if it may not be."""
         if found:
             raise refusal(found)
-        base, number, removed = self.base, self.base.number + 1, self.removed
+        base = self.base
+        number = base.number + 1
+        removed = self.removed
         descriptors = {**base.descriptors, **described}
         for component in removed:
             descriptors.pop(component, None)
@@ -256,7 +258,9 @@ def _unless_same(old: Entry | None, new: Entry) -> Entry:
     """The old entry, with its reload mark, where the new one says nothing else."""
     if old is None:
         return new
-    alike = same(old, new) or all(same(old.get(key), new.get(key)) for key in old | new if key != RELOADED)
+    if same(old, new):
+        return old
+    alike = all(same(old.get(key), new.get(key)) for key in old | new if key != RELOADED)
     return old if alike else new
 
 
@@ -277,7 +281,8 @@ def _unexpected(entries: Entries, change: Change) -> Iterator[Problem]:
 
 def _differences(before: Entries, after: Entries) -> Iterator[Difference]:
     for component in before | after:
-        old, new = before.get(component), after.get(component)
+        old = before.get(component)
+        new = after.get(component)
         if old is new:
             continue
         if old is None:

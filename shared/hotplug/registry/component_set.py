@@ -61,7 +61,8 @@ class ComponentSet:
 
         The caller must `commit` or `close` the result. A failure closes what had been started.
         """
-        builder, live = self._builder, self.live
+        builder = self._builder
+        live = self.live
         own_entries = {each: entry for each, entry in entries.items() if kind_of(each) in builder.kinds}
         builder.host.import_code.expect(own_entries)
         instances: dict[str, Started] = {}
@@ -169,7 +170,8 @@ class ComponentSet:
         await self._draining.aclose()
         await self._closing.join()
         revisions = [*self._retired, self.live]
-        self._retired, self.live = [], BuiltRevision()
+        self._retired = []
+        self.live = BuiltRevision()
         _swap(self.extensions, revisions[-1], self.live)
 
         async def close_all() -> None:

@@ -39,7 +39,8 @@ _RUN_MODES = {
 
 def descriptor_of(component: str, type: str, spec: Spec, instance: object = None) -> dict[str, Json]:
     """The fields of its `Descriptor` that are not at their defaults."""
-    kind, name = kind_of(component), name_of(component)
+    kind = kind_of(component)
+    name = name_of(component)
     specs = [instance, spec] if isinstance(instance, Spec) and type == "python" else [spec]
     views = (f"view.{getattr(instance, 'id', name)}",) if kind == "transformer" else ()
     needs = [need for each in specs for need in each.needs()]
@@ -108,7 +109,8 @@ def find(revision: Revision, component: str) -> Descriptor:
         component = f"{section_kind}:{name_of(component)}"
     if found := revision.descriptors.get(resolve(revision.entries, component) or ""):
         return Descriptor.model_validate(_written_instructions(revision, found["id"]) | found)
-    kind, known = kind_of(component), list(revision.descriptors)
+    kind = kind_of(component)
+    known = list(revision.descriptors)
     if kind in SECTION_OF:
         known = [each for each in known if kind_of(each) == kind or name_of(each) == name_of(component)]
     raise ComponentNotFound(f"{component[:160]!r} is not registered. {suggest(component, known)}")

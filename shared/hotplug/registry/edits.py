@@ -38,6 +38,7 @@ async def edits_of(differences: Sequence[Difference], fetch: FetchBundle, new_co
     old_files: dict[str, bytes] = {}
     new_files: dict[str, bytes] = {}
     with suppress(NotFound):  # NATS has lost the code. The entries can still be compared.
+        # Both or neither: with one side missing, every file would look added or removed.
         old_files, new_files = await _files(old_code, fetch), await _files(changed_code, fetch)
 
     def compare() -> Edits:
@@ -131,7 +132,8 @@ async def _files(digests: Iterable[str | None], fetch: FetchBundle) -> dict[str,
 
 def _file_edits(old_files: dict[str, bytes], new_files: dict[str, bytes]) -> Iterator[FileEdit]:
     for path in sorted(old_files | new_files):
-        old, new = old_files.get(path), new_files.get(path)
+        old = old_files.get(path)
+        new = new_files.get(path)
         if old == new:
             continue
         action: Action = "replaced"
@@ -142,7 +144,9 @@ def _file_edits(old_files: dict[str, bytes], new_files: dict[str, bytes]) -> Ite
         lines: tuple[str, ...] = ()
         if not _is_hidden(path):
             with suppress(UnicodeDecodeError):
-                lines = tuple(_hunks(_LINE.findall((old or b"").decode()), _LINE.findall((new or b"").decode())))
+                old_lines = _LINE.findall((old or b"").decode())
+                new_lines = _LINE.findall((new or b"").decode())
+                lines = tuple(_hunks(old_lines, new_lines))
         yield FileEdit(path=path, action=action, lines=lines)
 
 
@@ -205,7 +209,8 @@ def _blocks(old: list[str], new: list[str]) -> Iterator[_Block]:
     """`difflib`, with a bound on its time."""
     start = _shared_length(old, new)
     end = _shared_length(old[start:][::-1], new[start:][::-1])
-    old_middle, new_middle = old[start : len(old) - end], new[start : len(new) - end]
+    old_middle = old[start : len(old) - end]
+    new_middle = new[start : len(new) - end]
     yield _Block(old[:start], new[:start])
     comparisons = len(old_middle) * len(new_middle)
     if comparisons > MAX_COARSE_COMPARISONS:

@@ -69,7 +69,8 @@ def rollout_after(base: Revision, change: Change, differences: Sequence[Differen
 
 
 def _started(base: Revision, canary: Canary, differences: Sequence[Difference]) -> Rollout:
-    live_digest, now = base.digest or digest_of(base.entries), utc_now()
+    live_digest = base.digest or digest_of(base.entries)
+    now = utc_now()
     return Rollout(
         id=token_hex(8),
         percent=canary.percent,
@@ -88,7 +89,8 @@ def _started(base: Revision, canary: Canary, differences: Sequence[Difference]) 
 def _new_targets(base: Revision, differences: Sequence[Difference]) -> Iterator[str]:
     for each in differences:
         if each.before is None and each.after is not None:
-            kind, name = kind_of(each.component), name_of(each.component)
+            kind = kind_of(each.component)
+            name = name_of(each.component)
             if kind == "alias":
                 kind = kind_of(str(each.after.get("target")))
             if kind in ("agent", "graph") and not {f"{kind}:{name}", f"alias:{name}"} & base.entries.keys():

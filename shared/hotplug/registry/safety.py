@@ -70,7 +70,8 @@ def mixed_default_stores(first: Revision) -> Iterator[Problem]:
 
 def foreign_vectors(before: Revision, after: Revision, store: str, stored: set[str]) -> Iterator[Problem]:
     """Vectors mean nothing to another embedding model. `stored` are the models that have some in `store`."""
-    old, new = _models(before), _models(after)
+    old = _models(before)
+    new = _models(after)
     swapped_in = {model for provider, model in new.items() if old.get(provider) in stored}
     newly_paired = _paired(after, store, new) - _paired(before, store, old)
     if foreign := (swapped_in | newly_paired) - stored:
@@ -82,8 +83,12 @@ def foreign_vectors(before: Revision, after: Revision, store: str, stored: set[s
 
 
 def _identities(revision: Revision, kind: str) -> dict[str, str]:
-    prefix, found = f"{kind}:", revision.descriptors.items()
-    return {each: facts["identity"] for each, facts in found if each.startswith(prefix) and "identity" in facts}
+    prefix = f"{kind}:"
+    return {
+        component: facts["identity"]
+        for component, facts in revision.descriptors.items()
+        if component.startswith(prefix) and "identity" in facts
+    }
 
 
 def _models(revision: Revision) -> dict[str, str]:

@@ -223,7 +223,8 @@ def unmet(entries: Entries, descriptors: Mapping[str, Json], removed: Collection
 
 
 def _missing(component: str, need: Need, entries: Entries, removed: Collection[str], search: bool) -> Problem:
-    kind, alias = kind_of(need.component), f"alias:{need.name}"
+    kind = kind_of(need.component)
+    alias = f"alias:{need.name}"
     target = str(entries.get(alias, {}).get("target"))
     if need.component in removed or alias in removed:
         message = f"It needs {need.component}, which this change removes. Remove or edit {component} as well."

@@ -55,7 +55,9 @@ SELDOM_BAD = Prior(0.5, 10)
 
 def why_worse(tallies: Tallies) -> str | None:
     """In words, if the candidate is worse beyond chance."""
-    candidate, live, earlier = tallies.candidate, tallies.live, tallies.earlier
+    candidate = tallies.candidate
+    live = tallies.live
+    earlier = tallies.earlier
     if has_more_bad_runs(*(Losses(each.runs, each.bad) for each in (candidate, live, earlier))):
         return (
             f"{candidate.bad} of the candidate's {candidate.runs} runs failed or had a tool's error, "
@@ -63,7 +65,8 @@ def why_worse(tallies: Tallies) -> str | None:
         )
     names = [name for name in candidate.scores if name in live.scores]
     for name in names:
-        new, old = candidate.scores[name], live.scores[name]
+        new = candidate.scores[name]
+        old = live.scores[name]
         if has_lower_scores(new, old, len(names)):
             return (
                 f"The candidate's mean score for {name!r} is {new.mean:.2f} over {new.count} runs, "

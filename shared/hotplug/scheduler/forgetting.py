@@ -58,7 +58,8 @@ class Eraser:
                 await self._delete_threads(queued_until)
                 break
         await erase_memory(self._session_data, self._request.tenant, self._request.user)
-        if offers(ledger := self._queries.stores.run, Ledger):
+        ledger = self._queries.stores.run
+        if offers(ledger, Ledger):
             await ledger.anonymize_usage(self._request.tenant, self._request.user)
 
     async def _cancel_runs(self) -> bool:

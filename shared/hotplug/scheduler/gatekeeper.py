@@ -70,7 +70,8 @@ class Gatekeeper:
                 self._tasks.spawn(self.leave(run_id, call_id, gate, CallReport("abandoned")))
                 raise
             if not passage.granted:
-                visit.refusal, visit.refused_at = passage, monotonic()
+                visit.refusal = passage
+                visit.refused_at = monotonic()
                 visit.give_back(call_id)
             return passage
 

@@ -75,7 +75,8 @@ def remaining_job(record: RunRecord | None, live: Extensions) -> Job | None:
 
 
 def thread_of(record: RunRecord) -> str | None:
-    return _digest(key) if (key := record.thread_key) else None
+    key = record.thread_key
+    return _digest(key) if key else None
 
 
 def thread_holder(name: str, thread: str) -> Job:

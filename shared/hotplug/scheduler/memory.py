@@ -264,7 +264,8 @@ class MemoryScheduler:
             self._lease(entry, to)
 
     async def leases(self, worker: str) -> Claims:
-        return Claims([Claim(run_id) for run_id in sorted(self._leases.jobs_of(worker))], self._now())
+        claims = [Claim(run_id) for run_id in sorted(self._leases.jobs_of(worker))]
+        return Claims(claims, self._now())
 
     async def holds(self, run_id: str, worker: str) -> bool:
         return run_id in self._leases.jobs_of(worker)

@@ -109,7 +109,8 @@ class Leases:
         It names none until this worker has renewed steadily for half a lease. After an outage that stopped them all,
         the others then have time to renew too.
         """
-        now, half = self._now(), self._seconds / 2
+        now = self._now()
+        half = self._seconds / 2
         if worker not in self._steady_since or self._ends[worker] < now + half:
             self._steady_since[worker] = now
         self._ends[worker] = now + self._seconds

@@ -47,7 +47,8 @@ class RedisScheduler:
         """Goes on at another place, as do the calls that are waiting: the old server may never answer."""
         if (link, keys) == (self.link, self.keys):
             return
-        self.link, self.keys = link, keys
+        self.link = link
+        self.keys = keys
         for reply in self._replies:
             if not reply.done():
                 reply.set_exception(_MovedError())
@@ -61,7 +62,8 @@ class RedisScheduler:
         await self.link.call("HDEL", self.keys.scheduler_state, "server")
 
     async def _run(self, name: str, *args: str | bytes | int) -> Any:
-        script, keys = _script(name), self.keys.scheduler
+        script = _script(name)
+        keys = self.keys.scheduler
         reply = self.link.call("EVALSHA", script.sha, len(keys), *keys, *args, script=script)
         self._replies.add(reply)
         try:
@@ -129,7 +131,8 @@ class RedisScheduler:
 
     async def leases(self, worker: str) -> Claims:
         now, members = await self._run("leases", worker)
-        return Claims([Claim(member.decode().rpartition(" ")[2]) for member in members], float(now))
+        claims = [Claim(member.decode().rpartition(" ")[2]) for member in members]
+        return Claims(claims, float(now))
 
     async def holds(self, run_id: str, worker: str) -> bool:
         return bool(await self._run("holds", run_id, worker))

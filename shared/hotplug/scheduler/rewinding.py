@@ -54,7 +54,8 @@ class Cut:
 
     def later_runs(self, records: list[RunRecord], in_line: list[str]) -> list[RunRecord]:
         """The runs of the dropped turns, and those that have no turn yet and would put theirs after the cut."""
-        kept, dropped = set(self.kept), set(self.dropped)
+        kept = set(self.kept)
+        dropped = set(self.dropped)
 
         def is_later(record: RunRecord) -> bool:
             if turns := _turns_of(record) & (kept | dropped):
@@ -139,12 +140,13 @@ def _turns_of(record: RunRecord) -> set[TurnId]:
 
 async def fork(worker: Worker, request: Fork) -> int:
     """Copies the turns before that of the run `before` to a new thread. Returns how many."""
-    thread, before, new_thread = request.thread_key, request.before, request.new_thread_key
+    thread = request.thread_key
+    new_thread = request.new_thread_key
     if new_thread == thread:
         raise InvalidRequest("`new_thread_id` is the thread's own id. To go back in place, rewind the thread.")
     in_use = Conflict("`new_thread_id` names a thread that is in use, so nothing was copied. Choose another id.")
     with worker.queries() as queries:
-        cut = await _cut(queries, thread, before)
+        cut = await _cut(queries, thread, request.before)
         try:
             async with idle_thread(worker, queries, new_thread) as records:
                 copied = [TurnId(turn.run_id, turn.began) async for turn in queries.each_turn(new_thread)]
@@ -161,9 +163,11 @@ async def fork(worker: Worker, request: Fork) -> int:
 
 
 async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, start: int, end: int) -> None:
-    session, thread = queries.stores.session, key_of(target)
+    session = queries.stores.session
+    thread = key_of(target)
     copies: dict[Lease, Turn] = {}
-    place, size = start, 0
+    place = start
+    size = 0
     async for turn in queries.each_turn(source, start):
         if place >= end:
             break
@@ -172,7 +176,8 @@ async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, sta
         size += len(turn.encode())
         if size >= COPY_BYTES:
             await _put_turns(session, thread, copies)
-            copies, size = {}, 0
+            copies = {}
+            size = 0
     if copies:
         await _put_turns(session, thread, copies)
 

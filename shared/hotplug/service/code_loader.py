@@ -228,7 +228,8 @@ class CodeLoader:
 
     async def load_assignment(self) -> None:
         """It builds what it was started for, and holds that open until it has built a revision of its own."""
-        service, builder = self._service, self._builder
+        service = self._service
+        builder = self._builder
         assignment = _Assignment.model_validate_json(service.welcome.order.assignment)
         entries = assignment.revision.entries
         builder.inherited_debugged_revision = assignment.debugged_revision

@@ -63,7 +63,8 @@ class Gauges:
     def __init__(
         self, meters: MeterProvider, state: Callable[[], Replica], nats: Callable[[], NatsConnection | None]
     ) -> None:
-        self._state, self._nats = state, nats
+        self._state = state
+        self._nats = nats
         self._readings: Readings = {}
         self._providers: set[str] = set()
         """Those that have had a gate. Their figures go back to 0 rather than vanish."""
@@ -110,7 +111,9 @@ def _own(replica: Replica) -> Readings:
 
 
 def _workers(replica: Replica) -> Readings:
-    runs, memory, revisions = [], [], []
+    runs = []
+    memory = []
+    revisions = []
     for worker in replica.workers:
         named = {"worker": worker.id, "role": worker.role}
         runs.append(Observation(worker.runs, named))

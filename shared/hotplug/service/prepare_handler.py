@@ -54,7 +54,8 @@ class PrepareHandler:
         watcher.on_commit.append(self._drop_outdated_proposals)
 
     async def __aenter__(self) -> Self:
-        service, names = self._service, self._service.nats.names
+        service = self._service
+        names = service.nats.names
         if not service.is_live:
             return self
         # Through a queue, since for a moment a worker and its successor both listen.

@@ -150,7 +150,8 @@ class RevisionWatcher:
             raise error
 
     async def _build_head(self) -> None:
-        head, entries = self.head.info, self.head.entries
+        head = self.head.info
+        entries = self.head.entries
         if head is None or self.built is head:
             return
         self._raise_if_postponed(head)

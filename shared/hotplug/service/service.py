@@ -134,12 +134,12 @@ class Service:
         async def metrics() -> bytes | None:
             return await scrape() if scrape else None
 
-        host, port = self.settings.health_host, self.settings.health_port
+        port = self.settings.health_port
         if port is None:
             yield
             return
         try:
-            with health_server(host, port, readiness, metrics, liveness):
+            with health_server(self.settings.health_host, port, readiness, metrics, liveness):
                 yield
         except CannotListen as error:
             raise Unavailable(str(error)) from None

@@ -29,7 +29,9 @@ async def telemetry(
     supervise: Callable[[str, Callable[[], Awaitable[None]]], object],
 ) -> AsyncIterator[Scrape | None]:
     """Exports until the block ends, and then flushes. With a health port, it gives what answers `/metrics`."""
-    traces, metrics, scraped = exporters("TRACES"), exporters("METRICS"), settings.health_port is not None
+    traces = exporters("TRACES")
+    metrics = exporters("METRICS")
+    scraped = settings.health_port is not None
     if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (traces or metrics or scraped):
         yield None
         return

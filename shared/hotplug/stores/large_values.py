@@ -171,8 +171,8 @@ class LargeValues:
             self.stored.add(reference)
 
     async def _put(self, owner: str, name: str, value: bytes) -> None:
-        if self.lease and offers(fenced := self._artifacts, FencedDataStore):
-            await fenced.put_fenced(owner, self.lease, name, value)
+        if self.lease and offers(self._artifacts, FencedDataStore):
+            await self._artifacts.put_fenced(owner, self.lease, name, value)
         else:
             await self._artifacts.put(owner, name, value)
 

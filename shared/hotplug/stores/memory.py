@@ -52,6 +52,8 @@ class MemoryStore(Generic[T]):
 
 
 class MemoryRunStore(MemoryTrafficLedger):
+    """Keeps the runs' records, and the lists that find them, in this process."""
+
     def __init__(self) -> None:
         super().__init__()
         self._identity = str(uuid4())
@@ -103,6 +105,8 @@ class MemoryRunStore(MemoryTrafficLedger):
 
 
 class MemorySnapshotStore(MemoryStore[tuple[list[bytes], Batch | None]]):
+    """Keeps each run's steps in this process, with the events that may not be logged yet."""
+
     async def open(self, lease: Lease) -> tuple[list[bytes], Batch | None]:
         self._fence(lease.run_id, lease)
         steps, unlogged = self._data.get(lease.run_id, ([], None))
@@ -129,6 +133,8 @@ class _Log:
 
 
 class MemoryEventStore(MemoryStore[_Log]):
+    """Keeps each run's event log in this process."""
+
     async def open(self, lease: Lease) -> Position:
         self._fence(lease.run_id, lease)
         return self._data.setdefault(lease.run_id, _Log()).end
@@ -193,6 +199,8 @@ class MemorySessionStore(MemoryStore[dict[str, bytes]]):
 
 
 class MemoryExecutionStore(MemoryStore[dict[str, Execution]]):
+    """Keeps the record of each run's calls in this process."""
+
     async def put(self, lease: Lease, executions: Sequence[Execution]) -> None:
         self._fence(lease.run_id, lease)
         self._data.setdefault(lease.run_id, {}).update((execution.key, execution) for execution in executions)

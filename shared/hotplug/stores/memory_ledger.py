@@ -38,7 +38,8 @@ class MemoryLedger:
     async def reserve(self, tenant: str, hold_id: str, reservations: Sequence[Reservation], now: float) -> bool:
         if hold_id in self._holds:
             return True
-        balances, updated = self._balances.setdefault(tenant, {}), {}
+        balances = self._balances.setdefault(tenant, {})
+        updated = {}
         for account, period, max_total, amount in reservations:
             balance = balances.get(account)
             if balance is None or balance.period < period:
@@ -58,7 +59,8 @@ class MemoryLedger:
         self._holds.remove(hold_id)
         balances = self._balances[tenant]
         for (account, period, _, amount), spent in zip(reservations, used, strict=True):
-            if (balance := balances[account]).period == period:
+            balance = balances[account]
+            if balance.period == period:
                 balances[account] = balance._replace(total=balance.total - amount + spent, held=balance.held - amount)
 
     async def balances(self, tenant: str, accounts: Sequence[str] | None = None) -> dict[str, Balance]:

@@ -15,7 +15,8 @@ _SEQS = 2**32
 _RUN_ID = re.compile(rb'\{"id":"([\w-]+)\.')
 
 # A value's first byte tells its format. The first release stored plain JSON, or a frame that needs no dictionary.
-_FORMAT_2, _FORMAT_3 = b"\x02", b"\x03"
+_FORMAT_2 = b"\x02"
+_FORMAT_3 = b"\x03"
 _FRAME = zstandard.FRAME_HEADER
 
 
@@ -32,7 +33,8 @@ def _compressor(strategy: int) -> ZstdCompressor:
 
 _LONG = 16 * 1024
 """From this many bytes, as in a batch of deltas, a quick search shrinks text about as well as a thorough one."""
-_THOROUGH, _QUICK = _compressor(zstandard.STRATEGY_GREEDY), _compressor(zstandard.STRATEGY_FAST)
+_THOROUGH = _compressor(zstandard.STRATEGY_GREEDY)
+_QUICK = _compressor(zstandard.STRATEGY_FAST)
 _DECOMPRESSOR = ZstdDecompressor(_dictionary(dictionaries.FORMAT_3), format=zstandard.FORMAT_ZSTD1_MAGICLESS)
 _OLD_DECOMPRESSOR = ZstdDecompressor(_dictionary(dictionaries.FORMAT_2))
 

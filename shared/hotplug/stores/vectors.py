@@ -78,6 +78,8 @@ class Index:
 
 
 class MemoryEmbeddingStore(MemoryStore[dict[str, Document]]):
+    """Keeps passages and their vectors in this process, with an index for each model."""
+
     def __init__(self) -> None:
         super().__init__()
         self._indexes: dict[str, Index] = {}

@@ -82,7 +82,8 @@ class Supervisor:
                 self._fail(m.Fatal("unavailable", f"Cannot start a worker: {error}."))
 
     def _stop(self, worker: SupervisedWorker) -> None:
-        worker.stop(CLOSING_SECONDS + (self._settings.grace if self._settings else 0))
+        grace = self._settings.grace if self._settings else 0
+        worker.stop(CLOSING_SECONDS + grace)
 
     def _fail(self, failure: m.Fatal) -> None:
         self._failure = self._failure or failure

@@ -32,7 +32,8 @@ async def retry_on(
     errors: type[Exception], work: Callable[[], Awaitable[T]], backoff: Backoff, patience: float | None = None
 ) -> T:
     """Calls `work` until it raises none of `errors`. After `patience` seconds, if given, the last error is raised."""
-    began, retries = monotonic(), 0
+    began = monotonic()
+    retries = 0
     while True:
         try:
             return await work()

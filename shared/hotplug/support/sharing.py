@@ -7,6 +7,8 @@ from typing import Generic, Protocol, TypeVar
 
 
 class Closable(Protocol):
+    """An object that holds something, such as a connection, until it is closed."""
+
     async def aclose(self) -> None: ...
 
 

@@ -65,7 +65,8 @@ class SupervisedTasks(Tasks):
 
     async def _restart_on_failure(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
         """A loop has recovered once it has run for as long as it last had to wait, so readiness does not flap."""
-        delay, restarts = 0.0, 0
+        delay = 0.0
+        restarts = 0
         try:
             while True:
                 started = monotonic()

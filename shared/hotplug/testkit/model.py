@@ -36,7 +36,8 @@ class ScriptedModel:
         if not self._left:
             last = request.messages[-1].text[:200]
             raise ProviderError(f"The script has no reply for call {len(self.requests)}, which ends: {last!r}")
-        if isinstance(line := self._left.popleft(), Exception):
+        line = self._left.popleft()
+        if isinstance(line, Exception):
             raise line
         async for chunk in Scripted.model_validate({"replies": [_reply(line)]}).stream(replace(request, index=0)):
             yield chunk

@@ -30,7 +30,8 @@ def tool_options(component: str, entry: Entry) -> Entry:
 def _tool_targets(entries: Entries) -> Iterator[str]:
     """What the graphs' nodes call. A malformed graph is left for validation to refuse."""
     for component, entry in entries.items():
-        if kind_of(component) == "graph" and isinstance(nodes := entry.get("nodes"), dict):
+        nodes = entry.get("nodes") if kind_of(component) == "graph" else None
+        if isinstance(nodes, dict):
             yield from (str(node.get("tool")) for node in nodes.values() if isinstance(node, dict))
 
 
@@ -44,7 +45,8 @@ def _offline(component: str, entry: Entry, targets: Sequence[str]) -> Entry:
 
 
 def _stand_in(component: str, entry: Entry, targets: Sequence[str]) -> object | None:
-    name, cause = name_of(component), f"{component} needs a server or a secret, which a test does not get."
+    name = name_of(component)
+    cause = f"{component} needs a server or a secret, which a test does not get."
     match kind_of(component):
         case "chat_provider":
             return _AbsentModel(f"{cause} Add .with_model({name!r}, ScriptedModel(…)).")
@@ -60,7 +62,8 @@ def _stand_in(component: str, entry: Entry, targets: Sequence[str]) -> object | 
 
 def _offered(name: str, entry: Entry, targets: Sequence[str]) -> list[str]:
     """The tools of an entry that has several, as far as the manifest names them."""
-    if isinstance(only := entry.get("only"), list):
+    only = entry.get("only")
+    if isinstance(only, list):
         return [f"{entry.get('prefix', '')}{each}" for each in only]
     return sorted({each.removeprefix(f"{name}.") for each in targets if each.startswith(f"{name}.")})
 

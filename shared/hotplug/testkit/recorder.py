@@ -52,14 +52,18 @@ class Seen:
     def saw(self, kind: str, component: str | None = None, **payload: Json) -> "Seen":
         """`kind` and `component` are globs. Each keyword is a field that the payload must have, with that value."""
         __tracebackhide__ = True
-        if (index := self._find(wanted := _Wanted(kind, component, payload))) is None:
+        wanted = _Wanted(kind, component, payload)
+        index = self._find(wanted)
+        if index is None:
             after = f" after {self.event.kind}" if self.index >= 0 else ""
             raise self._failure(f"Did not see {wanted}{after}.", self.index)
         return Seen(self.events, index)
 
     def never_saw(self, kind: str, component: str | None = None, **payload: Json) -> "Seen":
         __tracebackhide__ = True
-        if (index := self._find(wanted := _Wanted(kind, component, payload))) is not None:
+        wanted = _Wanted(kind, component, payload)
+        index = self._find(wanted)
+        if index is not None:
             raise self._failure(f"Saw {wanted}, which should not have happened.", index)
         return self
 
@@ -119,7 +123,8 @@ class EventRecorder:
     def assert_snapshot(self, file: Path | str) -> None:
         """Compares `snapshot()` with a file. With HOTPLUG_UPDATE_SNAPSHOTS=1 it writes the file instead."""
         __tracebackhide__ = True
-        path, actual = Path(file), self.snapshot()
+        path = Path(file)
+        actual = self.snapshot()
         if os.environ.get(UPDATE) == "1":
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(actual, encoding="utf-8")

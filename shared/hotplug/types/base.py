@@ -79,7 +79,8 @@ MAX_DEPTH = 100
 
 def depth(value: Json) -> int:
     """How deeply lists and objects nest in `value`."""
-    levels, level = 0, [value]
+    levels = 0
+    level = [value]
     while level := [item for item in level if isinstance(item, dict | list)]:
         levels += 1
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]

@@ -305,7 +305,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     if close := get_close_matches(word[:100], known[:2000], n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"Known: {', '.join(known[:25])}{', …' if len(known) > 25 else ''}." if known else "There are none."
+    if not known:
+        return "There are none."
+    more = ", …" if len(known) > 25 else ""
+    return f"Known: {', '.join(known[:25])}{more}."
 
 
 CANCELLED = Cancelled("The run was cancelled.").info

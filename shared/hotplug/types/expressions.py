@@ -85,7 +85,9 @@ def _compiled(expression: str) -> ParsedResult:
 def _check_functions(syntax: Syntax) -> None:
     """The library would find these mistakes only when it evaluates the call."""
     if syntax["type"] == "function_expression":
-        name, given, known = syntax["value"], len(syntax["children"]), Functions.FUNCTION_TABLE
+        name = syntax["value"]
+        given = len(syntax["children"])
+        known = Functions.FUNCTION_TABLE
         if name not in known:
             raise ExpressionError(f"JMESPath has no function {name}(). {suggest(name, known)}")
         wanted = known[name]["signature"]
@@ -127,4 +129,6 @@ def _plain_path(syntax: Syntax) -> KeyPath | None:
     if syntax["type"] not in ("subexpression", "index_expression"):
         return None
     parts = [_plain_path(child) for child in syntax["children"]]
-    return tuple(key for part in parts for key in part or ()) if all(parts) else None
+    if not all(parts):
+        return None
+    return tuple(key for part in parts for key in part or ())

@@ -156,7 +156,8 @@ class _SentMessage(Message):
         if not isinstance(message, dict):
             return message
         message = {key: value for key, value in message.items() if value is not None and key != "opaque"}
-        if isinstance(calls := message.get("tool_calls"), list):
+        calls = message.get("tool_calls")
+        if isinstance(calls, list):
             message["tool_calls"] = [_flat_call(call) for call in calls]
         return message
 
@@ -171,7 +172,8 @@ def _check_file(file: File) -> None:
 
 
 def _flat_call(call: Json) -> Json:
-    if not isinstance(call, dict) or not isinstance(function := call.get("function"), dict):
+    function = call.get("function") if isinstance(call, dict) else None
+    if not isinstance(function, dict):
         return call
     arguments: Json = function.get("arguments") or {}
     with suppress(TypeError, ValueError):

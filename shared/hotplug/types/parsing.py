@@ -50,7 +50,8 @@ def check_decoded_size(data: bytes, limit: int) -> None:
     if len(data) * _LIST_BYTES <= limit:
         return
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    size, in_text = 0, False
+    size = 0
+    in_text = False
     for start in range(0, len(unescaped), 2**20):
         pieces = unescaped[start : start + 2**20].split(b'"')
         structure = b"".join(pieces[in_text::2])

@@ -127,6 +127,8 @@ class Rewind(RewindBody, ThreadRequest):
 
 
 class Fork(ForkBody, ThreadRequest):
+    """Asks for a new thread that starts as a copy of this one."""
+
     @property
     def new_thread_key(self) -> str:
         return thread_key(self.new_thread_id, self.tenant, self.user)

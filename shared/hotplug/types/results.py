@@ -73,7 +73,8 @@ def _is_from_array_library(value: object) -> bool:
 
 
 def _simplify_array_value(value: Any) -> Any:
-    numpy, pandas = sys.modules["numpy"], sys.modules.get("pandas")
+    numpy = sys.modules["numpy"]
+    pandas = sys.modules.get("pandas")
     if isinstance(value, numpy.ndarray | numpy.generic):
         return _simplify_numpy(value)
     if pandas is None:

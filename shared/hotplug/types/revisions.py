@@ -44,7 +44,8 @@ class Difference(Record):
     @property
     def keys(self) -> list[str]:
         """The keys that differ."""
-        before, after = self.before or {}, self.after or {}
+        before = self.before or {}
+        after = self.after or {}
         return [key for key in before | after if not same(before.get(key), after.get(key))]
 
 

@@ -131,7 +131,8 @@ class RunFilter(StrictModel):
 def _component_labels(component: str) -> list[str]:
     """A graph's runs have a list of their own. An agent's share theirs with runs whose target has no known kind."""
     kind, _, name = component.rpartition(":")
-    graphs, others = f"graph:{name}", f"component:{name}"
+    graphs = f"graph:{name}"
+    others = f"component:{name}"
     if not kind:
         return [graphs, others]
     return [graphs if kind == "graph" else others]

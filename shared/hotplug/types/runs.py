@@ -40,8 +40,10 @@ FINISHED: tuple[Status, ...] = ("completed", "failed", "cancelled")
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 RUNNABLE = "runnable"
 """The label of the queued runs that wait for nothing but their turn."""
-DELETING, DELETED = "deleting", "deleted"
-"""The labels of tombstones: while the run's data may still be there, and once it is erased."""
+DELETING = "deleting"
+"""The label of a tombstone while the run's data may still be there."""
+DELETED = "deleted"
+"""The label of a tombstone once the run's data is erased."""
 BACKTEST_TICKET = "backtest"
 """The `ticket` of a run in a backtest, whose record is only ever in memory."""
 _OWNED = "\x1fowned:"
@@ -166,7 +168,8 @@ def _with_owner_in_context(invoke: Invoke) -> Invoke:
 
 def new_invoke(input: Json, options: InvokeOptions, policy: RuntimePolicy) -> Invoke:
     """An invoke from Python values, as it would be after a trip over the wire."""
-    if isinstance(delay := options.get("delay"), timedelta):
+    delay = options.get("delay")
+    if isinstance(delay, timedelta):
         options = {**options, "delay": delay.total_seconds()}
     elif isinstance(delay, float) and not isfinite(delay):  # As JSON it would be null, and the run would start at once.
         raise InvalidRequest(f"delay: {delay} is not a duration. Write seconds, or text such as 90s, 5m, 24h or 3d.")
@@ -502,7 +505,9 @@ class RunRecord(RunInfo):
 
         A retry takes over what the run before it kept.
         """
-        return thread_data_key(thread) if (thread := self.thread_key) else run_data_key(self.first_run_id)
+        if thread := self.thread_key:
+            return thread_data_key(thread)
+        return run_data_key(self.first_run_id)
 
     def info(self) -> RunInfo:
         return RunInfo.model_construct(**{name: getattr(self, name) for name in RunInfo.model_fields})

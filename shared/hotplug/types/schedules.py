@@ -133,9 +133,11 @@ def _on_the_clock(time: datetime, zone: ZoneInfo) -> datetime:
 
 def _first_moment(local: datetime, zone: ZoneInfo) -> datetime:
     """When the zone's clocks first show that time, or jump past it."""
-    while _on_the_clock(moment := local.replace(tzinfo=zone).astimezone(UTC), zone) != local:
+    while True:
+        moment = local.replace(tzinfo=zone).astimezone(UTC)
+        if _on_the_clock(moment, zone) == local:
+            return moment
         local = local.replace(second=0) + timedelta(minutes=1)
-    return moment
 
 
 class ScheduleInfo(Record):

@@ -122,7 +122,8 @@ def _upgraded_keywords(original: dict[str, Json]) -> dict[str, Json]:
 
     if isinstance(schema.get("required"), bool):  # In draft 3, each property says for itself that it is required.
         del schema["required"]
-    if isinstance(properties := schema.get("properties"), dict) and "required" not in schema:
+    properties = schema.get("properties")
+    if isinstance(properties, dict) and "required" not in schema:
         schema["required"] = [
             name for name, each in properties.items() if isinstance(each, dict) and each.get("required") is True
         ]

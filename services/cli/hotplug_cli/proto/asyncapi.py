@@ -24,7 +24,8 @@ def asyncapi() -> dict[str, Json]:
             channels[each.name] = _channel(each, tag)
             operations[each.name] = {"action": each.action, "channel": _ref("channels", each.name)}
             if each.replies:
-                channels[reply := f"{each.name}.reply"] = {"address": None, "messages": _messages(each.replies)}
+                reply = f"{each.name}.reply"
+                channels[reply] = {"address": None, "messages": _messages(each.replies)}
                 operations[each.name]["reply"] = {"channel": _ref("channels", reply)}
     parameters = {name: {"description": text} for name, text in PARAMETERS.items()}
     parameters["namespace"]["default"] = "hotplug"

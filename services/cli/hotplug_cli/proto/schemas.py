@@ -48,7 +48,9 @@ def definitions(
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Json]:
-    return DIALECT | (_event() if model is Event.model() else model.model_json_schema(schema_generator=Plain))
+    if model is Event.model():
+        return DIALECT | _event()
+    return DIALECT | model.model_json_schema(schema_generator=Plain)
 
 
 def _event() -> dict[str, Json]:

@@ -180,7 +180,8 @@ def routes() -> Iterator[str]:
 
 
 def _route(route: str, operation: dict[str, Any]) -> list[str]:
-    role, end_users = "none", "yes"
+    role = "none"
+    end_users = "yes"
     if "security" in operation:
         role = operation["security"][0]["token"][0]
         end_users = _END_USERS[Users(operation["x-end-users"])]

@@ -41,7 +41,8 @@ async def ag_ui_graph(request: Request, name: str, on_disconnect: OnDisconnect =
 
 
 async def _serve(request: Request, component: str, on_disconnect: OnDisconnect) -> Response:
-    gateway, caller = Gateway.of(request), Caller.of(request)
+    gateway = Gateway.of(request)
+    caller = Caller.of(request)
     body = await body_of(request, RunAgentInput)
     live = await speaks_live(gateway, caller, component)
     chat = Chat(gateway, caller, component, body.thread_id)

@@ -68,7 +68,8 @@ class ChatTranslator(ABC):
 
     def _add_delta(self, event: Event) -> None:
         """Apart from `add`, since there is one for each token, and matching a pattern is slow."""
-        call_id, text = event.payload.get("call_id"), event.payload.get("text")
+        call_id = event.payload.get("call_id")
+        text = event.payload.get("text")
         if self._live and is_own(event) and call_id is not None and isinstance(text, str):
             self._write("text" if event.kind == "model.delta" else "reasoning", call_id, text)
 

@@ -325,7 +325,8 @@ async def _outcome(run: Run) -> RunInfo:
     """How a run stopped, once its events have been read. The last of them has an output, which saves a request."""
     if run.status != "completed":
         return await run.wait()
-    output, now = await run.result(), utc_now()
+    output = await run.result()
+    now = utc_now()
     return RunInfo(
         run_id=run.run_id, root_run_id=run.run_id, status=run.status, output=output, created=now, updated=now
     )

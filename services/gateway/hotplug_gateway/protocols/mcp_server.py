@@ -138,7 +138,8 @@ def _nested(schema: Json, name: str) -> Json:
     if not isinstance(schema, dict):
         return schema
     moved = {key: _nested(value, name) for key, value in schema.items()}
-    if isinstance(target := schema.get("$ref"), str) and target.partition("/")[0] == "#":
+    target = schema.get("$ref")
+    if isinstance(target, str) and target.partition("/")[0] == "#":
         moved["$ref"] = f"#/properties/{name}{target[1:]}"
     return moved
 

@@ -27,7 +27,8 @@ class Transcript:
         """The last call's text as events show it, which is with secrets masked."""
 
     def add(self, event: Event) -> None:
-        text, calls = event.payload.get("text") or "", event.payload.get("tool_calls", ())
+        text = event.payload.get("text") or ""
+        calls = event.payload.get("tool_calls", ())
         match event.kind:
             case "model.started":
                 if self._withheld:
@@ -36,7 +37,8 @@ class Transcript:
             case "model.delta" if not self._repeating:
                 self._send(text)
             case "model.completed" if "text" not in event.payload or not isinstance(calls, list | tuple):
-                self._withheld, self._shown = True, text
+                self._withheld = True
+                self._shown = text
             case "model.completed" if calls:
                 self._reach(text)
                 self._next_call()

@@ -70,7 +70,8 @@ def as_sse(source: Source, after: str | None = None) -> Producer:
 async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | None:
     """None if the run has stopped, and the reader has had all that it asks for."""
     gateway.check_room()
-    client, wanted = gateway.client, watch.filter
+    client = gateway.client
+    wanted = watch.filter
     if watch.run_id is None:
         return lambda after: client.events(wanted)
     Position.of(after)

@@ -85,7 +85,8 @@ async def invoke_graph(request: Request, name: str) -> Response:
 
 
 async def _invoke(request: Request, component: str) -> Response:
-    gateway, caller = Gateway.of(request), Caller.of(request)
+    gateway = Gateway.of(request)
+    caller = Caller.of(request)
     parameters = _Parameters.of(request)
     rewind_before = parameters.rewind_before
     invoke = read_invoke(read_object(await request.body()), gateway.service.settings)

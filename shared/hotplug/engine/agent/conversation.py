@@ -119,14 +119,16 @@ class Conversation:
 
     def _crowded(self, name: str, room: int) -> bool:
         """A replay follows the record, whatever the sizes are now."""
-        steps, key = self._scope.tree.journal.steps, self._scope.key
+        steps = self._scope.tree.journal.steps
+        key = self._scope.key
         if f"{key}/compact.{name}" in steps:
             return True
         offered = len(encode([(tool.name, tool.description, tool.parameters) for tool in self._tools]))
         return f"{key}/{name}" not in steps and size_of(self._window.messages()) + offered > room
 
     async def _compact(self, name: str, index: int, *, refused: bool) -> bool:
-        scope, window = self._scope.enter(name), self._window
+        scope = self._scope.enter(name)
+        window = self._window
 
         async def ask(step: str, messages: list[Message]) -> Message:
             request = ChatRequest(messages, index=index, purpose="summary")

@@ -15,10 +15,12 @@ def temporary_id(scope: Scope, name: str) -> str:
 
 async def resolve_tool(scope: Scope, name: str) -> Tool | None:
     """The tool from the first resolver, in order of name, that accepts `name`."""
-    extensions, component = scope.tree.extensions, temporary_id(scope, name)
+    extensions = scope.tree.extensions
+    component = temporary_id(scope, name)
     if debug := wants_debug(extensions):
         scope.emit("registry.resolve_started", {"name": name}, "debug", component)
-    tool, accepted_by = None, None
+    tool = None
+    accepted_by = None
     for candidate in extensions.resolvers.names():
         found = await functions.call(extensions.resolvers.get(candidate), name, RunContext(scope))
         if found is not None:

@@ -69,7 +69,8 @@ class Toolbox:
     @classmethod
     async def of(cls, scope: Scope, agent: Agent) -> "Toolbox":
         """Built once for each revision, unless someone wants to see its lookups."""
-        extensions, build = scope.tree.extensions, partial(cls._build, scope, agent)
+        extensions = scope.tree.extensions
+        build = partial(cls._build, scope, agent)
         key = (cls, agent.tools, agent.agents, agent.handoffs)
         try:
             return build() if wants_debug(extensions) else extensions.derived(key, build)

@@ -40,7 +40,8 @@ class Window:
         self._input = input
 
     def messages(self) -> tuple[Message, ...]:
-        text, start = self.state.text, self.state.own
+        text = self.state.text
+        start = self.state.own
         summary = [Message(role="user", content=f"A summary of the conversation so far:\n{text}")] if text else []
         earlier = (message for turn in self.turns.values() for message in self._shown(turn))
         own = shown(self.key, self.own, self.withheld)
@@ -95,7 +96,8 @@ class Window:
         return Summary(text=text, turns=max(summary.turns, places[-1] + 1), paused=tuple(paused[-MAX_PAUSED:]))
 
     def apply(self, compaction: Compaction) -> None:
-        covered, summary = compaction.thread, self.state.thread
+        covered = compaction.thread
+        summary = self.state.thread
         if covered.turns < summary.turns:  # A replay, and the stored summary is already the later one.
             return
         self.state = compaction

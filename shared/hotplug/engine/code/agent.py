@@ -80,7 +80,8 @@ class CodeContext(RunContext):
         instructions: str = "",
         output_schema: dict[str, Json] | None = None,
     ) -> Json:
-        scope, index = self._scope, next(self._model_calls)
+        scope = self._scope
+        index = next(self._model_calls)
         if (config := scope.tree.config) and config.max_model_calls and index >= config.max_model_calls:
             raise LimitExceeded(f"{scope.component} is over the invoke's max_model_calls ({config.max_model_calls}).")
         check_schema(output_schema or {})
@@ -92,7 +93,8 @@ class CodeContext(RunContext):
         return await self._call("model", model, asked, lambda step: ask_model(scope.enter(step, provider), request))
 
     async def tool(self, name: str, arguments: Mapping[str, Json] | None = None) -> Json:
-        scope, given = self._scope, dict(arguments or {})
+        scope = self._scope
+        given = dict(arguments or {})
         return await self._call("tool", name, given, lambda step: NamedTool(scope, name).use(scope, step, given))
 
     async def agent(self, name: str, input: Json, *, tags: Sequence[str] = ()) -> Json:
@@ -221,7 +223,8 @@ def _played_back(scope: Scope, work: Callable[[], Json], read_only: bool) -> Cal
 
 async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) -> str:
     async with Meter(scope, None) as meter:
-        answer, received = Answer(scope, ChatRequest(())), count(1)
+        answer = Answer(scope, ChatRequest(()))
+        received = count(1)
         try:
             async for chunk in chunks():
                 answer.add(chunk)

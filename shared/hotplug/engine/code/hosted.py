@@ -167,7 +167,8 @@ class HostedRun:
     def running(self) -> Iterator[None]:
         """Goes around the framework's run. If a step's exception ends that, the run fails with the step's error."""
         scope = self._scope
-        run_token, step_token = _RUN.set(self), _STEP.set(None)
+        run_token = _RUN.set(self)
+        step_token = _STEP.set(None)
         try:
             with limiting_tokens(scope, self._limits.max_tokens):
                 scope.policy = scope.policy.replaced(self._limits).tightened(scope.tree.config)

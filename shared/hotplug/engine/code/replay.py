@@ -88,7 +88,8 @@ class Replay:
         if self._marks:
             self._held[call] = None
             try:
-                await (self._turns[call] if call in self._ended else self._over).wait()
+                turn = self._turns[call] if call in self._ended else self._over
+                await turn.wait()
             finally:
                 del self._held[call]
         if not recorded:
@@ -108,7 +109,8 @@ class Replay:
         self._scope.tree.journal.add_step(Step("call_order", self._scope.key, str(next(self._numbers)), list(mark)))
 
     def _diverged(self, expected: Mark) -> ReplayDiverged:
-        wanted, instead = _spoken(expected.call), [_spoken(call) for call in self._unrecorded]
+        wanted = _spoken(expected.call)
+        instead = [_spoken(call) for call in self._unrecorded]
         did = "made no such call"
         if instead:
             did = "made it with other arguments" if wanted in instead else f"called {instead[0]} instead"

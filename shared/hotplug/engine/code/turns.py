@@ -22,7 +22,8 @@ async def kept_on_turns(scope: Scope, name: str) -> list[Json]:
 
 
 async def _read(scope: Scope, name: str) -> dict[str, Json]:
-    session, thread = scope.tree.stores.session, scope.tree.record.thread_key or ""
+    session = scope.tree.stores.session
+    thread = scope.tree.record.thread_key or ""
     kept: dict[str, Json] = {}
     start = 0
     while True:

@@ -11,7 +11,8 @@ from hotplug.types.runs import InvokeOptions, new_invoke
 
 async def submit(scope: Scope, key: str, name: str, input: Json, options: InvokeOptions) -> str:
     """Returns the new run's id. That follows from `key`, so submitting again with the same key starts nothing."""
-    tree, record = scope.tree, scope.tree.record
+    tree = scope.tree
+    record = tree.record
     inherited: InvokeOptions = {"tenant": record.tenant, "user": record.user, "plan": record.plan}
     for field, own in inherited.items():
         if options.get(field, own) != own:

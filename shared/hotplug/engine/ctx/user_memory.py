@@ -25,7 +25,8 @@ class UserMemory:
         return default if data is None else decode(data)
 
     async def all(self) -> dict[str, Json]:
-        store, owner = listable(self._store), self._owner
+        store = listable(self._store)
+        owner = self._owner
         keys = await self.scope.use_store(store.names(owner))
         values = await self.scope.use_store(asyncio.gather(*(store.get(owner, key) for key in keys)))
         return {key: decode(data) for key, data in zip(keys, values, strict=True) if data is not None}

@@ -59,7 +59,8 @@ class NodeRun:
 
     async def _work(self, names: Names) -> Json:
         """The option `if`."""
-        scope, node = self._scope, self._node
+        scope = self._scope
+        node = self._node
         if node.condition is not True:
             self._skipped = not holds(node.condition, names)
             self._route(scope, "skip" if self._skipped else "run")

@@ -50,9 +50,11 @@ class SilenceWatchdog:
 
     def report(self, pieces: int) -> None:
         """A chunk has come. `pieces` is how many of those so far were more than keep-alives."""
-        now = self._last_chunk = monotonic()
+        now = monotonic()
+        self._last_chunk = now
         if pieces > self._pieces:
-            self._pieces, self._last_piece = pieces, now
+            self._pieces = pieces
+            self._last_piece = now
         self.next_report = now + self._silence / 100
         seconds_left = min(self._silence, self._keep_alives_end - now)
         self._timeout.reschedule(asyncio.get_running_loop().time() + seconds_left)
@@ -83,12 +85,15 @@ class Answer:
         self._size = 0
         sensitive = scope.tree.journal.pipeline.sensitive
         self._holdbacks = {"model.reasoning": Holdback(sensitive), "model.delta": Holdback(sensitive)}
-        self._named = {"call_id": self.call_id} | ({"purpose": request.purpose} if request.purpose else {})
+        self._named = {"call_id": self.call_id}
+        if request.purpose:
+            self._named["purpose"] = request.purpose
         scope.emit("model.started", self._named)
 
     async def read(self, provider: ChatProvider) -> Reply:
         """Takes in all the chunks that the provider streams for the request."""
-        journal, policy = self._scope.tree.journal, self._scope.policy
+        journal = self._scope.tree.journal
+        policy = self._scope.policy
         watchdog = SilenceWatchdog(policy.provider_silence)
         chunks = 0
         try:
@@ -118,13 +123,15 @@ class Answer:
     def add(self, chunk: Chunk) -> None:
         """Takes in one chunk, and emits the text or the reasoning in it."""
         if isinstance(chunk, str):
-            kind, text = "model.delta", chunk
+            kind = "model.delta"
+            text = chunk
             if text:
                 self._text.append(text)
             else:
                 self._keep_alives += 1
         elif isinstance(chunk, Reasoning):
-            kind, text = "model.reasoning", chunk.text
+            kind = "model.reasoning"
+            text = chunk.text
         elif isinstance(chunk, ToolCall):
             self._calls.append(chunk.shallow())
             return
@@ -179,7 +186,8 @@ class Answer:
 
     def _shown(self, reply: Reply) -> dict[str, Json]:
         """A summary may quote any tool's result, and raw payloads hold arguments, so both can be left out."""
-        made, own = reply.message.tool_calls, bool(self._request.purpose)
+        made = reply.message.tool_calls
+        own = bool(self._request.purpose)
         sensitive = {tool.name: tool.sensitive for tool in self._request.tools} if made else {}
         calls = [
             {"id": call.id, "name": call.name, "arguments": shown_arguments(call, sensitive.get(call.name, ()))}

@@ -18,7 +18,8 @@ async def call_model(
     scope: Scope, request: ChatRequest, fallbacks: Sequence[str] = (), middleware: Sequence[Middleware] = ()
 ) -> Reply:
     """`scope` is the call's own, and its component the chat provider. `fallbacks` are component ids."""
-    router, provider = Router(scope), scope.component or ""
+    router = Router(scope)
+    provider = scope.component or ""
 
     def routed() -> Awaitable[Reply]:
         return router.route((provider, *fallbacks), _with_schema(request))

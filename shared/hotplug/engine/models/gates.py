@@ -50,9 +50,12 @@ class GateTime:
         self._calls += 1
 
     def __exit__(self, *exc_info: object) -> None:
-        self._earlier, self._since = self.seconds, monotonic()
+        self._earlier = self.seconds
+        self._since = monotonic()
         self._calls -= 1
 
     @property
     def seconds(self) -> float:
-        return self._earlier + (monotonic() - self._since if self._calls else 0)
+        if not self._calls:
+            return self._earlier
+        return self._earlier + (monotonic() - self._since)

@@ -129,7 +129,8 @@ class Router:
 
     async def _try_provider(self, component: str, request: ChatRequest, *, last: bool) -> Reply:
         """Tries a provider for as long as the pauses are short. If it stays unavailable, notes that in `_outages`."""
-        provider, waiter = self._scope.lookup(component), self._waiter
+        provider = self._scope.lookup(component)
+        waiter = self._waiter
         request = without_foreign(component, provider, request)
         provider_gate = self._provider_gate(component, provider)
         prompt_tokens = provider_gate.prompt_tokens(request)
@@ -180,7 +181,8 @@ class Router:
 
     async def _enter(self, gate: Gate, *, last: bool) -> bool:
         """Passes the provider's gate, or raises. Returns whether the call is a probe."""
-        scope, waiter = self._scope, self._waiter
+        scope = self._scope
+        waiter = self._waiter
         check_token_limits(scope)
         entering = scope.tree.gates.enter(scope.tree.record.run_id, self._call_id, gate, insist=self._insists)
         with scope.tree.gate_time:

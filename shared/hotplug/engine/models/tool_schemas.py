@@ -55,7 +55,8 @@ def _with_targets_kept(rewritten: dict[str, Json], original: dict[str, Json]) ->
         if target is None or _target(reference, rewritten) is not None:
             return copy
         if reference not in names:
-            name = names[reference] = f"hotplug_{len(names)}"  # Named first, since the target may refer to itself.
+            name = f"hotplug_{len(names)}"
+            names[reference] = name  # Named first, since the target may refer to itself.
             copies[name] = mended(_with_items(target))
         return copy | {"$ref": f"#/$defs/{names[reference]}"}
 

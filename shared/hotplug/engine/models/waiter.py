@@ -78,7 +78,8 @@ class ProviderWaiter:
 
     async def wait(self, reason: WaitReason, until: datetime | None, gates: Sequence[GateWait]) -> None:
         """Parks the run in the gates' lines. While other branches work, it returns when it is time to ask again."""
-        scope, journal = self._scope, self._scope.tree.journal
+        scope = self._scope
+        journal = scope.tree.journal
         scope.suspend_if_stopping()
         ask_again: datetime | None = journal.now().replace(microsecond=0) + timedelta(seconds=1)
         if any(each.kind == "backoff" for each in gates):

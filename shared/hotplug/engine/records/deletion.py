@@ -67,7 +67,8 @@ class Deleter:
         """
         if record.retry_is_latest is None or record.retried_as:
             return None
-        run_id, ended = retry_id(record), record.updated
+        run_id = retry_id(record)
+        ended = record.updated
         tombstone = Tombstone(queued_until=_FOR_EVER)
         barred = RunRecord(run_id=run_id, root_run_id=run_id, status="cancelled", created=ended, updated=ended)
         stored = await self.queries.stores.run.get(run_id)
@@ -120,7 +121,8 @@ class Deleter:
 
     async def erase_thread(self, thread: str) -> None:
         """Erases a thread's history, session data and artifacts, and the data of its runs that have tombstones."""
-        stores, owner = self.queries.stores, thread_data_key(thread)
+        stores = self.queries.stores
+        owner = thread_data_key(thread)
         marked = await self._tombstones_in(thread)
         leases = _fences_of(marked)
         await self._erase_owned(owner, leases)
@@ -159,7 +161,8 @@ class Deleter:
         await self.queries.stores.run.delete(record)
 
     async def _erase_data(self, record: RunRecord, *, keep_fences: bool) -> None:
-        stores, run_id = self.queries.stores, record.run_id
+        stores = self.queries.stores
+        run_id = record.run_id
         leases = [Lease(run_id, record.attempt)] if keep_fences else []
         await _delete(stores.execution, run_id, leases, lambda lease: stores.execution.put(lease, ()))
         await _delete(stores.snapshot, run_id, leases, stores.snapshot.open)

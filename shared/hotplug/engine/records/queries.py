@@ -65,7 +65,8 @@ class RunQueries:
         """The child as it has ended, if the log says that it has."""
         if (event := await self._closing_event(child)) is None:
             return None
-        if (latest := await self.states.get(child.run_id)).finished:
+        latest = await self.states.get(child.run_id)
+        if latest.finished:
             return latest
         known = {key: text for key, text in mapping_in(event, "error").items() if isinstance(text, str)}
         error = ErrorInfo(code=known.get("code", Cancelled.code), message=known.get("message", "It was stopped."))

@@ -132,7 +132,8 @@ class RunStateMachine:
 
     def reason_to_abort(self, record: RunRecord) -> ErrorInfo | None:
         """The error that the run's next attempt must end it with, doing no more work."""
-        crashes, limit = crashes_of(record), self._policy.max_takeovers
+        crashes = crashes_of(record)
+        limit = self._policy.max_takeovers
         if record.abort or crashes <= limit:
             return record.abort
         return LimitExceeded(

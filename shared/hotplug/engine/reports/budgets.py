@@ -24,12 +24,15 @@ async def report_budgets(store: RunStore, live: Extensions, request: BudgetsRequ
     if not any(plan.budget for _, plan in live.plans.items()):
         return Budgets(budgets=[])
     if request.tenant:
-        tenants, more = {request.tenant}, False
+        tenants = {request.tenant}
+        more = False
     else:
-        traffic, month = await current_traffic(store, now), buckets_of("30d", now)
+        traffic = await current_traffic(store, now)
+        month = buckets_of("30d", now)
         busiest = await traffic.top_tenants(month, "runs", TENANTS_SHOWN + 1)
         costliest = await traffic.top_tenants(month, "cost_usd", TENANTS_SHOWN)
-        tenants, more = {*busiest[:TENANTS_SHOWN], *costliest}, len(busiest) > TENANTS_SHOWN
+        tenants = {*busiest[:TENANTS_SHOWN], *costliest}
+        more = len(busiest) > TENANTS_SHOWN
     uses = await asyncio.gather(*(_uses_of(tenant, store, live, now) for tenant in tenants))
     return Budgets(budgets=sorted(chain(*uses), key=lambda use: (-use.share, use.tenant)), more=more)
 

@@ -72,7 +72,8 @@ async def report_traffic(store: RunStore, request: TrafficRequest, now: datetime
 
     shown = sorted((name for name in groups if groups[name]), key=rank)[: request.limit]
     points = _by_bucket(entries, buckets)
-    rest, shown_groups = points, []
+    rest = points
+    shown_groups = []
     for name in shown:
         its_points = _by_bucket(groups[name], buckets)
         shown_groups.append(Group(key=name, **dict(_series(its_points))))

@@ -32,7 +32,8 @@ async def latest_on_turns(scope: Scope, name: str) -> Json:
     """The value that the latest earlier turn kept under that name, or None. Call it inside a step."""
     summary, turns = await earlier_turns(scope)
     found = _values(name, [turn for place, turn in turns.items() if place >= summary.turns])
-    session, thread = scope.tree.stores.session, scope.tree.record.thread_key or ""
+    session = scope.tree.stores.session
+    thread = scope.tree.record.thread_key or ""
     end = summary.turns
     while end and not found:
         start = max(end - TURNS_AT_ONCE, 0)
@@ -47,7 +48,8 @@ def _values(name: str, turns: Sequence[Turn]) -> list[Json]:
 
 async def reset_after_rewind(stores: Stores, thread: str, kept_turns: Set[str]) -> None:
     """Removes what the session data says of a thread's history. `kept_turns` has the `turn_key` of each that stays."""
-    data, owner = stores.session_data, thread_data_key(thread)
+    data = stores.session_data
+    owner = thread_data_key(thread)
     await data.put(owner, SUMMARY_KEY, None)
     if offers(data, ListableDataStore):  # In any other store the marks stay, and those of dropped turns name nothing.
         for name in await data.names(owner):

@@ -90,7 +90,8 @@ class ApprovalGate:
 
     def _answer_schema(self) -> dict[str, Json]:
         """An edit that does not fit the tool is refused as it is sent, and the question stays open."""
-        editable, parameters = self._rule.editable, self._descriptor.parameters
+        editable = self._rule.editable
+        parameters = self._descriptor.parameters
         if not editable:
             return ANSWER_SCHEMA
         properties = {name: parameters.get("properties", {}).get(name, {}) for name in editable}

@@ -74,7 +74,9 @@ async def call_tool(
         execute = partial(_run, scope, descriptor, call, ready)
         if playback := scope.tree.playback:
             execute = partial(playback.tool, scope, descriptor, call, execute)
-        return await (own_result.of(execute) if own_result and digest == intended else execute())
+        if own_result and digest == intended:
+            return await own_result.of(execute)
+        return await execute()
 
     async def work() -> Json:
         started = scope.tree.journal.now()
@@ -240,7 +242,9 @@ async def result_message(scope: Scope, call: ToolCall, result: Json | HotplugErr
     """What the model is shown of an output or an error: all of it, or its head and tail."""
     failed = isinstance(result, HotplugError)
     text = f"Error ({result.code}): {result.message}" if failed else as_text(result)
-    if len(data := text.encode()) > (most := scope.policy.max_tool_result_bytes):
+    data = text.encode()
+    most = scope.policy.max_tool_result_bytes
+    if len(data) > most:
         name = f"result-{blake2b(data, digest_size=8).hexdigest()}.txt"
         await scope.enter("artifact").step(
             lambda: RunContext(scope).artifacts.put(name, data[: scope.policy.max_value_bytes])

@@ -21,8 +21,10 @@ async def until_listed(scope: Scope, component: str) -> None:
     A run that is resumed or taken over has work to lose, so it waits for up to `tool_timeout`. A new one does not
     wait, or a long outage would fill every slot.
     """
-    record, seconds = scope.tree.record, scope.policy.tool_timeout
-    instance, deadline = scope.tree.extensions.get(component), None
+    record = scope.tree.record
+    seconds = scope.policy.tool_timeout
+    instance = scope.tree.extensions.get(component)
+    deadline = None
     while True:
         try:
             tools_of(name_of(component), instance)

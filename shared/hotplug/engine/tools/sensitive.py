@@ -20,4 +20,6 @@ def shown_arguments(call: ToolCall, sensitive: Sequence[str]) -> Json:
 
 def shown_error(error: ErrorInfo, sensitive: Sequence[str]) -> dict[str, str]:
     """A message may quote an argument or the output. The execution store has it in full."""
-    return error.brief() | ({"message": MASK} if sensitive and error.code not in _IN_OUR_WORDS else {})
+    if sensitive and error.code not in _IN_OUR_WORDS:
+        return error.brief() | {"message": MASK}
+    return error.brief()

@@ -72,7 +72,8 @@ def labels(operation: str, event: Event, pinned: Extensions) -> tuple[str, Attri
         case "invoke_workflow":
             return name, {"gen_ai.operation.name": operation, "gen_ai.workflow.name": name}
         case "node":
-            return (node := str(event.payload.get("node", ""))), {"hotplug.node": node}
+            node = str(event.payload.get("node", ""))
+            return node, {"hotplug.node": node}
     component = str(event.component)
     try:
         pinned.get(component)
@@ -84,7 +85,8 @@ def labels(operation: str, event: Event, pinned: Extensions) -> tuple[str, Attri
 def _agents_vendor(event: Event, pinned: Extensions) -> str | int:
     """That of the agent's model. An agent in code has no one model, so it goes under the name of this runtime."""
     with suppress(ComponentNotFound, KeyError):
-        if isinstance(agent := pinned.get(event.component or ""), Agent):
+        agent = pinned.get(event.component or "")
+        if isinstance(agent, Agent):
             _, attributes = _of_provider(pinned.resolve(f"chat_provider:{agent.model}"), pinned)
             return attributes["gen_ai.provider.name"]
     return "hotplug"
@@ -114,7 +116,9 @@ def results(event: Event) -> Attributes:
     if event.kind != "model.completed":
         return {}
     found: Attributes = {_TOKENS[name]: count for name, count in tokens(event).items()}
-    return found | ({"gen_ai.response.model": str(model)} if (model := event.payload.get("model")) else {})
+    if model := event.payload.get("model"):
+        found["gen_ai.response.model"] = str(model)
+    return found
 
 
 def content(event: Event) -> Attributes:

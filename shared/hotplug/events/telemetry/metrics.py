@@ -15,6 +15,8 @@ _TOKENS = [4.0**power for power in range(14)]
 
 
 class Instruments:
+    """The OpenTelemetry counters and histograms that events are recorded in."""
+
     def __init__(self, meter: Meter) -> None:
         def seconds(name: str, description: str) -> Histogram:
             return meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=_SECONDS)
@@ -39,7 +41,8 @@ class Measuring(Observer):
     """Records the metrics of one attempt from its events."""
 
     def __init__(self, instruments: Instruments, record: RunRecord, pinned: Extensions) -> None:
-        self._instruments, self._pinned = instruments, pinned
+        self._instruments = instruments
+        self._pinned = pinned
         self._started: dict[str | None, datetime] = {}
         self._silent: set[str | None] = set()
         """The model calls that have sent no token yet."""
@@ -72,4 +75,6 @@ class Measuring(Observer):
 
     def _labels(self, operation: str, event: Event) -> Attributes:
         named = labels(operation, event, self._pinned)[1]
-        return named | {"error.type": error} if (error := error_of(event, "code")) else named
+        if error := error_of(event, "code"):
+            return named | {"error.type": error}
+        return named

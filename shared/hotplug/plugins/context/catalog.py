@@ -106,7 +106,10 @@ class Catalog:
         """By source. The protocol cannot list passages, so this searches for ever more until it has them all."""
         [vector] = await self.provider.embed(["document"])
         limit = _FIRST_SEARCH_LIMIT
-        while len(found := await self.store.search(self.provider.model, vector, limit, self.spec.where)) == limit:
+        while True:
+            found = await self.store.search(self.provider.model, vector, limit, self.spec.where)
+            if len(found) != limit:
+                break
             limit *= 10
         by_source = defaultdict(list)
         for passage in found:

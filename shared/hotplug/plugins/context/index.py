@@ -238,7 +238,8 @@ def _has_values(where: dict[str, Json], metadata: dict[str, Json]) -> bool:
 
 
 def _is_owned_by(owner: Forget, spec: RagSpec, metadata: dict[str, Json]) -> bool:
-    tenant, user = metadata.get("tenant"), metadata.get("user")
+    tenant = metadata.get("tenant")
+    user = metadata.get("user")
     goes_by_user_alone = "user" in spec.match_context and "tenant" not in spec.match_context
     if goes_by_user_alone and tenant is None and owner.user is not None:
         return user == owner.user

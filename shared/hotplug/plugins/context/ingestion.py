@@ -175,11 +175,13 @@ class _Job:
     def _cut(self, file: File) -> list[str]:
         format = format_of(file.source)
         text = extract_text(file.read(), format)
-        size, overlap = self._collection.chunk_size, self._collection.chunk_overlap
+        size = self._collection.chunk_size
+        overlap = self._collection.chunk_overlap
         return chunks(text, size, overlap, markdown=format in WITH_HEADINGS)
 
     async def _update(self, file: File) -> None:
-        source, report = file.source, self._report
+        source = file.source
+        report = self._report
         try:
             texts = await asyncio.to_thread(self._cut, file)
         except _UNREADABLE as error:
@@ -193,7 +195,10 @@ class _Job:
         if texts and [old.digest for old in earlier] != [digest]:
             await self._put(source, texts=texts, digest=digest, vectors=await self._embed(texts), root=file.root)
             report.passages += len(texts)
-            (report.replaced if earlier else report.added).append(source)
+            if earlier:
+                report.replaced.append(source)
+            else:
+                report.added.append(source)
             return
         if texts:
             report.unchanged.append(source)

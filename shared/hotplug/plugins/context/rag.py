@@ -84,7 +84,10 @@ class RagSpec(Spec):
         if isinstance(vectors, Vectors):
             counted = {"provider": self.provider_id, "model": provider.model, "usage": vectors.usage}
         searching = store.search(provider.model, vectors[0], self.top_k, where)
-        nearest = await (ctx.scope.use_store(searching) if isinstance(ctx, RunContext) else searching)
+        if isinstance(ctx, RunContext):
+            nearest = await ctx.scope.use_store(searching)
+        else:
+            nearest = await searching
         found = [passage for passage in nearest if passage.score > self.min_score]
         sources = [{"source": passage.source, "score": round(passage.score, 4)} for passage in found]
         ctx.emit("retrieval.completed", {"passages": sources} | counted)

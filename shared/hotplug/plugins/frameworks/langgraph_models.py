@@ -110,7 +110,8 @@ class ModelCalls(BaseCallbackHandler):
         """Returns once the limits and budgets have let the call through, and raises if they refuse it."""
         if self._closed:
             raise asyncio.CancelledError
-        model = str((kwargs.get("metadata") or {}).get("ls_model_name") or serialized.get("name"))
+        metadata = kwargs.get("metadata") or {}
+        model = str(metadata.get("ls_model_name") or serialized.get("name"))
         if _offers_mcp_server(kwargs.get("invocation_params") or {}):
             await self._run.refuse_in_backtest("an MCP server that the provider calls")
         admitted: asyncio.Future[None] = self._loop.create_future()
@@ -130,8 +131,10 @@ class ModelCalls(BaseCallbackHandler):
         try:
             async with self._run.inner_model_call(model, prompt) as answer:
                 admitted.set_result(None)
-                while isinstance(latest := await news.get(), str):
+                latest = await news.get()
+                while isinstance(latest, str):
                     answer.add(latest)
+                    latest = await news.get()
                 if isinstance(latest, BaseException):
                     raise latest
                 _finish(answer, latest, model)
@@ -144,8 +147,10 @@ class ModelCalls(BaseCallbackHandler):
 
 def _offers_mcp_server(settings: dict[str, Any]) -> bool:
     tools = [tool for tool in settings.get("tools") or () if isinstance(tool, dict)]
-    has_mcp_tool = any(str(tool.get("type")).startswith("mcp") or "mcp_servers" in tool for tool in tools)
-    return has_mcp_tool or bool(settings.get("mcp_servers"))
+    for tool in tools:
+        if str(tool.get("type")).startswith("mcp") or "mcp_servers" in tool:
+            return True
+    return bool(settings.get("mcp_servers"))
 
 
 def _finish(answer: ModelCall, result: LLMResult, model: str) -> None:

@@ -102,7 +102,9 @@ class _Node(Runnable[Any, Any]):
         token = PLACE.set((*PLACE.get(), f"{metadata['langgraph_step']} {list(metadata['langgraph_path'])}"))
         try:
             work = partial(self._work.ainvoke, input, config, **kwargs)
-            return await (self._step(work, self._options) if self._options else work())
+            if self._options:
+                return await self._step(work, self._options)
+            return await work()
         finally:
             PLACE.reset(token)
 

@@ -37,7 +37,8 @@ def unpack(packed: Json) -> Any:
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
     """What a turn did to the state. Of a list that has only grown, such as the messages, that is the new items."""
-    replaced, appended = {}, {}
+    replaced = {}
+    appended = {}
     for name, value in after.items():
         old = before.get(name, [])
         if isinstance(value, list) and isinstance(old, list) and value[: len(old)] == old:

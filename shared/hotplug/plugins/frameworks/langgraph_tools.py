@@ -73,7 +73,8 @@ class SteppedToolNode(Runnable[Any, Any]):
 
     async def _call_as_step(self, request: Any, execute: object) -> Any:
         calls = _NODE_CALLS.get()
-        call = _TOOL_CALLS.get().setdefault((*PLACE.get(), str(len(calls)), request.tool_call["id"]), _ToolCall())
+        key = (*PLACE.get(), str(len(calls)), request.tool_call["id"])
+        call = _TOOL_CALLS.get().setdefault(key, _ToolCall())
         before = calls[-1] if calls else None
         calls.append(asyncio.create_task(_once(call, request.tool_call, partial(self._call, request), before)))
         return await calls[-1]
@@ -139,7 +140,8 @@ def _skip_answers(count: int) -> None:
 
 
 async def _tool_step(asked: Mapping[str, Any], work: Callable[[], Awaitable[Any]], answers: int) -> Any:
-    call, outcome = tool_call(asked["id"], asked["name"], asked["args"]), Outcome(work)
+    call = tool_call(asked["id"], asked["name"], asked["args"])
+    outcome = Outcome(work)
     try:
         output = outcome.give(await current_run().tool(call, outcome.record, _shown))
     except TOLD_TO_MODEL as error:

@@ -114,7 +114,9 @@ def counting_shared_usage(usage: RunUsage) -> Iterator[None]:
     """Goes around a tool's work, and charges what `usage` has gained from agents without `_Metering`."""
     shared = _SHARED.get(None) or _SharedUsage()
     if not shared.open_tools:
-        shared.usage, shared.input_tokens, shared.output_tokens = usage, usage.input_tokens, usage.output_tokens
+        shared.usage = usage
+        shared.input_tokens = usage.input_tokens
+        shared.output_tokens = usage.output_tokens
     shared.open_tools += 1
     try:
         yield

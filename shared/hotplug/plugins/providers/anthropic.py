@@ -144,7 +144,10 @@ class AnthropicSpec(ChatEndpoint):
         return _Reader(request)
 
     def credentials(self) -> dict[str, str]:
-        return {"anthropic-version": VERSION} | ({"x-api-key": self.api_key} if self.api_key else {})
+        headers = {"anthropic-version": VERSION}
+        if self.api_key:
+            headers["x-api-key"] = self.api_key
+        return headers
 
     def route(self, path: str) -> str:
         """Anthropic's own SDKs take a base URL without the version, and OpenAI's with it."""

@@ -57,7 +57,8 @@ class Bridge:
     async def check(self) -> None:
         """pydantic-ai has no request that is free, so this goes through the maker's SDK, for those that are known."""
         paths = next((_PATHS[each.__name__] for each in type(self.model).__mro__ if each.__name__ in _PATHS), None)
-        if paths and hasattr(client := getattr(self.model, "client", None), "models"):  # Bedrock's has no such list.
+        client: Any = getattr(self.model, "client", None) if paths else None
+        if paths and hasattr(client, "models"):  # Bedrock's has no such list.
             sdk, listing, calling = paths
             probe = partial(_probe, import_module(sdk), client)
             await check_server(probe, self.model.model_name, listing=listing, calling=calling)
@@ -131,10 +132,12 @@ def _history(request: ChatRequest, vendor: str) -> Iterator[ai.ModelMessage]:
         if message.role == "assistant":
             if parts:
                 yield ai.ModelRequest(parts)
-            parts, names = [], {call.id: call.name for call in message.tool_calls}
+            parts = []
+            names = {call.id: call.name for call in message.tool_calls}
             yield _response(message)
         elif message.role == "tool":
-            name, call_id = names[message.tool_call_id], message.tool_call_id or ""
+            name = names[message.tool_call_id]
+            call_id = message.tool_call_id or ""
             parts.append(ai.ToolReturnPart(name, paragraphs(message), call_id))
         elif message.role == "system":
             parts.append(ai.SystemPromptPart(paragraphs(message)))
@@ -164,5 +167,7 @@ def _response(message: Message) -> ai.ModelResponse:
         return ai.ModelResponse([*text, *(ai.ToolCallPart(c.name, c.arguments, c.id) for c in message.tool_calls)])
     response = _RESPONSE.validate_python(message.opaque.data)
     for part, call in zip(response.tool_calls, message.tool_calls, strict=True):
-        part.tool_name, part.args, part.tool_call_id = call.name, call.arguments, call.id
+        part.tool_name = call.name
+        part.args = call.arguments
+        part.tool_call_id = call.id
     return response

@@ -88,7 +88,8 @@ class ChatEndpoint(Endpoint, ProviderOptions):
         self._check_sampling(request.sampling)
         reader = self.reader(request)
         raw: list[Json] | None = [] if self.raw else None
-        parser, size = EventParser(), 0
+        parser = EventParser()
+        size = 0
         async with AsyncExitStack() as stack:
             response = await self._send(request, stack)
             if response.content_type == "application/json":

@@ -207,8 +207,9 @@ def _joined(details: list[dict[str, Json]]) -> list[dict[str, Json]]:
     blocks: list[tuple[dict[str, Json], dict[str, list[str]]]] = []
     for piece in details:
         last = blocks[-1][0] if blocks else {}
-        same = all(last.get(key) == piece.get(key) for key in ("type", "index")) and not last.get("signature")
-        if not blocks or not same or "data" in piece:
+        same_block = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+        continues_last = same_block and not last.get("signature")
+        if not blocks or not continues_last or "data" in piece:
             blocks.append(({}, defaultdict(list)))
         fields, texts = blocks[-1]
         fields |= {key: value for key, value in piece.items() if value or key not in fields}

@@ -66,9 +66,10 @@ def failure(status: int | None, body: Json, headers: Mapping[str, str] | None = 
     `status` is None for an error inside a stream. `headers` are looked up in lower case.
     """
     headers = headers or {}
-    error = body.get("error") or body if isinstance(body, dict) else body
+    error = (body.get("error") or body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}
-    reason = MASKER.mask(as_text(fields.get("message") or error))[:1000].strip().removesuffix(".")
+    reason = MASKER.mask(as_text(fields.get("message") or error))
+    reason = reason[:1000].strip().removesuffix(".")
     message = f"The provider answered {status or 'with an error'}{': ' if reason else ''}{reason}."
     status = status or _status_in(fields)
     wording = as_text(_without_echo(body))

@@ -20,7 +20,9 @@ class Draft:
 
     def is_whole(self) -> bool:
         try:
-            return self.arguments[-1].rstrip().endswith("}") and isinstance(decode("".join(self.arguments)), dict)
+            if not self.arguments[-1].rstrip().endswith("}"):
+                return False
+            return isinstance(decode("".join(self.arguments)), dict)
         except (IndexError, ValueError):
             return False
 
@@ -37,13 +39,16 @@ class Fragments:
         previous = None
         for fragment in filter(None, fragments):
             function = fragment.get("function") or {}
-            index, id, name = fragment.get("index"), str(fragment.get("id") or ""), function.get("name") or ""
+            index = fragment.get("index")
+            id = str(fragment.get("id") or "")
+            name = function.get("name") or ""
             arguments = "" if function.get("arguments") is None else as_text(function["arguments"])
             if not (id or name or arguments or fragment.get("extra_content")):
                 continue
             draft = self._nearest(index, id, name)
             if draft is None or (name and draft is previous) or self._starts_another(draft, id, name, arguments):
-                self.drafts.append(draft := Draft(index, name=name or (draft.name if draft else "")))
+                draft = Draft(index, name=name or (draft.name if draft else ""))
+                self.drafts.append(draft)
             elif name != draft.name:
                 draft.name += name
             elif name and draft.arguments:
@@ -67,4 +72,5 @@ class Fragments:
                 return True
             if name != draft.name:
                 return bool(draft.arguments) or not any(tool.startswith(draft.name + name) for tool in self._offered)
-        return bool(name or draft.named_again) and arguments.lstrip().startswith("{") and draft.is_whole()
+        is_named = bool(name or draft.named_again)
+        return is_named and arguments.lstrip().startswith("{") and draft.is_whole()

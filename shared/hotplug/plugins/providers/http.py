@@ -74,7 +74,8 @@ class Endpoint(Factory):
         return path
 
     def _url(self, path: str) -> URL:
-        return (base := URL(self.base_url)).joinpath(self.route(path)).with_query(base.query)
+        base = URL(self.base_url)
+        return base.joinpath(self.route(path)).with_query(base.query)
 
     @cached_property
     def _model_url(self) -> URL:
@@ -106,7 +107,8 @@ class Endpoint(Factory):
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
             raise ProviderError(f"Cannot use the provider's address ({describe(error)}). Check base_url.") from error
         except aiohttp.ClientConnectorError as error:
-            place, cause = URL(self.base_url).origin(), describe(error.os_error)
+            place = URL(self.base_url).origin()
+            cause = describe(error.os_error)
             raise ProviderUnavailable(
                 f"The connection to {place} failed ({cause}). Start the model server, or check base_url."
             ) from error

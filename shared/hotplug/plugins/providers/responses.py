@@ -193,7 +193,8 @@ class ResponsesReader(Reader):
 
 def _said(message: dict[str, Json], field: str) -> str:
     """A message item's `text`, or its `refusal`."""
-    return "".join(part.get(field) or "" for part in message.get("content") or ())
+    parts = message.get("content") or ()
+    return "".join(part.get(field) or "" for part in parts)
 
 
 def _failure(error: Json) -> ProviderError:

@@ -34,18 +34,21 @@ class EventParser:
             elif not line:
                 if data := b"\n".join(self._data).strip():
                     events.append(ServerEvent(self._name, data))
-                self._name, self._data = b"", []
+                self._name = b""
+                self._data = []
         return events
 
     def _lines(self, piece: bytes) -> list[bytes]:
-        lines = (piece.removeprefix(b"\n") if self._after_cr else piece).splitlines()
+        text = piece.removeprefix(b"\n") if self._after_cr else piece
+        lines = text.splitlines()
         self._after_cr = piece.endswith(b"\r")
         rest = lines.pop() if lines and not piece.endswith((b"\r", b"\n")) else b""
         if lines and self._unfinished:
             lines[0] = b"".join([*self._unfinished, lines[0]])
             self._unfinished.clear()
         if lines and self._first:
-            lines[0], self._first = lines[0].removeprefix(BOM_UTF8), False
+            lines[0] = lines[0].removeprefix(BOM_UTF8)
+            self._first = False
         if rest:
             self._unfinished.append(rest)
         return lines

@@ -15,6 +15,8 @@ class Format(NamedTuple):
 
 
 class FormattedOptions(PublisherOptions):
+    """The options of a publisher that can write events in either format."""
+
     format: Literal["event", "cloudevents"] = "event"
     """The event as it is, or as the `data` of a structured CloudEvent."""
 

@@ -26,7 +26,8 @@ RESERVED = re.compile(rf"|api|events|internal|{refusals.REFUSED}|index_.*")
 TOO_LARGE = 10054
 CHAIN = 64
 """How many events go in one round trip."""
-_ID, _AFTER = "Nats-Msg-Id", "Nats-Expected-Last-Msg-Id"
+_ID = "Nats-Msg-Id"
+_AFTER = "Nats-Expected-Last-Msg-Id"
 
 
 class _Message(NamedTuple):
@@ -74,7 +75,7 @@ class JetStreamSpec(Factory, FormattedOptions):
 
     def limits(self) -> dict[str, Json]:
         """As JetStream spells them."""
-        return {
+        limits: dict[str, Json] = {
             "retention": self.retention,
             # Under the other policies a stored event is one that has not been handled yet.
             "discard": "old" if self.retention == "limits" else "new",
@@ -82,7 +83,10 @@ class JetStreamSpec(Factory, FormattedOptions):
             "max_bytes": int(self.max_bytes or -1),
             "max_msgs": self.max_msgs or -1,
             "duplicate_window": nanoseconds(min(self.duplicate_window, self.max_age or self.duplicate_window)),
-        } | ({"num_replicas": self.replicas} if self.replicas else {})
+        }
+        if self.replicas:
+            limits["num_replicas"] = self.replicas
+        return limits
 
 
 class JetStreamPublisher(Publisher):
@@ -133,7 +137,8 @@ class JetStreamPublisher(Publisher):
 
     async def _check_subject(self) -> None:
         subject = self._spec.subject
-        first, second, *_ = *subject.split("."), ""
+        first, _, rest = subject.partition(".")
+        second = rest.partition(".")[0]
         if RESERVED.fullmatch(second) and (
             first == self._nats.names.namespace or f"{first}_invoke" in await self._streams_on(f"{first}.invoke.>")
         ):
@@ -163,7 +168,8 @@ class JetStreamPublisher(Publisher):
 
     def _message(self, event: Event) -> _Message:
         room = self._nats.room
-        if len(body := self._format.encode(event)) > room:
+        body = self._format.encode(event)
+        if len(body) > room:
             body = self._format.encode(outbox.by_reference(event))
         if len(body) > room:
             raise EventRefused(f"Even without its payload it is over NATS's max_payload ({room:,} bytes).")
@@ -179,9 +185,10 @@ class JetStreamPublisher(Publisher):
         linked = (
             each._replace(headers=each.headers | {_AFTER: before.headers[_ID]}) for before, each in pairwise(messages)
         )
-        *unanswered, last = messages[0], *linked
+        chain = [messages[0], *linked]
+        last = chain.pop()
         with suppress(errors.Error):  # The last then fails too.
-            for subject, body, headers in unanswered:
+            for subject, body, headers in chain:
                 await self._nats.driver.publish(subject, body, headers=headers)
         await self._nats.store(*last)
 

@@ -43,7 +43,8 @@ class WebhookSpec(Factory, FormattedOptions):
                 yield InvalidManifest.problem("This header cannot be set. Leave it out.", path=("headers", name))
 
     async def build(self, build_context: BuildContext) -> object:
-        url, keys = URL(self.url), signing_keys(self.secret)
+        url = URL(self.url)
+        keys = signing_keys(self.secret)
         if url.scheme not in ("http", "https") or not url.host:
             raise InvalidManifest("`url` must be like https://example.com/hooks.")
         if not all(value.isprintable() for value in self.headers.values()):

@@ -71,9 +71,12 @@ class HttpSpec(RemoteSpec):
         url = urlsplit(self.url)
         placed = {name for field in self.templated for name in placeholders(getattr(self, field))}
         own_query = _lists(parse_qsl(url.query, keep_blank_values=True)) | self.query
-        taken = placed | (self.body if self.has_body else own_query).keys()
+        own_fields = self.body if self.has_body else own_query
+        taken = placed | own_fields.keys()
         rest = {name: value for name, value in values.arguments.items() if name not in taken}
-        query = values.fields(own_query) | ({} if self.has_body else rest)
+        query = values.fields(own_query)
+        if not self.has_body:
+            query = query | rest
         path = quote(values.text(url.path, _in_path), safe="%/:@!$&'()*+,;=")
         address = URL(f"{url.scheme}://{url.netloc}").with_path(path, encoded=True)
         if query_string := urlencode(list(_pairs(query)), quote_via=quote):

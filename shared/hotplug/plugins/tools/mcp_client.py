@@ -118,7 +118,8 @@ class McpServer:
         async with self.client() as client:
             with _explained("The MCP server did not list its tools"):
                 listed = await list_tools(client)
-        only, offered = self._spec.only, []
+        only = self._spec.only
+        offered = []
         wanted_names = listed if only is None else only
         for name in wanted_names:
             if name not in listed:
@@ -159,7 +160,8 @@ class McpServer:
                 return await self._connections.acquire(self._build_context.component, connection, self._connect)
         except ToolError as error:
             remedy = "Check `url` and `headers`" if self._spec.url else "Check `command`, and the runtime's log"
-            said = f" Its last line was {line[:300]!r}." if (line := self._stderr.last_line) else ""
+            line = self._stderr.last_line
+            said = f" Its last line was {line[:300]!r}." if line else ""
             raise ToolError(f"{error.message}{said} {remedy}.") from None
 
     async def _disconnect(self) -> None:

@@ -104,7 +104,8 @@ class _Files:
             try:
                 data = b64decode(encoded + "==")  # Some servers leave the padding out, and too much does no harm.
             except ValueError:
-                data, mime_type = encoded.encode(), "text/plain"
+                data = encoded.encode()
+                mime_type = "text/plain"
             extension = mimetypes.guess_extension(mime_type or "") or ""
             name = f"mcp-{blake2b(data, digest_size=8).hexdigest()}{extension}"
             self.found[name] = data

@@ -21,6 +21,8 @@ MAY_HAVE_RUN = "It may still have taken effect."
 
 
 class RemoteSpec(Factory, ToolOptions):
+    """The fields that all tools which call another service have in common."""
+
     templated: ClassVar[tuple[str, ...]] = ("headers",)
     """The fields that may hold placeholders."""
 

@@ -30,7 +30,8 @@ class Stderr:
     @contextmanager
     def pipe(self) -> Iterator[TextIO]:
         """The end to give the child. Leave it after the child has ended."""
-        loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+        loop = asyncio.get_running_loop()
+        reading, writing = os.pipe()
         os.set_blocking(reading, False)
         Context().run(loop.add_reader, reading, self._read, reading)  # Its lines are not about the run that started it.
         with os.fdopen(writing, "w") as end:

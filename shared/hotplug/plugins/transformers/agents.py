@@ -22,7 +22,8 @@ class AgentTree(View):
         if (span := self._tree.add(event)) is None:
             return []
         parent = event.run.parent_run_id
-        path = self._paths[span.run_id] = [*self._paths.get(parent, ()), span.name]
+        path = [*self._paths.get(parent, ()), span.name]
+        self._paths[span.run_id] = path
         return [span.model_dump(include=_SHOWN) | {"parent_run_id": parent, "path": path}]
 
 

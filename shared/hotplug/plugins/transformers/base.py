@@ -32,6 +32,8 @@ class View(ABC):
 
 
 class ViewSpec(Factory):
+    """The manifest entry of a built-in transformer. Each subclass names the `View` that it builds."""
+
     view: ClassVar[type[View]]
 
     filter: EventFilter = EventFilter()

@@ -54,7 +54,8 @@ class TokenText(View):
 
     def _grow(self, event: Event) -> Payloads:
         if (call := self._calls.get(event.run.span_id)) is None:
-            call = self._calls[event.run.span_id] = _Call(event.payload.get("call_id"), event.run.run_id)
+            call = _Call(event.payload.get("call_id"), event.run.run_id)
+            self._calls[event.run.span_id] = call
         searched = max(0, len(call.waiting) - 1)
         call.waiting += str(event.payload.get("text", ""))
         if sentences := _TO_LAST_BREAK.match(call.waiting, searched):

@@ -20,7 +20,8 @@ class ToolTimeline(View):
 
     async def transform(self, event: Event) -> Payloads:
         """A call that runs again after a takeover keeps its first start."""
-        span, running = event.run.span_id, event.kind == "tool.started"
+        span = event.run.span_id
+        running = event.kind == "tool.started"
         started = self._started.setdefault(span, event.time) if running else self._started.pop(span, event.time)
         return [
             {

@@ -39,7 +39,8 @@ class UsageAndCost(View):
         try:
             usage = Usage.model_validate(event.payload.get("usage"))
         except ValidationError:  # A redactor took it.
-            usage, cost = NO_USAGE, None
+            usage = NO_USAGE
+            cost = None
         else:
             cost = self._cost(event, provider_id, usage)
         self._total += usage

@@ -55,7 +55,9 @@ class Copier:
         self, stage: Stage, store: str, keys: AsyncIterator[Any], work: Callable[[Any, Any], Awaitable[bool]]
     ) -> int:
         """Does `work` for each key, and returns for how many it said True."""
-        mover, seen, found = self._movers[store], 0, 0
+        mover = self._movers[store]
+        seen = 0
+        found = 0
         self._report(stage, store, 0)
         async for batch in _batched(keys):
             results = await asyncio.gather(*(work(mover, key) for key in batch), return_exceptions=True)

@@ -159,7 +159,9 @@ class SnapshotMover(_LogMover[tuple[list[bytes], Batch | None] | None]):
             if store is self.source:  # A migration that was given up has fenced it, and its host has since let go.
                 return await self.read(store, Lease(key.run_id, key.attempt + 1))
             return [], None  # They are those of an earlier run with this id, and must be replaced.
-        return (steps, unlogged if unlogged and unlogged.lines else None) if steps else None
+        if not steps:
+            return None
+        return steps, (unlogged if unlogged and unlogged.lines else None)
 
     async def write(self, key: Lease, item: tuple[list[bytes], Batch | None] | None) -> None:
         assert item
@@ -182,7 +184,8 @@ class EventMover(_LogMover[_Log]):
     """An item is a run's log. Publishers' cursors go with it, and are not compared, since they move meanwhile."""
 
     async def read(self, store: Any, key: Lease) -> _Log:
-        log, after = _Log(), Position()
+        log = _Log()
+        after = Position()
         while batches := await store.read(key.run_id, after, 1000):
             log.batches += batches
             after = batches[-1].end
@@ -271,11 +274,13 @@ class DataMover(Mover[str, dict[str, bytes]]):
                 yield values_owner(run_data_key(record.run_id))
                 if record.thread_id:
                     yield values_owner(record.data_key)
-            if offers(sessions := stores["session_store"], MovableSessionStore):
+            sessions = stores["session_store"]
+            if offers(sessions, MovableSessionStore):
                 async for thread in sessions.thread_keys():
                     yield thread_data_key(thread)
                     yield values_owner(thread_data_key(thread))
-            if offers(data := stores["session_data_store"], MovableDataStore):
+            data = stores["session_data_store"]
+            if offers(data, MovableDataStore):
                 async for owner in data.owners():
                     yield owner
 

@@ -28,7 +28,8 @@ def moves_between(before: Entries, after: Entries) -> list[Move]:
     moves = []
     for kind in MOVERS:
         sources = {store: store for store in before if kind_of(store) == kind and store in after}
-        in_use, successor = store_in_use(before, kind), store_in_use(after, kind)
+        in_use = store_in_use(before, kind)
+        successor = store_in_use(after, kind)
         if in_use and successor:
             sources[successor] = in_use
         for target, source in sources.items():
@@ -59,7 +60,8 @@ async def open_movers(
         around = Surroundings(await in_use(before), await in_use(after), **options)
         movers: dict[str, Mover[Any, Any]] = {}
         for move in moves_between(before, after):
-            source, target = await build(before, move.source), await build(after, move.target)
+            source = await build(before, move.source)
+            target = await build(after, move.target)
             movers[move.target] = MOVERS[move.kind](source, target, around)
             if move.kind == "run_store":
                 movers[f"{move.target} (usage)"] = LedgerMover(source, target, around)

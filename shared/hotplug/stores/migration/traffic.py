@@ -26,7 +26,8 @@ class TrafficMover(Mover[Bucket, Counted]):
             pass
         for name, span in RANGES.items():
             for start in span.starts(now):
-                if await store.traffic([bucket := Bucket(name, start)], None):
+                bucket = Bucket(name, start)
+                if await store.traffic([bucket], None):
                     yield bucket
 
     async def recent_keys(self, records: Sequence[RunRecord]) -> Iterable[Bucket]:

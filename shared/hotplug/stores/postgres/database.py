@@ -32,7 +32,8 @@ CONNECT_TIMEOUT = 3
 STATEMENT_TIMEOUT = 60
 
 _BACKOFF = Backoff(0.05, 0.5)
-_FENCED, _GAP = -1, -2
+_FENCED = -1
+_GAP = -2
 _AWAY = (OSError, TimeoutError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _PASSING_STATES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
 """Classes of SQLSTATE: no connection, a standby, a refused login, no database, a deadlock, no memory, a shutdown."""

@@ -70,7 +70,9 @@ class _Executions(NamedTuple):
         return cls(lease.attempt, list(by_key), list(by_key.values()))
 
 
-_NO_STEPS, _NO_EVENTS, _NO_EXECUTIONS = _Steps(), _Events(), _Executions()
+_NO_STEPS = _Steps()
+_NO_EVENTS = _Events()
+_NO_EXECUTIONS = _Executions()
 
 
 class _LogStore(PostgresStore):

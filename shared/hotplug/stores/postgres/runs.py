@@ -19,8 +19,10 @@ MAX_CANDIDATES = 4000
 """How many runs of one list a search tries against the other lists, before it asks what they have in common."""
 MAX_CANDIDATES_AFTER_GAP = 100_000
 """How many more it tries if they have too much in common to sort, before it reports how far it has come."""
-_FIRST, _LAST = b"", b"\xff"
-"""All cursors lie between these."""
+_FIRST = b""
+"""Sorts before every cursor."""
+_LAST = b"\xff"
+"""Sorts after every cursor."""
 
 _RUN_ID = "substring(listed.cursor FROM position(':' IN listed.cursor) + 1)"
 _HEAD = f"(SELECT head FROM {{schema}}.runs WHERE run_id = {_RUN_ID})"
@@ -87,7 +89,8 @@ class PostgresRunStore(PostgresTrafficLedger):
             invoke,
             output,
         )
-        usage, sample = usage_added(old, new), sample_added(old, new)
+        usage = usage_added(old, new)
+        sample = sample_added(old, new)
         if usage or sample:
             packed = msgpack.encode(sample) if sample else None
             return bool(await self._database.write("swap_run_with_usage", swap[0], swap, usage_rows(usage), packed))

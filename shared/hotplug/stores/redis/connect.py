@@ -90,7 +90,8 @@ def _following_failovers(transport: type[AbstractConnection]) -> type:
 
 
 def _hosts(hosts: str, port: int) -> list[tuple[str, int]]:
-    return [(each.hostname or "", each.port or port) for each in (urlsplit(f"//{host}") for host in hosts.split(","))]
+    addresses = (urlsplit(f"//{host}") for host in hosts.split(","))
+    return [(address.hostname or "", address.port or port) for address in addresses]
 
 
 class _Master(Redis):

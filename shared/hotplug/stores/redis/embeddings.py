@@ -22,6 +22,8 @@ class _Copy:
 
 
 class RedisEmbeddingStore(RedisStore):
+    """Keeps passages and their vectors in Redis, and searches a copy of them in this process."""
+
     def __init__(self, link: Link, keys: Keys, kind: str, *, allow_unsafe: bool = False) -> None:
         super().__init__(link, keys, kind, allow_unsafe=allow_unsafe)
         self._copies: dict[str, _Copy] = {}
@@ -57,7 +59,8 @@ class RedisEmbeddingStore(RedisStore):
             sources = stale[start : start + 32]
             found = await self._link.call("HMGET", self._keys.embeddings(model)[1], *sources)
             documents |= await asyncio.to_thread(_documents, sources, found)
-        copy.documents, copy.index = documents, Index(documents.values())
+        copy.index = Index(documents.values())
+        copy.documents = documents
 
     async def models(self) -> list[str]:
         return sorted(model.decode() for model in await self._link.call("HKEYS", self._keys.embedding_models()))

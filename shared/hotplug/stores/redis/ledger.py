@@ -85,7 +85,8 @@ class RedisLedger(RedisStore):
         await asyncio.gather(*moves)
 
     async def reserve(self, tenant: str, hold_id: str, reservations: Sequence[Reservation], now: float) -> bool:
-        keys, packed = (self._keys.balances(tenant),), msgpack.encode(reservations)
+        keys = (self._keys.balances(tenant),)
+        packed = msgpack.encode(reservations)
         return bool(await self._link.run("reserve", keys, _HOLD + hold_id, packed, str(now), past_limit=True))
 
     async def settle(

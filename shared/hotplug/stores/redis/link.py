@@ -45,6 +45,8 @@ _PASSING_REPLIES = ("MISCONF", "BUSY", "LOADING", "READONLY", "NOREPLICAS", "MAS
 
 @dataclass(frozen=True)
 class Script:
+    """A Lua script, with the digest by which Redis knows it."""
+
     source: str
     sha: str
 
@@ -79,7 +81,8 @@ class Link:
     """
 
     def __init__(self, url: str, password: str | None) -> None:
-        self.url, self.password = url, password
+        self.url = url
+        self.password = password
         self.address = address(url)
         self._client = connect(url, password)
         self.replication = Replication(self._client)
@@ -98,7 +101,8 @@ class Link:
         return await fullest(self._client)
 
     def call(self, *command: str | bytes | int, script: Script | None = None) -> asyncio.Future[Any]:
-        self._ready.append(call := _Call(command, self._loop.create_future(), script))
+        call = _Call(command, self._loop.create_future(), script)
+        self._ready.append(call)
         self._news.set()
         return call.reply
 
@@ -117,7 +121,8 @@ class Link:
             if not self._ready:
                 self._news.clear()
             self._sent = calls
-            replies, self._sent = await self._send(calls), []
+            replies = await self._send(calls)
+            self._sent = []
             for call, reply in zip(calls, replies, strict=True):
                 if isinstance(reply, Exception):
                     self._failed(call, reply)

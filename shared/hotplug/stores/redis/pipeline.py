@@ -34,15 +34,18 @@ async def _on_one_server(connection: Connection, commands: Sequence[Command]) ->
 
     The timeout is for silence. A long pipeline on a slow network would otherwise time out on every try.
     """
-    seconds, connection.socket_timeout = connection.socket_timeout, None
-    now, replies = asyncio.get_running_loop().time, []
+    seconds = connection.socket_timeout
+    connection.socket_timeout = None
+    now = asyncio.get_running_loop().time
+    replies = []
     try:
         async with asyncio.timeout(seconds) as limit:
             renewed = now()
             await connection.send_packed_command(list(map(pack_command, commands)))  # type: ignore[arg-type]
             for _ in commands:
                 if seconds and now() - renewed > seconds / 100:
-                    limit.reschedule((renewed := now()) + seconds)
+                    renewed = now()
+                    limit.reschedule(renewed + seconds)
                 try:
                     replies.append(await connection.read_response())
                 except exceptions.ResponseError as error:

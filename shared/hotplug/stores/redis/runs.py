@@ -109,7 +109,8 @@ class RedisRunStore(RedisTrafficLedger):
         if new.tombstone:
             fields += ["invoke", "null", "output", "null"]
         moved = old is not None and old.created != new.created
-        before, after = _labels(old), _labels(new)
+        before = _labels(old)
+        after = _labels(new)
         leaves, joins = (before, after) if moved else (before - after, after - before)
         joins.discard("all")
         shard = self._keys.shard(new.run_id)
@@ -147,7 +148,8 @@ class RedisRunStore(RedisTrafficLedger):
             return self._link.run("read_lists", lists, command, start, end, limit)
 
         shards = await asyncio.gather(*(read(self._lists(shard, labels)) for shard in range(SHARDS)))
-        return await self._heads((nsmallest if oldest_first else nlargest)(limit, chain(*shards)))
+        take_first = nsmallest if oldest_first else nlargest
+        return await self._heads(take_first(limit, chain(*shards)))
 
     async def _heads(self, cursors: Iterable[bytes]) -> list[RunRecord]:
         run_ids = (cursor.decode().partition(":")[2] for cursor in cursors)

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 INDEX_SECONDS = 1
 """How long a list waits for the threads of version 0.1 to be added."""
-_ALL_INDEXED, _RECENT_INDEXED = b"all", b"recent"
+_ALL_INDEXED = b"all"
+_RECENT_INDEXED = b"recent"
 _NAME_MARK = b"\x04"
 
 
@@ -118,7 +119,8 @@ class RedisSessionStore(RedisStore):
             await self._link.call("SET", key, _ALL_INDEXED)
 
     async def _threads_with_runs(self) -> AsyncIterator[str]:
-        runs, after = RedisRunStore(self._link, self._keys, "run_store"), None
+        runs = RedisRunStore(self._link, self._keys, "run_store")
+        after = None
         while records := await runs.page("all", after, 500):
             for thread in {record.thread_key for record in records if record.thread_key}:
                 yield thread
@@ -171,7 +173,10 @@ class RedisSessionDataStore(RedisStore):
 
     async def put(self, owner: str, key: str, value: bytes | None) -> None:
         name = self._keys.session_data(owner)
-        await (self._link.call("HDEL", name, key) if value is None else self._link.call("HSET", name, key, value))
+        if value is None:
+            await self._link.call("HDEL", name, key)
+        else:
+            await self._link.call("HSET", name, key, value)
 
     async def fence(self, owner: str, lease: Lease) -> None:
         await self._link.run("put_session_data", self._keys_of(owner), *lease)

@@ -64,7 +64,8 @@ class ThreadIndex:
 
 
 def _entry_in(stored: bytes) -> ThreadEntry:
-    time, rest = stored[:_TIME_DIGITS], stored[_TIME_DIGITS:]
+    time = stored[:_TIME_DIGITS]
+    rest = stored[_TIME_DIGITS:]
     if rest.startswith(b":"):  # An earlier form: the whole cursor, and the whole entry.
         return ThreadEntry.model_validate_json(rest[rest.index(b"{") :])
     names = msgspec.json.decode(rest, type=_Names)

@@ -25,6 +25,8 @@ async def _read(store: RuntimeEventStore, after: Position, limit: int = 100) -> 
 
 
 class SnapshotStoreContract(StoreContract):
+    """The tests that a snapshot store must pass."""
+
     async def test_a_successor_gets_every_step_in_order_and_the_last_unlogged_events(
         self, store: SnapshotStore
     ) -> None:
@@ -61,6 +63,8 @@ class SnapshotStoreContract(StoreContract):
 
 
 class EventStoreContract(StoreContract):
+    """The tests that an event store must pass."""
+
     async def test_it_reads_from_any_position_across_batches_and_attempts(self, store: RuntimeEventStore) -> None:
         await store.append(FIRST, _batch(1, 1, 3))
         await store.append(FIRST, _batch(1, 4, 4))
@@ -107,6 +111,8 @@ def _execution(second: int, seconds: float = 1) -> Execution:
 
 
 class ExecutionStoreContract(StoreContract):
+    """The tests that an execution store must pass."""
+
     async def test_each_call_is_kept_once_in_the_order_of_starting(self, store: ExecutionStore) -> None:
         await store.put(FIRST, [_execution(2), _execution(1)])
         await store.put(SECOND, [_execution(2, seconds=5)])

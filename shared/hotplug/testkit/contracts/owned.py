@@ -53,7 +53,8 @@ class SessionStoreContract(StoreContract):
         assert await store.turns("t") == [_turn("r2")]
 
     async def test_a_run_id_that_is_used_again_after_its_run_expired_adds_a_turn(self, store: SessionStore) -> None:
-        old, new = _turn("r1", "old"), _turn("r1", "new")
+        old = _turn("r1", "old")
+        new = _turn("r1", "new")
         await store.put("t", SECOND, old)
         await store.put("t", Lease("later", 1), new)
         assert await store.turns("t") == [old, new]
@@ -135,6 +136,8 @@ class _OwnedContract(StoreContract):
 
 
 class SessionDataStoreContract(_OwnedContract):
+    """The tests that a session data store must pass."""
+
     async def test_none_removes_a_key(self, store: SessionDataStore) -> None:
         await store.put("owner", "a", b"1")
         await store.put("owner", "a", None)
@@ -142,13 +145,16 @@ class SessionDataStoreContract(_OwnedContract):
 
 
 class ArtifactStoreContract(_OwnedContract):
+    """The tests that an artifact store must pass."""
+
     async def test_names_are_listed_once_and_sorted(self, store: ArtifactStore) -> None:
         for name in ("b", ODD_TEXT, "b"):
             await store.put("owner", name, b"1")
         assert (await store.names("owner"), await store.names("other")) == ([ODD_TEXT, "b"], [])
 
     async def test_it_holds_megabytes(self, store: ArtifactStore) -> None:
-        await store.put("owner", "large", data := bytes(range(256)) * 12_000)
+        data = bytes(range(256)) * 12_000
+        await store.put("owner", "large", data)
         assert await store.get("owner", "large") == data
 
 

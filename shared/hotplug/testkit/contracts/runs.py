@@ -47,7 +47,8 @@ class RunStoreContract(StoreContract):
         assert await store.get("r0") == ended
 
     async def test_of_racing_writers_exactly_one_wins(self, store: RunStore) -> None:
-        await store.swap(None, old := _record())
+        old = _record()
+        await store.swap(None, old)
         rivals = [old.replace(version=2, replica=f"replica-{number}") for number in range(8)]
         won = await asyncio.gather(*(store.swap(old, rival) for rival in rivals))
         assert won.count(True) == 1
@@ -59,7 +60,8 @@ class RunStoreContract(StoreContract):
         assert not await store.swap(None, _record(ticket="b"))
 
     async def test_a_record_moves_between_lists_with_its_status(self, store: RunStore) -> None:
-        await store.swap(None, old := _record(thread_id=ODD_TEXT))
+        old = _record(thread_id=ODD_TEXT)
+        await store.swap(None, old)
         await store.swap(old, old.replace(version=2, status="running"))
         assert await _ids(store, "status:queued") == []
         assert await _ids(store, "status:running") == await _ids(store, f"thread:{ODD_TEXT}") == ["r0"]
@@ -74,8 +76,10 @@ class RunStoreContract(StoreContract):
         assert [(record.run_id, record.output) for record in oldest] == [("r3", None), ("r4", None)]
 
     async def test_a_deleted_record_leaves_every_list_and_cannot_be_updated(self, store: RunStore) -> None:
-        await store.swap(None, old := _record())
-        await store.swap(old, new := old.replace(version=2, status="running"))
+        old = _record()
+        await store.swap(None, old)
+        new = old.replace(version=2, status="running")
+        await store.swap(old, new)
         await store.delete(old)
         assert await store.get("r0") is None
         assert await _ids(store, "all") == await _ids(store, "status:running") == []
@@ -94,19 +98,22 @@ class RunStoreContract(StoreContract):
         assert await _found(store, component="graph:a") == await _found(store, user="ada", tenant="other") == []
 
     async def test_filters_follow_a_record_until_it_is_deleted(self, store: RunStore) -> None:
-        await store.swap(None, old := _record(waiting=Waiting(reason="signal")))
+        old = _record(waiting=Waiting(reason="signal"))
+        await store.swap(None, old)
         await store.swap(None, _record(1, parent_run_id="r0", waiting=old.waiting))
         assert await _found(store, waiting="signal") == await _found(store, waiting=True) == [0]
         assert await _found(store, waiting="sleep") == await _found(store, waiting=False) == []
         error = ErrorInfo(code="timeout", message="Too slow.")
-        await store.swap(old, new := old.replace(version=2, status="failed", error=error, waiting=None))
+        new = old.replace(version=2, status="failed", error=error, waiting=None)
+        await store.swap(old, new)
         assert await _found(store, waiting=True) == []
         assert await _found(store, error="timeout", waiting=False) == [0]
         await store.delete(new)
         assert await _found(store, error="timeout") == []
 
     async def test_a_tombstone_replaces_all_of_a_record(self, store: RunStore) -> None:
-        await store.swap(None, old := _record(invoke=Invoke(input="secret"), output="secret", thread_id="t"))
+        old = _record(invoke=Invoke(input="secret"), output="secret", thread_id="t")
+        await store.swap(None, old)
         marked = _record(version=2, status="cancelled", tombstone=Tombstone(thread="digest"))
         assert await store.swap((await store.page("all", None, 1))[0], marked)
         assert await store.get("r0") == marked

@@ -14,6 +14,8 @@ async def _put(store: EmbeddingStore, source: str, model: str = "m", **vectors: 
 
 
 class EmbeddingStoreContract(StoreContract):
+    """The tests that an embedding store must pass."""
+
     async def test_search_ranks_by_cosine_similarity(self, store: EmbeddingStore) -> None:
         await _put(store, "a", east=[9, 0], north=[0, 1], between=[0.1, 0.1])
         found = await store.search("m", [0, 5], 2)

@@ -37,7 +37,8 @@ async def serve(
     if abandoned := await hang_ups.abandoned_run():
         return _refused_retry(abandoned)
     pending = await Starter(gateway, Caller.of(request), body, prompt).start(idempotency_key)
-    writer, headers = writer_for(pending.id), run_headers(pending.run.run_id)
+    writer = writer_for(pending.id)
+    headers = run_headers(pending.run.run_id)
 
     async def stream(buffer: EventBuffer) -> None:
         with hang_ups.watching(pending.run):

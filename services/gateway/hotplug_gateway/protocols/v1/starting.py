@@ -37,7 +37,8 @@ class Starter:
         self._prompt = prompt
 
     async def start(self, idempotency_key: str | None) -> PendingReply:
-        prompt, owner = self._prompt, self._caller.account.owner
+        prompt = self._prompt
+        owner = self._caller.account.owner
         self._gateway.check_room()
         is_live = await speaks_live(self._gateway, self._caller, prompt.agent, prompt.config)
         keyed_id = await claim(self._client.nats, idempotency_key, self._body, prompt.agent, None, *within(owner))
@@ -46,7 +47,8 @@ class Starter:
             run = self._client.run(reply_id.run_id)
         else:
             run = await self._invoke(keyed_id)
-            reply_id, usage = ReplyId(run.run_id, 1), NO_USAGE
+            reply_id = ReplyId(run.run_id, 1)
+            usage = NO_USAGE
         return PendingReply(
             client=self._client,
             run=run,
@@ -124,7 +126,8 @@ def _awaited_results(prompt: Prompt) -> dict[CallId, str]:
     earlier = prompt.messages[: -len(results)]
     while earlier and earlier[-1].role == "assistant":
         earlier.pop()
-    terms, conversation = terms_digest(prompt), conversation_digest(prompt.previous_response_id, earlier)
+    terms = terms_digest(prompt)
+    conversation = conversation_digest(prompt.previous_response_id, earlier)
 
     found: dict[CallId, str] = {}
     for result in results:

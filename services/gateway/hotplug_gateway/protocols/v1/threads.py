@@ -70,7 +70,8 @@ async def _thread_after(client: Client, caller: Caller, previous: RunInfo, run_i
 
     The thread shows which one was first. Until one has its run, a mark in NATS decides between those that race.
     """
-    thread_id, place = previous.thread_id or "", previous.run_id
+    thread_id = previous.thread_id or ""
+    place = previous.run_id
     while True:
         first = await _run_after(client, caller, previous)
         if first is None:
@@ -85,8 +86,10 @@ async def _thread_after(client: Client, caller: Caller, previous: RunInfo, run_i
 
 async def _run_after(client: Client, caller: Caller, previous: RunInfo) -> str | None:
     """The id of the run that came next on the thread, if any has."""
-    thread_id, owner = previous.thread_id or "", caller.account.owner
-    following, after = None, None
+    thread_id = previous.thread_id or ""
+    owner = caller.account.owner
+    following = None
+    after = None
     while True:
         page = await client.thread_runs(thread_id, after=after, limit=RUNS_AT_ONCE, **owner)
         for run in page.runs:  # The newest first.
