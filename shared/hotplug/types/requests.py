@@ -127,7 +127,7 @@ class Rewind(RewindBody, ThreadRequest):
 
 
 class Fork(ForkBody, ThreadRequest):
-    """Asks for a new thread that starts as a copy of this one."""
+    """Asks for a new thread that starts with a copy of the turns before that of the run `before`."""
 
     @property
     def new_thread_key(self) -> str:

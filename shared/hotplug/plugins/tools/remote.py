@@ -21,7 +21,7 @@ MAY_HAVE_RUN = "It may still have taken effect."
 
 
 class RemoteSpec(Factory, ToolOptions):
-    """The fields that all tools which call another service have in common."""
+    """The fields that the `http` and `nats` tools have in common."""
 
     templated: ClassVar[tuple[str, ...]] = ("headers",)
     """The fields that may hold placeholders."""
