@@ -81,3 +81,21 @@ async def test_by_a_tool_whose_run_is_then_cancelled():
         await run.cancel()
 
         assert (await run.wait()).usage.input_tokens // REPORTED == 1
+
+
+async def test_by_an_agent_in_code_once_however_often_it_is_replayed():
+    async def agent(input, ctx):
+        tokens = await ctx.step("research", lambda: REPORTED)
+        ctx.add_usage(Usage(input_tokens=tokens))
+        ctx.add_usage(Usage(input_tokens=tokens))
+        await ctx.ask("Go on?")
+        await asyncio.to_thread(ctx.add_usage, Usage(input_tokens=tokens))
+        await ctx.ask("Really?")
+
+    async with TestRegistry().with_component("agent:coded", agent).build() as registry:
+        run = await registry.agent("coded").start("Hi")
+        for _ in range(2):
+            [question] = (await run.wait()).interrupts
+            await run.resume({question.id: True})
+
+        assert await times_counted(run) == 3

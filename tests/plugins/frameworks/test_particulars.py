@@ -17,6 +17,8 @@ from pydantic import BaseModel
 from pydantic_ai.models.test import TestModel
 
 from hotplug import Manifest, errors
+from hotplug.plugins.python import ObjectTarget
+from hotplug.types.messages import Usage
 from tests.plugins.frameworks.apps import hosting_object, langgraph, openai_agents
 from tests.plugins.frameworks.apps.common import BankError, effects, use
 
@@ -63,6 +65,21 @@ async def test_deps_travel_in_a_file_of_their_own(registry, tmp_path):
     )
     await registry.apply(Manifest.load(tmp_path / "hotplug.yaml"))
     assert await registry.agent("main").invoke("whose", context={"name": "gold"}) == "Turn 1: gold"
+
+
+async def test_tools_report_through_deps_before_and_after_a_pause(registry):
+    def ship(ctx: pydantic_ai.RunContext) -> None:
+        ctx.deps.emit("order.shipped")
+        ctx.deps.add_usage(Usage(input_tokens=1_000_000))
+
+    tools = [ship, pydantic_ai.Tool(ship, name="ship_abroad", requires_approval=True)]
+    agent = pydantic_ai.Agent(TestModel(), tools=tools)
+    await registry.apply(hosting_object("pydantic_ai", agent, deps=ObjectTarget(lambda ctx: ctx)))
+    run = await registry.agent("main").start("Ship both")
+    await answering(run, lambda payload: True)
+
+    assert (await run.info()).usage.input_tokens // 1_000_000 == 2
+    assert [event.kind async for event in run.events()].count("order.shipped") == 2
 
 
 # openai-agents

@@ -25,7 +25,7 @@ from hotplug.types.base import Json
 from hotplug.types.durations import seconds_in, time_in
 from hotplug.types.errors import AgentError, HotplugError, InvalidRequest, LimitExceeded, ProviderError, TypeMismatch
 from hotplug.types.ids import check_signal_name
-from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Message, input_messages
+from hotplug.types.messages import NO_USAGE, ChatRequest, Chunk, Message, Usage, input_messages
 from hotplug.types.runs import InvokeOptions
 from hotplug.types.schemas import check_schema
 
@@ -206,11 +206,26 @@ class CodeContext(RunContext):
         )
         return messages
 
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        if self.calls.is_inside_call:
+            super().add_usage(usage, model)
+        else:
+            self._on_loop(self._add_usage_once, usage, model)
+
+    def _add_usage_once(self, usage: Usage, model: str | None) -> None:
+        """What the function reports between its calls, it reports again on replay. Only the first time counts."""
+        scope = self._scope
+        if self.calls.closed and not scope.abort_error:  # It is cleaning up, and a replay will come here again.
+            return
+        if scope.first_time(self.calls.name("add_usage", model or "", usage.model_dump())):
+            super().add_usage(usage, model)
+            scope.record_spending()  # With the mark, so that a crash keeps both or neither.
+
     def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
         """What the function emits between its calls, it emits again on replay. Only the first time counts."""
         if self.calls.closed:
             return
-        if self.scope is not self._scope or self._scope.first_time(self.calls.name("emit", kind, None)):
+        if self.calls.is_inside_call or self._scope.first_time(self.calls.name("emit", kind, None)):
             super()._emit_if_open(kind, payload)
 
 

@@ -9,6 +9,7 @@ import re
 import traceback
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -24,6 +25,9 @@ T = TypeVar("T")
 CLEAN_UP = 5.0
 """Seconds that a cancelled function has for its `finally` blocks before the run goes on without it."""
 MAX_CANCELS = 100
+
+_WORKING_FOR: ContextVar["Calls | None"] = ContextVar("working_for", default=None)
+"""Set while the work of a call runs."""
 
 
 class Calls:
@@ -41,6 +45,11 @@ class Calls:
         self.closed = False
         """The function is being cancelled, or has returned."""
 
+    @property
+    def is_inside_call(self) -> bool:
+        """Whether the caller is part of a call's work, which a replay skips, and not of the function itself."""
+        return _WORKING_FOR.get() is self
+
     def name(self, method: str, target: str, arguments: Json) -> str:
         """The same on every replay, and different for each call."""
         digest = blake2b(encode([target, arguments]), digest_size=8).hexdigest()
@@ -56,7 +65,7 @@ class Calls:
         try:
             await self._replay.start(name, in_branch=task is not self._main)
             try:
-                result = await work()
+                result = await self._do(work)
             except Suspended:
                 return await self._stay(name)
             except Exception:
@@ -68,6 +77,13 @@ class Calls:
             self._callers.discard(task)
             self._changed.set()
             del task  # See `run`.
+
+    async def _do(self, work: Callable[[], Awaitable[T]]) -> T:
+        token = _WORKING_FOR.set(self)
+        try:
+            return await work()
+        finally:
+            _WORKING_FOR.reset(token)
 
     async def _stay(self, name: str) -> NoReturn:
         self._suspended += 1

@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -117,10 +117,14 @@ class RunContext:
 
     def _emit(self, kind: str, payload: dict[str, Json]) -> None:
         payload = decode(self.scope.policy.checked(payload, f"The payload of {kind}"))
+        self._on_loop(self._emit_if_open, kind, payload)
+
+    def _on_loop(self, function: Callable[..., None], *arguments: object) -> None:
+        """Only the event loop's thread may touch the journal."""
         if threading.get_ident() == self._thread:
-            self._emit_if_open(kind, payload)
+            function(*arguments)
         else:
-            self._loop.call_soon_threadsafe(self._emit_if_open, kind, payload)
+            self._loop.call_soon_threadsafe(function, *arguments)
 
     def _emit_if_open(self, kind: str, payload: dict[str, Json]) -> None:
         """A thread outlives its tool's timeout, and must add nothing after `tool.failed`."""
