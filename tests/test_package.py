@@ -2,11 +2,17 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
+
+from packaging.version import Version
 
 import hotplug
 
+ROOT = Path(__file__).parents[1]
 EXPORTS = """
 Agent AgentContext AgentRuntime Call ChatRequest Client Completion Context Event EventFilter ExtensionPoint Extensions
 Factory FactoryRegistry Graph HotplugError Manifest Message Proceed Reasoning Registry Run RuntimePolicy Scripted
@@ -54,3 +60,14 @@ def test_a_command_loads_neither_the_engine_nor_an_http_client_until_nats_needs_
 
 def test_the_command_line_loads_the_library_only_to_run_a_command():
     assert loaded_by("import hotplug_cli.main") & {"hotplug", "pydantic", "nats"} == set()
+
+
+def test_unreleased_changes_have_a_later_version_than_the_last_release():
+    """pip leaves a package as it is if a git URL offers the same version, even with `--upgrade`."""
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    newest, *earlier = re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+
+    if newest == "Unreleased":
+        assert Version(version) > Version(earlier[0])
+    else:
+        assert version == newest
