@@ -247,6 +247,18 @@ async def test_the_cli_asks_for_approval_at_a_terminal_and_resumes_from_a_script
     assert (await shop.fleet.cli("resume", "scripted", "--approve")).stdout == "v1\n"
 
 
+async def test_the_cli_does_not_offer_approval_as_the_answer_to_a_question(shop):
+    await shop.fleet.apply({"graphs": {"asking": {"nodes": {"colour": {"ask": "Which colour?"}}}}})
+    run = await shop.client.invoke("asking", {})
+    (question,) = (await run.wait()).interrupts
+
+    refused = await shop.fleet.cli("resume", run.run_id, "--approve")
+
+    assert f"Pass --answer ID=VALUE. Open interrupts: {question.id}." in refused.stderr
+    await run.cancel()
+    await run.wait()
+
+
 async def test_deleting_a_thread_removes_its_history_runs_events_data_and_artifacts(shop):
     runs = [await shop.start("keep", thread_id="gone"), await shop.start("keep", "gate", thread_id="gone")]
     await shop.at_gate(runs[1])

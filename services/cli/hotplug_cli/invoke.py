@@ -42,6 +42,8 @@ async def resume(output: Output, run_id: str, pairs: list[str], approve: bool | 
             raise Conflict(f"Run {run_id} is {info.status}, and waits for no answer.")
         if not answers and not sys.stdin.isatty():
             waiting = ", ".join(each.id for each in info.interrupts)
+            if not any(each.is_approval for each in info.interrupts):
+                raise InvalidRequest(f"The run asks a question. Pass --answer ID=VALUE. Open interrupts: {waiting}.")
             raise InvalidRequest(f"Pass --approve, --deny or --answer ID=VALUE. Open interrupts: {waiting}.")
         run = client.run(info.root_run_id)
         await run.resume(answers or _ask(output, info.interrupts))
