@@ -19,9 +19,12 @@ _SPLIT = "It does not reach the same data or model as on the other replicas. Giv
 
 async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = None) -> list[PrepareResult]:
     """Replicas that start meanwhile are asked too. One whose heartbeat stops does not count, unless it comes back."""
+    # A replica that comes back gets no new time, so those that come and go cannot hold a change open.
+    first_asked: dict[str, float] = {}
 
     async def prepare_one(replica: Replica) -> PrepareResult | None:
-        result = await _prepare_one(nats, replica, prepare)
+        since = first_asked.setdefault(replica.id, asyncio.get_running_loop().time())
+        result = await _prepare_one(nats, replica, prepare, since)
         if say and result and not result.problems:
             await say(f"{replica.id} is ready")
         return result
@@ -49,12 +52,12 @@ async def _waited_for_reconnections(nats: NatsConnection) -> bool:
     return wait > 0
 
 
-async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare) -> PrepareResult | None:
-    """None if the replica has left."""
+async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare, since: float) -> PrepareResult | None:
+    """None if the replica has left. Its time counts from `since`, by the event loop's clock."""
     seconds = 2 * nats.settings.prepare_timeout
     asking = asyncio.create_task(_ask_until_answered(nats, replica, prepare))
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout_at(since + seconds):
             while True:
                 await asyncio.wait([asking], timeout=nats.settings.ack_wait / 8)
                 if asking.done():
