@@ -1,21 +1,51 @@
 """Which replicas the registry asks to prepare a change."""
 
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
 from hotplug.types.revisions import PrepareResult, Replica
 from hotplug_registry import prepare
 
+REPLICA = Replica(service="runtime", id="runtime-1", ready=True)
 
-async def test_a_replica_that_fell_silent_and_is_back_before_the_commit_is_asked_again(monkeypatch):
-    replica = Replica(service="runtime", id="runtime-1", ready=True)
-    agreed = PrepareResult(replica=replica.id, service="runtime")
-    answers = [None, agreed]
+
+@pytest.fixture
+def nats(monkeypatch):
+    """A fleet whose one replica seems to have left whenever it is slow to answer, and is then back."""
 
     async def building_replicas(nats):
-        return [replica]
+        return [REPLICA]
 
-    async def prepare_one(nats, replica, request):
-        return answers.pop(0)
+    async def has_left(nats, replica):
+        return True
 
     monkeypatch.setattr(prepare, "_building_replicas", building_replicas)
-    monkeypatch.setattr(prepare, "_prepare_one", prepare_one)
+    monkeypatch.setattr(prepare, "_has_left", has_left)
+    return SimpleNamespace(settings=SimpleNamespace(ack_wait=0.01, prepare_timeout=60))
 
-    assert await prepare.prepare_all(nats=None, prepare=None) == [agreed]
+
+async def silence(*arguments):
+    await asyncio.Event().wait()
+
+
+async def test_a_replica_that_fell_silent_and_is_back_before_the_commit_is_asked_again(nats, monkeypatch):
+    agreed = PrepareResult(replica=REPLICA.id, service="runtime")
+
+    async def agreement():
+        return agreed
+
+    answers = iter([silence, agreement])
+    monkeypatch.setattr(prepare, "_ask_until_answered", lambda *arguments: next(answers)())
+
+    assert await prepare.prepare_all(nats, prepare=None) == [agreed]
+
+
+async def test_a_replica_that_comes_and_goes_without_an_answer_runs_out_of_time(nats, monkeypatch):
+    nats.settings.prepare_timeout = 0.02
+    monkeypatch.setattr(prepare, "_ask_until_answered", silence)
+
+    [result] = await prepare.prepare_all(nats, prepare=None)
+
+    assert "gave no answer within 0.04 s" in result.problems[0].message
