@@ -186,6 +186,47 @@ async def test_code_keeps_what_it_caught_and_repeats_all_that_failed_together(ru
     assert await (await old.retry()).result() == ["caught", "ship", "ship", "ship"]
 
 
+async def test_an_error_that_was_on_its_way_out_of_code_when_a_cancel_came_is_not_kept(runtime, shop):
+    async def flow(input, ctx):
+        await ctx.tool("charge")
+        try:
+            return await ctx.tool("ship")
+        finally:
+            if shop.broken:
+                shop.reached.set()
+                await asyncio.Future()
+
+    runtime.extensions().agents.register("flow", flow)
+    shop.broken = {"ship"}
+    old = await runtime.invoke("flow", None)
+    await shop.reached.wait()
+    await old.cancel()
+    await old.wait()
+    shop.broken.clear()
+
+    assert await (await old.retry()).result() == "ship"
+    assert shop.calls == {"charge": 1, "ship": 2}
+
+
+async def test_a_cancel_keeps_an_error_that_code_had_while_it_waited_for_another_call(runtime, shop):
+    async def flow(input, ctx):
+        _, shipped = await asyncio.gather(ctx.signal("go"), ctx.tool("ship"), return_exceptions=True)
+        return shipped.code
+
+    runtime.extensions().agents.register("flow", flow)
+    shop.broken = {"ship"}
+    old = await runtime.invoke("flow", None)
+    await old.wait(or_until=lambda run: run.waiting is not None)
+    await old.cancel()
+    await old.wait()
+    shop.broken.clear()
+
+    new = await old.retry()
+    await new.signal("go")
+    assert await new.result() == "tool_error"
+    assert shop.calls == {"ship": 1}
+
+
 async def test_calls_that_code_made_as_it_failed_stand_and_need_not_be_made_again(runtime, shop):
     async def flow(input, ctx):
         await ctx.tool("charge")

@@ -67,7 +67,25 @@ def _calls_in_code(steps: Sequence[Step], traceback: str) -> dict[str, bool]:
                 rounds[function][-1].append(step)
                 verdicts[step.key] = False
             verdicts |= dict.fromkeys(_raised(step, rounds.get(step.key, []), traceback), True)
+    for function in _stopped_between_calls(steps):  # Nothing shows that it would have handled its last errors.
+        verdicts |= {step.key: True for step in rounds[function][-1]}
     return verdicts
+
+
+def _stopped_between_calls(steps: Sequence[Step]) -> list[str]:
+    """The functions that were stopped, as by a cancel, while none of their calls was in progress."""
+    finished = {step.key for step in steps if step.kind == "result"}
+    open_calls: defaultdict[str, set[str]] = defaultdict(set)
+    for step in steps:
+        if step.kind != "call_order" or step.key in finished:
+            continue
+        mark = Mark(*step.value)
+        call = f"{step.key}/{mark.call}"
+        if mark.ended or call in finished:
+            open_calls[step.key].discard(call)
+        else:
+            open_calls[step.key].add(call)
+    return [function for function, calls in open_calls.items() if not calls]
 
 
 def _raised(function: Step, rounds: list[list[Step]], traceback: str) -> list[str]:
