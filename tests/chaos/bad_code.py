@@ -32,11 +32,11 @@ class BadCode(Workload):
     async def accompany(self):
         for number in self.numbers():
             await self._apply_crashing_code(f"crash{number}")
-            await self.rest(10)
+            await self.rest(10 * self.options.pace)
             await self._call_bad_tool(f"bad{number}")
-            await self.rest(10)
+            await self.rest(10 * self.options.pace)
             await self._kill_worker()
-            await self.rest(10)
+            await self.rest(10 * self.options.pace)
 
     async def _apply_crashing_code(self, name):
         """The code notes the process that it is about to kill, which must not be one that takes runs."""

@@ -17,7 +17,7 @@ class Swaps(Workload):
                 await self.shop.install(f"v{number + 2}")
                 self.stage.revision = (await retry(self.client.status)).revision
                 self.findings.seen["swaps of code"] += 1
-            await self.rest(12)  # Each change of code starts a process on every runtime.
+            await self.rest(12 * self.options.pace)  # Each change of code starts a process on every runtime.
 
 
 class StoreSwaps(Workload):

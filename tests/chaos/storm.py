@@ -103,8 +103,10 @@ async def weather(storm, folder, options, findings, env=None):
             for workload in workloads:
                 group.create_task(workload.accompany())
             leads = [group.create_task(workload.lead()) for workload in workloads]
-            await asyncio.gather(asyncio.sleep(options.seconds), *leads)
-            stage.calm.set()
+            try:
+                await asyncio.gather(asyncio.sleep(options.seconds), *leads)
+            finally:  # After an error too, since nats-py can swallow a workload's cancellation.
+                stage.calm.set()
         await _until_ready(stage)
 
         calmed = monotonic()
@@ -158,7 +160,7 @@ async def _strike(storm, stage):
     while not stage.calm.is_set():
         if chance.random() > OVERLAPPING_SHARE:
             await _until_ready(stage)
-        await asyncio.sleep(chance.uniform(0.5, 3))
+        await asyncio.sleep(chance.uniform(0.5, 3) * stage.options.pace)
         (target,) = chance.choices(list(targets), targets.values())
         process = servers.get(target) or chance.choice([each for each in fleet.services if each.name == target])
         action = chance.choice(storm.actions)

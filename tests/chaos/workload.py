@@ -23,6 +23,8 @@ class Options:
     rollouts: int = 6
     seconds: float = 45
     """The least time that a storm lasts."""
+    pace: float = 1
+    """Multiplies the pauses between blows and between changes of code. A small machine then spends less on restarts."""
     patience: float = 240
     """Seconds after which something that should have ended counts as stuck."""
     seed: int = 1
