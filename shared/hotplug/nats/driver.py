@@ -1,11 +1,13 @@
 """nats-py's client, changed where its public methods fall short. All use of its private ones is in this file."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -89,6 +91,20 @@ class Driver(Client):
         with suppress(RuntimeError, OSError):
             return await super()._flush_pending(force_flush)
         return None
+
+    async def drain_subscription(self, subscription: Subscription, timeout: float) -> None:
+        """Ends a subscription once the messages on their way have been handed over, or after `timeout` seconds.
+
+        If NATS goes away in the middle, nats-py alone would subscribe again on reconnecting, with no way to stop.
+        """
+        try:
+            async with asyncio.timeout(timeout):
+                await subscription.drain()  # type: ignore[no-untyped-call]
+        except (errors.Error, TimeoutError):
+            subscription._stop_processing()
+            self._remove_sub(subscription._id)
+            if not self.is_closed:
+                await self._send_unsubscribe(subscription._id)
 
     # A token is a message, so these two skip most of what nats-py does for each one.
 

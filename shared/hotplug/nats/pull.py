@@ -2,9 +2,7 @@
 
 import asyncio
 import re
-from contextlib import suppress
 
-from nats import errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -84,7 +82,6 @@ class Puller:
         """Ends the open pull, and returns what it still brought."""
         subscription, self._subscription = self._subscription, None
         if subscription:
-            with suppress(errors.Error, TimeoutError):
-                await asyncio.wait_for(subscription.drain(), 2)  # type: ignore[no-untyped-call]
+            await self._nats.driver.drain_subscription(subscription, timeout=2)
         arrived, self._arrived = self._arrived, []
         return arrived

@@ -4,13 +4,12 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any, Self, TypeAlias, TypeVar
 
 from faststream import FastStream
 from faststream.message import StreamMessage
 from faststream.nats import NatsBroker
-from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -80,9 +79,8 @@ class RequestServer:
 
     async def stop(self, timeout: float = 3) -> None:
         """Leaves new requests to the other replicas, and answers those that it has, for up to `timeout` seconds."""
-        with suppress(errors.Error, TimeoutError):
-            async with asyncio.timeout(2):
-                await asyncio.gather(*(subscriber.subscription.drain() for subscriber in self._subscribers))
+        drain = self._nats.driver.drain_subscription
+        await asyncio.gather(*(drain(subscriber.subscription, timeout=2) for subscriber in self._subscribers))
         self._subscribers.clear()
         await self._responses.join(timeout)
         await self._responses.aclose()
