@@ -147,14 +147,14 @@ class EndUsers(Workload):
             await asyncio.sleep(0.5)
 
     async def _open_socket(self, user, run_id):
-        """The status of the handshake."""
+        """The status of the handshake. uvicorn answers 500 to one that is under way when it is told to stop."""
         url = f"ws://127.0.0.1:{self._gateway.port}/events/stream?run_id={run_id}"
         while True:
             try:
                 async with connect(url, subprotocols=["hotplug", f"bearer.{user.token}"], proxy=None):
                     return 101
             except InvalidStatus as refusal:
-                if refusal.response.status_code != 503:
+                if refusal.response.status_code not in (500, 503):
                     return refusal.response.status_code
             except (OSError, WebSocketException):
                 pass
