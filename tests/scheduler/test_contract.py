@@ -152,7 +152,7 @@ async def test_a_silent_workers_jobs_are_freed_and_it_cannot_release_them_afterw
     assert (await scheduler.claim("w", 10)).claimed == [Claim("one", abandoned=True)]
     await scheduler.release("one", "silent")
 
-    assert (await scheduler.holds("one", "w"), await scheduler.holds("one", "silent")) == (True, False)
+    assert (await scheduler.confirm_lease("one", "w"), await scheduler.confirm_lease("one", "silent")) == (True, False)
     assert (await scheduler.leases("w")).claimed == [Claim("one")]
     assert await claim(scheduler) == []
 
@@ -165,7 +165,7 @@ async def test_after_everyone_was_silent_the_first_to_come_back_frees_nothing(ne
     await eventually(lambda: time.time() > silent_until)
 
     assert await scheduler.renew("b") == 0
-    assert await scheduler.holds("run", "a")
+    assert await scheduler.confirm_lease("run", "a")
 
 
 async def test_only_its_holder_can_transfer_a_lease(scheduler):
@@ -176,7 +176,11 @@ async def test_only_its_holder_can_transfer_a_lease(scheduler):
     await scheduler.transfer("run", "first", "second")
     await scheduler.retire("first")
 
-    assert [await scheduler.holds("run", worker) for worker in ("first", "second", "third")] == [False, True, False]
+    assert [await scheduler.confirm_lease("run", worker) for worker in ("first", "second", "third")] == [
+        False,
+        True,
+        False,
+    ]
 
 
 async def test_a_retired_workers_jobs_are_ready_at_once(scheduler):
@@ -205,7 +209,7 @@ async def test_a_closed_scheduler_takes_only_what_a_repair_restores_until_that_i
     await scheduler.end_repair("w", completed=True)
 
     assert await claim(scheduler) == ["queued"]
-    assert await scheduler.holds("running", "owner")
+    assert await scheduler.confirm_lease("running", "owner")
 
 
 async def test_a_full_repair_follows_a_rebuild_and_routine_ones_keep_their_interval(scheduler):
@@ -216,3 +220,24 @@ async def test_a_full_repair_follows_a_rebuild_and_routine_ones_keep_their_inter
 
     assert await scheduler.begin_repair("w", 60) is None
     assert await scheduler.begin_repair("w", 0) == Repair.ROUTINE
+
+
+async def test_a_turn_that_is_woken_just_before_its_release_keeps_its_place(scheduler):
+    """As when its record is written just after a worker has looked for it."""
+    assert await scheduler.start(job("first", thread="t"), "w")
+    await wake(scheduler, job("first", thread="t"), job("second", thread="t"))
+
+    await scheduler.release("first", "w")
+
+    assert await claim(scheduler) == ["first"]
+
+
+async def test_a_lease_that_a_repair_gave_out_of_turn_starts_no_attempt(scheduler):
+    assert await scheduler.start(job("running", thread="t"), "w")
+    await scheduler.restore(job("stale", thread="t"), "w")
+
+    assert not await scheduler.confirm_lease("stale", "w")
+    assert await scheduler.confirm_lease("running", "w")
+    assert await claim(scheduler) == []
+    await scheduler.release("running", "w")
+    assert await claim(scheduler) == ["stale"]

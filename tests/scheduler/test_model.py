@@ -99,7 +99,8 @@ class Model:
         if entry and entry.worker == worker:
             del self.entries[run_id]
             keeps_thread = again and not again.due
-            if not keeps_thread:
+            was_woken_on_thread = entry.woken and entry.woken.thread == entry.job.thread
+            if not keeps_thread and not was_woken_on_thread:
                 self.turns = [turn for turn in self.turns if turn[1] != run_id]
                 self.advance()
             if entry.woken and (not keeps_thread or entry.woken.priority == URGENT):

@@ -122,6 +122,7 @@ class Scheduler(Protocol):
         """Ends a lease, if the worker still has it. Returns whether any job is ready.
 
         `again` is what remains to be done. Unless it has a `due`, it keeps its thread and goes first in its priority.
+        A job that was woken while it was leased keeps its thread too.
         """
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
@@ -163,7 +164,11 @@ class Scheduler(Protocol):
     async def leases(self, worker: str) -> Claims:
         """All that is leased to the worker."""
 
-    async def holds(self, run_id: str, worker: str) -> bool: ...
+    async def confirm_lease(self, run_id: str, worker: str) -> bool:
+        """Whether the worker has the lease, and may start an attempt.
+
+        A repair that read a stale record can lease a job that is not first in its thread. That job goes back in line.
+        """
 
     # Repair
 

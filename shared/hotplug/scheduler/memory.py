@@ -138,7 +138,8 @@ class MemoryScheduler:
             self._vacate(entry)
             keeps_thread = again is not None and again.due is None
             goes_on = keeps_thread and not (again and again.waits)
-            if not keeps_thread:
+            was_woken_on_thread = entry.woken is not None and entry.woken.thread == entry.job.thread
+            if not keeps_thread and not was_woken_on_thread:
                 self._leave_thread(entry)
             if entry.woken and (not goes_on or entry.woken.priority == URGENT):
                 again = entry.woken
@@ -267,8 +268,16 @@ class MemoryScheduler:
         claims = [Claim(run_id) for run_id in sorted(self._leases.jobs_of(worker))]
         return Claims(claims, self._now())
 
-    async def holds(self, run_id: str, worker: str) -> bool:
-        return run_id in self._leases.jobs_of(worker)
+    async def confirm_lease(self, run_id: str, worker: str) -> bool:
+        entry = self._entries.get(run_id)
+        if entry is None or entry.worker != worker:
+            return False
+        if not self._must_wait_for_thread(entry):
+            return True
+        self._displace(entry)
+        self._apply_wake(entry)
+        self._place(entry)
+        return False
 
     # Repair
 
@@ -350,6 +359,11 @@ class MemoryScheduler:
     def _first_turn(self, thread: str) -> _Entry:
         return self._entries[next(iter(self._turns[thread]))]
 
+    def _must_wait_for_thread(self, entry: _Entry) -> bool:
+        if entry.job.priority == URGENT or entry.joined is None:
+            return False
+        return self._first_turn(entry.joined) is not entry
+
     def _leave_thread(self, entry: _Entry) -> None:
         thread, entry.joined = entry.joined, None
         if thread is None:
@@ -409,7 +423,7 @@ class MemoryScheduler:
                 self._park(entry, due)
                 return
         self._join_thread(entry)
-        if entry.job.priority != URGENT and entry.joined and self._first_turn(entry.joined) is not entry:
+        if self._must_wait_for_thread(entry):
             entry.state = "blocked"
             entry.job = replace(entry.job, waits=())
         elif entry.job.waits:

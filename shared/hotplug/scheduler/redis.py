@@ -134,8 +134,8 @@ class RedisScheduler:
         claims = [Claim(member.decode().rpartition(" ")[2]) for member in members]
         return Claims(claims, float(now))
 
-    async def holds(self, run_id: str, worker: str) -> bool:
-        return bool(await self._run("holds", run_id, worker))
+    async def confirm_lease(self, run_id: str, worker: str) -> bool:
+        return bool(await self._run("confirm_lease", run_id, worker))
 
     async def begin_repair(self, worker: str, interval: float) -> Repair | None:
         repair = await self._run("begin_repair", worker, str(interval), self._lease_seconds)

@@ -392,8 +392,8 @@ class Worker:
             if not self._has_room_for(record):
                 return False
             await raise_if_behind(caught_up)
-        if record.attempt and not await self.scheduler.holds(record.run_id, self.id):
-            raise Fenced(f"This worker was silent for too long, and lost run {record.run_id}.")
+        if record.attempt and not await self.scheduler.confirm_lease(record.run_id, self.id):
+            raise Fenced(f"This worker no longer has the lease of run {record.run_id}.")
         return True
 
     def _has_room_for(self, record: RunRecord) -> bool:

@@ -111,6 +111,10 @@ local function thread_of(turn)
   return string.match(turn, '^%S+')
 end
 
+local function must_wait_for_thread(job)
+  return job.priority ~= URGENT and job.turn and first_turn(thread_of(job.turn)) ~= job.turn
+end
+
 local function leave_thread(job)
   if not job.turn then return end
   redis.call('ZREM', TURNS, job.turn)
@@ -156,7 +160,7 @@ local function place(job, at_front)
     return park(job, due)
   end
   join_thread(job)
-  if job.priority ~= URGENT and job.turn and first_turn(thread_of(job.turn)) ~= job.turn then
+  if must_wait_for_thread(job) then
     job.state = 'blocked'
     job.waits = nil
     save(job)

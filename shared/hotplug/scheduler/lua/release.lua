@@ -5,7 +5,8 @@ if job and job.worker == ARGV[2] then
   displace(job)
   vacate(job)
   local keeps_thread = again and not again.due
-  if not keeps_thread then
+  local was_woken_on_thread = job.woken and job.woken.thread == job.thread
+  if not keeps_thread and not was_woken_on_thread then
     leave_thread(job)
   end
   if job.woken and (not keeps_thread or again.waits or job.woken.priority == URGENT) then
