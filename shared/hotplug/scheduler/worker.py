@@ -279,8 +279,12 @@ class Worker:
                 self._hold(claim.run_id, self._carry(claim, claims.now))
 
     def take_up(self, run_id: str) -> None:
-        """Carries a run whose lease another worker has transferred to this one."""
-        self._carry_all(Claims([Claim(run_id)], now=inf))
+        """Carries a run whose lease another worker has transferred to this one.
+
+        A worker that is stopping lets the lease run out. Its stores may be closed, and the run would seem to be gone.
+        """
+        if not self._stopping:
+            self._carry_all(Claims([Claim(run_id)], now=inf))
 
     def note_runs_elsewhere(self, count: int) -> None:
         """That many of the slots are in use in the replica's other workers."""
@@ -314,7 +318,9 @@ class Worker:
         try:
             try:
                 record = await work
-            except (Fenced, NotFound):  # Another worker has the run, or it was deleted.
+            except Fenced:  # Another worker took the run over. The lease may have come back to this one since.
+                record = await self._read_record(run_id)
+            except NotFound:  # It was deleted.
                 record = None
             if record:
                 await self._host.announce_record(record)
