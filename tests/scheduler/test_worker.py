@@ -145,6 +145,28 @@ async def test_a_delayed_turn_keeps_its_place_while_the_worker_has_no_room_for_i
     assert await one.order(2) == ["first", "second"]
 
 
+async def test_a_run_keeps_its_turn_when_an_attempt_is_fenced_while_its_worker_has_the_lease(one):
+    await one.admit("gate", thread_id="t")
+    await one.admit("next", thread_id="t")
+    await eventually(lambda: one.started)
+
+    one.worker.attempts["gate"].lose()
+
+    await eventually(lambda: len(one.started) == 2)
+    assert await one.order(3) == ["gate", "gate", "next"]
+
+
+async def test_a_worker_that_has_stopped_does_not_drop_a_job_that_is_passed_to_it(one):
+    scheduler = one.worker.scheduler
+    await one.worker.aclose()
+    assert await scheduler.start(Job("passed", "flow", 3, 1, None), "w")
+
+    one.worker.take_up("passed")
+
+    await one.worker.until_at_rest(60)
+    assert await scheduler.confirm_lease("passed", "w")
+
+
 async def test_a_job_that_stands_for_no_run_is_not_leased_twice_at_once(one):
     job = Job("chore", "chores", 5, 1)
 
