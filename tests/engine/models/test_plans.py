@@ -2,10 +2,12 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 
 from hotplug import Context, Registry
+from hotplug.engine.attempt import Attempt
 from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
 from hotplug.stores.memory import MemoryRunStore
 from hotplug.support.retry import Backoff
@@ -272,3 +274,23 @@ async def test_a_run_goes_on_while_a_call_is_settled_but_does_not_end_before(on,
 
         may_settle.set()
         assert (await run.wait()).status == "completed"
+
+
+@pytest.mark.parametrize("give_up", [Attempt.lose, partial(Attempt.hand_over, now=True)])
+async def test_a_call_that_its_attempt_gives_up_is_charged_all_that_it_reserved(on, model, give_up):
+    model.max_tokens = 500
+    model.may_answer.clear()
+    async with on(default={"budget": tokens(50_000)}) as registry:
+
+        async def used():
+            (budget,) = (await registry.runtime.budgets()).budgets
+            return budget.used
+
+        run = await registry.runtime.invoke("chat", "Hi", tenant="acme")
+        await eventually(lambda: model.calls == 1)
+        give_up(registry.runtime.worker.attempts[run.run_id])
+        await eventually(lambda: model.calls == 2)
+        model.may_answer.set()
+
+        assert await run.result() == "Hello"
+        assert 600 < await used() < 610

@@ -167,10 +167,15 @@ class BudgetHold:
     def settle(self, charges: Sequence[Charge]) -> None:
         """Gives back what was held, and charges what was used. That travels with the run's next commit."""
         if self._may_be_held:
-            self._scope.tree.settling.spawn(self._settle(charges))
+            used = [sum(map(account.amount, charges)) for account in self._accounts]
+            self._scope.tree.settling.spawn(self._settle(used))
 
-    async def _settle(self, charges: Sequence[Charge]) -> None:
-        used = [sum(map(account.amount, charges)) for account in self._accounts]
+    def forfeit(self) -> None:
+        """Charges all that was held, so that no other call waits for it to come back."""
+        used = [reservation.amount for reservation in self._reservations]
+        self._scope.tree.settling.spawn(self._settle(used))
+
+    async def _settle(self, used: Sequence[float]) -> None:
         with suppress(Unavailable, StoreFull):  # The answer is worth more than the difference.
             await self._ledger.settle(self._tenant, self._id, self._reservations, used)
 

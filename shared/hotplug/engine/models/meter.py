@@ -51,6 +51,7 @@ class Meter:
         self._counts_dollars = False
         self._hold: BudgetHold | None = None
         self._used: list[Charge] = []
+        self._was_reported = False
 
     async def __aenter__(self) -> Self:
         accounts = accounts_of(self._scope)
@@ -74,7 +75,11 @@ class Meter:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if self._hold:
+        if self._hold is None:
+            return
+        if self._scope.tree.journal.is_given_up and not self._was_reported:
+            self._hold.forfeit()  # As in a crash: the provider may have finished an answer that nobody read.
+        else:
             self._hold.settle(self._used)
 
     def record(self, usage: Usage, model: str | None) -> None:
@@ -82,6 +87,7 @@ class Meter:
         charge = self._charge(usage, model)
         self._scope.spend(usage, charge)
         self._used = [charge]
+        self._was_reported = True
         if self._hold:
             answers = self._answers()
             rate = LEARNING_RATE if answers.tokens else 1
