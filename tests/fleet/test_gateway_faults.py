@@ -106,10 +106,15 @@ async def test_nothing_piles_up_for_a_stalled_reader_and_it_misses_nothing(fleet
         assert data_of((await stalled.aread()).decode()) == await stored(fleet.gateway.http, "flood")
 
 
-async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_finish(fleet, tmp_path):
+async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_and_a_replay_finish(fleet, tmp_path):
     gateway, body = launch(fleet), {"input": script([gate(tmp_path / "go"), "Done."])}
     await fleet.ready(gateway)
+    ended = await submit(gateway, script([[500, "x" * 20_000]]))
+    await fleet.client.run(ended).wait()
+    narrow = httpx.AsyncHTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)])
     async with (
+        httpx.AsyncClient(transport=narrow, timeout=60) as slow_reader,
+        slow_reader.stream("GET", f"{gateway.url}/events/stream?run_id={ended}") as replay,
         gateway.http.stream("POST", "/agents/puppet/invoke", json=body, headers=SSE) as invoke,
         gateway.http.stream("GET", "/events/stream?kind=none") as watcher,
     ):
@@ -118,6 +123,7 @@ async def test_a_stopping_gateway_ends_watchers_and_lets_an_invoke_finish(fleet,
         (tmp_path / "go").touch()
 
         assert [event async for event in messages(invoke)][-1]["payload"]["output"] == "Done."
+        assert data_of((await replay.aread()).decode()) == await stored(fleet.gateway.http, ended)
     assert (await stopped, "Traceback" in gateway.log) == (0, False)
 
 

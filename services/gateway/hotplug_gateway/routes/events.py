@@ -2,7 +2,7 @@
 
 from contextlib import aclosing, closing, suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field
@@ -67,13 +67,21 @@ def as_sse(source: Source, after: str | None = None) -> Producer:
     return produce
 
 
-async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | None:
+class _Feed(NamedTuple):
+    """What a reader is about to get."""
+
+    source: Source
+    is_complete: bool = False
+    """Whether all its events are in the log already, so that it ends without waiting for more."""
+
+
+async def _open(gateway: Gateway, watch: Watch, after: str | None) -> _Feed | None:
     """None if the run has stopped, and the reader has had all that it asks for."""
     gateway.check_room()
     client = gateway.client
     wanted = watch.filter
     if watch.run_id is None:
-        return lambda after: client.events(wanted)
+        return _Feed(lambda after: client.events(wanted))
     Position.of(after)
     try:
         info = await client.get_run(watch.run_id)
@@ -81,15 +89,16 @@ async def _open(gateway: Gateway, watch: Watch, after: str | None) -> Source | N
         resuming = after and isinstance(error, Unavailable)  # An EventSource that gets a 503 never comes back.
         if not (watch.wait or resuming):
             raise
-        return partial(Run(client, watch.run_id, queued=watch.wait).events, filter=wanted)
+        return _Feed(partial(Run(client, watch.run_id, queued=watch.wait).events, filter=wanted))
     if after and not after.startswith(f"{info.root_run_id}."):
         raise InvalidRequest(f"{after[:80]!r} is not an event of run {info.run_id}. Send the last id that it gave.")
     source = partial(client.run(watch.run_id).events, filter=wanted)
-    if after and info.status not in ACTIVE:
+    has_stopped = info.status not in ACTIVE
+    if after and has_stopped:
         async with aclosing(source(after)) as rest:
             if await anext(rest, None) is None:
                 return None
-    return source
+    return _Feed(source, is_complete=has_stopped)
 
 
 @router.get(
@@ -108,23 +117,23 @@ async def stream_events(
     A WebSocket to the same address gets one envelope a message.
     """
     after = resumed_at or watch.last_event_id
-    if (source := await _open(gateway, watch, after)) is None:
+    if (feed := await _open(gateway, watch, after)) is None:
         return Response(status_code=204)
-    produce = as_sse(source, after)
+    produce = as_sse(feed.source, after)
 
     async def until_stopping(buffer: EventBuffer) -> None:
         await until(gateway.stopping.wait(), produce(buffer))
 
-    return EventStream(gateway, until_stopping, confirm=True)
+    return EventStream(gateway, produce if feed.is_complete else until_stopping, confirm=True)
 
 
 @router.websocket("/events/stream", dependencies=[requiring("read", Users.OWN_RUN)])
 async def socket_events(gateway: TheGateway, socket: WebSocket, watch: Annotated[Watch, Query()]) -> None:
-    source = await _open(gateway, watch, watch.last_event_id)
+    feed = await _open(gateway, watch, watch.last_event_id)
 
     async def produce(buffer: EventBuffer) -> None:
-        if source:
-            async with aclosing(buffer.paced(source, watch.last_event_id)) as events:
+        if feed:
+            async with aclosing(buffer.paced(feed.source, watch.last_event_id)) as events:
                 async for event in events:
                     buffer.put(event.encode())
 
