@@ -1,8 +1,10 @@
 """The first phase of a change: every live runtime and publisher builds and checks it, and says how that went."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from time import monotonic
 
 from hotplug.code.pins import Say
 from hotplug.nats.connection import NatsConnection, Silence, retry
@@ -20,11 +22,12 @@ _SPLIT = "It does not reach the same data or model as on the other replicas. Giv
 async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = None) -> list[PrepareResult]:
     """Replicas that start meanwhile are asked too. One whose heartbeat stops does not count, unless it comes back."""
     # A replica that comes back gets no new time, so those that come and go cannot hold a change open.
-    first_asked: dict[str, float] = {}
+    seconds_used: defaultdict[str, float] = defaultdict(float)
 
     async def prepare_one(replica: Replica) -> PrepareResult | None:
-        since = first_asked.setdefault(replica.id, asyncio.get_running_loop().time())
-        result = await _prepare_one(nats, replica, prepare, since)
+        began = monotonic()
+        result = await _prepare_one(nats, replica, prepare, seconds_used[replica.id])
+        seconds_used[replica.id] += monotonic() - began
         if say and result and not result.problems:
             await say(f"{replica.id} is ready")
         return result
@@ -52,12 +55,12 @@ async def _waited_for_reconnections(nats: NatsConnection) -> bool:
     return wait > 0
 
 
-async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare, since: float) -> PrepareResult | None:
-    """None if the replica has left. Its time counts from `since`, by the event loop's clock."""
+async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare, used: float) -> PrepareResult | None:
+    """None if the replica has left. `used` is the seconds that it has had already."""
     seconds = 2 * nats.settings.prepare_timeout
     asking = asyncio.create_task(_ask_until_answered(nats, replica, prepare))
     try:
-        async with asyncio.timeout_at(since + seconds):
+        async with asyncio.timeout(seconds - used):
             while True:
                 await asyncio.wait([asking], timeout=nats.settings.ack_wait / 8)
                 if asking.done():
