@@ -4,6 +4,7 @@ from collections import Counter
 
 from hotplug.scheduler.interface import Job
 from hotplug.types.gates import Gate
+from tests.scheduler.test_contract import release
 
 
 def jobs(places, weight=1, count=6, name="a"):
@@ -34,9 +35,9 @@ async def test_a_new_gate_counts_the_jobs_that_are_running(scheduler):
     assert await claim(scheduler, 2) == ["a00", "a01"]
     await restore(scheduler, jobs(1))
 
-    await scheduler.release("a00", "w")
+    await release(scheduler, "a00", "w")
     assert await claim(scheduler) == []
-    await scheduler.release("a01", "w")
+    await release(scheduler, "a01", "w")
     assert await claim(scheduler) == ["a02"]
 
 

@@ -23,6 +23,12 @@ async def claim(scheduler, limit=100, worker="w"):
     return [each.run_id for each in (await scheduler.claim(worker, limit)).claimed]
 
 
+async def release(scheduler, run_id, worker, again=None):
+    """Ends whichever lease of the job the worker has."""
+    numbers = {each.run_id: each.number for each in (await scheduler.leases(worker)).claimed}
+    return await scheduler.release(Claim(run_id, numbers.get(run_id, 0)), worker, again)
+
+
 async def test_a_higher_priority_goes_first_and_a_flow_keeps_its_order(scheduler):
     await wake(scheduler, job("z"), job("last", priority=5), job("y"), job("first", priority=1))
 
@@ -62,7 +68,7 @@ async def test_a_thread_has_one_place_whatever_the_priorities(scheduler):
 
     assert (await claim(scheduler), await claim(scheduler)) == (["one"], [])
     assert await scheduler.turns("t", 10) == ["one", "two"]
-    assert await scheduler.release("one", "w") is True
+    assert await release(scheduler, "one", "w") is True
     assert await claim(scheduler) == ["two"]
 
 
@@ -83,7 +89,7 @@ async def test_an_urgent_job_needs_no_slot_and_does_not_wait_for_its_thread(sche
     await scheduler.wake(job("two", priority=URGENT))
 
     assert await claim(scheduler, 0) == ["two"]
-    await scheduler.release("two", "w")
+    await release(scheduler, "two", "w")
     assert await scheduler.turns("t", 10) == ["one", "three"]
 
 
@@ -91,7 +97,7 @@ async def test_a_parked_job_comes_no_sooner_than_it_is_due_and_joins_its_thread_
     due = time.time() + 0.2
     await wake(scheduler, job("later", thread="t", due=due), job("never", due=inf), job("now", thread="t"))
     assert await claim(scheduler) == ["now"]
-    await scheduler.release("now", "w")
+    await release(scheduler, "now", "w")
 
     async def claimed():
         claims = await scheduler.claim("w", 1)
@@ -115,7 +121,7 @@ async def test_a_wake_up_that_comes_before_the_release_is_not_lost(scheduler, ag
 
     await scheduler.wake(job("run"))
     assert await claim(scheduler, worker="other") == []
-    await scheduler.release("run", "w", again)
+    await release(scheduler, "run", "w", again)
 
     assert await claim(scheduler) == ["run"]
 
@@ -125,7 +131,7 @@ async def test_a_job_that_is_handed_over_keeps_its_thread_and_goes_first(schedul
     await wake(scheduler, job("two", thread="t"), job("x"), job("y"))
     await claim(scheduler, 1)
 
-    await scheduler.release("one", "w", job("one", thread="t"))
+    await release(scheduler, "one", "w", job("one", thread="t"))
 
     assert await claim(scheduler) == ["one", "y"]
 
@@ -134,7 +140,7 @@ async def test_a_job_that_parks_frees_its_thread_and_one_that_is_postponed_keeps
     await wake(scheduler, *(job(run_id, thread="t") for run_id in ("one", "two", "three")))
     await claim(scheduler)
 
-    await scheduler.release("one", "w", job("one", thread="t", due=inf))
+    await release(scheduler, "one", "w", job("one", thread="t", due=inf))
     assert await claim(scheduler) == ["two"]
     await scheduler.postpone("two", "w", 1000)
 
@@ -149,11 +155,11 @@ async def test_a_silent_workers_jobs_are_freed_and_it_cannot_release_them_afterw
     await scheduler.wake(job("two", thread="t"))
 
     assert await eventually(lambda: scheduler.renew("w")) == 1
-    assert (await scheduler.claim("w", 10)).claimed == [Claim("one", abandoned=True)]
-    await scheduler.release("one", "silent")
+    assert (await scheduler.claim("w", 10)).claimed == [Claim("one", 2, abandoned=True)]
+    await release(scheduler, "one", "silent")
 
     assert (await scheduler.confirm_lease("one", "w"), await scheduler.confirm_lease("one", "silent")) == (True, False)
-    assert (await scheduler.leases("w")).claimed == [Claim("one")]
+    assert (await scheduler.leases("w")).claimed == [Claim("one", 2)]
     assert await claim(scheduler) == []
 
 
@@ -227,7 +233,7 @@ async def test_a_turn_that_is_woken_just_before_its_release_keeps_its_place(sche
     assert await scheduler.start(job("first", thread="t"), "w")
     await wake(scheduler, job("first", thread="t"), job("second", thread="t"))
 
-    await scheduler.release("first", "w")
+    await release(scheduler, "first", "w")
 
     assert await claim(scheduler) == ["first"]
 
@@ -239,5 +245,35 @@ async def test_a_lease_that_a_repair_gave_out_of_turn_starts_no_attempt(schedule
     assert not await scheduler.confirm_lease("stale", "w")
     assert await scheduler.confirm_lease("running", "w")
     assert await claim(scheduler) == []
-    await scheduler.release("running", "w")
+    await release(scheduler, "running", "w")
     assert await claim(scheduler) == ["stale"]
+
+
+async def test_a_release_that_is_sent_twice_does_not_end_the_next_lease(scheduler):
+    first = await scheduler.start(job("resumed", thread="t"), "w")
+    await wake(scheduler, job("resumed", thread="t"), job("next", thread="t"))
+    await scheduler.release(first, "w")
+    (second,) = (await scheduler.claim("w", 10)).claimed
+
+    await scheduler.release(first, "w")
+
+    assert (await scheduler.leases("w")).claimed == [second]
+    assert await scheduler.turns("t", 10) == ["resumed", "next"]
+
+
+async def test_a_transfer_gives_the_lease_that_the_other_worker_releases(scheduler):
+    await scheduler.start(job("run"), "a")
+
+    passed = await scheduler.transfer("run", "a", "b")
+
+    assert await scheduler.transfer("run", "a", "c") is None
+    await scheduler.release(passed, "b")
+    assert (await scheduler.backlog()).running == 0
+
+
+async def test_a_cancel_does_not_wait_for_its_thread_when_a_repair_has_leased_its_job(scheduler):
+    await scheduler.start(job("running", thread="t"), "w")
+    await scheduler.restore(job("paused", thread="t"), "w")
+
+    assert await scheduler.start(job("paused", priority=URGENT), "w")
+    assert await scheduler.confirm_lease("paused", "w")

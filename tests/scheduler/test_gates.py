@@ -8,7 +8,7 @@ from hotplug.scheduler.interface import URGENT
 from hotplug.scheduler.pace import FAILURES_TO_SHUT, PROBE_INTERVAL
 from hotplug.types.gates import CallReport, Gate, GateStatus, GateWait
 from tests.harness import eventually
-from tests.scheduler.test_contract import claim, job, wake
+from tests.scheduler.test_contract import claim, job, release, wake
 
 TWO = Gate("tenant", places=2)
 FREE = Gate("model")
@@ -44,7 +44,7 @@ async def test_a_gate_lets_in_as_many_jobs_as_it_has_places_and_holds_no_other_b
     assert await claim(scheduler) == ["a", "b", "other"]
     assert not await scheduler.start(job("e", gate=TWO), "w")
     assert (await scheduler.backlog()).blocked == 2
-    await scheduler.release("a", "w")
+    await release(scheduler, "a", "w")
     assert await claim(scheduler) == ["c"]
 
 
@@ -57,7 +57,7 @@ async def test_a_line_goes_by_priority_and_then_each_flow_in_its_turn(scheduler)
     order = []
     while claimed := await claim(scheduler):
         order += claimed
-        await scheduler.release(*claimed, "w")
+        await release(scheduler, *claimed, "w")
 
     assert order == ["batch0", "first", "batch1", "chat1", "batch2", "chat2", "batch3"]
 
@@ -69,9 +69,9 @@ async def test_only_a_job_that_is_ready_or_leased_holds_a_place(scheduler, way):
     await scheduler.wake(job("b", gate=gate))
 
     if way == "sleep":
-        await scheduler.release("a", "w", job("a", gate=gate, due=time.time() + 1000))
+        await release(scheduler, "a", "w", job("a", gate=gate, due=time.time() + 1000))
     elif way == "provider":
-        await scheduler.release("a", "w", waiting("a", FREE, "backoff", deadline=time.time() + 1000))
+        await release(scheduler, "a", "w", waiting("a", FREE, "backoff", deadline=time.time() + 1000))
     elif way == "postpone":
         await scheduler.postpone("a", "w", 1000)
     else:
@@ -88,7 +88,7 @@ async def test_a_restored_job_has_its_place_and_an_urgent_one_needs_none(schedul
     await scheduler.wake(job("c", priority=URGENT, gate=TWO))
 
     assert await claim(scheduler) == ["c"]
-    await scheduler.release("a", "owner")
+    await release(scheduler, "a", "owner")
     assert await claim(scheduler) == ["d"]
 
 
@@ -104,7 +104,7 @@ async def test_a_job_in_line_keeps_its_thread_and_goes_on_when_an_estimate_is_re
     await enter(scheduler, "a", SLOW)
     assert not (await enter(scheduler, "b", SLOW, thread="t")).granted
     await scheduler.wake(job("next-turn", thread="t"))
-    await scheduler.release("b", "w", waiting("b", SLOW, thread="t"))
+    await release(scheduler, "b", "w", waiting("b", SLOW, thread="t"))
 
     claims = await scheduler.claim("w", 10)
     assert (claims.claimed, claims.watched_gates) == ([], ["model"])
@@ -149,7 +149,7 @@ async def test_calls_have_places_on_each_worker_and_a_free_one_is_kept_for_the_f
 
     assert (await claim(scheduler), await claim(scheduler)) == (["b"], [])
     assert not (await enter(scheduler, "high", SINGLE, priority=1)).granted
-    await scheduler.release("b", "w")
+    await release(scheduler, "b", "w")
     assert await claim(scheduler) == ["c"]
     assert (await scheduler.enter("c", "w", "c.call", SINGLE)).granted
 
@@ -212,7 +212,7 @@ async def test_a_deadline_a_wake_up_and_a_cancel_each_end_the_wait(scheduler):
     await scheduler.start(job("early"), "w")
 
     await wake(scheduler, job("woken"), job("cancelled", priority=URGENT), job("early"))
-    await scheduler.release("early", "w", waiting("early", SLOW))
+    await release(scheduler, "early", "w", waiting("early", SLOW))
 
     assert set(await claim(scheduler)) == {"late", "woken", "cancelled", "early"}
 

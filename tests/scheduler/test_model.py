@@ -9,6 +9,7 @@ from math import inf
 import pytest
 
 from hotplug.scheduler.interface import URGENT, Job
+from tests.scheduler.test_contract import release
 
 TOMORROW = time.time() // 1 + 86400
 
@@ -135,7 +136,7 @@ async def test_the_scheduler_does_what_the_model_does(scheduler, seed):
         match chance.choice(["start", "wake", "wake", "claim", "release", "release"]):
             case "start":
                 job = random_job(chance, run_id, may_park=False)
-                assert await scheduler.start(job, worker) == model.start(job, worker)
+                assert bool(await scheduler.start(job, worker)) == model.start(job, worker)
             case "wake":
                 job = random_job(chance, run_id)
                 await scheduler.wake(job)
@@ -148,7 +149,7 @@ async def test_the_scheduler_does_what_the_model_does(scheduler, seed):
                 leased = [each for each, entry in model.entries.items() if entry.worker]
                 run_id = chance.choice([*leased, run_id])
                 again = chance.choice([None, None, random_job(chance, run_id)])
-                assert await scheduler.release(run_id, worker, again) == model.release(run_id, worker, again)
+                assert await release(scheduler, run_id, worker, again) == model.release(run_id, worker, again)
         backlog = await scheduler.backlog()
         assert (backlog.ready, backlog.blocked, backlog.running, backlog.parked) == model.counts()
         assert await scheduler.turns("t", 100) == model.thread("t")

@@ -156,12 +156,34 @@ async def test_a_run_keeps_its_turn_when_an_attempt_is_fenced_while_its_worker_h
     assert await one.order(3) == ["gate", "gate", "next"]
 
 
+async def test_a_run_keeps_its_turn_when_its_lease_comes_back_to_a_worker_that_froze_before_the_release(one):
+    worker = one.worker
+
+    async def freeze_and_thaw(run_id, record):
+        del one.host.before_release
+        await worker.scheduler.retire("w")
+        (claim,) = (await worker.scheduler.claim("w", 1)).claimed
+        worker.take_up(claim)
+
+    one.host.before_release = freeze_and_thaw
+    await one.admit("gate", thread_id="t")
+    await one.admit("next", thread_id="t")
+    await one.order(1)
+    await worker.until_at_rest(60)
+    backlog = await worker.scheduler.backlog()
+    assert (one.started, backlog.running, backlog.blocked) == (["gate"], 1, 1)
+
+    await worker.check_leases()
+
+    assert await one.order(2) == ["gate", "next"]
+
+
 async def test_a_worker_that_has_stopped_does_not_drop_a_job_that_is_passed_to_it(one):
     scheduler = one.worker.scheduler
     await one.worker.aclose()
-    assert await scheduler.start(Job("passed", "flow", 3, 1, None), "w")
+    claim = await scheduler.start(Job("passed", "flow", 3, 1, None), "w")
 
-    one.worker.take_up("passed")
+    one.worker.take_up(claim)
 
     await one.worker.until_at_rest(60)
     assert await scheduler.confirm_lease("passed", "w")

@@ -17,7 +17,7 @@ from hotplug.engine.records.states import crashes_of
 from hotplug.events.observers import CURRENT_RUN
 from hotplug.nats.connection import retry
 from hotplug.nats.requester import ask
-from hotplug.scheduler.interface import WrongWorker
+from hotplug.scheduler.interface import Claim, WrongWorker
 from hotplug.scheduler.worker import BUILD_RETRY_SECONDS, Worker
 from hotplug.service.revision_watcher import RevisionWatcher
 from hotplug.service.worker_service import WorkerService
@@ -25,7 +25,6 @@ from hotplug.supervisor.messages import Died
 from hotplug.supervisor.process import LAST_RUN_BYTES
 from hotplug.types.base import Record
 from hotplug.types.errors import ChangeRefused, HotplugError, NotFound, Unavailable
-from hotplug.types.requests import RunRequest
 from hotplug.types.runs import RunRecord
 
 TAKE = "take"
@@ -37,6 +36,12 @@ SUSPECTS_IDLE_SECONDS = 3
 REMEMBERED_REVISIONS = 1000
 
 _QUARANTINE = "quarantine"
+
+
+class _Take(Record):
+    """The request on `TAKE`."""
+
+    claim: Claim
 
 
 class _WorkerKind(NamedTuple):
@@ -67,7 +72,7 @@ class Placement:
     async def start(self) -> None:
         service = self._service
         service.roster.on_change.append(self._count_runs_elsewhere)
-        await service.listen_in_any_role(self._take_subject(service.worker_id), RunRequest, self._take)
+        await service.listen_in_any_role(self._take_subject(service.worker_id), _Take, self._take)
         isolation = service.welcome.order.purpose.partition(":")[2]
         if isolation:
             service.idle_seconds = min(service.idle_seconds, SUSPECTS_IDLE_SECONDS)
@@ -144,19 +149,21 @@ class Placement:
 
     async def _pass_on(self, record: RunRecord, other: str) -> None:
         """A worker that misses the request finds the lease at its next poll. If it has gone, the lease runs out."""
-        await self._worker.scheduler.transfer(record.run_id, self._worker.id, other)
+        claim = await self._worker.scheduler.transfer(record.run_id, self._worker.id, other)
+        if claim is None:
+            return
         self._passed_on[record.run_id] = monotonic()
         self._count_runs_elsewhere()
-        request = RunRequest(run_id=record.run_id)
+        request = _Take(claim=claim)
         with suppress(Unavailable):
             await retry(lambda: ask(self._service.nats, self._take_subject(other), request, Record, timeout=2), 1)
 
     def _take_subject(self, worker: str) -> str:
         return self._service.nats.names.of_replica(worker, TAKE)
 
-    async def _take(self, request: RunRequest) -> Record:
+    async def _take(self, request: _Take) -> Record:
         await self._watcher.catch_up()  # A worker that has just started has no stores yet to find the record in.
-        self._worker.take_up(request.run_id)
+        self._worker.take_up(request.claim)
         return Record()
 
     def _count_runs_elsewhere(self) -> None:

@@ -73,6 +73,8 @@ class Claim(NamedTuple):
     """A job that is leased to a worker."""
 
     run_id: str
+    number: int
+    """Each lease has a new one. So a release that is late, or is sent twice, cannot end a later lease of the job."""
     abandoned: bool = False
     """An earlier worker died with it, and so may not have told anyone what it last stored."""
 
@@ -103,10 +105,10 @@ class Repair(StrEnum):
 class Scheduler(Protocol):
     """Every call is safe to repeat. While it is closed, nothing can be started, added or claimed."""
 
-    async def start(self, job: Job, worker: str) -> bool:
+    async def start(self, job: Job, worker: str) -> Claim | None:
         """Leases a new job to the worker if nothing is ahead of it, and otherwise changes nothing.
 
-        An urgent job is also taken from wherever it waits.
+        An urgent job is also taken from wherever it waits. If the worker has its lease already, that becomes urgent.
         """
 
     async def wake(self, job: Job) -> None:
@@ -118,7 +120,7 @@ class Scheduler(Protocol):
     async def claim(self, worker: str, limit: int) -> Claims:
         """Leases the urgent jobs, and up to `limit` others: by priority, and then each flow in its turn."""
 
-    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
+    async def release(self, claim: Claim, worker: str, again: Job | None = None) -> bool:
         """Ends a lease, if the worker still has it. Returns whether any job is ready.
 
         `again` is what remains to be done. Unless it has a `due`, it keeps its thread and goes first in its priority.
@@ -158,8 +160,8 @@ class Scheduler(Protocol):
     async def retire(self, worker: str) -> None:
         """Frees all the jobs of a worker that is known to be gone."""
 
-    async def transfer(self, run_id: str, worker: str, to: str) -> None:
-        """Gives a lease to another worker, if this one still has it."""
+    async def transfer(self, run_id: str, worker: str, to: str) -> Claim | None:
+        """Leases a job to another worker, if this one still has it."""
 
     async def leases(self, worker: str) -> Claims:
         """All that is leased to the worker."""

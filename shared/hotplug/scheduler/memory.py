@@ -79,16 +79,20 @@ class MemoryScheduler:
         """Those of all the jobs, in the order in which they were added."""
         return list(self._entries)
 
-    async def start(self, job: Job, worker: str) -> bool:
+    async def start(self, job: Job, worker: str) -> Claim | None:
         if self._repairs.needs_rebuild:
-            return False
+            return None
         entry = self._entries.get(job.run_id)
         if entry and entry.state == "leased":
-            return entry.worker == worker
+            if entry.worker != worker:
+                return None
+            if job.priority == URGENT:
+                entry.job = replace(entry.job, priority=URGENT)
+            return Claim(job.run_id, self._leases.jobs_of(worker)[job.run_id])
         if job.priority != URGENT:
             must_wait = self._ready.goes_before(job) or job.thread in self._turns or not self._has_place_for(job)
             if entry or must_wait:
-                return False
+                return None
         if entry:
             self._displace(entry)
             entry.job = job
@@ -96,8 +100,7 @@ class MemoryScheduler:
             entry = self._add(job)
         self._join_thread(entry)
         self._take_job_place(entry)
-        self._lease(entry, worker)
-        return True
+        return Claim(job.run_id, self._lease(entry, worker))
 
     async def wake(self, job: Job) -> None:
         if self._repairs.needs_rebuild:
@@ -125,15 +128,16 @@ class MemoryScheduler:
         for run_id in self._ready.choose(limit):
             entry = self._entries[run_id]
             self._displace(entry)
-            self._lease(entry, worker)
-            claimed.append(Claim(run_id, entry.abandoned))
+            number = self._lease(entry, worker)
+            claimed.append(Claim(run_id, number, entry.abandoned))
         if self._due:
             due_times.append(self._due[0][0])
         return Claims(claimed, now, bool(self._ready), min(due_times, default=None), self._sweep_gates(now))
 
-    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
-        entry = self._entries.get(run_id)
-        if entry and entry.worker == worker:
+    async def release(self, claim: Claim, worker: str, again: Job | None = None) -> bool:
+        run_id = claim.run_id
+        if self._leases.jobs_of(worker).get(run_id) == claim.number:
+            entry = self._entries[run_id]
             self._displace(entry)
             self._vacate(entry)
             keeps_thread = again is not None and again.due is None
@@ -258,14 +262,15 @@ class MemoryScheduler:
     async def retire(self, worker: str) -> None:
         self._free_jobs(worker)
 
-    async def transfer(self, run_id: str, worker: str, to: str) -> None:
+    async def transfer(self, run_id: str, worker: str, to: str) -> Claim | None:
         entry = self._entries.get(run_id)
-        if entry and entry.worker == worker:
-            self._displace(entry)
-            self._lease(entry, to)
+        if entry is None or entry.worker != worker:
+            return None
+        self._displace(entry)
+        return Claim(run_id, self._lease(entry, to))
 
     async def leases(self, worker: str) -> Claims:
-        claims = [Claim(run_id) for run_id in sorted(self._leases.jobs_of(worker))]
+        claims = [Claim(run_id, number) for run_id, number in sorted(self._leases.jobs_of(worker).items())]
         return Claims(claims, self._now())
 
     async def confirm_lease(self, run_id: str, worker: str) -> bool:
@@ -443,10 +448,11 @@ class MemoryScheduler:
             self._leases.remove(entry.worker, run_id)
             entry.worker = None
 
-    def _lease(self, entry: _Entry, worker: str) -> None:
-        self._leases.add(worker, entry.job.run_id)
+    def _lease(self, entry: _Entry, worker: str) -> int:
+        """Returns the lease's number."""
         entry.state = "leased"
         entry.worker = worker
+        return self._leases.add(worker, entry.job.run_id)
 
     def _bring_forward(self, entry: _Entry, job: Job) -> bool:
         """For a job that is not leased. Returns whether `job` was any sooner."""

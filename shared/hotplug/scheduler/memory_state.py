@@ -1,8 +1,8 @@
 """Three parts of `MemoryScheduler`: the jobs that are ready, the workers' leases, and whose turn it is to repair."""
 
 from collections import defaultdict
-from collections.abc import Callable, Set
-from itertools import islice
+from collections.abc import Callable, Mapping
+from itertools import count, islice
 from math import inf
 from time import monotonic
 
@@ -71,22 +71,24 @@ class ReadyQueue:
 
 
 class Leases:
-    """Which jobs each worker has, and until when. A worker has one lease, which covers all its jobs."""
+    """Which jobs each worker has, and until when. All of a worker's leases end together."""
 
     def __init__(self, now: Callable[[], float], seconds: float) -> None:
         self._now = now
         self._seconds = seconds
-        self._run_ids: defaultdict[str, set[str]] = defaultdict(set)
+        self._numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        """By worker and run id. See `Claim.number`."""
+        self._counter = count(1)
         self._ends: dict[str, float] = {}
         self._steady_since: dict[str, float] = {}
         """By worker, since when it has renewed its lease without a gap."""
 
     def count_jobs(self) -> int:
-        return sum(map(len, self._run_ids.values()))
+        return sum(map(len, self._numbers.values()))
 
-    def jobs_of(self, worker: str) -> Set[str]:
-        """Their run ids."""
-        return self._run_ids.get(worker, frozenset())
+    def jobs_of(self, worker: str) -> Mapping[str, int]:
+        """Their numbers, by run id."""
+        return self._numbers.get(worker, {})
 
     def is_live(self, worker: str) -> bool:
         return self._ends.get(worker, 0) > self._now()
@@ -96,12 +98,14 @@ class Leases:
         if worker not in self._ends:
             self._ends[worker] = self._now() + self._seconds
 
-    def add(self, worker: str, run_id: str) -> None:
+    def add(self, worker: str, run_id: str) -> int:
         self.begin(worker)
-        self._run_ids[worker].add(run_id)
+        number = next(self._counter)
+        self._numbers[worker][run_id] = number
+        return number
 
     def remove(self, worker: str, run_id: str) -> None:
-        self._run_ids[worker].remove(run_id)
+        del self._numbers[worker][run_id]
 
     def renew(self, worker: str) -> list[str]:
         """Returns the workers whose leases have ended.
@@ -119,7 +123,7 @@ class Leases:
         return [other for other, ends in self._ends.items() if ends <= now]
 
     def forget(self, worker: str) -> None:
-        self._run_ids.pop(worker, None)
+        self._numbers.pop(worker, None)
         self._ends.pop(worker, None)
         self._steady_since.pop(worker, None)
 

@@ -73,8 +73,9 @@ class RedisScheduler:
         finally:
             self._replies.remove(reply)
 
-    async def start(self, job: Job, worker: str) -> bool:
-        return bool(await self._run("start", pack(job), worker, self._lease_seconds))
+    async def start(self, job: Job, worker: str) -> Claim | None:
+        number = await self._run("start", pack(job), worker, self._lease_seconds)
+        return Claim(job.run_id, number) if number else None
 
     async def wake(self, job: Job) -> None:
         if not await self._run("wake", pack(job)):
@@ -83,14 +84,14 @@ class RedisScheduler:
     async def claim(self, worker: str, limit: int) -> Claims:
         reply = await self._run("claim", worker, limit, MAX_URGENT_CLAIMS, self._lease_seconds, MAX_INVITATIONS)
         now, more_ready, next_due, claimed, watched = reply
-        claims = [Claim(run_id.decode(), bool(abandoned)) for run_id, abandoned in claimed]
+        claims = [Claim(run_id.decode(), number, bool(abandoned)) for run_id, number, abandoned in claimed]
         gates = [name.decode() for name in watched]
         return Claims(claims, float(now), bool(more_ready), float(next_due) if next_due else None, gates)
 
-    async def release(self, run_id: str, worker: str, again: Job | None = None) -> bool:
+    async def release(self, claim: Claim, worker: str, again: Job | None = None) -> bool:
         if again is None:
-            return bool(await self._run("release", run_id, worker))
-        return bool(await self._run("release", run_id, worker, pack(again)))
+            return bool(await self._run("release", claim.run_id, claim.number, worker))
+        return bool(await self._run("release", claim.run_id, claim.number, worker, pack(again)))
 
     async def postpone(self, run_id: str, worker: str, seconds: float) -> None:
         await self._run("postpone", run_id, worker, str(seconds))
@@ -126,12 +127,16 @@ class RedisScheduler:
         while await self._run("retire", worker):
             pass
 
-    async def transfer(self, run_id: str, worker: str, to: str) -> None:
-        await self._run("transfer", run_id, worker, to, self._lease_seconds)
+    async def transfer(self, run_id: str, worker: str, to: str) -> Claim | None:
+        number = await self._run("transfer", run_id, worker, to, self._lease_seconds)
+        return Claim(run_id, number) if number else None
 
     async def leases(self, worker: str) -> Claims:
         now, members = await self._run("leases", worker)
-        claims = [Claim(member.decode().rpartition(" ")[2]) for member in members]
+        claims = []
+        for member in members:
+            _, run_id, number = member.decode().rsplit(" ", 2)
+            claims.append(Claim(run_id, int(number)))
         return Claims(claims, float(now))
 
     async def confirm_lease(self, run_id: str, worker: str) -> bool:

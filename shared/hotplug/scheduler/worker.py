@@ -136,9 +136,9 @@ class Worker:
         """Stores a new run, and starts it or hands it to the scheduler. If its id is taken, returns that run."""
         if self.free_slots and not (self._memory_is_full or new.waiting or new.abort):
             caught_up = self._host.catch_up()
-            if await self._lease_now(new):
+            if claim := await self._lease_now(new):
                 stored: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
-                self._hold(new.run_id, self._create_and_attempt(new, caught_up, stored))
+                self._hold(claim, self._create_and_attempt(claim, new, caught_up, stored))
                 return await asyncio.shield(stored)
         with self.queries() as queries:
             record, _ = await queries.states.create(new)
@@ -182,10 +182,10 @@ class Worker:
         await self.scheduler.wake(job_of(record, self.extensions))
         self.look_for_work()
 
-    async def _lease_now(self, record: RunRecord) -> bool:
-        """Asks for a run's lease without waiting for a claim. False if the run must wait its turn, or is taken."""
+    async def _lease_now(self, record: RunRecord) -> Claim | None:
+        """Asks for a run's lease without waiting for a claim. None if the run must wait its turn, or is taken."""
         if record.run_id in self._slots:
-            return False
+            return None
         self._slots.take(record.run_id)
         try:
             return await self.scheduler.start(job_of(record, self.extensions), self.id)
@@ -198,16 +198,19 @@ class Worker:
         if job.run_id in self._slots:
             raise Unavailable("The same request is still in progress. Try again in a moment.")
         self._slots.take(job.run_id)
+        claim = None
         try:
-            if not await self.scheduler.start(job, self.id):
+            claim = await self.scheduler.start(job, self.id)
+            if claim is None:
                 raise Unavailable(CLOSED)
             yield
         finally:
             self._slots.give_back(job.run_id)
-            self._hold(job.run_id, asyncio.sleep(0))  # With no work to do, this only releases the lease.
+            if claim:
+                self._hold(claim, asyncio.sleep(0))  # With no work to do, this only releases the lease.
 
     async def _create_and_attempt(
-        self, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
+        self, claim: Claim, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
     ) -> RunRecord | None:
         """The short way for a run with nothing ahead of it: one write creates its record, already running.
 
@@ -241,7 +244,7 @@ class Worker:
             return None  # The lease was for another run than the one that has this id, or another worker is at it.
         if not has_room:
             return record
-        return await self._carry(Claim(new.run_id), now=0)
+        return await self._carry(claim, now=0)
 
     # Claiming
 
@@ -276,15 +279,15 @@ class Worker:
     def _carry_all(self, claims: Claims) -> None:
         for claim in claims.claimed:
             if claim.run_id not in self._slots:
-                self._hold(claim.run_id, self._carry(claim, claims.now))
+                self._hold(claim, self._carry(claim, claims.now))
 
-    def take_up(self, run_id: str) -> None:
+    def take_up(self, claim: Claim) -> None:
         """Carries a run whose lease another worker has transferred to this one.
 
         A worker that is stopping lets the lease run out. Its stores may be closed, and the run would seem to be gone.
         """
         if not self._stopping:
-            self._carry_all(Claims([Claim(run_id)], now=inf))
+            self._carry_all(Claims([claim], now=inf))
 
     def note_runs_elsewhere(self, count: int) -> None:
         """That many of the slots are in use in the replica's other workers."""
@@ -296,7 +299,8 @@ class Worker:
     async def check_leases(self) -> None:
         """Compares the leases that the scheduler lists for this worker with the runs that it has in hand.
 
-        A lease without a run means that the reply to a claim was lost. A run without a lease may have been taken over.
+        A lease without a run means that the reply to a claim was lost, or came while an earlier lease of that run was
+        being released. A run without a lease may have been taken over.
         """
         held_before = self._slots.run_ids()
         leases = await self.scheduler.leases(self.id)
@@ -307,25 +311,26 @@ class Worker:
 
     # Carrying
 
-    def _hold(self, run_id: str, work: Coroutine[Any, Any, RunRecord | None]) -> asyncio.Task[None]:
+    def _hold(self, claim: Claim, work: Coroutine[Any, Any, RunRecord | None]) -> asyncio.Task[None]:
         """Gives a leased run a slot for as long as `work` takes."""
-        self._slots.take(run_id)
-        return self._tasks.spawn(self._work_and_release(run_id, work))
+        self._slots.take(claim.run_id)
+        return self._tasks.spawn(self._work_and_release(claim, work))
 
-    async def _work_and_release(self, run_id: str, work: Awaitable[RunRecord | None]) -> None:
+    async def _work_and_release(self, claim: Claim, work: Awaitable[RunRecord | None]) -> None:
         """Ends the lease after `work`, which gives the run's latest record. If it fails, the run is tried later."""
+        run_id = claim.run_id
         any_ready = True
         try:
             try:
                 record = await work
-            except Fenced:  # Another worker took the run over. The lease may have come back to this one since.
+            except Fenced:  # Another attempt took the run over, or the lease was lost.
                 record = await self._read_record(run_id)
             except NotFound:  # It was deleted.
                 record = None
             if record:
                 await self._host.announce_record(record)
             await self._host.before_release(run_id, record)
-            any_ready = await self._release(run_id, record)
+            any_ready = await self._release(claim, record)
         except WrongWorker as error:
             await self.scheduler.postpone(run_id, self.id, error.retry_after)
         except Exception as error:
@@ -337,14 +342,14 @@ class Worker:
         if any_ready or self.gates.watched:
             self.look_for_work()
 
-    async def _release(self, run_id: str, record: RunRecord | None) -> bool:
+    async def _release(self, claim: Claim, record: RunRecord | None) -> bool:
         """Returns whether the worker should now ask for work."""
         again = remaining_job(record, self.extensions)
         if again is None and self._last_claim_found_work and self.free_slots:
             self.look_for_work()  # It follows the release in one round trip, so a thread's next turn starts sooner.
-            await self.scheduler.release(run_id, self.id)
+            await self.scheduler.release(claim, self.id)
             return not self.free_slots  # Then that claim took the last slot, and this one is about to be free.
-        any_ready = await self.scheduler.release(run_id, self.id, again)
+        any_ready = await self.scheduler.release(claim, self.id, again)
         return any_ready or bool(record and (record.waiting or record.wake_at))
 
     async def _carry(self, claim: Claim, now: float) -> RunRecord | None:
@@ -499,8 +504,8 @@ class Worker:
             return
         if record.status == "running":
             await self.interrupt_attempt(record)
-        elif not self._stopping and await self._lease_now(record):
-            await asyncio.shield(self._hold(record.run_id, self._carry(Claim(record.run_id), now=0)))
+        elif not self._stopping and (claim := await self._lease_now(record)):
+            await asyncio.shield(self._hold(claim, self._carry(claim, now=0)))
         else:
             with suppress(Unavailable):  # The scheduler is being rebuilt, and the repair after that finds the abort.
                 await self.enqueue(record)

@@ -1,5 +1,5 @@
 -- ARGV: the worker, the limit, the limit for urgent jobs, the seconds of a lease, the limit for invitations.
--- Returns the time, whether more are ready, the next due time or '', each claim's run id and `abandoned`,
+-- Returns the time, whether more are ready, the next due time or '', each claim's run id, number and `abandoned`,
 -- and the names of the watched gates.
 local worker, limit, urgent_limit = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 if not is_open() then return {as_text(now()), 0, '', {}, {}} end
@@ -61,8 +61,8 @@ local function claim_between(min, max, count)
       redis.call('ZREMRANGEBYSCORE', FLOWS, job.priority * PRIORITY_SPAN, virtual_time)
     end
     displace(job)
-    lease(job, worker, ARGV[4])
-    table.insert(claimed, {job.run_id, job.abandoned and 1 or 0})
+    local number = lease(job, worker, ARGV[4])
+    table.insert(claimed, {job.run_id, number, job.abandoned and 1 or 0})
   end
 end
 claim_between(0, PRIORITY_SPAN - 1, urgent_limit)

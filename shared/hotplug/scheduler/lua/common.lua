@@ -4,6 +4,7 @@
 --   state      'parked', 'blocked', 'ready' or 'leased'
 --   turn       its member of TURNS, once it has joined its thread
 --   worker     who has the lease
+--   lease      that lease's number
 --   woken      the job that it was woken with while it was leased
 --   abandoned  a worker died with it
 --   positions  its members of LINES, by line
@@ -171,6 +172,10 @@ local function place(job, at_front)
   end
 end
 
+local function lease_member(job)
+  return string.format('%s %s %d', job.worker, job.run_id, job.lease)
+end
+
 -- Takes a job out of its state. It stays in its thread, and keeps its places.
 local function displace(job)
   leave_lines(job)
@@ -183,8 +188,8 @@ local function displace(job)
       redis.call('DEL', FLOWS) -- With nobody waiting, no flow owes another a turn.
     end
   elseif job.state == 'leased' then
-    redis.call('ZREM', LEASES, job.worker .. ' ' .. job.run_id)
-    job.worker = nil
+    redis.call('ZREM', LEASES, lease_member(job))
+    job.worker, job.lease = nil, nil
   end
 end
 
@@ -196,12 +201,15 @@ local function unpark(job)
   place(job, was_at_gate)
 end
 
+-- Returns the lease's number.
 local function lease(job, worker, lease_seconds)
   redis.call('ZADD', WORKERS, 'NX', now() + lease_seconds, worker)
-  redis.call('ZADD', LEASES, 0, worker .. ' ' .. job.run_id)
   job.state = 'leased'
   job.worker = worker
+  job.lease = redis.call('HINCRBY', STATE, 'lease', 1)
+  redis.call('ZADD', LEASES, 0, lease_member(job))
   save(job)
+  return job.lease
 end
 
 -- For a stored job that is not leased. Returns whether `new` was any sooner.
@@ -221,7 +229,7 @@ end
 local function free_jobs(worker, limit)
   local leases = starting_with(LEASES, worker, limit)
   for _, member in ipairs(leases) do
-    local job = load(last_word(member))
+    local job = load(string.match(member, '(%S+) %d+$'))
     displace(job)
     job.abandoned = true
     place(job.woken and replace(job, job.woken) or job, true)

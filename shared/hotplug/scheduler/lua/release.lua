@@ -1,7 +1,8 @@
--- ARGV: the run's id, the worker, and the job that remains, if any. Returns whether any job is ready.
-local job, again = load(ARGV[1]), ARGV[3] and cmsgpack.unpack(ARGV[3])
+-- ARGV: the run's id, the lease's number, the worker, and the job that remains, if any.
+-- Returns whether any job is ready.
+local job, again = load(ARGV[1]), ARGV[4] and cmsgpack.unpack(ARGV[4])
 
-if job and job.worker == ARGV[2] then
+if job and job.lease == tonumber(ARGV[2]) and job.worker == ARGV[3] then
   displace(job)
   vacate(job)
   local keeps_thread = again and not again.due

@@ -1,10 +1,15 @@
--- ARGV: the job, the worker, the seconds of a lease.
+-- ARGV: the job, the worker, the seconds of a lease. Returns the lease's number, or 0.
 local new, worker = cmsgpack.unpack(ARGV[1]), ARGV[2]
 if not is_open() then return 0 end
 
 local job = load(new.run_id)
 if job and job.state == 'leased' then
-  return job.worker == worker and 1 or 0
+  if job.worker ~= worker then return 0 end
+  if new.priority == URGENT then
+    job.priority = URGENT
+    save(job)
+  end
+  return job.lease
 end
 
 if new.priority ~= URGENT then
@@ -17,5 +22,4 @@ elseif job then
 end
 join_thread(new)
 take_job_place(new)
-lease(new, worker, ARGV[3])
-return 1
+return lease(new, worker, ARGV[3])
