@@ -9,7 +9,7 @@ from hotplug.engine.effects import OWN_RESULT, digest_of
 from hotplug.engine.records.queries import logged_lines
 from hotplug.engine.retry.seeding import recorded_steps
 from hotplug.engine.scope import span_id
-from hotplug.engine.threads.history import read_summary
+from hotplug.engine.threads.history import each_turn, read_summary
 from hotplug.events.redaction import masked, masked_values
 from hotplug.extensions.secrets import MASK
 from hotplug.stores.selection import Stores
@@ -190,11 +190,10 @@ async def _history_before(stores: Stores, record: RunRecord) -> tuple[str, list[
 
 async def _turns_before(stores: Stores, record: RunRecord, thread: str) -> list[Turn]:
     turns: list[Turn] = []
-    while page := await stores.session.turns(thread, len(turns), _TURNS_AT_ONCE):
-        for turn in page:
-            if turn.run_id == record.run_id and turn.began in (None, record.created):
-                return turns
-            turns.append(turn)
+    async for turn in each_turn(stores.session, thread, at_once=_TURNS_AT_ONCE):
+        if turn.run_id == record.run_id and turn.began in (None, record.created):
+            return turns
+        turns.append(turn)
     # It left no turn, or a retry has taken its place.
     return [turn for turn in turns if turn.began is None or turn.began < record.created]
 

@@ -10,6 +10,7 @@ from hotplug.engine.code.agent import run_code
 from hotplug.engine.graphs.executor import run_graph
 from hotplug.engine.retry.structure import check_structure
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import adds_turn
 from hotplug.graph.graph import Graph
 from hotplug.types.base import Json, as_text
 from hotplug.types.errors import InvalidRequest, TypeMismatch
@@ -41,7 +42,7 @@ async def perform(scope: Scope, input: Json) -> Json:
 
 async def _as_turn(scope: Scope, run: Callable[[Json], Awaitable[Json]], input: Json) -> Json:
     """On a thread, a root run adds its input and its output to the history."""
-    if scope.depth or scope.run.thread_id is None:
+    if not adds_turn(scope):
         return await run(input)
     for index, message in enumerate(_as_messages(input)):
         scope.remember(f"input.{index}", message)

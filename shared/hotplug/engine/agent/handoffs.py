@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import adds_turn
 from hotplug.engine.threads.state import keep_on_turn, latest_on_turns
 from hotplug.engine.tools.call import announce, call_builtin
 from hotplug.extensions.protocols import Middleware
@@ -39,7 +40,7 @@ async def transfer(descriptor: ToolDescriptor, scope: Scope, call: ToolCall, mid
 
 async def current_agent(scope: Scope, first: str, agent: Agent) -> str:
     """Who has the thread, for a turn that was sent to the agent `first`."""
-    if not agent.handoffs or scope.depth or scope.run.thread_id is None:
+    if not agent.handoffs or not adds_turn(scope):
         return first
 
     async def find() -> str:

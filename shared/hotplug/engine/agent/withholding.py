@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from hotplug.engine.ctx.context import RunContext
 from hotplug.engine.scope import Scope
-from hotplug.engine.threads.history import is_paused
+from hotplug.engine.threads.history import adds_turn, is_paused
 from hotplug.types.base import encode
 from hotplug.types.errors import (
     ContextOverflow,
@@ -177,7 +177,7 @@ class MarkStore:
 
     async def add(self, marks: Iterable[Mark]) -> None:
         """Does nothing for a run that adds no turn to a thread."""
-        if self._scope.run.thread_id and not self._scope.depth:
+        if adds_turn(self._scope):
             await RunContext(self._scope).session.set(self._key(), sorted({*await self.read(), *marks}))
 
     def _key(self) -> str:

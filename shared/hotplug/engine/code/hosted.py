@@ -13,7 +13,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import TypeAlias
 
 from pydantic_core import to_jsonable_python
 
@@ -21,12 +20,14 @@ from hotplug.engine.code.agent import CodeContext
 from hotplug.engine.code.exceptions import StoredException
 from hotplug.engine.code.hosted_outages import OutageOf, Outages
 from hotplug.engine.code.turns import kept_on_turns
+from hotplug.engine.effects import Work
 from hotplug.engine.journal import Phase
 from hotplug.engine.models.answer import Answer
 from hotplug.engine.models.meter import Meter, add_unreserved
 from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.engine.models.token_limits import check_token_limits, limiting_tokens
 from hotplug.engine.scope import Scope, as_failure
+from hotplug.engine.threads.history import adds_turn
 from hotplug.engine.threads.state import keep_on_turn
 from hotplug.engine.tools.approval import ANSWER_SCHEMA, denial_text
 from hotplug.engine.tools.call import call_tool, report
@@ -50,8 +51,6 @@ from hotplug.types.messages import ChatRequest, Chunk, Completion, ToolCall, Too
 from hotplug.types.policy import Limits
 from hotplug.types.runs import Approval
 from hotplug.types.steps import Step
-
-Work: TypeAlias = Callable[[], Awaitable[Json]]
 
 TOLD_TO_MODEL = (Denied, OutcomeUnknown, TimedOut)
 """After these errors of a tool call the run goes on, and the model is given `error_text` as the result."""
@@ -464,7 +463,7 @@ class HostedRun:
 
     @property
     def is_turn(self) -> bool:
-        return self._scope.run.thread_id is not None and not self._scope.depth
+        return adds_turn(self._scope)
 
     @property
     def conversation_id(self) -> str:

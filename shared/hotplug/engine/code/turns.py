@@ -2,6 +2,7 @@
 
 from hotplug.engine.agent.withholding import turn_key
 from hotplug.engine.scope import Scope
+from hotplug.engine.threads.history import each_turn
 from hotplug.types.base import Json
 from hotplug.types.errors import ReplayDiverged
 
@@ -10,7 +11,7 @@ TURNS_AT_ONCE = 256
 
 async def kept_on_turns(scope: Scope, name: str) -> list[Json]:
     """What the thread's earlier turns kept under `name`, the oldest first. A replay gets the same."""
-    kept = await _read(scope, name)
+    kept = await scope.use_store(_read(scope, name))
 
     async def note_which() -> list[str]:
         return list(kept)
@@ -25,12 +26,7 @@ async def _read(scope: Scope, name: str) -> dict[str, Json]:
     session = scope.tree.stores.session
     thread = scope.tree.record.thread_key or ""
     kept: dict[str, Json] = {}
-    start = 0
-    while True:
-        turns = await scope.use_store(session.turns(thread, start, TURNS_AT_ONCE))
-        for turn in turns:
-            if turn.state and name in turn.state:
-                kept[turn_key(turn.run_id, turn.began)] = turn.state[name]
-        if len(turns) < TURNS_AT_ONCE:
-            return kept
-        start += len(turns)
+    async for turn in each_turn(session, thread, at_once=TURNS_AT_ONCE):
+        if turn.state and name in turn.state:
+            kept[turn_key(turn.run_id, turn.began)] = turn.state[name]
+    return kept

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from hotplug.engine.records.delayed import delay_event
 from hotplug.engine.records.states import RunStateMachine
-from hotplug.engine.threads.history import pending_calls
+from hotplug.engine.threads.history import each_turn, pending_calls
 from hotplug.events.redaction import mapping_in
 from hotplug.stores.selection import Stores
 from hotplug.types.base import decode
@@ -163,15 +163,9 @@ class RunQueries:
             if rows and _is_last(record, rows[-1]):
                 return
 
-    async def each_turn(self, thread: str, start: int = 0) -> AsyncIterator[Turn]:
+    def each_turn(self, thread: str, start: int = 0) -> AsyncIterator[Turn]:
         """Oldest first, from the place `start` on."""
-        while True:
-            turns = await self.stores.session.turns(thread, start, TURNS_AT_ONCE)
-            for turn in turns:
-                yield turn
-            if len(turns) < TURNS_AT_ONCE:
-                return
-            start += len(turns)
+        return each_turn(self.stores.session, thread, start, at_once=TURNS_AT_ONCE)
 
     async def messages(self, thread: str, after: int, limit: int) -> MessagePage:
         messages: list[Message] = []

@@ -1,10 +1,11 @@
 """A thread's history, in a shape that every provider accepts."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from itertools import takewhile
 
 from hotplug.engine.scope import Scope
+from hotplug.extensions.stores import SessionStore
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Record
 from hotplug.types.errors import Cancelled
@@ -74,6 +75,22 @@ def closed(turn: Turn) -> Turn:
         return turn
     messages = pair_tool_results([message for message in turn.messages if not _is_pending(message)])
     return turn.replace(messages=messages, paused=False, ending="cancelled", error_code=Cancelled.code)
+
+
+def adds_turn(scope: Scope) -> bool:
+    """Whether the scope's run is a turn of a thread. A child run never is."""
+    return scope.run.thread_id is not None and not scope.depth
+
+
+async def each_turn(store: SessionStore, thread: str, start: int = 0, *, at_once: int) -> AsyncIterator[Turn]:
+    """A thread's turns, oldest first, from the place `start` on."""
+    while True:
+        turns = await store.turns(thread, start, at_once)
+        for turn in turns:
+            yield turn
+        if len(turns) < at_once:
+            return
+        start += len(turns)
 
 
 async def earlier_turns(scope: Scope) -> tuple[Summary, dict[int, Turn]]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 
 from hotplug.engine.agent.withholding import CODE_MARKS_KEY, MARKS_PREFIX, turn_of_mark
 from hotplug.engine.scope import Scope
-from hotplug.engine.threads.history import SUMMARY_KEY, earlier_turns
+from hotplug.engine.threads.history import SUMMARY_KEY, adds_turn, earlier_turns
 from hotplug.extensions.stores import ListableDataStore, offers
 from hotplug.stores.selection import Stores
 from hotplug.types.base import Json, decode, encode
@@ -22,7 +22,7 @@ TURNS_AT_ONCE = 16
 def keep_on_turn(scope: Scope, name: str, value: Json) -> None:
     """Stores a value with this run's turn, in place of any under that name. Does nothing for a run that has no turn."""
     journal = scope.tree.journal
-    if scope.run.thread_id is None or scope.depth:
+    if not adds_turn(scope):
         return
     if name not in journal.turn_state or journal.turn_state[name] != value:
         journal.add_step(Step("turn_state", "", name, value=value))
