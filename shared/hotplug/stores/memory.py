@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from uuid import uuid4
 
 from hotplug.stores.memory_traffic import MemoryTrafficLedger
+from hotplug.support.paging import page_of
 from hotplug.types.errors import Conflict, Fenced
 from hotplug.types.events import Batch
 from hotplug.types.ids import Position
@@ -85,13 +86,7 @@ class MemoryRunStore(MemoryTrafficLedger):
         return True
 
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
-        cursors = self._lists.get(label, [])
-        if oldest_first:
-            start = bisect_right(cursors, after) if after else 0
-            found = cursors[start : start + limit]
-        else:
-            end = bisect_left(cursors, after) if after else len(cursors)
-            found = cursors[max(0, end - limit) : end][::-1]
+        found, _ = page_of(self._lists.get(label, []), after or None, limit, descending=not oldest_first)
         return [self._records[cursor.partition(":")[2]].replace(invoke=None, output=None) for cursor in found]
 
     async def delete(self, record: RunRecord) -> None:

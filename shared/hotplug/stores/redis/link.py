@@ -22,6 +22,7 @@ from hotplug.stores.redis.replication import Replication
 from hotplug.stores.redis.safety import risks
 from hotplug.stores.reserve import FULL_PATIENCE, may_use_reserve
 from hotplug.support.sharing import Shared
+from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.errors import Conflict, Fenced, HotplugError, PermissionDenied, StoreFull, Unavailable, describe
 
 log = logging.getLogger(__name__)
@@ -221,9 +222,7 @@ class Link:
         self._found_safe.add(must_persist)
 
     async def aclose(self) -> None:
-        while not self._sender.done():
-            self._sender.cancel()
-            await asyncio.wait([self._sender], timeout=0.1)
+        await cancel_and_wait(self._sender)
         await self._client.aclose()
 
 

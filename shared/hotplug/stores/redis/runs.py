@@ -133,9 +133,6 @@ class RedisRunStore(RedisTrafficLedger):
     def _lists(self, shard: int, labels: Iterable[str]) -> tuple[str, ...]:
         return tuple(self._keys.run_list(shard, label) for label in labels)
 
-    def _record_and_lists(self, record: RunRecord, labels: Iterable[str]) -> tuple[str, ...]:
-        return self._keys.run(record.run_id), *self._lists(self._keys.shard(record.run_id), labels)
-
     async def page(self, label: str, after: str | None, limit: int, *, oldest_first: bool = False) -> list[RunRecord]:
         start, end = ("-", "+") if oldest_first else ("+", "-")
         command = "ZRANGEBYLEX" if oldest_first else "ZREVRANGEBYLEX"
@@ -185,21 +182,19 @@ class RedisRunStore(RedisTrafficLedger):
         if progress == _ALL_INDEXED:
             return True
         records = await self.page("all", progress and progress.decode(), INDEX_PAGE, oldest_first=True)
-        await asyncio.gather(*map(self._index, records))
+        await asyncio.gather(*(self._run_on_latest("index_run", record) for record in records))
         is_done = not records or not await self.page("all", records[-1].cursor, 1, oldest_first=True)
         await self._link.call("SET", key, _ALL_INDEXED if is_done else records[-1].cursor)
         return is_done
 
-    async def _index(self, record: RunRecord) -> None:
-        current: RunRecord | None = record
-        while current:
-            keys = self._record_and_lists(current, _labels(current))
-            indexed = await self._link.run("index_run", keys, current.version, current.cursor)
-            current = None if indexed else await self.get(record.run_id)
-
     async def delete(self, record: RunRecord) -> None:
+        await self._run_on_latest("delete_run", record)
+
+    async def _run_on_latest(self, script: str, record: RunRecord) -> None:
+        """Runs a script on a record and its lists. If the record has changed, it is read again, as they may differ."""
         current: RunRecord | None = record
         while current:
-            keys = self._record_and_lists(current, _labels(current))
-            deleted = await self._link.run("delete_run", keys, current.version, current.cursor)
-            current = None if deleted else await self.get(record.run_id)
+            lists = self._lists(self._keys.shard(current.run_id), _labels(current))
+            keys = (self._keys.run(current.run_id), *lists)
+            is_done = await self._link.run(script, keys, current.version, current.cursor)
+            current = None if is_done else await self.get(record.run_id)
