@@ -28,7 +28,7 @@ class Client:
 
 
 class Log:
-    bundle = None
+    bundles = SimpleNamespace(get=None)
 
     def __init__(self, nats):
         self.revisions = []

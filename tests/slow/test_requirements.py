@@ -92,10 +92,10 @@ async def test_only_old_bundles_that_no_revision_names_are_removed(fleet, monkey
     monkeypatch.setattr(bundle_store, "KEEP_UNUSED", timedelta(0))
     await log.bundles.put(large)
     await remove_unused_bundles(log)
-    assert (await log.bundle(large.digest)).data == large.data
+    assert (await log.bundles.get(large.digest)).data == large.data
 
     await remove_unused_bundles(log, older_than=timedelta(0))
     assert await stored() == named
     with pytest.raises(NotFound):
-        await log.bundle(tried)
+        await log.bundles.get(tried)
     assert (await fleet.client.rollback()).committed

@@ -61,7 +61,7 @@ class ChangeCoordinator:
         if isinstance(outcome, HotplugError):
             raise outcome
         with suppress(Unavailable):  # The change stands all the same.
-            return outcome.replace(edits=await edits_of(outcome.differences, self._head.log.bundle))
+            return outcome.replace(edits=await edits_of(outcome.differences, self._head.log.bundles.get))
         return outcome
 
     async def finish(self) -> None:

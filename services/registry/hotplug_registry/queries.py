@@ -52,17 +52,17 @@ class Queries:
         revisions = []
         for number in _newest((await self._head.read()).number, request):
             if found := await log.after(number - 1):
-                revisions.append(await with_edits(found, log.bundle))
+                revisions.append(await with_edits(found, log.bundles.get))
         return api.Revisions(revisions=revisions)
 
     async def diff(self, request: DiffRequest) -> Diff:
         log = self._head.log
-        return await diff(request, await self._head.read(), self._validator, log.get, log.bundle)
+        return await diff(request, await self._head.read(), self._validator, log.get, log.bundles.get)
 
     async def export(self, request: requests.ExportRevision) -> Export:
         log = self._head.log
         revision = await revision_named(request.revision, await self._head.read(), log.get)
-        return await export(revision, (await log.get(0)).entries, log.bundle)
+        return await export(revision, (await log.get(0)).entries, log.bundles.get)
 
     async def rollout(self, request: requests.EmptyRequest) -> RolloutReport:
         rollout = (await self._head.read()).rollout

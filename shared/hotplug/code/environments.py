@@ -56,7 +56,7 @@ class _Base(Record):
 async def python_for(entries: Entries, settings: Settings, fetch: FetchBundle) -> Path:
     """The interpreter to start a worker for these entries with. Ask again before each start.
 
-    Raises a `HotplugError` with the cause if their packages cannot be installed. `fetch` is `RevisionLog.bundle`.
+    Raises a `HotplugError` with the cause if their packages cannot be installed. `fetch` is `BundleStore.get`.
     It is called only to install, for entries that have the key `PINS`. Without any, this is Hotplug's own interpreter.
     """
     base = _Base.find()

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -124,10 +123,6 @@ class Manifest:
         self.entries[component] = _copied({**(entry or {}), **options})
         self._code.add(component, self.entries[component])
 
-    @cached_property
-    def _settings(self) -> Settings:
-        return Settings.load()
-
     def _respell(self, source: Overlays, factories: FactoryRegistry) -> None:
         """Where text is wanted, `model: 1.10` means the text "1.10"."""
         spelt: dict[str, dict[KeyPath, str]] = {}
@@ -182,7 +177,7 @@ class Manifest:
 
     def validate(self, factories: FactoryRegistry | None = None) -> Entries:
         """The entries that a new fleet would have, or raises with every problem. It needs no servers or secrets."""
-        validator = Validator(factories or FactoryRegistry.installed(), self._settings, fleet=True)
+        validator = Validator(factories or FactoryRegistry.installed(), Settings.load(), fleet=True)
         return self._propose(validator, FLEET_STORES).entries
 
     def _propose(self, validator: Validator, beside: Entries) -> Proposal:

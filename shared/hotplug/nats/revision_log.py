@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from zstandard import compress, decompress
 
-from hotplug.code.bundles import Bundle
 from hotplug.nats import large_payloads
 from hotplug.nats.bundle_store import BundleStore
 from hotplug.nats.connection import JetStreamError, NatsConnection, Stored
@@ -141,6 +140,3 @@ class RevisionLog:
                 return False
             raise
         return True
-
-    async def bundle(self, digest: str) -> Bundle:
-        return await self.bundles.get(digest)

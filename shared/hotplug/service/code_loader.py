@@ -126,7 +126,7 @@ class CodeLoader:
         """A replica's first worker loads the code itself if it can. It tries once, as an import cannot be undone."""
         if not self._may_load:
             return False
-        python = await python_for(self._own(entries), self._service.settings, self._log.bundle)
+        python = await python_for(self._own(entries), self._service.settings, self._log.bundles.get)
         self._may_load = False
         if str(python) != sys.executable:
             return False
@@ -188,7 +188,7 @@ class CodeLoader:
         purpose: str = "",
     ) -> tuple[str, Prepared]:
         """Returns its id and what it found, once it has built the revision."""
-        python = await python_for(self._own(revision.entries), self._service.settings, self._log.bundle)
+        python = await python_for(self._own(revision.entries), self._service.settings, self._log.bundles.get)
         lean = Revision.model_construct(number=revision.number, digest=revision.digest, entries=revision.entries)
         assignment = _Assignment(
             revision=lean,

@@ -40,7 +40,7 @@ class RevisionBuilder:
         """`kinds` are those that this service builds."""
         settings = service.settings
         validator = Validator(FactoryRegistry.installed(), settings, fleet=True)
-        host = Host(settings, Importer(log.bundle, settings, plain=True), service.nats)
+        host = Host(settings, Importer(log.bundles.get, settings, plain=True), service.nats)
         self.component_builder = ComponentBuilder(validator, host, kinds, self._announce_instantiation)
         self.component_set = ComponentSet(self.component_builder, Extensions(queue=True))
         self.others = OtherRevisions(log, self.component_set, host.pool, service.tasks, self._publisher_wants_debug)

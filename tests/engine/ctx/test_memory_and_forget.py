@@ -92,7 +92,7 @@ async def test_forget_finds_threads_that_have_no_runs_or_no_turns(stored):
     await runtime.forget("acme")
 
     assert (await runtime.thread_messages("fork", **ANN)).messages == []
-    with runtime._worker.queries() as queries:
+    with runtime.worker.queries() as queries:
         assert await queries.stores.session_data.get(thread_data_key(thread_key("t", **ANN)), "note") is None
 
 
@@ -120,7 +120,7 @@ async def test_forget_deletes_the_owners_documents_from_every_adapter():
 
 
 async def test_an_invoke_that_was_barred_starts_nothing(stored):
-    worker, stored_at = stored.runtime._worker, utc_now()
+    worker, stored_at = stored.runtime.worker, utc_now()
     with worker.queries() as queries:
         await Deleter(queries).bar_invoke("queued", stored_at)
     late = new_record("queued", "agent:assistant", None, Invoke(input="Hi", **ANN), stored_at, ticket="q1")
@@ -128,7 +128,7 @@ async def test_an_invoke_that_was_barred_starts_nothing(stored):
 
 
 async def test_a_writer_that_thaws_cannot_bring_memory_back(stored):
-    say, worker = await with_assistant(stored), stored.runtime._worker
+    say, worker = await with_assistant(stored), stored.runtime.worker
     await say("diet=vegan", run_id="frozen", **ANN)
     with worker.queries() as queries:
         first = await queries.states.get("frozen")

@@ -140,7 +140,7 @@ async def test_on_error_and_ctx_model_wait_only_if_they_are_told_to(runtime, ext
     async def code(input, ctx):
         return await ctx.model(input)
 
-    runtime._worker.gates.default_outage_wait = 60
+    runtime.worker.gates.default_outage_wait = 60
     model(extensions, is_down=True, retries=0)
     extensions.agents.register("plain", Agent())
     extensions.agents.register("code", code)

@@ -22,7 +22,7 @@ ON_REDIS = ("run", "snapshot", "runtime_event", "execution", "session", "session
 
 class Shop:
     def __init__(self, registry):
-        self.runtime, self.worker, self.refunds = registry.runtime, registry.runtime._worker, []
+        self.runtime, self.worker, self.refunds = registry.runtime, registry.runtime.worker, []
 
     async def paused(self, **options):
         run = await self.runtime.invoke("support", "Refund it", **options)
@@ -242,7 +242,7 @@ async def test_a_thread_is_deleted_though_a_run_and_its_retry_were_both_taken_ov
     await stored.register_agent("fail", fail)
     await (first := await stored.runtime.invoke("fail", "Hi", thread_id="t")).wait()
     await (second := await first.retry()).wait()
-    with stored.runtime._worker.queries() as queries:
+    with stored.runtime.worker.queries() as queries:
         for run in (first, second):
             record = await queries.states.get(run.run_id)
             await queries.states.swap(record, record.replace(crashes=1))

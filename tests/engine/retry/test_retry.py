@@ -396,7 +396,7 @@ async def test_session_data_and_artifacts_pass_to_the_retry_and_go_with_it(runti
     new = await old.retry()
     assert await new.result() == 7
 
-    with runtime._worker.queries() as queries:
+    with runtime.worker.queries() as queries:
         await runtime.delete_run(old.run_id)
         assert await queries.artifact(new.run_id, "bill") == b"7 kr"
         await runtime.delete_run(new.run_id)
@@ -421,7 +421,7 @@ async def test_what_cannot_be_carried_on_is_refused(runtime, shop):
     shop.broken = {"model"}
     lost, outlived = await failed(runtime, "seller"), await failed(runtime, "seller")
     gone = await (await outlived.retry()).wait()
-    with runtime._worker.queries() as queries:
+    with runtime.worker.queries() as queries:
         await queries.stores.snapshot.delete(lost.run_id)
     await runtime.delete_run(gone.run_id)
     with pytest.raises(errors.DataLoss):
@@ -440,7 +440,7 @@ async def test_a_full_queue_refuses_a_submit_and_a_retry_until_there_is_room(run
 
     runtime.extensions().agents.register("hold", hold)
     runtime.extensions().agents.register("flood", flood)
-    runtime._worker.max_queued = 1
+    runtime.worker.max_queued = 1
     shop.hanging = {"mail"}
     holder = await runtime.invoke("hold", None, thread_id="t")
     await shop.reached.wait()

@@ -42,7 +42,7 @@ async def test_only_a_wait_at_a_gate_keeps_the_thread(reason, order):
         if reason == "sleep":
             await second.result()
         clock[0] = until
-        registry.runtime._worker.look_for_work()
+        registry.runtime.worker.look_for_work()
         await first.result()
         await second.result()
     assert ended == order
