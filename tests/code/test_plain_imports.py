@@ -9,6 +9,7 @@ from hotplug import Manifest
 from hotplug.code.importer import Importer
 from hotplug.types.errors import HotplugError
 from hotplug.types.revisions import CODE
+from hotplug.types.settings import Settings
 from tests.code.layouts import LAYOUTS
 
 
@@ -26,7 +27,7 @@ def values(entries, bundles):
             except HotplugError as error:
                 return error.message
 
-        importer = Importer(fetch, plain=True)
+        importer = Importer(fetch, Settings.load(), plain=True)
         importer.expect(entries)
         return [await value_of(entry) for entry in entries.values()]
 

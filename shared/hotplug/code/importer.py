@@ -33,9 +33,9 @@ class Importer:
     stay for good. That is for a worker, which only ever loads one `code_version`.
     """
 
-    def __init__(self, fetch: FetchBundle, settings: Settings | None = None, *, plain: bool = False) -> None:
+    def __init__(self, fetch: FetchBundle, settings: Settings, *, plain: bool = False) -> None:
         self._fetch = fetch
-        self._settings = settings or Settings.load()
+        self._settings = settings
         self._plain = plain
         self._private_trees = Pool()
         self._imports = Pool()

@@ -10,13 +10,14 @@ from pydantic import ConfigDict
 
 from hotplug.code.bundles import Bundle, FetchBundle, is_file_target
 from hotplug.code.packing import MemoryDisk, Packer
+from hotplug.code.requirements import requirements_of
 from hotplug.code.versions import apart_from_code
 from hotplug.manifest import code_section
 from hotplug.manifest.source import is_read_as_text
 from hotplug.types.base import Json, Record
 from hotplug.types.errors import Unsupported
 from hotplug.types.ids import SECTION_OF, kind_of, name_of
-from hotplug.types.revisions import CODE, REQUIREMENTS, Entries, Revision
+from hotplug.types.revisions import CODE, Entries, Revision
 
 
 class Export(Record):
@@ -50,7 +51,7 @@ async def export(revision: Revision, unwritten: Entries, fetch: FetchBundle) -> 
         included.update(glob.escape(folder + path) for path in _not_imported(bundle))
 
     manifest: dict[str, Json] = {}
-    requirements = sorted({each for entry in entries.values() for each in entry.get(REQUIREMENTS, ())})
+    requirements = requirements_of(entries)
     code = {"requirements": requirements, "include": sorted(included)}
     if requirements or included:
         manifest[code_section.SECTION] = {key: value for key, value in code.items() if value}

@@ -52,7 +52,6 @@ _TYPES = {
     | _in("plugins.transformers.python", python="PythonTransformer"),
     "redactors": _in("plugins.redactors.rules", rules="RulesSpec")
     | _in("plugins.redactors.python", python="PythonRedactor"),
-    "resolvers": {},
     "schedules": _in("types.schedules", schedule="Schedule"),
     "evaluators": _in("types.evaluation", judge="Judge"),
     "plans": _in("types.plans", plan="Plan"),

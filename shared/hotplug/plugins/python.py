@@ -23,14 +23,12 @@ from hotplug.types.specs import VERBATIM, Agent, Alias, ComponentId, Need, Spec,
 PROTOCOLS: dict[str, Any] = {
     "chat_provider": protocols.ChatProvider,
     "embedding_provider": protocols.EmbeddingProvider,
-    "tool": protocols.Tool | protocols.Toolset,
     "context_adapter": protocols.ContextAdapter,
     "session_store": stores.SessionStore,
     "execution_store": stores.ExecutionStore,
     "embedding_store": stores.EmbeddingStore,
     "artifact_store": stores.ArtifactStore,
     "run_store": stores.RunStore,
-    "event_publisher": protocols.EventPublisher,
     "session_data_store": stores.SessionDataStore,
     "runtime_event_store": stores.RuntimeEventStore,
     "snapshot_store": stores.SnapshotStore,
@@ -39,12 +37,12 @@ PROTOCOLS: dict[str, Any] = {
     "middleware": protocols.Middleware,
     "resolver": protocols.Resolver,
     "listener": protocols.Listener,
-    "transformer": protocols.Transformer,
     "redactor": protocols.Redactor,
     "evaluator": Judge | protocols.Evaluator,
     "resource": object,
     "alias": Alias,
 }
+"""What a target must give, by kind. Tools, publishers and transformers have a `build` that checks their own."""
 
 
 class ObjectTarget:

@@ -12,7 +12,7 @@ class AgentTree(View):
 
     kinds = tuple(f"{kind}.{what}" for kind in ("agent", "graph") for what in ("started", "completed", "failed"))
 
-    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+    def __init__(self, id: str, input_filter: EventFilter) -> None:
         super().__init__(id, input_filter)
         self._tree = RunTree()
         self._paths: dict[str | None, list[str]] = {}

@@ -20,9 +20,9 @@ class View(ABC):
     inline = True
     """It never waits, and never changes an event."""
 
-    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+    def __init__(self, id: str, input_filter: EventFilter) -> None:
         self.id = id
-        self.input_filter = input_filter or EventFilter(kinds=self.kinds)
+        self.input_filter = input_filter
 
     def for_run(self, extensions: Extensions) -> Self:
         return type(self)(self.id, self.input_filter)

@@ -38,7 +38,7 @@ class TokenText(View):
 
     kinds = ("model.delta", "model.completed", "model.failed", "run.resumed")
 
-    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+    def __init__(self, id: str, input_filter: EventFilter) -> None:
         super().__init__(id, input_filter)
         self._calls: dict[str | None, _Call] = {}
         """The model calls in progress, by span id."""

@@ -13,7 +13,7 @@ class ToolTimeline(View):
 
     kinds = tuple(_STATUS)
 
-    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+    def __init__(self, id: str, input_filter: EventFilter) -> None:
         super().__init__(id, input_filter)
         self._started: dict[str | None, datetime] = {}
         """When each call in progress began, by span id."""

@@ -19,7 +19,7 @@ class UsageAndCost(View):
 
     kinds = ("model.completed", "model.failed", "retrieval.completed")
 
-    def __init__(self, id: str, input_filter: EventFilter | None = None) -> None:
+    def __init__(self, id: str, input_filter: EventFilter) -> None:
         super().__init__(id, input_filter)
         self._extensions: Extensions | None = None
         self._total = NO_USAGE
