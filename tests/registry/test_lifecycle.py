@@ -204,10 +204,10 @@ async def test_extensions_from_a_manifest_serve_a_runtime_on_memory_stores():
         assert len(await extensions.run_stores.get("memory").page("all", None, 10)) == 1
 
 
-def test_every_section_has_python_and_every_point_a_type_for_fleets():
+def test_every_section_for_code_has_python_and_every_point_a_type_for_fleets():
     types = {section: set(FactoryRegistry.installed().types(kind)) for section, kind in KIND_OF.items()}
 
-    assert all("python" in each for each in types.values())
+    assert {section for section, each in types.items() if "python" not in each} == {"plans", "schedules"}
     assert all(types[section] - {"python", "memory"} for section in POINTS)
 
 

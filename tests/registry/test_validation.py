@@ -62,6 +62,8 @@ def test_every_problem_is_reported_at_once_with_its_file_line_and_remedy(write):
         ("tools: {a: {target: 'x:y'}}", "This key is required. One of:"),
         ("tools: {a: {type: python, target: tools.py}}", "Write 'file.py:name'"),
         ("tools: {a: {type: [python]}}", "Unknown type"),
+        ("plans: {a: {type: python, target: 'x:y'}}", "Unknown type 'python'"),
+        ("schedules: {a: {type: python, target: 'x:y'}}", "Unknown type 'python'"),
         ("tools: [a, b]", "not a list"),
         ("tools: {a: tools.py}", "An entry is a mapping"),
         ("- tools", "mapping of sections"),

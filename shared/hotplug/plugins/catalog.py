@@ -52,10 +52,15 @@ _TYPES = {
     | _in("plugins.transformers.python", python="PythonTransformer"),
     "redactors": _in("plugins.redactors.rules", rules="RulesSpec")
     | _in("plugins.redactors.python", python="PythonRedactor"),
-    "schedules": _in("types.schedules", schedule="Schedule"),
     "evaluators": _in("types.evaluation", judge="Judge"),
-    "plans": _in("types.plans", plan="Plan"),
     "aliases": _in("types.specs", alias="Alias"),
 }
 
-TYPES: Types = {section: _in("plugins.python", python="Python") | _TYPES.get(section, {}) for section in KIND_OF}
+_PYTHON = _in("plugins.python", python="Python")
+_WITHOUT_PYTHON = {
+    "schedules": _in("types.schedules", schedule="Schedule"),
+    "plans": _in("types.plans", plan="Plan"),
+}
+"""These are plain data, which every worker must be able to read, whichever code it has loaded."""
+
+TYPES: Types = {section: _PYTHON | _TYPES.get(section, {}) for section in KIND_OF} | _WITHOUT_PYTHON
