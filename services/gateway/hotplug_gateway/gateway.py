@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
 from time import monotonic
 from typing import Any, Unpack
@@ -120,16 +120,8 @@ class Gateway:
         after all of the gateway's checks, so a request that it refuses leaves the thread as it was.
         """
         self.check_room()
-        await self.describe(caller, component)
-        options = options_for(caller, options)
-        async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
-            input = input_for(caller, input, options)
-            if rewind_before:
-                await self._rewind(rewind_before, input, options)
-            with _backpressure():
-                return await self.client.invoke(
-                    component, input, unused_id=unused_id, endings_only=endings_only, **options
-                )
+        async with self._admitting(caller, component, input, options, rewind_before) as (input, options):
+            return await self.client.invoke(component, input, unused_id=unused_id, endings_only=endings_only, **options)
 
     async def submit(
         self,
@@ -141,6 +133,15 @@ class Gateway:
         **options: Unpack[InvokeOptions],
     ) -> RunInfo:
         """Like `invoke`, for a caller who does not stay."""
+        async with self._admitting(caller, component, input, options, rewind_before) as (input, options):
+            run = await self.client.submit(component, input, admit=True, **options)
+        return await self.present_state(caller, run, component, options)
+
+    @asynccontextmanager
+    async def _admitting(
+        self, caller: Caller, component: str, input: Json, options: InvokeOptions, rewind_before: str | None
+    ) -> AsyncIterator[tuple[Json, InvokeOptions]]:
+        """Goes around the sending of an invoke. It checks the invoke, and gives the input and the options to send."""
         await self.describe(caller, component)
         options = options_for(caller, options)
         async with self._waiting_cap.admitting(self.client, options.get("tenant"), options.get("user")):
@@ -148,8 +149,7 @@ class Gateway:
             if rewind_before:
                 await self._rewind(rewind_before, input, options)
             with _backpressure():
-                run = await self.client.submit(component, input, admit=True, **options)
-        return await self.present_state(caller, run, component, options)
+                yield input, options
 
     async def _rewind(self, before: str, input: Json, options: InvokeOptions) -> None:
         """Drops the turns whose place an invoke is to take, unless that invoke would be refused."""
