@@ -13,7 +13,7 @@ from hotplug.manifest.export import Export
 from hotplug.types.errors import InvalidManifest, InvalidRequest
 from hotplug.types.revisions import Applied, RevisionInfo
 from hotplug_cli.differences import draw_differences
-from hotplug_cli.output import Output, local_time, plain
+from hotplug_cli.output import Output, counted, local_time, plain
 from hotplug_cli.rollouts import state_of
 
 DIFFERENT = 2
@@ -24,7 +24,7 @@ async def validate(output: Output, files: Sequence[Path]) -> None:
     manifest = Manifest.load(files)
     manifest.validate()
     components = list(manifest.entries)
-    said = f"{_names(files)} is valid: {len(components)} components."
+    said = f"{_names(files)} is valid: {counted(len(components), 'component')}."
     output.result({"valid": True, "components": components}, lambda: said)
 
 

@@ -16,7 +16,7 @@ from hotplug.types.runs import MessagePage, Owner, RunInfo, RunPage
 from hotplug.types.threads import ThreadPage
 from hotplug_cli import drawing
 from hotplug_cli.filters import Filters
-from hotplug_cli.output import Output, local_time, plain, table
+from hotplug_cli.output import Output, counted, local_time, plain, table
 
 
 async def runs(output: Output, run_id: str | None, filters: Filters, after: str | None, limit: int) -> None:
@@ -112,7 +112,7 @@ async def forget(output: Output, tenant: str | None, user: str | None, no_tenant
         raise InvalidRequest("Give --tenant, or else --no-tenant for a user who has none.")
     async with Client() as client:
         count = await client.forget(tenant, user)
-    output.result({"runs": count}, lambda: f"Erased {count} runs, and all else that they owned.")
+    output.result({"runs": count}, lambda: f"Erased {counted(count, 'run')}, and all else that they owned.")
 
 
 async def thread_runs(output: Output, thread_id: str, after: str | None, limit: int, **owner: Unpack[Owner]) -> None:
@@ -139,16 +139,16 @@ def _messages(page: MessagePage) -> Iterator[Text]:
 async def thread_rewind(output: Output, thread_id: str, before: str, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
         count = await client.rewind_thread(thread_id, before, **owner)
-    output.result({"turns": count}, lambda: f"Dropped {count} turns.")
+    output.result({"turns": count}, lambda: f"Dropped {counted(count, 'turn')}.")
 
 
 async def thread_fork(output: Output, thread_id: str, before: str, new_thread_id: str, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
         count = await client.fork_thread(thread_id, before, new_thread_id, **owner)
-    output.result({"turns": count}, lambda: f"Copied {count} turns.")
+    output.result({"turns": count}, lambda: f"Copied {counted(count, 'turn')}.")
 
 
 async def thread_delete(output: Output, thread_id: str, **owner: Unpack[Owner]) -> None:
     async with Client() as client:
         count = await client.delete_thread(thread_id, **owner)
-    output.result({"runs": count}, lambda: f"Deleted the thread and its {count} runs.")
+    output.result({"runs": count}, lambda: f"Deleted the thread and its {counted(count, 'run')}.")
