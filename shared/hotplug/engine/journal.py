@@ -105,7 +105,7 @@ class Journal:
     @property
     def is_given_up(self) -> bool:
         """Whether the steps in progress are left to another attempt, after a handover, a takeover or a failure."""
-        return self.phase is Phase.LEAVING or self.failure is not None
+        return self.phase in (Phase.LEAVING, Phase.CLOSED)
 
     def drain(self) -> None:
         self._advance(Phase.DRAINING)

@@ -11,6 +11,7 @@ from hotplug.engine.attempt import Attempt
 from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
 from hotplug.stores.memory import MemoryRunStore
 from hotplug.support.retry import Backoff
+from hotplug.types.errors import Fenced
 from hotplug.types.messages import Completion, Usage, Vectors
 from tests.harness import eventually
 
@@ -276,7 +277,17 @@ async def test_a_run_goes_on_while_a_call_is_settled_but_does_not_end_before(on,
         assert (await run.wait()).status == "completed"
 
 
-@pytest.mark.parametrize("give_up", [Attempt.lose, partial(Attempt.hand_over, now=True)])
+def refuse_next_commit(attempt):
+    """What a worker finds that wakes from a freeze."""
+
+    async def fenced(turn=None):
+        raise Fenced("A later attempt owns the run.")
+
+    attempt._committer.commit = fenced
+    attempt._journal.commit_soon()
+
+
+@pytest.mark.parametrize("give_up", [refuse_next_commit, Attempt.lose, partial(Attempt.hand_over, now=True)])
 async def test_a_call_that_its_attempt_gives_up_is_charged_all_that_it_reserved(on, model, give_up):
     model.max_tokens = 500
     model.may_answer.clear()

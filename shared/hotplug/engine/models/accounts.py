@@ -164,15 +164,17 @@ class BudgetHold:
             if balance.total - may_come_back > reservation.max_total:
                 raise account.exceeded(balance)
 
-    def settle(self, charges: Sequence[Charge]) -> None:
-        """Gives back what was held, and charges what was used. That travels with the run's next commit."""
-        if self._may_be_held:
-            used = [sum(map(account.amount, charges)) for account in self._accounts]
-            self._scope.tree.settling.spawn(self._settle(used))
+    def settle(self, charges: Sequence[Charge], *, is_lost: bool = False) -> None:
+        """Gives back what was held, and charges what was used. That travels with the run's next commit.
 
-    def forfeit(self) -> None:
-        """Charges all that was held, so that no other call waits for it to come back."""
-        used = [reservation.amount for reservation in self._reservations]
+        A lost call gets nothing back, as in a crash: its provider may have finished an answer that nobody read.
+        """
+        if not self._may_be_held:
+            return
+        used = []
+        for account, reservation in zip(self._accounts, self._reservations, strict=True):
+            amount = sum(map(account.amount, charges))
+            used.append(max(amount, reservation.amount) if is_lost else amount)
         self._scope.tree.settling.spawn(self._settle(used))
 
     async def _settle(self, used: Sequence[float]) -> None:

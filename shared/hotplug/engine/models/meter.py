@@ -51,7 +51,7 @@ class Meter:
         self._counts_dollars = False
         self._hold: BudgetHold | None = None
         self._used: list[Charge] = []
-        self._was_reported = False
+        self._is_lost = False
 
     async def __aenter__(self) -> Self:
         accounts = accounts_of(self._scope)
@@ -75,19 +75,14 @@ class Meter:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if self._hold is None:
-            return
-        if self._scope.tree.journal.is_given_up and not self._was_reported:
-            self._hold.forfeit()  # As in a crash: the provider may have finished an answer that nobody read.
-        else:
-            self._hold.settle(self._used)
+        if self._hold:
+            self._hold.settle(self._used, is_lost=self._is_lost)
 
     def record(self, usage: Usage, model: str | None) -> None:
         """Notes what the provider says that the call has used."""
         charge = self._charge(usage, model)
         self._scope.spend(usage, charge)
         self._used = [charge]
-        self._was_reported = True
         if self._hold:
             answers = self._answers()
             rate = LEARNING_RATE if answers.tokens else 1
@@ -98,6 +93,7 @@ class Meter:
         if self._hold:
             usage = Usage(input_tokens=self._prompt_tokens, output_tokens=ceil(answer_bytes / BYTES_A_TOKEN))
             self._used = [self._charge(usage, None)]
+            self._is_lost = self._scope.tree.journal.is_given_up
 
     def _estimate(self) -> Estimate:
         prompt = self._prompt_tokens
