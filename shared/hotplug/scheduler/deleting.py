@@ -11,6 +11,7 @@ from secrets import token_hex
 
 from hotplug.engine.records.deletion import Deleter
 from hotplug.engine.records.queries import RunQueries
+from hotplug.scheduler.interface import Job
 from hotplug.scheduler.jobs import thread_holder
 from hotplug.scheduler.worker import Worker
 from hotplug.types.errors import CANCELLED, Conflict, ErrorInfo, InvalidRequest, NotFound, ThreadBusy
@@ -72,7 +73,7 @@ async def delete_thread(worker: Worker, thread: str, queued_until: datetime | No
     """Deletes a thread that has no active run, and all that its runs stored. Returns their tombstones."""
     with worker.queries() as queries:
         deleter = Deleter(queries)
-        async with idle_thread(worker, queries, thread) as records:
+        async with idle_thread(worker, queries, thread) as (holder, records):
             # Only a paused run can become active. So these go first, while the request can still be refused whole.
             records.sort(key=lambda record: record.finished)
             marked: list[RunRecord] = []
@@ -80,13 +81,14 @@ async def delete_thread(worker: Worker, thread: str, queued_until: datetime | No
                 if tombstone := await _mark_turn(deleter, record, queued_until, may_refuse=not marked):
                     marked.append(tombstone)
             marked += await _mark_late_retries(deleter, marked, queued_until)
+            await worker.require_lease(holder)
             await deleter.erase_thread(thread)
     return marked
 
 
 @asynccontextmanager
-async def idle_thread(worker: Worker, queries: RunQueries, thread: str) -> AsyncIterator[list[RunRecord]]:
-    """Takes the thread's place as a turn would, so that none starts during the block. Yields the thread's runs."""
+async def idle_thread(worker: Worker, queries: RunQueries, thread: str) -> AsyncIterator[tuple[Job, list[RunRecord]]]:
+    """Takes the thread's place as a turn would, so that none starts during the block. Yields that job, and its runs."""
     job = thread_holder(f"hold-{token_hex(8)}", thread)
     async with worker.leased(job):
         while True:
@@ -97,7 +99,8 @@ async def idle_thread(worker: Worker, queries: RunQueries, thread: str) -> Async
             if is_first:
                 break
             await asyncio.sleep(POLL_SECONDS)  # The turn ahead has just ended, or is about to get its record.
-        yield records
+            await worker.require_lease(job)
+        yield job, records
 
 
 def _check_idle(record: RunRecord) -> None:

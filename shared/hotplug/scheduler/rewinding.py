@@ -5,6 +5,7 @@ finish what was cut short. A `thread` here is a thread's key.
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,7 +26,6 @@ from hotplug.types.errors import Cancelled, Conflict, InvalidRequest, NotFound, 
 from hotplug.types.messages import ThreadEntry, Turn
 from hotplug.types.requests import Fork
 from hotplug.types.runs import Lease, RunRecord
-from hotplug.types.threads import key_of
 
 REWOUND = Cancelled("The run was cancelled, because its thread was rewound.").info
 COPY_BYTES = 256 * 1024
@@ -103,6 +103,7 @@ async def _end_later_runs(
         records = [record async for record in queries.each(f"thread:{thread}")]
         cut = await _cut(queries, thread, before)
         later = cut.later_runs(records, ahead)
+        await worker.require_lease(holder)
         if unfinished := [record for record in later if not record.finished]:
             await abort_and_wait(worker, queries, unfinished, REWOUND)
         elif set(ahead) <= {record.run_id for record in records}:
@@ -148,7 +149,7 @@ async def fork(worker: Worker, request: Fork) -> int:
     with worker.queries() as queries:
         cut = await _cut(queries, thread, request.before)
         try:
-            async with idle_thread(worker, queries, new_thread) as records:
+            async with idle_thread(worker, queries, new_thread) as (holder, records):
                 copied = [TurnId(turn.run_id, turn.began) async for turn in queries.each_turn(new_thread)]
                 if records or copied != cut.kept[: len(copied)]:
                     raise in_use
@@ -156,15 +157,18 @@ async def fork(worker: Worker, request: Fork) -> int:
                 entry = ThreadEntry(
                     thread_id=request.new_thread_id, tenant=request.tenant, user=request.user, updated=worker.now()
                 )
-                await _copy_turns(queries, thread, entry, len(copied), len(cut.kept))
+                async for copies in _copies(queries, thread, entry, len(copied), len(cut.kept)):
+                    await worker.require_lease(holder)
+                    await _put_turns(queries.stores.session, new_thread, copies)
         except ThreadBusy:
             raise in_use from None
     return len(cut.kept)
 
 
-async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, start: int, end: int) -> None:
-    session = queries.stores.session
-    thread = key_of(target)
+async def _copies(
+    queries: RunQueries, source: str, target: ThreadEntry, start: int, end: int
+) -> AsyncIterator[dict[Lease, Turn]]:
+    """Those turns of a thread, as the target is to have them, in batches."""
     copies: dict[Lease, Turn] = {}
     place = start
     size = 0
@@ -175,11 +179,11 @@ async def _copy_turns(queries: RunQueries, source: str, target: ThreadEntry, sta
         place += 1
         size += len(turn.encode())
         if size >= COPY_BYTES:
-            await _put_turns(session, thread, copies)
+            yield copies
             copies = {}
             size = 0
     if copies:
-        await _put_turns(session, thread, copies)
+        yield copies
 
 
 async def _put_turns(session: SessionStore, thread: str, turns: dict[Lease, Turn]) -> None:

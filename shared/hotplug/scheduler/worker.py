@@ -209,6 +209,11 @@ class Worker:
             if claim:
                 self._hold(claim, asyncio.sleep(0))  # With no work to do, this only releases the lease.
 
+    async def require_lease(self, job: Job) -> None:
+        """Call it inside `leased`, just before a write that no store fences. A freeze may have cost the lease."""
+        if not await self.scheduler.confirm_lease(job.run_id, self.id):
+            raise Unavailable("The request lost its hold on the thread, and was not finished. Send it again.")
+
     async def _create_and_attempt(
         self, claim: Claim, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
     ) -> RunRecord | None:

@@ -178,3 +178,28 @@ async def test_a_store_that_cannot_drop_turns_is_refused_before_any_run_is_cance
         with pytest.raises(errors.Unsupported):
             await chat.rewind(paused)
         assert (await chat.runtime.get_run(paused.run_id)).status == "interrupted"
+
+
+@pytest.mark.parametrize("request_name", ["rewind", "fork", "delete"])
+async def test_a_request_that_has_lost_its_hold_in_a_freeze_leaves_the_turns_alone(chat, monkeypatch, request_name):
+    _, second = [await chat.say(text) for text in ("one", "two")]
+    worker = chat.runtime.worker
+    await worker.until_at_rest(60)
+    turns = worker.scheduler.turns
+
+    async def freeze(thread, limit):
+        line = await turns(thread, limit)
+        await worker.scheduler.transfer(line[0], worker.id, "another")
+        return line
+
+    monkeypatch.setattr(worker.scheduler, "turns", freeze)
+    requests = {
+        "rewind": lambda: chat.rewind(second),
+        "fork": lambda: chat.fork(second),
+        "delete": lambda: chat.runtime.delete_thread("t", **OWNER),
+    }
+    with pytest.raises(errors.Unavailable, match="lost its hold"):
+        await requests[request_name]()
+
+    assert len((await chat.page()).messages) == 4
+    assert not (await chat.page("copy")).messages
