@@ -8,6 +8,7 @@ import pytest
 from hotplug import Agent, AgentRuntime, Context, Extensions, RuntimePolicy, Scripted, errors
 from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands
+from hotplug.scheduler.deleting import delete_run
 from hotplug.scheduler.interface import Job, Repair
 from hotplug.scheduler.jobs import new_record
 from hotplug.scheduler.memory import MemoryScheduler
@@ -176,6 +177,36 @@ async def test_a_run_keeps_its_turn_when_its_lease_comes_back_to_a_worker_that_f
     await worker.check_leases()
 
     assert await one.order(2) == ["gate", "next"]
+
+
+async def test_a_run_goes_on_when_its_record_changes_before_the_write_that_created_it_is_sent_again(one, monkeypatch):
+    store = one.worker.implicit_stores.run
+
+    async def lose_the_reply(old, new):
+        monkeypatch.undo()
+        assert await store.swap(old, new)
+        assert await store.swap(new, new.replace(version=new.version + 1))
+        return False
+
+    monkeypatch.setattr(store, "swap", lose_the_reply)
+    await one.admit("first", thread_id="t")
+    await one.admit("next", thread_id="t")
+
+    assert await one.order(2) == ["first", "next"]
+
+
+async def test_one_cause_starts_one_run_even_if_that_has_been_deleted(one):
+    async def start(cause):
+        await one.worker.start_run("run", "agent:batch", Invoke(input=""), cause)
+        await one.worker.until_at_rest(60)
+
+    await start("a tick")
+    await delete_run(one.worker, "run")
+
+    await start("a tick")
+    assert one.started == ["run"]
+    await start("another")
+    assert one.started == ["run", "run"]
 
 
 async def test_a_worker_that_has_stopped_does_not_drop_a_job_that_is_passed_to_it(one):

@@ -105,7 +105,7 @@ class Sandbox:
         finally:
             self._gates.forget()
 
-    async def _submit_nothing(self, run_id: str, component: str, invoke: Invoke) -> RunRecord:
+    async def _submit_nothing(self, run_id: str, component: str, invoke: Invoke, cause: str) -> RunRecord:
         return new_record(run_id, component, None, invoke, self._now())
 
     async def _wait_at_gates(self) -> None:

@@ -43,11 +43,14 @@ from hotplug.types.steps import Child, Execution, Step, StepKind
 
 T = TypeVar("T")
 
-StartRun: TypeAlias = Callable[[str, str, Invoke], Awaitable[RunRecord]]
-"""Given an id, a target and an invoke, starts a root run unless the id is taken. Returns the run under that id."""
+StartRun: TypeAlias = Callable[[str, str, Invoke, str], Awaitable[RunRecord]]
+"""Given an id, a target, an invoke and a cause, starts a root run unless the id is taken. Returns the id's record.
+
+One cause starts one run, even if that has been deleted since.
+"""
 
 
-async def start_no_run(run_id: str, component: str, invoke: Invoke) -> RunRecord:
+async def start_no_run(run_id: str, component: str, invoke: Invoke, cause: str) -> RunRecord:
     """For an attempt that has no worker."""
     raise Unsupported("This run has no scheduler, so it cannot submit another.")
 

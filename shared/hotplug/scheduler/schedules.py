@@ -58,7 +58,7 @@ async def fire(worker: "Worker", timer: RunRecord, scheduler_time: float) -> Run
             # The run is noted before it starts, so that the next tick knows of it even after a crash in between.
             state = state.replace(last_run_id=run_id)
             timer = await _update(worker, timer, state, timer.wake_at)
-            await worker.start_run(run_id, schedule.target, schedule.invoke(worker.policy))
+            await worker.start_run(run_id, schedule.target, schedule.invoke(worker.policy), cause=run_id)
     return await _update(worker, timer, state.replace(timing=schedule.timing), next(schedule.ticks_after(now)))
 
 

@@ -54,13 +54,11 @@ from hotplug.types.errors import (
 from hotplug.types.events import Event
 from hotplug.types.ids import name_of
 from hotplug.types.policy import RuntimePolicy
-from hotplug.types.runs import Invoke, RunRecord
+from hotplug.types.runs import CAUSED_BY, Invoke, RunRecord
 from hotplug.types.status import STOP_STARTING_AT
 
 log = logging.getLogger(__name__)
 
-INTERNAL_TICKET = "internal"
-"""A record's `ticket` names the message that made it. This stands in for runs that came from no message."""
 MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
 RETRY_SECONDS = 1
@@ -143,7 +141,7 @@ class Worker:
         with self.queries() as queries:
             record, _ = await queries.states.create(new)
         if record.status == "queued" and record.came_with(new):
-            if record.delayed_until:
+            if record.delayed_until and record.created == new.created:  # Not for a replayed `ctx.submit`.
                 await self._announce_delay(record)
             await self.enqueue(record)
         return record
@@ -156,16 +154,13 @@ class Worker:
         with self.extensions.pin() as pinned:
             await announce(pinned, [event])
 
-    async def start_run(self, run_id: str, component: str, invoke: Invoke) -> RunRecord:
-        """Admits a run that comes from a schedule or from another run. Doing so twice starts it once."""
+    async def start_run(self, run_id: str, component: str, invoke: Invoke, cause: str) -> RunRecord:
+        """Admits a run that comes from a schedule or from another run. See `StartRun`."""
         await self.check_queue_has_room(run_id)
         is_registered = self.extensions.target(name_of(component)) == component
         target = self.extensions.get(component) if is_registered else None
-        new = new_record(run_id, component, target, invoke, self.now(), ticket=INTERNAL_TICKET)
-        record = await self.admit(new)
-        if record.status == "queued" and record.ticket == INTERNAL_TICKET and not record.came_with(new):
-            await self.enqueue(record)  # Whoever stored it may have died before waking it.
-        return record
+        new = new_record(run_id, component, target, invoke, self.now(), ticket=CAUSED_BY + cause)
+        return await self.admit(new)
 
     async def check_queue_has_room(self, run_id: str) -> None:
         """For a run that does not come through NATS. Invokes are refused once as many wait there as here."""
@@ -245,8 +240,10 @@ class Worker:
             raise
         finally:
             stored.cancel()
-        if not record.came_with(new) or record.status == "running":
-            return None  # The lease was for another run than the one that has this id, or another worker is at it.
+        if not record.came_with(new):  # The lease was for another run than the one that has this id.
+            return None
+        if record.status == "running" and record.worker != self.id:  # If it is ours, the write's reply was lost.
+            return None
         if not has_room:
             return record
         return await self._carry(claim, now=0)

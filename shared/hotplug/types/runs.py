@@ -46,6 +46,8 @@ DELETED = "deleted"
 """The label of a tombstone once the run's data is erased."""
 BACKTEST_TICKET = "backtest"
 """The `ticket` of a run in a backtest, whose record is only ever in memory."""
+CAUSED_BY = "caused-by:"
+"""Starts the `ticket` of a run that came from no message. The rest names the tick or the `ctx.submit` that made it."""
 _OWNED = "\x1fowned:"
 """Starts the key of a thread that has an owner. An id that starts so is hashed too, and so cannot pass for one."""
 
@@ -427,6 +429,8 @@ class RunRecord(RunInfo):
 
     def came_with(self, new: "RunRecord") -> bool:
         """Whether this stored record was made by the same invoke as `new`, and not by another with its id."""
+        if new.ticket and new.ticket.startswith(CAUSED_BY):  # Each time that it is repeated, it has a new `created`.
+            return self.ticket == new.ticket
         return (self.ticket, self.created) == (new.ticket, new.created)
 
     @property

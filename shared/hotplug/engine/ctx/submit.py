@@ -6,7 +6,7 @@ from hotplug.engine.scope import Scope
 from hotplug.types.base import Json
 from hotplug.types.errors import InvalidRequest
 from hotplug.types.ids import kind_of
-from hotplug.types.runs import InvokeOptions, new_invoke
+from hotplug.types.runs import CAUSED_BY, InvokeOptions, new_invoke
 
 
 async def submit(scope: Scope, key: str, name: str, input: Json, options: InvokeOptions) -> str:
@@ -24,9 +24,10 @@ async def submit(scope: Scope, key: str, name: str, input: Json, options: Invoke
         raise InvalidRequest(f"{name[:160]!r} cannot be submitted. Name an agent or a graph.")
     tree.extensions.get(component)  # Raises if there is no such thing.
 
-    run_id = invoke.run_id or f"r{blake2b(key.encode(), digest_size=12).hexdigest()}"
+    cause = blake2b(key.encode(), digest_size=12).hexdigest()
+    run_id = invoke.run_id or f"r{cause}"
     await scope.confirm_ownership()
-    stored = await scope.use_store(tree.start_run(run_id, component, invoke))
-    if invoke.run_id:
+    stored = await scope.use_store(tree.start_run(run_id, component, invoke, cause))
+    if invoke.run_id and stored.ticket != CAUSED_BY + cause:
         stored.check_same_run(component, invoke)
     return run_id
