@@ -247,7 +247,7 @@ async def _streamed(scope: Scope, chunks: Callable[[], AsyncIterable[Chunk]]) ->
                     await scope.apply_backpressure()
             reply = answer.reply()
         except BaseException as error:
-            answer.tell(meter)
+            answer.tell(meter, was_cancelled=not isinstance(error, Exception))
             if scope.tree.journal.phase is not Phase.LEAVING:
                 answer.close(None, scope.abort_error or as_failure(error, AgentError).info)
                 scope.record_spending()

@@ -1,5 +1,6 @@
 """`type: rag`: the stored passages nearest to what the user said."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Annotated, ClassVar
@@ -97,7 +98,11 @@ class RagSpec(Spec):
         if not isinstance(ctx, RunContext):
             return await provider.embed([query])
         async with Meter(ctx.scope, self.provider_id, lambda: len(query.encode()) / BYTES_A_TOKEN) as meter:
-            vectors = await provider.embed([query])
+            try:
+                vectors = await provider.embed([query])
+            except asyncio.CancelledError:
+                meter.guess(answer_bytes=0)
+                raise
             if isinstance(vectors, Vectors):
                 meter.record(vectors.usage, provider.model)
             else:
