@@ -26,7 +26,7 @@ agents:
   echo: {model: echo}
 """
 CODE = """
-import asyncio
+import asyncio, os
 from hotplug.types.errors import EventRefused
 
 def add(a: int, b: int) -> int:
@@ -40,6 +40,12 @@ async def flaky(events):
 
 def leaky(events, key):
     raise ValueError(f"{key} was refused")
+
+async def held(events, path):
+    with open(path, "a") as file:
+        file.writelines(f"{event.kind}\\n" for event in events)
+    while not os.path.exists(f"{path}.go"):
+        await asyncio.sleep(0.01)
 
 def picky(events, path):
     if any(event.kind == "tool.started" for event in events):
@@ -359,3 +365,17 @@ async def test_a_delayed_runs_wait_is_published_before_it_starts(fleet):
         await run.cancel()
         await eventually(lambda: "run.cancelled" in kinds())
         assert kinds().count("run.waiting") == 1
+
+
+async def test_a_run_whose_id_was_reused_during_a_slow_delivery_is_published_too(fleet, tmp_path):
+    got = tmp_path / "got"
+    entry = {"type": "python", "target": "parts.py:held", "options": {"path": str(got)}, "filter": ENDINGS}
+    await fleet.apply({"event_publishers": {"held": entry}})
+    await (await fleet.client.invoke("echo", "First", run_id="reused")).result()
+    await eventually(lambda: got.exists() and got.read_text())
+
+    await fleet.client.delete_run("reused")
+    await (await fleet.client.invoke("echo", "Second", run_id="reused")).result()
+    (tmp_path / "got.go").touch()
+
+    await eventually(lambda: got.read_text().count("run.completed") == 2)

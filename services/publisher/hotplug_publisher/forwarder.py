@@ -22,7 +22,7 @@ from hotplug.stores.selection import Stores
 from hotplug.types.base import utc_now
 from hotplug.types.errors import EventRefused, Fenced, HotplugError, NotFound
 from hotplug.types.events import Event, EventFilter
-from hotplug.types.runs import Lease
+from hotplug.types.runs import Lease, RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -78,14 +78,15 @@ class LogForwarder:
     async def _send_log(self, publisher: EventPublisher, queries: RunQueries, run_id: str) -> None:
         store = queries.stores.runtime_event
         batch_size = publisher.batch if isinstance(publisher, Publisher) else PAGE
-        cursor = await store.cursor(run_id, self._name)
         while True:
             try:
-                page = await queries.events(run_id, cursor, PAGE)
+                record = await queries.states.get_run(run_id)
             except NotFound:
                 if run_id in self.delivery.failures:
                     await self._keep_refusal(f"{run_id}.*", "*", "The run was deleted while its events waited.")
                 return
+            cursor = await store.cursor(run_id, self._name)
+            page = await queries.events_of(record, cursor, PAGE)
             if page.lines and page.end.attempt == 0:  # A delayed run has no log yet, and a cursor is kept in one.
                 with suppress(Fenced):
                     await store.open(Lease(run_id, 1))  # As its first attempt will.
@@ -95,11 +96,10 @@ class LogForwarder:
                 await self.delivery.send(publisher, events, batch_size, reached.append)
                 reached.append(page.end)
             finally:
-                if reached[-1] > cursor:
+                if reached[-1] > cursor and await _still_has_its_id(queries, record):
                     await store.advance(run_id, self._name, reached[-1])
             if not page.more:
                 return
-            cursor = page.end
 
     async def _on_refusal(self, event: Event, error: EventRefused) -> None:
         await self._keep_refusal(event.id, event.kind, cause_of(error))
@@ -108,6 +108,12 @@ class LogForwarder:
         log.warning("The publisher %s passes over event %s. %s", self._name, event_id, reason)
         refused = RefusedEvent(publisher=self._name, event_id=event_id, kind=kind, time=utc_now(), reason=reason)
         await refusals.keep(self._nats, refused)
+
+
+async def _still_has_its_id(queries: RunQueries, record: RunRecord) -> bool:
+    """While a target takes its time, a run can be deleted and its id used again. The new log has its own cursor."""
+    latest = await queries.stores.run.get(record.run_id)
+    return latest is not None and latest.came_with(record)
 
 
 def _matching(lines: Sequence[bytes], wanted: EventFilter, run_id: str) -> list[Event]:

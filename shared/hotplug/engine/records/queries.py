@@ -102,7 +102,10 @@ class RunQueries:
 
     async def events(self, run_id: str, after: Position, limit: int = MAX_PAGE_SIZE) -> Lines:
         """A child's events are those of its root's log that carry its id."""
-        record = await self.states.get_run(run_id)
+        return await self.events_of(await self.states.get_run(run_id), after, limit)
+
+    async def events_of(self, record: RunRecord, after: Position, limit: int) -> Lines:
+        """As `events`, for a record that has just been read."""
         status = await self._status_in_log(record) if record.parent_run_id else record.status
         rows, more = await self._fill_page(record, after, min(limit, MAX_PAGE_SIZE))
         if rows and not record.parent_run_id:
