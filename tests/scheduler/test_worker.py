@@ -10,7 +10,7 @@ from hotplug.local.host import LocalHost
 from hotplug.scheduler import commands
 from hotplug.scheduler.deleting import delete_run
 from hotplug.scheduler.interface import Job, Repair
-from hotplug.scheduler.jobs import new_record
+from hotplug.scheduler.jobs import job_of, new_record
 from hotplug.scheduler.memory import MemoryScheduler
 from hotplug.scheduler.repair import repair
 from hotplug.scheduler.worker import Worker
@@ -193,6 +193,50 @@ async def test_a_run_goes_on_when_its_record_changes_before_the_write_that_creat
     await one.admit("next", thread_id="t")
 
     assert await one.order(2) == ["first", "next"]
+
+
+async def test_a_run_keeps_its_job_when_a_second_invoke_with_its_id_gets_the_lease(one):
+    first = one.record("resent", thread_id="t")
+    with one.worker.queries() as queries:
+        await queries.states.create(first)
+    await one.worker.scheduler.start(job_of(first, one.extensions), "w")  # As by a claim whose reply is on its way.
+
+    await one.worker.admit(one.record("resent", thread_id="t").replace(ticket="second"))
+    await one.admit("next", thread_id="t")
+
+    assert await one.order(2) == ["resent", "next"]
+
+
+async def test_turns_do_not_overlap_when_a_lease_runs_out_before_the_record_is_written(one, monkeypatch):
+    scheduler = one.worker.scheduler
+    start = scheduler.start
+
+    async def start_and_freeze(job, worker):
+        del scheduler.start
+        claim = await start(job, worker)
+        await scheduler.release(claim, worker)  # As by another worker, which has found no record.
+        return claim
+
+    monkeypatch.setattr("hotplug.scheduler.worker.FRESH_LEASE_SECONDS", 0)
+    scheduler.start = start_and_freeze
+    await one.admit("gate", thread_id="t")
+    await one.admit("next", thread_id="t")
+    await eventually(lambda: one.started)
+
+    backlog = await scheduler.backlog()
+    assert (backlog.running, backlog.blocked) == (1, 1)
+    assert await one.order(2) == ["gate", "next"]
+
+
+async def test_a_delayed_submit_has_its_job_though_its_submitter_dies_once_the_record_is_written(one, monkeypatch):
+    async def die(record):
+        raise ConnectionError
+
+    monkeypatch.setattr(one.worker, "enqueue", die)
+    with pytest.raises(ConnectionError):
+        await one.worker.start_run("later", "agent:batch", Invoke(input="", delay="1d"), "a submit")
+
+    assert (await one.worker.scheduler.backlog()).parked == 1
 
 
 async def test_one_cause_starts_one_run_even_if_that_has_been_deleted(one):

@@ -21,6 +21,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from math import inf
+from time import monotonic
 from typing import Any
 
 from hotplug.engine.attempt import Attempt
@@ -63,6 +64,8 @@ MAX_CLAIM = 64
 """How many runs a worker claims at a time, so that the others get their share of a backlog."""
 RETRY_SECONDS = 1
 """How long a run is put off after a store or a server has failed it."""
+FRESH_LEASE_SECONDS = 0.5
+"""A lease that was given so lately cannot have run out, so the scheduler is not asked about it."""
 BUILD_RETRY_SECONDS = 5
 MAX_UNBUILDABLE = timedelta(minutes=5)
 """How long a run waits for its revision to build, for example while a secret is missing."""
@@ -134,9 +137,10 @@ class Worker:
         """Stores a new run, and starts it or hands it to the scheduler. If its id is taken, returns that run."""
         if self.free_slots and not (self._memory_is_full or new.waiting or new.abort):
             caught_up = self._host.catch_up()
+            asked_at = monotonic()
             if claim := await self._lease_now(new):
                 stored: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
-                self._hold(claim, self._create_and_attempt(claim, new, caught_up, stored))
+                self._hold(claim, self._create_and_attempt(claim, asked_at, new, caught_up, stored))
                 return await asyncio.shield(stored)
         with self.queries() as queries:
             record, _ = await queries.states.create(new)
@@ -160,6 +164,8 @@ class Worker:
         is_registered = self.extensions.target(name_of(component)) == component
         target = self.extensions.get(component) if is_registered else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=CAUSED_BY + cause)
+        if new.waiting:  # No message would be delivered again after a crash, and routine repairs leave parked runs out.
+            await self.scheduler.wake(job_of(new, self.extensions))
         return await self.admit(new)
 
     async def check_queue_has_room(self, run_id: str) -> None:
@@ -210,11 +216,12 @@ class Worker:
             raise Unavailable("The request lost its hold on the thread, and was not finished. Send it again.")
 
     async def _create_and_attempt(
-        self, claim: Claim, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
+        self, claim: Claim, asked_at: float, new: RunRecord, caught_up: CatchUp, stored: asyncio.Future[RunRecord]
     ) -> RunRecord | None:
         """The short way for a run with nothing ahead of it: one write creates its record, already running.
 
-        `admit` waits for `stored`, which gets the record as soon as that is written.
+        `asked_at` is when the lease was asked for. `admit` waits for `stored`, which gets the record once that is
+        written and sure to have a job.
         """
         try:
             has_room = self._has_room_for(new)
@@ -227,12 +234,14 @@ class Worker:
                     states = self.queries_of(pinned).states
                     running = states.claimed(new, self.id, pinned.revision, pinned.digest)
                     record, created = await states.create(running)
+                    is_leased = await self._keep_job(record, new, asked_at)
                     stored.set_result(record)
-                    if created:
+                    if created and is_leased:
                         return await self._attempt(record, pinned)
             else:  # It takes the long way, which may lead to another worker.
                 with self.queries() as queries:
                     record, _ = await queries.states.create(for_candidate or new)
+                is_leased = await self._keep_job(record, new, asked_at)
                 stored.set_result(record)
         except Exception as error:
             if not stored.done():
@@ -240,13 +249,24 @@ class Worker:
             raise
         finally:
             stored.cancel()
-        if not record.came_with(new):  # The lease was for another run than the one that has this id.
-            return None
-        if record.status == "running" and record.worker != self.id:  # If it is ours, the write's reply was lost.
+        if not is_leased:
             return None
         if not has_room:
             return record
         return await self._carry(claim, now=0)
+
+    async def _keep_job(self, record: RunRecord, new: RunRecord, asked_at: float) -> bool:
+        """Whether the lease that was taken for `new` is good for the stored record. If not, that run is woken.
+
+        Its id may be another run's, whose job the release would drop. Or the lease has run out in a freeze, and
+        another worker found no record and dropped the job.
+        """
+        is_fresh = monotonic() - asked_at < FRESH_LEASE_SECONDS
+        if record.came_with(new) and (is_fresh or await self.scheduler.confirm_lease(record.run_id, self.id)):
+            return True
+        if job := remaining_job(record, self.extensions):
+            await self.scheduler.wake(job)
+        return False
 
     # Claiming
 
