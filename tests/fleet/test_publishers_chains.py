@@ -1,6 +1,7 @@
 """A `jetstream` publisher sends several events in one round trip, and still keeps them in order and once each."""
 
 import asyncio
+from datetime import timedelta
 from secrets import token_hex
 
 import pytest
@@ -44,6 +45,15 @@ async def test_a_batch_takes_one_round_trip(nats, stream):
 
     assert nats.driver.stats["in_msgs"] == before + 1
     assert await stored(nats, stream) == ids(events)
+
+
+async def test_an_event_of_a_later_run_with_the_same_id_is_no_duplicate(nats, stream):
+    publisher, event = await opened(nats, stream), made_up()
+
+    for each in (event, event, event.replace(time=event.time + timedelta(milliseconds=1))):
+        await publisher.publish([each])
+
+    assert await stored(nats, stream) == [event.id] * 2
 
 
 async def test_no_event_overtakes_one_that_a_full_stream_turned_away(nats, stream):

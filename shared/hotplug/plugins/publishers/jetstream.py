@@ -174,7 +174,7 @@ class JetStreamPublisher(Publisher):
         if len(body) > room:
             raise EventRefused(f"Even without its payload it is over NATS's max_payload ({room:,} bytes).")
         headers = {
-            _ID: f"{self._name}.{event.id}",
+            _ID: f"{self._name}.{event.id}.{event.time.timestamp()}",  # A deleted run's id can be used again.
             "Nats-Expected-Stream": self._spec.stream,
             "Content-Type": self._format.content_type,
         }
