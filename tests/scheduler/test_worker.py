@@ -239,6 +239,15 @@ async def test_a_delayed_submit_has_its_job_though_its_submitter_dies_once_the_r
     assert (await one.worker.scheduler.backlog()).parked == 1
 
 
+async def test_a_delayed_submit_that_is_repeated_later_gives_its_run_no_new_job(one):
+    await one.admit("done")
+    await one.worker.until_at_rest(60)
+
+    await one.worker.start_run("done", "agent:batch", Invoke(input="", delay="1d"), "a submit")
+
+    assert (await one.worker.scheduler.backlog()).parked == 0
+
+
 async def test_one_cause_starts_one_run_even_if_that_has_been_deleted(one):
     async def start(cause):
         await one.worker.start_run("run", "agent:batch", Invoke(input=""), cause)

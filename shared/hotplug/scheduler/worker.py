@@ -164,7 +164,8 @@ class Worker:
         is_registered = self.extensions.target(name_of(component)) == component
         target = self.extensions.get(component) if is_registered else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=CAUSED_BY + cause)
-        if new.waiting:  # No message would be delivered again after a crash, and routine repairs leave parked runs out.
+        # A delayed run gets its job first: after a crash no message comes again, and routine repairs leave it out.
+        if new.waiting and not await self._is_stored(run_id):
             await self.scheduler.wake(job_of(new, self.extensions))
         return await self.admit(new)
 
@@ -172,9 +173,12 @@ class Worker:
         """For a run that does not come through NATS. Invokes are refused once as many wait there as here."""
         if self.max_queued is None or (await self.scheduler.backlog()).queued < 2 * self.max_queued:
             return
-        stored = await self._read_record(run_id)
-        if stored is None or stored.is_marker:
+        if not await self._is_stored(run_id):
             raise LimitExceeded("The queue is full. Wait, add runtimes, or raise HOTPLUG_MAX_QUEUED.")
+
+    async def _is_stored(self, run_id: str) -> bool:
+        record = await self._read_record(run_id)
+        return record is not None and not record.is_marker
 
     async def enqueue(self, record: RunRecord) -> None:
         """Hands a queued run to the scheduler. Doing so twice is harmless."""
