@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 from itertools import count
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -100,7 +101,7 @@ async def test_usage_and_balances_move_to_another_store_and_back(store, new_stor
             return True
 
         mover = LedgerMover(source, target, Surroundings({}, {}))
-        await Copier({"run_store:it": mover}, lambda *progress: None).run(may_overwrite)
+        await Copier({"run_store:it": mover}, lambda *progress: None, AsyncMock()).run(may_overwrite)
 
     async def contents(ledger):
         return await rows(ledger, "user"), await rows(ledger, "day"), await ledger.balances(ODD)

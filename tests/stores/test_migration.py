@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from secrets import token_hex
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -48,13 +49,13 @@ async def places(servers, postgres, monkeypatch):
         yield [{kind: getattr(extensions, f"{kind}s").get(name) for kind in MOVERS} for name in ("a", "default", "b")]
 
 
-async def move(source, target, *, overwrite=False, abandon_data=False):
+async def move(source, target, *, overwrite=False, abandon_data=False, before_write=None):
     async def may_overwrite(store):
         return overwrite
 
     around = Surroundings(source, target, ["audit"], abandon_data)
     movers = {kind: mover(source[kind], target[kind], around) for kind, mover in MOVERS.items()}
-    await Copier(movers, lambda *progress: None).run(may_overwrite)
+    await Copier(movers, lambda *progress: None, before_write or AsyncMock()).run(may_overwrite)
 
 
 async def fill(stores):
@@ -93,6 +94,19 @@ async def test_everything_survives_the_way_to_postgres_and_back(places):
     assert await last["session_data_store"].get(RUN.data_key, ODD_TEXT) == b"value"
     assert await last["artifact_store"].get("thread:expired", "picture") == b"\0" * 200_000
     assert await last["embedding_store"].search("m", [0, 1], 5) == [Passage(text="north", source="s", score=1)]
+
+
+@pytest.mark.parametrize("thread", [ODD_TEXT, "new"], ids=["a thread that has grown", "a new thread"])
+async def test_a_copier_that_has_lost_its_migration_leaves_the_live_target_alone(places, thread):
+    source, target, _ = places
+    await fill(source)
+    await move(source, target)
+    await target["session_store"].put(thread, Lease("live", 1), turn("live"))
+
+    with pytest.raises(Fenced):
+        await move(source, target, overwrite=True, before_write=AsyncMock(side_effect=Fenced("It has ended.")))
+
+    assert (await target["session_store"].turns(thread))[-1] == turn("live")
 
 
 async def test_a_second_move_brings_the_copy_up_to_date_and_deletes_only_with_leave(places):

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -106,7 +107,7 @@ async def test_traffic_moves_to_another_store_and_back(store, new_store, monkeyp
             return False
 
         mover = TrafficMover(source, target, Surroundings({}, {}))
-        await Copier({"run_store:it": mover}, lambda *progress: None).run(may_overwrite)
+        await Copier({"run_store:it": mover}, lambda *progress: None, AsyncMock()).run(may_overwrite)
         assert await report(target, by="tenant") == await report(source, by="tenant")
 
     monkeypatch.setattr("hotplug.stores.migration.traffic.time", NOW.timestamp)

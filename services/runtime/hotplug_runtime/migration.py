@@ -19,7 +19,7 @@ from hotplug.stores.migration.movers import Mover
 from hotplug.stores.migration.moves import open_movers
 from hotplug.support.tasks import cancel_and_wait
 from hotplug.types.base import Json
-from hotplug.types.errors import HotplugError, Unavailable, describe
+from hotplug.types.errors import Fenced, HotplugError, Unavailable, describe
 from hotplug.types.ids import STORE_KINDS, kind_of
 from hotplug.types.migrations import MigrationProgress, Stage
 from hotplug.types.revisions import Migration, changed
@@ -105,8 +105,16 @@ class MigrationParticipant:
         after = changed(head.entries, migration.differences)
         options = {"readers": head.publishers, "abandon_data": migration.abandon_data}
         async with open_movers(builder, head.entries, after, **options) as movers:
-            await Copier(movers, self._note).run(partial(self._may_overwrite, migration, movers))
+            copier = Copier(movers, self._note, partial(self._require_in_force, migration))
+            await copier.run(partial(self._may_overwrite, migration, movers))
         await self._scheduler.require_full_repair()  # The scheduler may move, and this one be stale when it returns.
+
+    async def _require_in_force(self, migration: Migration) -> None:
+        """While this replica was frozen, another may have finished the copy. The targets then hold live data."""
+        head = self._watcher.head
+        await retry(partial(head.update_if_older_than, self._service.settings.ack_wait / 4))
+        if head.info is None or head.info.migration is None or head.info.migration.id != migration.id:
+            raise Fenced(f"Migration {migration.id} has ended, or has gone to another runtime.")
 
     async def _may_overwrite(self, migration: Migration, movers: Mapping[str, Mover[Any, Any]], store: str) -> bool:
         """A store that this fleet has used before holds nothing but its own outdated data."""

@@ -46,8 +46,7 @@ class WriteCheck:
         """Learns of a hold or of new stores. It waits for no other change, which may be one that does not build."""
         watcher = self._watcher
         head = watcher.head
-        if monotonic() - head.read_at > self._service.settings.ack_wait / 4:
-            await head.update()
+        await head.update_if_older_than(self._service.settings.ack_wait / 4)
         if head.info is None or watcher.is_up_to_date:
             return
         built_entries = watcher.builder.component_set.live.entries

@@ -32,6 +32,10 @@ class LogHead:
         await self._follow()
         self.read_at = max(self.read_at, began)
 
+    async def update_if_older_than(self, seconds: float) -> None:
+        if monotonic() - self.read_at > seconds:
+            await self.update()
+
     async def verify(self) -> None:
         """Like `update`, and it also notices a log that was lost or restored, even if the number is the same again."""
         connection = self._monitor.reconnected_at

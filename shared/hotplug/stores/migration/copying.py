@@ -18,7 +18,11 @@ Report: TypeAlias = Callable[[Stage, str, int], None]
 class Copier:
     """Carries out the moves, which it has by the target's component id in the order of `MOVERS`."""
 
-    def __init__(self, movers: Mapping[str, Mover[Any, Any]], report: Report) -> None:
+    def __init__(
+        self, movers: Mapping[str, Mover[Any, Any]], report: Report, before_write: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`before_write` is awaited before each change of a target, and raises if the copy must stop."""
+        self._before_write = before_write
         self._movers = movers
         self._report = report
 
@@ -33,7 +37,7 @@ class Copier:
                     "Point it at an empty place, or pass --overwrite to delete them."
                 )
         for store, mover in reversed(list(self._movers.items())):
-            await self._count("clearing", store, mover.keys(mover.target), _delete_stray)
+            await self._count("clearing", store, mover.keys(mover.target), self._delete_stray)
         await self._copy_all("copying")
         for _ in range(MAX_VERIFICATIONS):
             if not (differing := await self._copy_all("verifying")):
@@ -48,7 +52,7 @@ class Copier:
         return [
             store
             for store, mover in self._movers.items()
-            if await self._count(stage, store, mover.keys(mover.source), _copy)
+            if await self._count(stage, store, mover.keys(mover.source), self._copy)
         ]
 
     async def _count(
@@ -69,6 +73,28 @@ class Copier:
             self._report(stage, store, seen)
         return found
 
+    async def _delete_stray(self, mover: Mover[Any, Any], key: object) -> bool:
+        if is_stray := await mover.is_stray(key):
+            await self._before_write()
+            await mover.delete(key)
+        return is_stray
+
+    async def _copy(self, mover: Mover[Any, Any], key: object) -> bool:
+        """Returns whether the item differed."""
+        wanted = await mover.read(mover.source, key)
+        found = await mover.read(mover.target, key)
+        if found == wanted:
+            return False
+        # Two entries may reach the same data. What has changed in it meanwhile must not be deleted.
+        if found and await mover.read(mover.source, key) != wanted:
+            return True
+        await self._before_write()
+        if found:
+            await mover.delete(key)
+        if wanted:
+            await mover.write(key, wanted)
+        return True
+
 
 async def _batched(keys: AsyncIterator[Any]) -> AsyncIterator[list[Any]]:
     """A batch has each key once, though a scan of Redis may repeat one."""
@@ -84,25 +110,3 @@ async def _batched(keys: AsyncIterator[Any]) -> AsyncIterator[list[Any]]:
 
 async def _is_stray(mover: Mover[Any, Any], key: object) -> bool:
     return await mover.is_stray(key)
-
-
-async def _delete_stray(mover: Mover[Any, Any], key: object) -> bool:
-    if is_stray := await mover.is_stray(key):
-        await mover.delete(key)
-    return is_stray
-
-
-async def _copy(mover: Mover[Any, Any], key: object) -> bool:
-    """Returns whether the item differed."""
-    wanted = await mover.read(mover.source, key)
-    found = await mover.read(mover.target, key)
-    if found == wanted:
-        return False
-    if found:
-        # Two entries may reach the same data. What has changed in it meanwhile must not be deleted.
-        if await mover.read(mover.source, key) != wanted:
-            return True
-        await mover.delete(key)
-    if wanted:
-        await mover.write(key, wanted)
-    return True
