@@ -168,7 +168,8 @@ class ChangeCoordinator:
         removed = {each.component: each.before for each in revision.differences if each.before and each.after is None}
         for name in outbox.publishers(removed):
             with suppress(Unavailable):
-                await outbox.close_consumer(self._nats, name)
+                if name not in outbox.publishers((await self._head.read()).entries):  # It may have been added again.
+                    await outbox.close_consumer(self._nats, name)
         return True
 
     async def _announce(self, events: list[Event]) -> None:

@@ -14,6 +14,8 @@ async def serve_documents(service: Service, watcher: RevisionWatcher) -> None:
     async def answer(endpoint: api.Endpoint[api.Q, Any], handler: Callable[[api.Q], Awaitable[Record]]) -> None:
         async def at_the_head(request: api.Q) -> Record:
             await watcher.catch_up()
+            if not endpoint.read_only:  # It may only now have learnt that the fleet is held.
+                service.write_gate.check_is_open()
             return await handler(request)
 
         await service.answer(endpoint, at_the_head)

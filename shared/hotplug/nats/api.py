@@ -40,7 +40,7 @@ class Endpoint(Generic[Q, A]):
     read_only: bool = False
     """It changes nothing that is stored, so it is answered even during a migration or a backup."""
     long_running: bool = False
-    """It may take minutes, so its caller listens for the replica's pulse meanwhile."""
+    """It may take minutes, so its caller listens for the replica's pulse. A replica drops it after a freeze."""
 
     @property
     def service(self) -> str:
@@ -184,7 +184,7 @@ BUDGETS = Endpoint("budgets", BudgetsRequest, Budgets, "How much of their budget
 EXPORT_CASE = Endpoint("backtests.case", r.RunRequest, Case, "A run that has ended, as a case for backtests.")
 RUN_CASE = Endpoint("backtests.run", RunCase, CaseProgress, "Runs one case on a trial, with no effects, and compares.")
 TRIAL = Endpoint("registry.trial", Change, Trial, "Stores the revision that a change would make, to be backtested.")
-CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.")
+CHANGE = Endpoint("registry.change", Change, Applied, "Makes one change on every replica.", long_running=True)
 COMPONENTS = Endpoint("registry.components", r.ListComponents, Components, "Descriptors, sorted by id.", read_only=True)
 COMPONENT = Endpoint("registry.component", r.ComponentRequest, Descriptor, "One descriptor.", read_only=True)
 HISTORY = Endpoint(

@@ -1,0 +1,51 @@
+"""A request that waits in the socket of a frozen replica is dropped there, since its caller has moved on."""
+
+import asyncio
+
+from hotplug.nats.pulse import MAX_SILENCE
+from tests.harness import Fleet
+
+PROVIDER = {"type": "scripted", "replies": ["Hello"]}
+RETRIEVAL = {
+    "embedding_providers": {"default": {"type": "python", "target": "embedder.py:Embedder"}},
+    "embedding_stores": {"default": {"type": "redis"}},
+    "context_adapters": {"docs": {"type": "rag"}},
+}
+EMBEDDER = """
+class Embedder:
+    model = "flat"
+
+    async def embed(self, texts):
+        return [[1.0, 0.0] for _ in texts]
+"""
+
+
+async def give_up_during_a_freeze(replica, request):
+    replica.freeze()
+    asking = asyncio.create_task(request)
+    answered, _ = await asyncio.wait([asking], timeout=MAX_SILENCE)  # The freeze's length is what is under test.
+    asking.cancel()
+    replica.thaw()
+    assert not answered
+
+
+async def test_a_registry_that_wakes_makes_no_change_that_was_given_up(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet:
+        (registry,) = fleet.live("registry")
+        await give_up_during_a_freeze(registry, fleet.client.register("chat_provider:late", PROVIDER))
+
+        await fleet.client.register("chat_provider:next", PROVIDER)
+
+        assert [each.id for each in await fleet.client.components("chat_provider")] == ["chat_provider:next"]
+
+
+async def test_a_runtime_that_wakes_deletes_no_documents_for_a_request_that_was_given_up(servers, tmp_path):
+    async with Fleet(servers, tmp_path, ack_wait=10) as fleet:
+        fleet.write("embedder.py", EMBEDDER)
+        await fleet.apply(RETRIEVAL)
+        await fleet.client.put_document("kept", "Some text.")
+        await give_up_during_a_freeze(fleet.runtimes[0], fleet.client.delete_documents(id="kept"))
+
+        await fleet.client.put_document("next", "More text.")
+
+        assert await fleet.client.delete_documents(id="kept") == 1
