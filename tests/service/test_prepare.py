@@ -49,3 +49,29 @@ async def test_a_replica_that_comes_and_goes_without_an_answer_runs_out_of_time(
     [result] = await prepare.prepare_all(nats, prepare=None)
 
     assert "gave no answer within 0.04 s" in result.problems[0].message
+
+
+async def test_a_replica_that_was_away_is_not_charged_for_the_time_that_others_took(nats, monkeypatch):
+    slow = Replica(service="runtime", id="runtime-2", ready=True)
+    clock = SimpleNamespace(now=0)
+    used = []
+
+    async def building_replicas(nats):
+        return [REPLICA, slow]
+
+    async def prepare_one(nats, replica, change, seconds_used):
+        if replica is slow:
+            clock.now += 50
+        else:
+            used.append(seconds_used)
+            clock.now += 2
+            if len(used) == 1:
+                return None
+        return PrepareResult(replica=replica.id, service="runtime")
+
+    monkeypatch.setattr(prepare, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(prepare, "_building_replicas", building_replicas)
+    monkeypatch.setattr(prepare, "_prepare_one", prepare_one)
+
+    assert len(await prepare.prepare_all(nats, prepare=None)) == 2
+    assert used == [0, 2]

@@ -8,6 +8,8 @@ import pytest
 
 from hotplug import Context, Registry
 from hotplug.engine.attempt import Attempt
+from hotplug.engine.models.meter import LONG_ANSWER
+from hotplug.engine.models.provider_gate import BYTES_A_TOKEN
 from hotplug.errors import BudgetExceeded, ComponentNotFound, HotplugError, InvalidRequest, ProviderUnavailable
 from hotplug.stores.memory import MemoryRunStore
 from hotplug.support.retry import Backoff
@@ -17,6 +19,11 @@ from tests.harness import eventually
 
 USAGE = Usage(input_tokens=20, output_tokens=80)
 ENDS_OF_TRIES = ("model.completed", "model.failed")
+READER = {
+    "embedding_stores": {"default": {"type": "memory"}},
+    "context_adapters": {"docs": {"type": "rag"}},
+    "agents": {"reader": {"context_adapters": ["docs"]}},
+}
 
 
 class Model:
@@ -101,6 +108,11 @@ async def ended(registry, name="chat", input="Hi", **options):
     return await (await registry.runtime.invoke(name, input, **options)).wait()
 
 
+async def used(registry):
+    (budget,) = (await registry.runtime.budgets()).budgets
+    return budget.used
+
+
 async def usage(registry, by, **filters):
     return [tuple(row.model_dump().values()) for row in (await registry.runtime.usage(by, **filters)).rows]
 
@@ -155,13 +167,7 @@ async def test_summaries_are_charged(on, model):
 async def test_embeddings_are_charged(on):
     async with on(default={"budget": tokens(200)}) as registry:
         await registry.register("embedding_provider:default", Embedder())
-        await registry.apply(
-            {
-                "embedding_stores": {"default": {"type": "memory"}},
-                "context_adapters": {"docs": {"type": "rag"}},
-                "agents": {"reader": {"context_adapters": ["docs"]}},
-            }
-        )
+        await registry.apply(READER)
         assert (await ended(registry, "reader", tenant="acme")).status == "completed"
         assert (await ended(registry, "reader", tenant="acme")).error.code == "budget_exceeded"
         assert await usage(registry, "model") == [("made-up", 1, 20, 80, 0.1), ("made-up-embeddings", 1, 100, 0, 0)]
@@ -292,11 +298,6 @@ async def test_a_call_that_its_attempt_gives_up_is_charged_all_that_it_reserved(
     model.max_tokens = 500
     model.may_answer.clear()
     async with on(default={"budget": tokens(50_000)}) as registry:
-
-        async def used():
-            (budget,) = (await registry.runtime.budgets()).budgets
-            return budget.used
-
         run = await registry.runtime.invoke("chat", "Hi", tenant="acme")
         await eventually(lambda: model.calls == 1)
         give_up(registry.runtime.worker.attempts[run.run_id])
@@ -304,4 +305,40 @@ async def test_a_call_that_its_attempt_gives_up_is_charged_all_that_it_reserved(
         model.may_answer.set()
 
         assert await run.result() == "Hello"
-        assert 600 < await used() < 610
+        assert 600 < await used(registry) < 610
+
+
+async def test_a_stream_that_its_attempt_gives_up_is_charged_all_that_it_reserved(on, model):
+    async def streams_slowly(input, ctx):
+        return await ctx.stream("own", lambda: model.stream(None), idempotent=True)
+
+    model.may_answer.clear()
+    async with on(default={"budget": tokens(50_000)}) as registry:
+        await registry.register("agent:streams_slowly", streams_slowly)
+        run = await registry.runtime.invoke("streams_slowly", "Hi", tenant="acme")
+        await eventually(lambda: model.calls == 1)
+        registry.runtime.worker.attempts[run.run_id].lose()
+        await eventually(lambda: model.calls == 2)
+        model.may_answer.set()
+
+        assert await run.result() == "Hello"
+        assert await used(registry) == LONG_ANSWER + 100
+
+
+async def test_an_embedding_that_is_cancelled_is_charged_for_its_text(on):
+    is_asked = asyncio.Event()
+
+    class Silent(Embedder):
+        async def embed(self, texts):
+            is_asked.set()
+            await asyncio.Event().wait()
+
+    async with on(default={"budget": tokens(50_000)}) as registry:
+        await registry.register("embedding_provider:default", Silent())
+        await registry.apply(READER)
+        run = await registry.runtime.invoke("reader", "a" * 100 * BYTES_A_TOKEN, tenant="acme")
+        await is_asked.wait()
+        await run.cancel()
+
+        assert (await run.wait()).status == "cancelled"
+        assert await used(registry) == 100
