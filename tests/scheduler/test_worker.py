@@ -13,6 +13,7 @@ from hotplug.scheduler.interface import Job, Repair
 from hotplug.scheduler.jobs import job_of, new_record
 from hotplug.scheduler.memory import MemoryScheduler
 from hotplug.scheduler.repair import repair
+from hotplug.scheduler.retry import retry
 from hotplug.scheduler.worker import Worker
 from hotplug.types.base import utc_now
 from hotplug.types.runs import Invoke
@@ -235,6 +236,21 @@ async def test_a_delayed_submit_has_its_job_though_its_submitter_dies_once_the_r
     monkeypatch.setattr(one.worker, "enqueue", die)
     with pytest.raises(ConnectionError):
         await one.worker.start_run("later", "agent:batch", Invoke(input="", delay="1d"), "a submit")
+
+    assert (await one.worker.scheduler.backlog()).parked == 1
+
+
+async def test_a_delayed_retry_has_its_job_though_its_worker_dies_once_the_record_is_written(one, monkeypatch):
+    async def die(record):
+        raise ConnectionError
+
+    await one.admit("later", delay="1d")
+    await commands.cancel(one.worker, "later")
+    assert (await one.worker.scheduler.backlog()).parked == 0
+
+    monkeypatch.setattr(one.worker, "enqueue", die)
+    with pytest.raises(ConnectionError):
+        await retry(one.worker, "later")
 
     assert (await one.worker.scheduler.backlog()).parked == 1
 

@@ -23,7 +23,7 @@ async def retry(worker: Worker, run_id: str, *, latest: bool = False) -> RunReco
         old = await queries.states.root(await queries.states.get_run(run_id))
         _check_retriable(old)
         await worker.check_queue_has_room(retry_id(old))
-        new = await _made_before(queries, old) if old.retried_as else await _make(queries, old, latest, worker.now())
+        new = await _made_before(queries, old) if old.retried_as else await _make(worker, queries, old, latest)
     if new.status == "queued" and not new.attempt:
         await worker.enqueue(new)
     return new
@@ -48,15 +48,16 @@ async def _made_before(queries: RunQueries, old: RunRecord) -> RunRecord:
     return new
 
 
-async def _make(queries: RunQueries, old: RunRecord, latest: bool, now: datetime) -> RunRecord:
+async def _make(worker: Worker, queries: RunQueries, old: RunRecord, latest: bool) -> RunRecord:
     steps = await recorded_steps(queries.stores, old)
     # The new run's steps and its record both depend on `latest`, so the first to ask settles that for all.
     old = await queries.states.note_once(old, "retry_is_latest", latest)
     latest = bool(old.retry_is_latest)
     inherited = inheritance(old, steps, latest=latest)
-    new = _new_record(old, now).replace(answers=inherited.answers)
+    new = _new_record(old, worker.now()).replace(answers=inherited.answers)
     if not latest:
         new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
+    await worker.park_if_delayed(new)
     stored, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
     if stored.tombstone:  # A delete of the old run has come first.
         await Deleter(queries).erase_late_writes(new)

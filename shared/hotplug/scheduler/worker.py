@@ -164,10 +164,16 @@ class Worker:
         is_registered = self.extensions.target(name_of(component)) == component
         target = self.extensions.get(component) if is_registered else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=CAUSED_BY + cause)
-        # A delayed run gets its job first: after a crash no message comes again, and routine repairs leave it out.
-        if new.waiting and not await self._is_stored(run_id):
-            await self.scheduler.wake(job_of(new, self.extensions))
+        await self.park_if_delayed(new)
         return await self.admit(new)
+
+    async def park_if_delayed(self, new: RunRecord) -> None:
+        """Gives a delayed run its job before its record is written. It is for a run that does not come through NATS.
+
+        After a crash between the two, no message would come again, and routine repairs leave delayed runs out.
+        """
+        if new.waiting and not await self._is_stored(new.run_id):
+            await self.scheduler.wake(job_of(new, self.extensions))
 
     async def check_queue_has_room(self, run_id: str) -> None:
         """For a run that does not come through NATS. Invokes are refused once as many wait there as here."""
