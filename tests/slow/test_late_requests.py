@@ -2,6 +2,7 @@
 
 import asyncio
 
+from hotplug import Client
 from hotplug.nats.pulse import MAX_SILENCE
 from tests.harness import Fleet
 
@@ -16,6 +17,17 @@ class Embedder:
     model = "flat"
 
     async def embed(self, texts):
+        return [[1.0, 0.0] for _ in texts]
+"""
+BLOCKING_EMBEDDER = f"""
+import time
+
+class Embedder:
+    model = "flat"
+
+    async def embed(self, texts):
+        if "Slow" in texts[0]:
+            time.sleep({MAX_SILENCE})
         return [[1.0, 0.0] for _ in texts]
 """
 
@@ -49,3 +61,24 @@ async def test_a_runtime_that_wakes_deletes_no_documents_for_a_request_that_was_
         await fleet.client.put_document("next", "More text.")
 
         assert await fleet.client.delete_documents(id="kept") == 1
+
+
+async def test_an_upload_is_stored_though_its_embedder_blocks_for_as_long_as_a_freeze(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet:
+        fleet.write("embedder.py", BLOCKING_EMBEDDER)
+        await fleet.apply(RETRIEVAL)
+
+        await fleet.client.put_document("slow", "Slow text.")
+
+        assert await fleet.client.delete_documents(id="slow") == 1
+
+
+async def test_a_caller_with_little_patience_asks_again_when_its_request_is_dropped(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet, Client(settings=fleet.client.settings, patience=1) as client:
+        (registry,) = fleet.live("registry")
+        registry.freeze()
+        asking = asyncio.create_task(client.register("chat_provider:late", PROVIDER))
+        await asyncio.wait([asking], timeout=MAX_SILENCE + 1.5)  # The second try outlasts the patience.
+        registry.thaw()
+
+        assert (await asking).revision == 1

@@ -40,7 +40,7 @@ class Endpoint(Generic[Q, A]):
     read_only: bool = False
     """It changes nothing that is stored, so it is answered even during a migration or a backup."""
     long_running: bool = False
-    """It may take minutes, so its caller listens for the replica's pulse. A replica drops it after a freeze."""
+    """It may take minutes, so its caller listens for the replica's pulse meanwhile. See `hotplug.nats.pulse`."""
 
     @property
     def service(self) -> str:

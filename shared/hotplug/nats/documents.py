@@ -133,9 +133,8 @@ class Document(Texts):
     """The keys of its earlier versions, from `documents.list`. By default the runtime looks them up."""
 
 
-UPLOAD = Endpoint(
-    "documents.upload", Upload, Uploaded, "Reads, cuts, embeds and stores one document.", long_running=True
-)
+# UPLOAD and PUT have no pulse. A local embedding model blocks the event loop, which would pass for a freeze.
+UPLOAD = Endpoint("documents.upload", Upload, Uploaded, "Reads, cuts, embeds and stores one document.")
 DELETE = Endpoint(
     "documents.delete", DeleteDocuments, DeletedDocuments, "Deletes the documents that match.", long_running=True
 )
@@ -147,10 +146,4 @@ LIST = Endpoint(
     read_only=True,
 )
 EMBED = Endpoint("documents.embed", Texts, Embedded, "A row of little-endian float32 for each text.")
-PUT = Endpoint(
-    "documents.put",
-    Document,
-    Record,
-    "Replaces a source's passages at once. With no texts, removes it.",
-    long_running=True,
-)
+PUT = Endpoint("documents.put", Document, Record, "Replaces a source's passages at once. With no texts, removes it.")

@@ -44,6 +44,10 @@ async def request(nats: NatsConnection, subject: str, data: bytes, timeout: floa
             await pulses.unsubscribe()
 
 
+class DroppedError(Exception):
+    """The replica was frozen while it had a request. It gives no reply, and the silence makes the caller ask again."""
+
+
 class Pulse:
     """A replica's side. After a freeze it drops the requests that it has, since their callers have asked again.
 
@@ -74,18 +78,17 @@ class Pulse:
 
     @asynccontextmanager
     async def sent_to(self, subject: str) -> AsyncIterator[None]:
-        """Around the work on a request. Raises `Unavailable` if the replica was frozen just before or meanwhile."""
-        frozen = Unavailable("The replica was frozen while it had this request. Send it again.")
+        """Around the work on a request. Raises `DroppedError` if the replica was frozen just before or meanwhile."""
         self._notice_freeze()
         if monotonic() < self._refuse_until:
-            raise frozen
+            raise DroppedError
         try:
             async with asyncio.timeout(None) as work:
                 self._requests[work] = subject
                 yield
         except TimeoutError:
             if work.expired():
-                raise frozen from None
+                raise DroppedError from None
             raise
         finally:
             self._requests.pop(work, None)

@@ -95,6 +95,9 @@ class RequestServer:
     async def _respond(self, message: Msg, model: type[Q], handler: Handler[Q]) -> None:
         try:
             reply = await self._reply_to(message, model, handler)
+        except pulse.DroppedError:
+            log.warning("A request on %s was dropped, since this replica was frozen or blocked", message.subject)
+            return
         except Exception as error:
             if not isinstance(error, HotplugError):
                 log.exception("A request on %s failed", message.subject)
@@ -104,10 +107,10 @@ class RequestServer:
 
     async def _reply_to(self, message: Msg, model: type[Q], handler: Handler[Q]) -> bytes:
         nats = self._nats
-        body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
         inbox = (message.headers or {}).get(pulse.HEADER, "")
         pulsing = self._pulse.sent_to(inbox) if self._may_answer_on(inbox) else nullcontext()
         async with pulsing:
+            body = await large_payloads.unpack(nats, "transfer", message.data, 4 * nats.settings.max_value_bytes)
             answer = await handler(read_body(model, read_object(body or b"{}")))
         reply = answer if isinstance(answer, bytes) else answer.encode()
         if len(reply) > nats.room:  # Its parts stay in JetStream for minutes, and must not fill it.
