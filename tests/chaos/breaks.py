@@ -102,9 +102,9 @@ BREAKS = {
     ),
     "signal-keys": Break(
         Promise.TIME_IS_DURABLE,
-        "a run's memory of the signals that it has had",
+        "the key by which a run knows a repeated signal",
         _part_of("main", Timers),
-        [Edit("hotplug/scheduler/signals.py", "if signal.id in record.signal_ids:", "if False:")],
+        [Edit("hotplug/scheduler/signals.py", "if request.key is None:", "if True:")],
     ),
     "new-worker": Break(
         Promise.BAD_CODE_COSTS_ONE_WORKER,

@@ -6,6 +6,7 @@ from functools import partial
 
 from redis.asyncio import Redis
 
+from hotplug import errors
 from hotplug.nats.connection import retry
 from tests.chaos.findings import Promise
 from tests.chaos.workload import Workload, until
@@ -61,7 +62,11 @@ class FullRedis(Workload):
     async def _expect(self, kind, name, work, *endings):
         """`work` must return in time, and with one of `endings` if any are given."""
         async with self.in_time(PROMISE, f"{name} ({kind})"):
-            ending = await work
+            try:
+                ending = await work
+            except errors.HotplugError as error:
+                self.findings.check(PROMISE, kind, name, [f"it was refused: {error}"])
+                return
             self.findings.expect(PROMISE, kind, name, not endings or ending in endings, f"it ended as {ending}")
 
     async def _status_says_so(self):
