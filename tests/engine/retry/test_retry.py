@@ -227,6 +227,28 @@ async def test_a_cancel_keeps_an_error_that_code_had_while_it_waited_for_another
     assert shop.calls == {"ship": 1}
 
 
+async def test_an_error_that_a_cancel_left_in_doubt_is_gone_by_the_second_retry(runtime, shop):
+    async def flow(input, ctx):
+        try:
+            return await ctx.tool("ship")
+        except errors.ToolError:
+            await ctx.signal("go")
+            raise
+
+    runtime.extensions().agents.register("flow", flow)
+    shop.broken = {"ship"}
+    old = await runtime.invoke("flow", None)
+    await old.wait(or_until=lambda run: run.waiting is not None)
+    await old.cancel()
+    await old.wait()
+    shop.broken.clear()
+
+    first = await old.retry()
+    await first.signal("go")
+    assert (await first.wait()).error.code == "tool_error"
+    assert await (await first.retry()).result() == "ship"
+
+
 async def test_calls_that_code_made_as_it_failed_stand_and_need_not_be_made_again(runtime, shop):
     async def flow(input, ctx):
         await ctx.tool("charge")
