@@ -1,10 +1,10 @@
-"""A request that waits in the socket of a frozen replica is dropped there, since its caller has moved on."""
+"""A request that a frozen replica holds, begun or not, is dropped there, since its caller has moved on."""
 
 import asyncio
 
 from hotplug import Client
 from hotplug.nats.pulse import MAX_SILENCE
-from tests.harness import Fleet
+from tests.harness import Fleet, eventually
 
 PROVIDER = {"type": "scripted", "replies": ["Hello"]}
 RETRIEVAL = {
@@ -30,6 +30,28 @@ class Embedder:
             time.sleep({MAX_SILENCE})
         return [[1.0, 0.0] for _ in texts]
 """
+GATED_TOOL = """
+import pathlib, time
+
+pathlib.Path({folder!r}, "loading").touch()
+while not pathlib.Path({folder!r}, "open").exists():
+    time.sleep(0.02)
+
+def late() -> str:
+    return "late"
+"""
+
+
+async def freeze_in_mid_prepare(fleet, registry):
+    """Returns the task that is applying a change, for which the registry has asked the runtime to prepare."""
+    fleet.write("gated.py", GATED_TOOL.format(folder=str(fleet.folder)))
+    applying = asyncio.create_task(fleet.apply({"tools": {"late": {"type": "python", "target": "gated.py:late"}}}))
+    await eventually((fleet.folder / "loading").exists, "the runtime to load the code")
+    registry.freeze()
+    (fleet.folder / "open").touch()
+    answered, _ = await asyncio.wait([applying], timeout=MAX_SILENCE)  # The freeze's length is what is under test.
+    assert not answered
+    return applying
 
 
 async def give_up_during_a_freeze(replica, request):
@@ -49,6 +71,27 @@ async def test_a_registry_that_wakes_makes_no_change_that_was_given_up(servers, 
         await fleet.client.register("chat_provider:next", PROVIDER)
 
         assert [each.id for each in await fleet.client.components("chat_provider")] == ["chat_provider:next"]
+
+
+async def test_a_registry_that_wakes_in_mid_prepare_commits_no_change_that_was_given_up(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet:
+        (registry,) = fleet.live("registry")
+        applying = await freeze_in_mid_prepare(fleet, registry)
+        applying.cancel()
+        registry.thaw()
+
+        assert (await fleet.client.register("chat_provider:next", PROVIDER)).revision == 1
+        assert await fleet.client.components("tool") == []
+
+
+async def test_a_registry_that_wakes_in_mid_prepare_commits_for_a_caller_that_asks_again(servers, tmp_path):
+    async with Fleet(servers, tmp_path) as fleet:
+        (registry,) = fleet.live("registry")
+        applying = await freeze_in_mid_prepare(fleet, registry)
+        registry.thaw()
+
+        assert (await applying).revision == 1
+        assert [each.id for each in await fleet.client.components("tool")] == ["tool:late"]
 
 
 async def test_a_runtime_that_wakes_deletes_no_documents_for_a_request_that_was_given_up(servers, tmp_path):

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 from secrets import token_hex
+from typing import NamedTuple
 
 from hotplug.code.pins import Pins, Say, new_pins
 from hotplug.code.requirements import requirements_of
@@ -24,6 +25,7 @@ from hotplug.types.base import utc_now
 from hotplug.types.errors import HotplugError, Unavailable
 from hotplug.types.events import Event
 from hotplug.types.revisions import Applied, Change, PrepareResult, Revision, RevisionInfo
+from hotplug_registry.callers import Callers
 from hotplug_registry.head import Head
 from hotplug_registry.prepare import combine, prepare_all, send_outcome
 
@@ -34,6 +36,13 @@ def _events_of(revision: RevisionInfo) -> list[Event]:
     """Their ids follow from the revision alone, so that a reader can tell a repeat."""
     time = revision.time or utc_now()
     return SystemEvents(lambda: time, revision.number).committed(revision)
+
+
+class _InProgress(NamedTuple):
+    """A change that this replica is carrying out, or has queued."""
+
+    outcome: asyncio.Task[Applied | HotplugError]
+    callers: Callers
 
 
 class ChangeCoordinator:
@@ -49,15 +58,19 @@ class ChangeCoordinator:
         self._validator = validator
         self._system_events = SystemEvents.of_replica()
         self._one_at_a_time = asyncio.Lock()
-        self._in_progress: dict[str, asyncio.Task[Applied | HotplugError]] = {}
+        self._in_progress: dict[str, _InProgress] = {}
 
     async def change(self, change: Change) -> Applied:
         """A request that is repeated while its change is in progress waits for the same outcome."""
         key = change.id or token_hex(8)
         if key not in self._in_progress:
-            self._in_progress[key] = self._service.tasks.spawn(self._outcome(change.replace(id=key)))
-            self._in_progress[key].add_done_callback(lambda _: self._in_progress.pop(key))
-        outcome = await asyncio.shield(self._in_progress[key])
+            callers = Callers()
+            task = self._service.tasks.spawn(self._outcome(change.replace(id=key), callers))
+            task.add_done_callback(lambda _: self._in_progress.pop(key))
+            self._in_progress[key] = _InProgress(task, callers)
+        in_progress = self._in_progress[key]
+        with in_progress.callers.waiting():
+            outcome = await asyncio.shield(in_progress.outcome)
         if isinstance(outcome, HotplugError):
             raise outcome
         with suppress(Unavailable):  # The change stands all the same.
@@ -65,14 +78,14 @@ class ChangeCoordinator:
         return outcome
 
     async def finish(self) -> None:
-        if self._in_progress:
-            await asyncio.wait(self._in_progress.values(), timeout=self._service.settings.grace)
+        if outcomes := [each.outcome for each in self._in_progress.values()]:
+            await asyncio.wait(outcomes, timeout=self._service.settings.grace)
 
-    async def _outcome(self, change: Change) -> Applied | HotplugError:
+    async def _outcome(self, change: Change, callers: Callers) -> Applied | HotplugError:
         async with self._one_at_a_time:
             try:
                 while True:
-                    applied = await retry(partial(self._try, change), 15)
+                    applied = await retry(partial(self._try, change, callers), 15)
                     if applied is not None:
                         return applied
                     log.info("Another change came first; validating again")
@@ -81,7 +94,7 @@ class ChangeCoordinator:
                     await self._announce([self._system_events.refused(self._head.known.number, error.problems)])
                 return error
 
-    async def _try(self, change: Change) -> Applied | None:
+    async def _try(self, change: Change, callers: Callers) -> Applied | None:
         """None if the log moved meanwhile."""
         base = await self._head.read()
         if done := await self._committed_already(change, base):
@@ -102,6 +115,7 @@ class ChangeCoordinator:
             if await self._head.log.after(base.number):
                 return None
             revision = self._revision(proposal, results)
+            await callers.require_one()
             if not change.dry_run and not await self._commit(revision):
                 return None
         finally:

@@ -1,0 +1,46 @@
+"""The callers who wait for one change."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from hotplug.nats.pulse import MAX_SILENCE
+from hotplug.types.errors import Conflict
+
+PATIENCE = 2 * MAX_SILENCE
+"""Seconds in which a caller whose request was dropped would have asked again."""
+
+
+class Callers:
+    """A registry drops its requests when it wakes from a freeze, and a change that nobody waits for must not land.
+
+    Its caller may have been refused by another registry since, or have applied a newer manifest.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._someone_waits = asyncio.Event()
+        self._last_left_at = monotonic()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._count += 1
+        self._someone_waits.set()
+        try:
+            yield
+        finally:
+            self._count -= 1
+            if not self._count:
+                self._someone_waits.clear()
+                self._last_left_at = monotonic()
+
+    async def require_one(self) -> None:
+        """Raises `Conflict` unless a caller waits, or soon asks again."""
+        if self._count:
+            return
+        try:
+            async with asyncio.timeout(self._last_left_at + PATIENCE - monotonic()):
+                await self._someone_waits.wait()
+        except TimeoutError:
+            raise Conflict("The registry was frozen during this change, and did not make it. Apply it again.") from None
