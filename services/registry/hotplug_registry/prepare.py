@@ -42,17 +42,13 @@ async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = 
 
 async def _building_replicas(nats: NatsConnection) -> list[Replica]:
     """The live replicas that build components."""
-    replicas = await retry(lambda: presence.replicas(nats), 10)
-    if await _waited_for_reconnections(nats):
-        return await _building_replicas(nats)
+
+    async def read() -> list[Replica]:
+        with presence.missing_nobody(nats):
+            return await presence.replicas(nats)
+
+    replicas = await retry(read, 10 + nats.settings.ack_wait)
     return [each for each in replicas if each.service in ("runtime", "publisher") and not each.stopping]
-
-
-async def _waited_for_reconnections(nats: NatsConnection) -> bool:
-    """After an outage, waits for replicas that may be slower to reconnect. Returns whether it had to."""
-    if wait := nats.monitor.unsettled_for:
-        await asyncio.sleep(wait)
-    return wait > 0
 
 
 async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare, used: float) -> PrepareResult | None:
@@ -77,10 +73,13 @@ async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare,
 
 
 async def _has_left(nats: NatsConnection, replica: Replica) -> bool:
-    latest = await retry(lambda: presence.find(nats, replica.id))
-    if latest and not latest.stopping:
+    """False also when there is no telling."""
+    try:
+        with presence.missing_nobody(nats):
+            latest = await presence.find(nats, replica.id)
+    except Unavailable:
         return False
-    return not await _waited_for_reconnections(nats)
+    return latest is None or latest.stopping
 
 
 async def _ask_until_answered(nats: NatsConnection, replica: Replica, prepare: Prepare) -> PrepareResult:

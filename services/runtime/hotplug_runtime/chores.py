@@ -32,9 +32,9 @@ async def wait_for_old_runtimes(service: Service) -> None:
     """Version 0.1 does not know the scheduler, so the two together could run a thread's turns at the same time."""
     announced = False
     while True:
-        await asyncio.sleep(service.nats.monitor.unsettled_for)
         with suppress(Unavailable):
-            replicas = await presence.replicas(service.nats)
+            with presence.missing_nobody(service.nats):
+                replicas = await presence.replicas(service.nats)
             old = [each.id for each in replicas if each.service == "runtime" and SCHEDULES_RUNS not in each.details]
             if not old:
                 return

@@ -93,9 +93,10 @@ class MigrationParticipant:
         """Returns their ids once every live runtime is still."""
         nats = self._service.nats
         while True:
-            await asyncio.sleep(max(POLL_SECONDS, nats.monitor.unsettled_for))
+            await asyncio.sleep(POLL_SECONDS)
             with suppress(Unavailable):
-                runtimes = [each for each in await presence.replicas(nats) if each.service == "runtime"]
+                with presence.missing_nobody(nats):
+                    runtimes = [each for each in await presence.replicas(nats) if each.service == "runtime"]
                 if all(each.is_still_for(migration) for each in runtimes):
                     return {self._service.id, *(each.id for each in runtimes)}
 

@@ -35,14 +35,36 @@ class ConnectionMonitor:
         self.reconnected_at = float("-inf")
         self.on_reconnect: list[Callable[[], object]] = []
         self._name = name
+        self._last_heartbeat: float | None = None
+        """When NATS last stored this process's heartbeat. None in a process that sends none."""
+        self._stall_ended_at = float("-inf")
         self._denied: dict[tuple[str, str], float] = {}
         """When NATS last refused each action on each subject, in lower case as nats-py reports it."""
         self._waiting: dict[asyncio.Timeout, str] = {}
 
     @property
-    def unsettled_for(self) -> float:
-        """After NATS has been away, a replica's silence means nothing until it has had these seconds to come back."""
-        return max(0, self.reconnected_at + self.settings.ack_wait / 2 - monotonic())
+    def is_settled(self) -> bool:
+        """Whether a missing heartbeat means that its replica has gone.
+
+        Heartbeats also expire while NATS is away or stalls. After that, replicas need some time to send new ones.
+        """
+        back_at = max(self.reconnected_at, self._stall_ended_at)
+        return not self._is_stalled and monotonic() - back_at >= self.settings.ack_wait / 2
+
+    @property
+    def _is_stalled(self) -> bool:
+        """A stall breaks no connection. It shows in a gap between this process's own heartbeats."""
+        return self._last_heartbeat is not None and monotonic() - self._last_heartbeat > self.settings.ack_wait / 2
+
+    def expect_heartbeats(self) -> None:
+        self._last_heartbeat = monotonic()
+
+    def note_heartbeat(self) -> None:
+        """NATS has stored one."""
+        if self._is_stalled:
+            self._stall_ended_at = monotonic()
+        if self._last_heartbeat is not None:
+            self._last_heartbeat = monotonic()
 
     def client_options(self) -> dict[str, Any]:
         """For `nats.connect`."""

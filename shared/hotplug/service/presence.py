@@ -1,9 +1,12 @@
 """Which replicas are alive: each keeps a heartbeat in a stream that forgets it after the ack wait."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hotplug.nats import jetstream
 from hotplug.nats.connection import BRIEF, NatsConnection
+from hotplug.types.errors import Unavailable
 from hotplug.types.revisions import Replica
 
 
@@ -15,6 +18,7 @@ async def beat(nats: NatsConnection, replica: Replica) -> None:
     """It waits only briefly for an answer, so that after a lost heartbeat the next is still in time."""
     timeout = min(BRIEF, nats.settings.ack_wait / 4)
     await nats.store(_subject(nats, replica.id), replica.encode(), timeout=timeout)
+    nats.monitor.note_heartbeat()
 
 
 async def leave(nats: NatsConnection, replica: str) -> None:
@@ -33,3 +37,12 @@ async def replicas(nats: NatsConnection) -> list[Replica]:
     state = await jetstream.stream_state(nats, "replica", {"subjects_filter": _subject(nats, "*")})
     ids = sorted(subject.rpartition(".")[2] for subject in state.get("subjects") or ())
     return [replica for replica in await asyncio.gather(*(find(nats, each) for each in ids)) if replica]
+
+
+@contextmanager
+def missing_nobody(nats: NatsConnection) -> Iterator[None]:
+    """Around a read of the heartbeats. Raises `Unavailable` if the read may have missed a replica that is alive."""
+    was_settled = nats.monitor.is_settled
+    yield
+    if not (was_settled and nats.monitor.is_settled):
+        raise Unavailable("NATS has not been storing heartbeats steadily, so a live replica may be missing. Try again.")

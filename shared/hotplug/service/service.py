@@ -194,6 +194,7 @@ class Service:
 
     def _start_heartbeat(self) -> None:
         """It also beats as soon as it has reconnected, since its last heartbeat may have expired in the outage."""
+        self._monitor.expect_heartbeats()
         self.supervise("heartbeat", self._beat_forever)
         self._monitor.on_reconnect.append(lambda: self.tasks.spawn(self.beat()))
 
