@@ -57,7 +57,7 @@ async def _make(worker: Worker, queries: RunQueries, old: RunRecord, latest: boo
     new = _new_record(old, worker.now()).replace(answers=inherited.answers)
     if not latest:
         new = new.replace(revision=old.revision, revision_digest=old.revision_digest)
-    await worker.park_if_delayed(new)
+    await worker.give_job_if_delayed(new)
     stored, _ = await queries.states.create(await with_steps(queries.stores, new, inherited.steps))
     if stored.tombstone:  # A delete of the old run has come first.
         await Deleter(queries).erase_late_writes(new)

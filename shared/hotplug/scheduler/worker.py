@@ -164,10 +164,10 @@ class Worker:
         is_registered = self.extensions.target(name_of(component)) == component
         target = self.extensions.get(component) if is_registered else None
         new = new_record(run_id, component, target, invoke, self.now(), ticket=CAUSED_BY + cause)
-        await self.park_if_delayed(new)
+        await self.give_job_if_delayed(new)
         return await self.admit(new)
 
-    async def park_if_delayed(self, new: RunRecord) -> None:
+    async def give_job_if_delayed(self, new: RunRecord) -> None:
         """Gives a delayed run its job before its record is written. It is for a run that does not come through NATS.
 
         After a crash between the two, no message would come again, and routine repairs leave delayed runs out.
