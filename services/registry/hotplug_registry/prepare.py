@@ -73,7 +73,7 @@ async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare,
 
 
 async def _has_left(nats: NatsConnection, replica: Replica) -> bool:
-    """False also when there is no telling."""
+    """False also when there is no telling. The caller asks again."""
     try:
         with presence.missing_nobody(nats):
             latest = await presence.find(nats, replica.id)

@@ -43,7 +43,7 @@ class ConnectionMonitor:
         self._waiting: dict[asyncio.Timeout, str] = {}
 
     @property
-    def is_settled(self) -> bool:
+    def trusts_heartbeats(self) -> bool:
         """Whether a missing heartbeat means that its replica has gone.
 
         Heartbeats also expire while NATS is away or stalls. After that, replicas need some time to send new ones.
@@ -57,6 +57,7 @@ class ConnectionMonitor:
         return self._last_heartbeat is not None and monotonic() - self._last_heartbeat > self.settings.ack_wait / 2
 
     def expect_heartbeats(self) -> None:
+        """This process now sends them regularly, so from here on a gap between them counts as a stall."""
         self._last_heartbeat = monotonic()
 
     def note_heartbeat(self) -> None:

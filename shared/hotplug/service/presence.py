@@ -42,7 +42,10 @@ async def replicas(nats: NatsConnection) -> list[Replica]:
 @contextmanager
 def missing_nobody(nats: NatsConnection) -> Iterator[None]:
     """Around a read of the heartbeats. Raises `Unavailable` if the read may have missed a replica that is alive."""
-    was_settled = nats.monitor.is_settled
+    trusted_before = nats.monitor.trusts_heartbeats
     yield
-    if not (was_settled and nats.monitor.is_settled):
-        raise Unavailable("NATS has not been storing heartbeats steadily, so a live replica may be missing. Try again.")
+    if not (trusted_before and nats.monitor.trusts_heartbeats):
+        raise Unavailable(
+            "NATS has not been storing heartbeats steadily, so it is not known which replicas are live. "
+            "Check the load on NATS, or raise HOTPLUG_ACK_WAIT."
+        )

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, contextmanager, suppress
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
 from hotplug.extensions.secrets import MASKER
@@ -204,9 +205,11 @@ class Service:
         checking = self.tasks.spawn(self.check())
         while True:
             await asyncio.wait([checking], timeout=period / 2)
+            began = monotonic()  # A slow reply shortens the pause, or the gap would pass for a stall of NATS.
             await self.beat()
+            next_beat = began + (period if checking.done() else period / 2)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._beat_due.wait(), period / 2 if not checking.done() else period)
+                await asyncio.wait_for(self._beat_due.wait(), next_beat - monotonic())
             self._beat_due.clear()
             if checking.done() and not self.stopping.is_set():
                 checking = self.tasks.spawn(self.check())
