@@ -20,19 +20,19 @@ class Callers:
 
     def __init__(self) -> None:
         self._count = 0
-        self._someone_waits = asyncio.Event()
+        self.someone_waits = asyncio.Event()
         self._last_left_at = monotonic()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         self._count += 1
-        self._someone_waits.set()
+        self.someone_waits.set()
         try:
             yield
         finally:
             self._count -= 1
             if not self._count:
-                self._someone_waits.clear()
+                self.someone_waits.clear()
                 self._last_left_at = monotonic()
 
     async def require_one(self) -> None:
@@ -41,6 +41,6 @@ class Callers:
             return
         try:
             async with asyncio.timeout(self._last_left_at + PATIENCE - monotonic()):
-                await self._someone_waits.wait()
+                await self.someone_waits.wait()
         except TimeoutError:
             raise Conflict("The registry was frozen during this change, and did not make it. Apply it again.") from None

@@ -99,6 +99,7 @@ class ChangeCoordinator:
         base = await self._head.read()
         if done := await self._committed_already(change, base):
             return done
+        await callers.require_one()
         rollouts.check_allowed(base, change)
         change = await with_rollback_target(base, change, self._head.log.get)
         say = partial(self._say, change)
@@ -108,14 +109,19 @@ class ChangeCoordinator:
         prepare = Prepare(
             proposal=token_hex(8), base=base.number, differences=proposal.differences, examine=proposal.to_examine
         )
-        results = []
-        if proposal.differences:  # Only installing packages takes long enough to tell the caller of progress.
-            results = await prepare_all(self._nats, prepare, say if pins else None)
+
+        async def ask_replicas() -> list[PrepareResult]:
+            progress = say if pins else None  # Only installing packages takes long enough to tell the caller of.
+            return await prepare_all(self._nats, prepare, progress) if proposal.differences else []
+
+        results = await ask_replicas()
         try:
+            while not callers.someone_waits.is_set():
+                await callers.require_one()
+                results = await ask_replicas()  # More may have started meanwhile. The others repeat their answers.
             if await self._head.log.after(base.number):
                 return None
             revision = self._revision(proposal, results)
-            await callers.require_one()
             if not change.dry_run and not await self._commit(revision):
                 return None
         finally:
