@@ -208,11 +208,8 @@ async def test_an_error_that_was_on_its_way_out_of_code_when_a_cancel_came_is_no
     assert shop.calls == {"charge": 1, "ship": 2}
 
 
-async def test_a_cancel_keeps_an_error_that_code_had_while_it_waited_for_another_call(runtime, shop):
-    async def flow(input, ctx):
-        _, shipped = await asyncio.gather(ctx.signal("go"), ctx.tool("ship"), return_exceptions=True)
-        return shipped.code
-
+async def cancelled_while_waiting(runtime, shop, flow):
+    """A run of `flow` in which `ship` failed. The tool works again afterwards."""
     runtime.extensions().agents.register("flow", flow)
     shop.broken = {"ship"}
     old = await runtime.invoke("flow", None)
@@ -220,6 +217,15 @@ async def test_a_cancel_keeps_an_error_that_code_had_while_it_waited_for_another
     await old.cancel()
     await old.wait()
     shop.broken.clear()
+    return old
+
+
+async def test_a_cancel_keeps_an_error_that_code_had_while_it_waited_for_another_call(runtime, shop):
+    async def flow(input, ctx):
+        _, shipped = await asyncio.gather(ctx.signal("go"), ctx.tool("ship"), return_exceptions=True)
+        return shipped.code
+
+    old = await cancelled_while_waiting(runtime, shop, flow)
 
     new = await old.retry()
     await new.signal("go")
@@ -235,13 +241,7 @@ async def test_an_error_that_a_cancel_left_in_doubt_is_gone_by_the_second_retry(
             await ctx.signal("go")
             raise
 
-    runtime.extensions().agents.register("flow", flow)
-    shop.broken = {"ship"}
-    old = await runtime.invoke("flow", None)
-    await old.wait(or_until=lambda run: run.waiting is not None)
-    await old.cancel()
-    await old.wait()
-    shop.broken.clear()
+    old = await cancelled_while_waiting(runtime, shop, flow)
 
     first = await old.retry()
     await first.signal("go")
