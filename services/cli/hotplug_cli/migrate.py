@@ -12,7 +12,7 @@ from hotplug import Client, HotplugError, Manifest
 from hotplug.nats.connection import retry
 from hotplug.types.errors import Conflict, Unavailable
 from hotplug.types.migrations import MigrationProgress
-from hotplug.types.revisions import Applied, Change, Migration, Replica, store_differences
+from hotplug.types.revisions import Applied, Change, FleetStatus, Migration, Replica, store_differences
 from hotplug_cli.changes import show
 from hotplug_cli.output import Output
 
@@ -80,8 +80,15 @@ async def _follow(output: Output, client: Client, migration: Migration) -> bool:
         await asyncio.sleep(POLL_SECONDS)
 
 
+async def _status_with_all_replicas(client: Client) -> FleetStatus:
+    status = await client.status()
+    if status.may_lack_replicas:
+        raise Unavailable("It is not known which runtimes are live. Check the load on NATS, or raise HOTPLUG_ACK_WAIT.")
+    return status
+
+
 async def _held_runtimes(client: Client, migration: Migration) -> dict[str, Replica]:
-    status = await retry(client.status, OUTAGE_SECONDS)
+    status = await retry(lambda: _status_with_all_replicas(client), OUTAGE_SECONDS)
     if status.migration != migration.id:
         raise Conflict("The fleet was released, or another command has taken over the hold.")
     return {each.id: each for each in status.replicas if each.service == "runtime"}

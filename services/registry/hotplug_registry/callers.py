@@ -13,9 +13,10 @@ PATIENCE = 2 * MAX_SILENCE
 
 
 class Callers:
-    """A registry drops its requests when it wakes from a freeze, and a change that nobody waits for must not land.
+    """Counts the requests that wait for one change, since a change that nobody waits for must not land.
 
-    Its caller may have been refused by another registry since, or have applied a newer manifest.
+    A registry drops its requests when it wakes from a freeze. By then the caller may have been refused by another
+    registry, or have applied a newer manifest.
     """
 
     def __init__(self) -> None:
@@ -36,9 +37,7 @@ class Callers:
                 self._last_left_at = monotonic()
 
     async def require_one(self) -> None:
-        """Raises `Conflict` unless a caller waits, or soon asks again."""
-        if self._count:
-            return
+        """Returns once a caller waits. Raises `Conflict` when nobody has for `PATIENCE` seconds."""
         try:
             async with asyncio.timeout(self._last_left_at + PATIENCE - monotonic()):
                 await self.someone_waits.wait()

@@ -111,14 +111,14 @@ class ChangeCoordinator:
         )
 
         async def ask_replicas() -> list[PrepareResult]:
-            progress = say if pins else None  # Only installing packages takes long enough to tell the caller of.
+            progress = say if pins else None  # Only an install of packages is slow enough to need progress lines.
             return await prepare_all(self._nats, prepare, progress) if proposal.differences else []
 
         results = await ask_replicas()
         try:
             while not callers.someone_waits.is_set():
                 await callers.require_one()
-                results = await ask_replicas()  # More may have started meanwhile. The others repeat their answers.
+                results = await ask_replicas()  # A replica may have started during that wait.
             if await self._head.log.after(base.number):
                 return None
             revision = self._revision(proposal, results)

@@ -42,12 +42,7 @@ async def prepare_all(nats: NatsConnection, prepare: Prepare, say: Say | None = 
 
 async def _building_replicas(nats: NatsConnection) -> list[Replica]:
     """The live replicas that build components."""
-
-    async def read() -> list[Replica]:
-        with presence.missing_nobody(nats):
-            return await presence.replicas(nats)
-
-    replicas = await retry(read, 10 + nats.settings.ack_wait)
+    replicas = await retry(lambda: presence.all_live_replicas(nats), 10 + nats.settings.ack_wait)
     return [each for each in replicas if each.service in ("runtime", "publisher") and not each.stopping]
 
 
@@ -73,13 +68,13 @@ async def _prepare_one(nats: NatsConnection, replica: Replica, prepare: Prepare,
 
 
 async def _has_left(nats: NatsConnection, replica: Replica) -> bool:
-    """False also when there is no telling. The caller asks again."""
+    """While NATS is away or stalls, a replica counts as still there."""
     try:
-        with presence.missing_nobody(nats):
-            latest = await presence.find(nats, replica.id)
+        if latest := await presence.find(nats, replica.id):
+            return latest.stopping
+        return all(each.id != replica.id for each in await presence.all_live_replicas(nats))
     except Unavailable:
         return False
-    return latest is None or latest.stopping
 
 
 async def _ask_until_answered(nats: NatsConnection, replica: Replica, prepare: Prepare) -> PrepareResult:

@@ -18,7 +18,7 @@ from hotplug.service import presence
 from hotplug.support.paging import page_of
 from hotplug.types import requests
 from hotplug.types.base import Json, encode_quickly
-from hotplug.types.errors import NotFound
+from hotplug.types.errors import NotFound, Unavailable
 from hotplug.types.gates import GateStatus
 from hotplug.types.ids import kind_of, name_of
 from hotplug.types.revisions import Diff, FleetStatus, Replica
@@ -73,7 +73,12 @@ class Queries:
     async def status(self, request: requests.EmptyRequest) -> FleetStatus:
         head = await self._head.read()
         names = outbox.publishers(head.entries)
-        replicas = await presence.replicas(self._nats)
+        try:
+            replicas = await presence.all_live_replicas(self._nats)
+            may_lack_replicas = False
+        except Unavailable:
+            replicas = await presence.replicas(self._nats)
+            may_lack_replicas = True
         runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         providers = {name_of(each): entry for each, entry in head.entries.items() if kind_of(each) == "chat_provider"}
@@ -84,6 +89,7 @@ class Queries:
             locked=head.locked,
             migration=head.migration.id if head.migration else None,
             replicas=tuple(replicas),
+            may_lack_replicas=may_lack_replicas,
             queued=runs.queued,
             in_flight=runs.running,
             waiting=runs.parked,

@@ -33,8 +33,7 @@ async def wait_for_old_runtimes(service: Service) -> None:
     announced = False
     while True:
         with suppress(Unavailable):
-            with presence.missing_nobody(service.nats):
-                replicas = await presence.replicas(service.nats)
+            replicas = await presence.all_live_replicas(service.nats)
             old = [each.id for each in replicas if each.service == "runtime" and SCHEDULES_RUNS not in each.details]
             if not old:
                 return

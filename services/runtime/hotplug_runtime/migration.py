@@ -95,8 +95,7 @@ class MigrationParticipant:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             with suppress(Unavailable):
-                with presence.missing_nobody(nats):
-                    runtimes = [each for each in await presence.replicas(nats) if each.service == "runtime"]
+                runtimes = [each for each in await presence.all_live_replicas(nats) if each.service == "runtime"]
                 if all(each.is_still_for(migration) for each in runtimes):
                     return {self._service.id, *(each.id for each in runtimes)}
 

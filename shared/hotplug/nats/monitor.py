@@ -57,11 +57,11 @@ class ConnectionMonitor:
         return self._last_heartbeat is not None and monotonic() - self._last_heartbeat > self.settings.ack_wait / 2
 
     def expect_heartbeats(self) -> None:
-        """This process now sends them regularly, so from here on a gap between them counts as a stall."""
+        """Called when this process starts to send heartbeats. From then on, a gap between two counts as a stall."""
         self._last_heartbeat = monotonic()
 
     def note_heartbeat(self) -> None:
-        """NATS has stored one."""
+        """Called when NATS has stored a heartbeat of this process."""
         if self._is_stalled:
             self._stall_ended_at = monotonic()
         if self._last_heartbeat is not None:

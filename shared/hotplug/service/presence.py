@@ -1,8 +1,6 @@
 """Which replicas are alive: each keeps a heartbeat in a stream that forgets it after the ack wait."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from hotplug.nats import jetstream
 from hotplug.nats.connection import BRIEF, NatsConnection
@@ -39,13 +37,13 @@ async def replicas(nats: NatsConnection) -> list[Replica]:
     return [replica for replica in await asyncio.gather(*(find(nats, each) for each in ids)) if replica]
 
 
-@contextmanager
-def missing_nobody(nats: NatsConnection) -> Iterator[None]:
-    """Around a read of the heartbeats. Raises `Unavailable` if the read may have missed a replica that is alive."""
+async def all_live_replicas(nats: NatsConnection) -> list[Replica]:
+    """Like `replicas`, but it raises `Unavailable` if an outage or a stall of NATS may have hidden one."""
     trusted_before = nats.monitor.trusts_heartbeats
-    yield
-    if not (trusted_before and nats.monitor.trusts_heartbeats):
-        raise Unavailable(
-            "NATS has not been storing heartbeats steadily, so it is not known which replicas are live. "
-            "Check the load on NATS, or raise HOTPLUG_ACK_WAIT."
-        )
+    found = await replicas(nats)
+    if trusted_before and nats.monitor.trusts_heartbeats:
+        return found
+    raise Unavailable(
+        "NATS has not been storing heartbeats steadily, so it is not known which replicas are live. "
+        "Check the load on NATS, or raise HOTPLUG_ACK_WAIT."
+    )

@@ -205,7 +205,8 @@ class Service:
         checking = self.tasks.spawn(self.check())
         while True:
             await asyncio.wait([checking], timeout=period / 2)
-            began = monotonic()  # A slow reply shortens the pause, or the gap would pass for a stall of NATS.
+            # The pause counts from the sending, so that a slow reply makes no gap that looks like a stall of NATS.
+            began = monotonic()
             await self.beat()
             next_beat = began + (period if checking.done() else period / 2)
             with suppress(TimeoutError):

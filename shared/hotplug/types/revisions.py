@@ -321,6 +321,8 @@ class FleetStatus(Record):
     rollout: Rollout | None = None
     """The one that is running."""
     replicas: tuple[Replica, ...]
+    may_lack_replicas: bool = False
+    """True just after an outage or a stall of NATS, when a live replica may not have sent a new heartbeat yet."""
     queued: int
     """Runs that wait for a slot, or for an earlier turn of their thread."""
     in_flight: int
