@@ -48,13 +48,14 @@ async def test_parts_stay_only_for_a_queued_invoke_or_a_dead_letter(servers, tmp
 
 
 @pytest.mark.parametrize("blow", ["kill", "freeze"])
-async def test_a_delete_waits_for_a_slow_runtime_and_asks_another_when_that_is_lost(tmp_path, blow):
+async def test_a_delete_waits_for_a_slow_runtime_and_asks_another_when_that_is_lost(tmp_path, monkeypatch, blow):
     async with (
         Servers(tmp_path / "servers", postgres=False) as servers,
         Fleet(servers, tmp_path, ack_wait=20) as fleet,
         Redis.from_url(servers.redis_url) as redis,
     ):
         shop, client, first = await Workshop(fleet).install(), fleet.client, fleet.runtimes[0]
+        monkeypatch.setattr(client, "_patience", 60)  # NATS gives half of all tries to the frozen runtime.
         await (run := await shop.start("keep", run_id="reused")).result()
         requests = await fleet.nats.subscribe(client.nats.names.api("runs.delete"))
         await fleet.nats.flush()
