@@ -26,6 +26,8 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
         yield plain(state_of(fleet.rollout), "yellow")
     if fleet.migration:
         yield plain("The fleet is held for a migration or a backup. `hotplug release` lets it go on.", "yellow")
+    if fleet.may_lack_replicas:
+        yield plain("A replica may be missing below: a runtime does not respond, or NATS was just away.", "yellow")
     for shortage in fleet.shortages:
         yield plain(shortage, "red")
     runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"

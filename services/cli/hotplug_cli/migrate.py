@@ -83,7 +83,10 @@ async def _follow(output: Output, client: Client, migration: Migration) -> bool:
 async def _status_with_all_replicas(client: Client) -> FleetStatus:
     status = await client.status()
     if status.may_lack_replicas:
-        raise Unavailable("It is not known which runtimes are live. Check the load on NATS, or raise HOTPLUG_ACK_WAIT.")
+        raise Unavailable(
+            "It is not known whether every runtime is still: one does not respond, or NATS is unsteady. "
+            "Look for an `async def` tool that blocks, check Redis and the load on NATS, and try again."
+        )
     return status
 
 
@@ -108,6 +111,7 @@ async def hold(output: Output) -> None:
     migration = Migration(id=token_hex(8))
     async with Client() as client:
         applied = await client.change(Change(hold=migration))
+        output.remark("Waiting for runs to finish their steps. If this fails, run it again, or `hotplug release`.")
         while not all(each.is_still_for(migration) for each in (await _held_runtimes(client, migration)).values()):
             await asyncio.sleep(POLL_SECONDS)
     output.result(applied, lambda: "The fleet is still, and invokes queue until `hotplug release`.")

@@ -75,11 +75,12 @@ class Queries:
         names = outbox.publishers(head.entries)
         try:
             replicas = await presence.all_live_replicas(self._nats)
-            may_lack_replicas = False
+            nats_is_steady = True
         except Unavailable:
             replicas = await presence.replicas(self._nats)
-            may_lack_replicas = True
+            nats_is_steady = False
         runs, dead = await asyncio.gather(queue.backlog(self._nats), stream_state(self._nats, "dead"))
+        has_all_replicas = nats_is_steady and runs.has_no_runtime_but({each.id for each in replicas})
         publishers = await asyncio.gather(*(self._publisher(name, replicas) for name in names))
         providers = {name_of(each): entry for each, entry in head.entries.items() if kind_of(each) == "chat_provider"}
         shortages = [runs.shortage, storage.SHORTAGE if await self._storage.is_short() else None]
@@ -89,7 +90,7 @@ class Queries:
             locked=head.locked,
             migration=head.migration.id if head.migration else None,
             replicas=tuple(replicas),
-            may_lack_replicas=may_lack_replicas,
+            may_lack_replicas=not has_all_replicas,
             queued=runs.queued,
             in_flight=runs.running,
             waiting=runs.parked,

@@ -96,8 +96,11 @@ class MigrationParticipant:
             await asyncio.sleep(POLL_SECONDS)
             with suppress(Unavailable):
                 runtimes = [each for each in await presence.all_live_replicas(nats) if each.service == "runtime"]
-                if all(each.is_still_for(migration) for each in runtimes):
-                    return {self._service.id, *(each.id for each in runtimes)}
+                if not all(each.is_still_for(migration) for each in runtimes):
+                    continue
+                still = {self._service.id, *(each.id for each in runtimes)}
+                if (await self._scheduler.backlog()).has_no_runtime_but(still):
+                    return still
 
     async def _copy(self, migration: Migration) -> None:
         head = self._watcher.head

@@ -1,7 +1,8 @@
 """Keeps a replica that has slept through a migration from trusting what it then wrote to the old stores.
 
-A migration waits for every runtime that has a heartbeat. One that is frozen has none, and may thaw in the middle of
-a write. So a write counts only once the replica knows that the fleet was neither held nor moved before it.
+A migration waits for every runtime that has a heartbeat or a lease. One that is frozen has neither, and may thaw in
+the middle of a write. So a write counts only once the replica knows that the fleet was neither held nor moved
+before it.
 """
 
 import asyncio

@@ -1,6 +1,5 @@
 """The queue in NATS, where an invoke waits until a runtime has admitted it."""
 
-from contextlib import suppress
 from datetime import datetime
 
 from hotplug.events.observers import trace_headers
@@ -67,9 +66,12 @@ async def backlog(nats: NatsConnection) -> Backlog:
     """
     # NATS is asked first, so that an invoke which is admitted meanwhile is counted twice rather than missed.
     invokes, age = await _unadmitted(nats)
-    scheduled = Backlog()
-    with suppress(Unavailable):
+    try:
         scheduled = await ask(nats, nats.names.internal(BACKLOG), EmptyRequest(), Backlog, timeout=1)
+    except NoResponders:
+        scheduled = Backlog()
+    except Unavailable:
+        scheduled = Backlog(runtimes=None)
     return scheduled.replace(ready=scheduled.ready + invokes, age=max(scheduled.age, age))
 
 

@@ -12,6 +12,7 @@ from hotplug.scheduler import pace
 from hotplug.scheduler.interface import CLOSED, MAX_INVITATIONS, MAX_URGENT_CLAIMS, Claim, Claims, Job, Repair
 from hotplug.stores.redis.keys import Keys
 from hotplug.stores.redis.link import Link, Script
+from hotplug.support.replica_ids import replica_of
 from hotplug.types.errors import Unavailable
 from hotplug.types.gates import CallReport, Gate, GateStatus, Passage
 from hotplug.types.status import Backlog
@@ -100,7 +101,7 @@ class RedisScheduler:
         return [run_id.decode() for run_id in await self._run("turns", thread, limit)]
 
     async def backlog(self) -> Backlog:
-        jobs, ready, leased, parked, age, gates = await self._run("backlog")
+        jobs, ready, leased, parked, age, gates, workers = await self._run("backlog")
         shares = await asyncio.gather(*(link.memory_used() for link in {self.link, *self.store_links}))
         return Backlog(
             ready=ready,
@@ -111,6 +112,7 @@ class RedisScheduler:
             memory_used=max(shares),
             disk_is_full=any(is_full() for is_full in self.disk_checks),
             gates={name.decode(): GateStatus(state=state.decode(), waiting=count) for name, state, count in gates},
+            runtimes=tuple(sorted({replica_of(worker.decode()) for worker in workers})),
         )
 
     async def enter(self, run_id: str, worker: str, call_id: str, gate: Gate, *, insist: bool = False) -> Passage:

@@ -1,5 +1,7 @@
 """How much work a fleet has."""
 
+from collections.abc import Set
+
 from hotplug.types.base import Record
 from hotplug.types.gates import GATE_STATES, GateStatus
 
@@ -29,6 +31,15 @@ class Backlog(Record):
     """Whether the disk of a store in PostgreSQL is."""
     gates: dict[str, GateStatus] = {}
     """The gates that calls pass, by name. One that is open and idle may be absent."""
+    runtimes: tuple[str, ...] | None = ()
+    """Those of a fleet that renew their leases. None if a runtime was asked, and did not answer.
+
+    While users' code blocks a runtime's event loop, that runtime is listed here, though it sends no heartbeats.
+    """
+
+    def has_no_runtime_but(self, replicas: Set[str]) -> bool:
+        """Whether it is certain that every runtime which may be at work is among those replicas."""
+        return self.runtimes is not None and set(self.runtimes) <= replicas
 
     @property
     def providers(self) -> dict[str, GateStatus]:

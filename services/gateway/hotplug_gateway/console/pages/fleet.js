@@ -56,11 +56,13 @@ function landing({ revision, replicas }) {
 }
 
 /** What holds the fleet back or is under way, which the figures do not show. */
-function notices({ shortages, migration, rollout }) {
+function notices({ shortages, may_lack_replicas, migration, rollout }) {
   const notice = (tone, ...content) => h("p.card.notice", { "data-tone": tone }, content);
   const candidate = rollout && `Revision ${rollout.candidate_revision} gets ${rollout.percent}% of new runs. `;
   return [
     shortages.map((text) => h("div.failure", { role: "alert" }, h("p", text))),
+    may_lack_replicas &&
+      notice("interrupted", "A replica may be missing below: a runtime does not respond, or NATS was just away."),
     migration && notice("interrupted", "The fleet is held still for a migration or a backup. Invokes wait meanwhile."),
     rollout && notice("running", candidate, h("a", { href: "#/rollout" }, "See the rollout")),
   ];
