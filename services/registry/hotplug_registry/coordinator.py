@@ -116,11 +116,13 @@ class ChangeCoordinator:
 
         results = await ask_replicas()
         try:
-            while not callers.someone_waits.is_set():
+            while True:
+                if await self._head.log.after(base.number):
+                    return None
+                if callers.someone_waits.is_set():  # It comes last, since a freeze can fall in any wait before it.
+                    break
                 await callers.require_one()
                 results = await ask_replicas()  # A replica may have started during that wait.
-            if await self._head.log.after(base.number):
-                return None
             revision = self._revision(proposal, results)
             if not change.dry_run and not await self._commit(revision):
                 return None
