@@ -1,11 +1,14 @@
 """Heartbeats expire while NATS stalls, though no connection breaks and every replica is alive."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
+from hotplug.nats.connection import NatsConnection
+from hotplug.nats.monitor import ConnectionMonitor
 from hotplug.types.revisions import Change, Migration
+from hotplug.types.settings import Settings
 from tests.harness import Fleet, Servers, eventually
 from tests.harness.fleet import HOTPLUG
 from tests.harness.processes import Process
@@ -88,3 +91,18 @@ async def test_hold_does_not_return_while_a_busy_runtime_has_no_heartbeat(fleet)
         await eventually(lambda: "The fleet is still" in holding.log)
     finally:
         holding.kill()
+
+
+@pytest.mark.parametrize("nats_was_away", [False, True])
+async def test_a_process_that_had_to_wait_for_nats_does_not_trust_heartbeats_at_once(tmp_path, nats_was_away):
+    async with Servers(tmp_path) as servers:
+        monitor = ConnectionMonitor(Settings(nats_url=servers.nats_url, ack_wait=3600), "test")
+        if nats_was_away:
+            servers.nats.freeze()
+        connecting = asyncio.create_task(NatsConnection.connect(monitor, patience=None))
+        if nats_was_away:
+            await monitor.failed.wait()
+            servers.nats.thaw()
+
+        async with aclosing(await connecting):
+            assert monitor.trusts_heartbeats is not nats_was_away

@@ -97,6 +97,7 @@ class NatsConnection:
             raise _not_connected(monitor.address, monitor.last_error or error) from None
         finally:
             watcher.cancel()
+        monitor.note_first_connection()
         return cls(driver, monitor)
 
     async def aclose(self) -> None:

@@ -56,6 +56,11 @@ class ConnectionMonitor:
         """A stall breaks no connection. It shows in a gap between this process's own heartbeats."""
         return self._last_heartbeat is not None and monotonic() - self._last_heartbeat > self.settings.ack_wait / 2
 
+    def note_first_connection(self) -> None:
+        """If an earlier try failed, NATS may have been away for the other replicas too."""
+        if self.failed.is_set():
+            self._stall_ended_at = monotonic()
+
     def expect_heartbeats(self) -> None:
         """Called when this process starts to send heartbeats. From then on, a gap between two counts as a stall."""
         self._last_heartbeat = monotonic()
