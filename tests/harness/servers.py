@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -19,9 +20,20 @@ from hotplug_cli import postgres as postgres_server
 from hotplug_cli import servers
 from tests.harness.processes import Process, eventually, free_port, listening
 
+
+def _has_pgvector():
+    """A system's own PostgreSQL often comes without it."""
+    programs = postgres_server.programs()
+    if programs is None or not (programs / "pg_config").exists():
+        return False
+    shared_files = subprocess.check_output([programs / "pg_config", "--sharedir"], text=True).strip()
+    return Path(shared_files, "extension", "vector.control").exists()
+
+
 ON_POSTGRES = bool(os.environ.get("HOTPLUG_TEST_POSTGRES"))
 HAS_POSTGRES = postgres_server.programs() is not None
 needs_postgres = pytest.mark.skipif(not HAS_POSTGRES, reason="PostgreSQL is not installed: scripts/install-postgres")
+needs_pgvector = pytest.mark.skipif(not _has_pgvector(), reason="pgvector is not installed: scripts/install-postgres")
 redis_only = pytest.mark.skipif(ON_POSTGRES, reason="It is about the stores in Redis.")
 
 

@@ -10,10 +10,10 @@ from hotplug import Client
 from hotplug_cli.postgres import programs
 from tests.deploy.containers import Compose
 from tests.harness import eventually
-from tests.harness.servers import needs_postgres
+from tests.harness.servers import needs_pgvector
 
 
-@needs_postgres
+@needs_pgvector
 async def test_a_new_fleet_keeps_its_runs_in_postgres_over_tls_and_through_a_restart(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{programs()}{os.pathsep}{os.environ['PATH']}")
     compose = Compose(tmp_path, postgres=True)

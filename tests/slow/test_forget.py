@@ -15,7 +15,7 @@ from zstandard import ZstdError
 from hotplug.nats import jetstream
 from hotplug.stores.packing import decompress
 from tests.harness import Fleet, Servers, eventually
-from tests.harness.servers import needs_postgres
+from tests.harness.servers import needs_pgvector
 
 COMPRESSED = b"\x03"
 CODE = """
@@ -63,7 +63,7 @@ SECTIONS = {
 }
 
 
-@pytest.fixture(params=["redis", pytest.param("postgres", marks=needs_postgres)])
+@pytest.fixture(params=["redis", pytest.param("postgres", marks=needs_pgvector)])
 async def fleet(request, tmp_path):
     async with (
         Servers(tmp_path / "servers", postgres=request.param == "postgres") as servers,

@@ -18,6 +18,7 @@ from hotplug.types.ids import Position
 from hotplug.types.messages import Message, Turn
 from hotplug.types.runs import Invoke, Lease, RunRecord, ScheduleState, Tombstone
 from hotplug.types.steps import Execution
+from tests.harness.servers import needs_pgvector
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 RUN = RunRecord(
@@ -74,6 +75,7 @@ async def fill(stores):
     await stores["embedding_store"].put("m", ODD_TEXT, "", [Passage(text="north", source="s")], [[0, 2]])
 
 
+@needs_pgvector
 async def test_everything_survives_the_way_to_postgres_and_back(places):
     first, middle, last = places
     await fill(first)
@@ -97,6 +99,7 @@ async def test_everything_survives_the_way_to_postgres_and_back(places):
 
 
 @pytest.mark.parametrize("thread", [ODD_TEXT, "new"], ids=["a thread that has grown", "a new thread"])
+@needs_pgvector
 async def test_a_copier_that_has_lost_its_migration_leaves_the_live_target_alone(places, thread):
     source, target, _ = places
     await fill(source)
@@ -109,6 +112,7 @@ async def test_a_copier_that_has_lost_its_migration_leaves_the_live_target_alone
     assert (await target["session_store"].turns(thread))[-1] == turn("live")
 
 
+@needs_pgvector
 async def test_a_second_move_brings_the_copy_up_to_date_and_deletes_only_with_leave(places):
     source, target, _ = places
     await fill(source)
@@ -132,6 +136,7 @@ async def test_a_second_move_brings_the_copy_up_to_date_and_deletes_only_with_le
 @pytest.mark.parametrize(
     ("kind", "method"), [("run_store", "swap"), ("runtime_event_store", "append"), ("session_store", "put")]
 )
+@needs_pgvector
 async def test_a_move_that_dies_within_an_item_is_finished_by_the_next(places, monkeypatch, kind, method):
     source, target, _ = places
     await fill(source)
@@ -152,6 +157,7 @@ async def test_a_move_that_dies_within_an_item_is_finished_by_the_next(places, m
     assert await target["session_store"].turns(ODD_TEXT) == [turn("paused"), turn("later")]
 
 
+@needs_pgvector
 async def test_a_target_that_drops_writes_fails_the_verification(places, monkeypatch):
     source, target, _ = places
     await fill(source)
@@ -229,6 +235,7 @@ async def test_a_run_whose_host_is_frozen_is_fenced_in_the_old_store(places):
     assert (await target["snapshot_store"].open(Lease("r", 3)))[0] == [b"1"]
 
 
+@needs_pgvector
 async def test_a_publishers_cursor_survives_a_move_that_dies_before_it(places, monkeypatch):
     source, target, _ = places
     await fill(source)

@@ -25,7 +25,7 @@ from hotplug.types.messages import Turn
 from hotplug.types.requests import ListRuns
 from hotplug.types.runs import Lease, RunRecord
 from tests.harness import free_port
-from tests.harness.servers import Postgres, needs_postgres
+from tests.harness.servers import Postgres, needs_pgvector, needs_postgres
 
 pytestmark = needs_postgres
 NO_EVENTS = Batch(1, 1, [])
@@ -108,6 +108,7 @@ class TestArtifacts(OnPostgres, contracts.ArtifactStoreContract, contracts.Fence
         assert (await store.names("a\0b"), await store.get("a\0b", name)) == ([name], b"1")
 
 
+@needs_pgvector
 class TestEmbeddings(OnPostgres, contracts.EmbeddingStoreContract):
     section = "embedding_stores"
 
