@@ -27,7 +27,7 @@ def _status(fleet: FleetStatus) -> Iterator[RenderableType]:
     if fleet.migration:
         yield plain("The fleet is held for a migration or a backup. `hotplug release` lets it go on.", "yellow")
     if fleet.may_lack_replicas:
-        yield plain("A replica may be missing below: a runtime does not respond, or NATS was just away.", "yellow")
+        yield plain("A replica may be missing below: a runtime did not answer, or NATS or Redis is unsteady.", "yellow")
     for shortage in fleet.shortages:
         yield plain(shortage, "red")
     runs = f"{fleet.queued} queued, {fleet.in_flight} in flight, {fleet.waiting} waiting"

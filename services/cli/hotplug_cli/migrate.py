@@ -84,8 +84,8 @@ async def _status_with_all_replicas(client: Client) -> FleetStatus:
     status = await client.status()
     if status.may_lack_replicas:
         raise Unavailable(
-            "It is not known whether every runtime is still: one does not respond, or NATS is unsteady. "
-            "Look for an `async def` tool that blocks, check Redis and the load on NATS, and try again."
+            "It is not known whether every runtime is still: one does not respond, or NATS or Redis is unsteady. "
+            "Look for an `async def` tool that blocks, check both servers, and try again."
         )
     return status
 

@@ -119,7 +119,8 @@ class ChangeCoordinator:
             while True:
                 if await self._head.log.after(base.number):
                     return None
-                if callers.someone_waits.is_set():  # It comes last, since a freeze can fall in any wait before it.
+                # A freeze during the waits above drops the callers, so they are counted after those waits.
+                if callers.someone_waits.is_set():
                     break
                 await callers.require_one()
                 results = await ask_replicas()  # A replica may have started during that wait.

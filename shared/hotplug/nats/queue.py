@@ -69,9 +69,9 @@ async def backlog(nats: NatsConnection) -> Backlog:
     try:
         scheduled = await ask(nats, nats.names.internal(BACKLOG), EmptyRequest(), Backlog, timeout=1)
     except NoResponders:
-        scheduled = Backlog()
+        scheduled = Backlog(runtimes=())
     except Unavailable:
-        scheduled = Backlog(runtimes=None)
+        scheduled = Backlog()
     return scheduled.replace(ready=scheduled.ready + invokes, age=max(scheduled.age, age))
 
 

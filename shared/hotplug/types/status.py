@@ -31,8 +31,8 @@ class Backlog(Record):
     """Whether the disk of a store in PostgreSQL is."""
     gates: dict[str, GateStatus] = {}
     """The gates that calls pass, by name. One that is open and idle may be absent."""
-    runtimes: tuple[str, ...] | None = ()
-    """Those of a fleet that renew their leases. None if a runtime was asked, and did not answer.
+    runtimes: tuple[str, ...] | None = None
+    """The ids of the runtimes that the scheduler takes to be alive. None if that is not known.
 
     While users' code blocks a runtime's event loop, that runtime is listed here, though it sends no heartbeats.
     """

@@ -1,5 +1,6 @@
 -- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age;
--- each gate's name, state and count of waiting jobs; and the workers whose leases have not ended.
+-- each gate's name, state and count of waiting jobs; and the workers that have not been given up.
+-- A worker whose lease has ended is listed until `renew` gives it up, since an outage of Redis ends every lease.
 local gates = {}
 for i, name in ipairs(redis.call('HKEYS', PACES)) do
   gates[i] = {name, state_of(load_pace(name)), waiting_at(name)}
@@ -13,5 +14,5 @@ return {
   redis.call('ZCARD', DUE),
   as_text(ready_since and now() - ready_since or 0),
   gates,
-  redis.call('ZRANGEBYSCORE', WORKERS, now(), '+inf'),
+  redis.call('ZRANGE', WORKERS, 0, -1),
 }

@@ -62,7 +62,7 @@ function notices({ shortages, may_lack_replicas, migration, rollout }) {
   return [
     shortages.map((text) => h("div.failure", { role: "alert" }, h("p", text))),
     may_lack_replicas &&
-      notice("interrupted", "A replica may be missing below: a runtime does not respond, or NATS was just away."),
+      notice("interrupted", "A replica may be missing below: a runtime did not answer, or NATS or Redis is unsteady."),
     migration && notice("interrupted", "The fleet is held still for a migration or a backup. Invokes wait meanwhile."),
     rollout && notice("running", candidate, h("a", { href: "#/rollout" }, "See the rollout")),
   ];
