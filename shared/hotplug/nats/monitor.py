@@ -57,7 +57,7 @@ class ConnectionMonitor:
         return self._last_heartbeat is not None and monotonic() - self._last_heartbeat > self.settings.ack_wait / 2
 
     def note_first_connection(self) -> None:
-        """If an earlier try failed, NATS may have been away for the other replicas too."""
+        """Counts a failed try to connect as a stall, since NATS may have been away for the other replicas too."""
         if self.failed.is_set():
             self._stall_ended_at = monotonic()
 

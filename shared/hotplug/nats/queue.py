@@ -68,10 +68,10 @@ async def backlog(nats: NatsConnection) -> Backlog:
     invokes, age = await _unadmitted(nats)
     try:
         scheduled = await ask(nats, nats.names.internal(BACKLOG), EmptyRequest(), Backlog, timeout=1)
-    except NoResponders:
+    except NoResponders:  # No runtime is connected.
         scheduled = Backlog(runtimes=())
-    except Unavailable:
-        scheduled = Backlog()
+    except Unavailable:  # A runtime may be there, but gave no answer.
+        scheduled = Backlog(runtimes=None)
     return scheduled.replace(ready=scheduled.ready + invokes, age=max(scheduled.age, age))
 
 

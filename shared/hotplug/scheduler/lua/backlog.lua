@@ -1,6 +1,6 @@
 -- Returns the counts of all, ready, leased and parked jobs; the oldest ready job's age;
--- each gate's name, state and count of waiting jobs; and the workers that have not been given up.
--- A worker whose lease has ended is listed until `renew` gives it up, since an outage of Redis ends every lease.
+-- each gate's name, state and count of waiting jobs; and the workers that may be alive.
+-- An outage of Redis ends every lease, so a worker whose lease has ended stays listed until its jobs are freed.
 local gates = {}
 for i, name in ipairs(redis.call('HKEYS', PACES)) do
   gates[i] = {name, state_of(load_pace(name)), waiting_at(name)}
