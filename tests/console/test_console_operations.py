@@ -222,12 +222,17 @@ async def test_fleet_shows_workers_gates_and_shortages(page, shop):
     await expect(page.get_by_role("region", name="Workers")).to_contain_text(f"{worker.pid}live{worker.code[:8]}")
 
     async def with_trouble(route):
-        """The real answer, with what only a full Redis and a provider's outage would add to it."""
+        """The real answer, with what only a full Redis, a provider's outage and a silent runtime would add to it."""
         status = await (await route.fetch()).json()
-        trouble = {"shortages": ["Redis is 91% full."], "providers": {"limited": {"state": "shut", "waiting": 3}}}
+        trouble = {
+            "shortages": ["Redis is 91% full."],
+            "providers": {"limited": {"state": "shut", "waiting": 3}},
+            "may_lack_replicas": True,
+        }
         await route.fulfill(json=status | trouble)
 
     await page.route("**/status", with_trouble)
     await expect(page.get_by_role("alert")).to_have_text("Redis is 91% full.")
     await expect(page.get_by_role("row", name="limited shut").get_by_role("link", name="3 runs")).to_be_visible()
+    await expect(page.get_by_text("A replica may be missing")).to_be_visible()
     await page.unroute_all(behavior="ignoreErrors")
