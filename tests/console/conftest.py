@@ -51,6 +51,16 @@ async def page(profile, shop):
 
 
 @pytest.fixture
+async def interception(page):
+    """For a test that calls `page.route` on a page that is already open.
+
+    The first route turns interception on, and Chromium may still let a request through just after that. This turns it
+    on before the page loads. Other tests go without, because it also turns off the browser's cache.
+    """
+    await page.route("**/never-requested", lambda route: route.fallback())
+
+
+@pytest.fixture
 def gate(tmp_path):
     """The input for the agent `writer`, which stops in mid-answer until this file is touched."""
     yield (path := tmp_path / "gate")

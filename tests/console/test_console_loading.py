@@ -1,5 +1,6 @@
 """What a browser fetches for a page, and what it does when that is no longer there."""
 
+import pytest
 from playwright.async_api import expect
 
 FILES = """() => performance.getEntriesByType("resource")
@@ -24,6 +25,7 @@ async def test_a_page_loads_the_preloaded_modules_and_its_own_and_the_next_visit
     assert [file["name"] for file in await page.evaluate(FILES) if file["bytes"]] == []
 
 
+@pytest.mark.usefixtures("interception")
 async def test_a_page_that_is_first_opened_in_an_outage_comes_once_that_is_over(page):
     await open_schedules(page)
     await page.route("**/pages/budgets.js", lambda route: route.abort())
@@ -34,6 +36,7 @@ async def test_a_page_that_is_first_opened_in_an_outage_comes_once_that_is_over(
     await expect(page.get_by_role("heading", name="Budgets")).to_be_visible()
 
 
+@pytest.mark.usefixtures("interception")
 async def test_a_tab_from_before_an_upgrade_offers_to_reload(page):
     await open_schedules(page)
     await page.route("**/pages/budgets.js", lambda route: route.fulfill(status=404), times=1)

@@ -49,6 +49,7 @@ async def test_a_double_click_on_send_does_not_stop_the_run(page, gate):
     await expect(page.locator("footer")).to_contain_text("completed")
 
 
+@pytest.mark.usefixtures("interception")
 async def test_a_message_sent_again_after_a_lost_reply_makes_one_turn(page, shop):
     async def lose_reply(route):
         await route.fetch()
@@ -66,6 +67,7 @@ async def test_a_message_sent_again_after_a_lost_reply_makes_one_turn(page, shop
     assert len((await shop.client.thread_runs("lost-reply")).runs) == 1
 
 
+@pytest.mark.usefixtures("interception")
 async def test_a_rollback_is_previewed_and_its_refusal_shows_after_the_page_is_left(page, shop):
     good = await greet_with(shop, "Before the extra agent")
     await shop.fleet.apply({"agents": {"extra": {"model": "parrot"}}})

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.test_console_runs import button, chat, say
@@ -76,6 +77,7 @@ async def test_an_owners_thread_is_opened_from_the_list_edited_and_regenerated(p
     assert await said(shop, "shared-id", tenant="edits & co", user="bo") == ["Not hers", "You said: Not hers"]
 
 
+@pytest.mark.usefixtures("interception")
 async def test_an_edit_that_is_refused_loses_nothing_and_one_whose_reply_is_lost_counts_once(page, shop):
     async def send_to_removed_agent(route):
         await route.continue_(url=route.request.url.replace("/echo/", "/removed/"))
