@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
+from hotplug.errors import Conflict
 from hotplug.extensions.factories import FactoryRegistry
 from hotplug.registry.validation import Validator
 from hotplug.service.service import Service
@@ -12,7 +13,7 @@ from hotplug_registry.head import Head
 from hotplug_registry.prepare import prepare_all
 from tests.harness import Fleet
 
-CHANGE = Change(put={"chat_provider:late": {"type": "scripted", "replies": ["Hi"]}})
+CHANGE = Change(id="late", put={"chat_provider:late": {"type": "scripted", "replies": ["Hi"]}})
 
 
 async def test_the_change_is_not_committed(servers, tmp_path, monkeypatch):
@@ -27,11 +28,12 @@ async def test_the_change_is_not_committed(servers, tmp_path, monkeypatch):
             await asyncio.wait([caller])
             return await read_next_revision(number)
 
-        async def prepare_and_set_the_trap(*arguments):
+        async def prepare_and_patch_the_next_read(*arguments):
+            """The log is read before the prepare too, and the caller must stay through those reads."""
             monkeypatch.setattr(head.log, "after", drop_the_caller_and_read)
             return await prepare_all(*arguments)
 
-        monkeypatch.setattr(coordinator, "prepare_all", prepare_and_set_the_trap)
+        monkeypatch.setattr(coordinator, "prepare_all", prepare_and_patch_the_next_read)
         monkeypatch.setattr(callers, "PATIENCE", 0)
         service = Service("registry", nats.settings)
         service.nats = nats
@@ -40,7 +42,7 @@ async def test_the_change_is_not_committed(servers, tmp_path, monkeypatch):
         async with aclosing(service.tasks):
             caller = asyncio.create_task(changes.change(CHANGE))
             await asyncio.wait([caller])
-            await changes.finish()
+            outcome = await changes._in_progress[CHANGE.id].outcome
 
-        assert caller.cancelled()
+        assert isinstance(outcome, Conflict)
         assert (await Head(nats).read()).number == before.number
