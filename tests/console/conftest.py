@@ -52,10 +52,10 @@ async def page(profile, shop):
 
 @pytest.fixture
 async def interception(page):
-    """For a test that calls `page.route` on a page that is already open.
+    """For a test that adds or removes a route on a page that is already open.
 
-    The first route turns interception on, and Chromium may still let a request through just after that. This turns it
-    on before the page loads. Other tests go without, because it also turns off the browser's cache.
+    The first route turns interception on, and Chromium may still let a request through just after that. This keeps it
+    on from the start. Other tests go without, because it also turns off the browser's cache.
     """
     await page.route("**/never-requested", lambda route: route.fallback())
 

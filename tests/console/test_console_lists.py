@@ -4,6 +4,7 @@ import asyncio
 import re
 from datetime import timedelta
 
+import pytest
 from playwright.async_api import expect
 
 from hotplug.types.base import utc_now
@@ -80,6 +81,7 @@ async def test_a_selection_is_retried_and_the_account_names_the_run_that_was_ref
     await expect(batch(page)).to_contain_text((await shop.client.get_run(kept.run_id)).retried_as)
 
 
+@pytest.mark.usefixtures("interception")
 async def test_all_that_match_are_cancelled_on_every_page_with_a_stop_and_an_outage_between(page, shop):
     (spared,) = await delayed(shop, 1, "spared")
     await delayed(shop, 55, "doomed")

@@ -213,6 +213,7 @@ async def test_a_schedule_leads_to_its_last_run(page, shop):
         await shop.client.remove("schedule:pulse")
 
 
+@pytest.mark.usefixtures("interception")
 async def test_fleet_shows_workers_gates_and_shortages(page, shop):
     limited = {"type": "scripted", "replies": ["Hi"], "rate_limit": {"requests": 6000}}
     await shop.fleet.apply({"chat_providers": {"limited": limited}})
