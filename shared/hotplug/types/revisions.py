@@ -322,7 +322,7 @@ class FleetStatus(Record):
     """The one that is running."""
     replicas: tuple[Replica, ...]
     may_lack_replicas: bool = False
-    """True if a runtime that holds a lease is not listed, a runtime did not answer, or NATS or Redis is unsteady."""
+    """True if NATS is unsteady, the scheduler did not answer, or it counts a runtime as alive that is not listed."""
     queued: int
     """Runs that wait for a slot, or for an earlier turn of their thread."""
     in_flight: int
