@@ -60,19 +60,29 @@ export async function send(route, { method, query, body, headers, signal, token 
       ...headers,
     },
   });
-  const response = await reached(fetch(request));
+  const response = await reached(fetch(request), signal);
   setClock(response.headers.get("Date"));
   if (response.ok) return response;
   const detail = `The gateway answered with status ${response.status}.`;
   throw new Problem(response.status, { detail, ...(await response.json().catch(() => ({}))) });
 }
 
-function reached(transfer) {
-  return transfer.catch((error) => Promise.reject(error instanceof TypeError ? unreachable() : error));
+/**
+ * Waits for a reply or its body. Any failure is an outage, unless `signal` called the request off.
+ * The error itself does not tell which: in Firefox, a reply that breaks off is an `AbortError` too.
+ */
+export async function reached(transfer, signal) {
+  try {
+    return await transfer;
+  } catch {
+    signal?.throwIfAborted();
+    throw unreachable();
+  }
 }
 
 export async function get(route, options) {
-  return parse(await reached((await send(route, options)).text()));
+  const response = await send(route, options);
+  return parse(await reached(response.text(), options?.signal));
 }
 
 export const post = (route, body, options) => get(route, { method: "POST", body, ...options });
