@@ -33,10 +33,11 @@ FIND = """(selector, text) => [...document.querySelectorAll(selector)].find(
 
 
 class Firefox:
-    """One tab. `errors` collects what its pages throw, and what they log as errors."""
+    """One tab at a time. `errors` collects what its pages throw, and what they log as errors."""
 
     def __init__(self, program, folder):
         self.errors = []
+        self.tab = None
         self._ids = count()
         self._port = free_port()
         profile = folder / "profile"
@@ -52,8 +53,6 @@ class Firefox:
             self._socket = await connect(f"ws://127.0.0.1:{self._port}/session", proxy=None, max_size=None)
             await self.send("session.new", capabilities={})
             await self.send("session.subscribe", events=["log.entryAdded"])
-            self.tab = (await self.send("browsingContext.create", type="tab"))["context"]
-            await self.send("browsingContext.setViewport", context=self.tab, viewport={"width": 1360, "height": 860})
         except BaseException:
             self._kill()
             raise
@@ -81,9 +80,15 @@ class Firefox:
         return message["result"]
 
     async def goto(self, url):
-        """Loads the page afresh, so that nothing of the one before it can be found."""
-        for address in ("about:blank", url):
-            await self.send("browsingContext.navigate", context=self.tab, url=address, wait="complete")
+        """Loads the page in a new tab, so that nothing of the one before it can be found.
+
+        In a tab whose page has just changed its own address, Firefox now and then never answers a navigation.
+        """
+        if self.tab:
+            await self.send("browsingContext.close", context=self.tab)
+        self.tab = (await self.send("browsingContext.create", type="tab"))["context"]
+        await self.send("browsingContext.setViewport", context=self.tab, viewport={"width": 1360, "height": 860})
+        await self.send("browsingContext.navigate", context=self.tab, url=url, wait="complete")
 
     async def evaluate(self, expression):
         """The value as BiDi describes it, with its `type` and its `value`."""

@@ -208,7 +208,6 @@ async def stalled_relay(firefox, shop):
         relay.stalled_path = "/schedules"
         await firefox.find("body.stalled")
         yield relay
-        await firefox.goto("about:blank")
 
 
 @pytest.mark.parametrize("cause", ["reset", "stop button"])
