@@ -84,11 +84,18 @@ class Firefox:
 
         In a tab whose page has just changed its own address, Firefox now and then never answers a navigation.
         """
-        if self.tab:
-            await self.send("browsingContext.close", context=self.tab)
+        await self.close_tab()
         self.tab = (await self.send("browsingContext.create", type="tab"))["context"]
         await self.send("browsingContext.setViewport", context=self.tab, viewport={"width": 1360, "height": 860})
+        await self.navigate(url)
+
+    async def navigate(self, url):
         await self.send("browsingContext.navigate", context=self.tab, url=url, wait="complete")
+
+    async def close_tab(self):
+        if self.tab:
+            await self.send("browsingContext.close", context=self.tab)
+            self.tab = None
 
     async def evaluate(self, expression):
         """The value as BiDi describes it, with its `type` and its `value`."""

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 HALF_A_REPLY = "\r\n".join(
     ["HTTP/1.1 200 OK", "Date: %s", "Content-Type: application/json", "Content-Length: 2", "Stalled: yes", "", "{"]
 )
+"""It promises a body of two bytes, and has one."""
 NO_LINGER = struct.pack("ii", 1, 0)
 """With this option, closing a socket resets its connection."""
 
@@ -44,7 +45,7 @@ class Relay:
             replies = asyncio.create_task(self._pass_replies(from_gateway, to_browser))
             while request := await from_browser.read(65536):
                 if self.stalled_path and request.startswith(f"GET {self.stalled_path} ".encode()):
-                    replies.cancel()  # The gateway would close the idle connection.
+                    replies.cancel()  # Otherwise the gateway's idle timeout would end the stalled reply.
                     to_browser.write((HALF_A_REPLY % formatdate(usegmt=True)).encode())
                     self._stalled.append(to_browser)
                 else:

@@ -10,6 +10,14 @@ from tests.harness import free_port
 
 ADMIN_TOKEN = "admin-token-of-the-console-tests"
 READ_TOKEN = "read-token-of-the-console-tests"
+WATCH_FOR_AN_OUTAGE = """{
+    window.hadOutage = false;
+    const observer = new MutationObserver((changes) => {
+        window.hadOutage ||= changes.some((change) => change.addedNodes.length > 0);
+    });
+    observer.observe(document.getElementById("outage"), { childList: true });
+}"""
+"""A script that sets `hadOutage` if the page reports an outage, however briefly."""
 
 
 def installed(package, *other_names):

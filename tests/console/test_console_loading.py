@@ -1,7 +1,11 @@
 """What a browser fetches for a page, and what it does when that is no longer there."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
+
+from tests.console.shopfront import WATCH_FOR_AN_OUTAGE
 
 FILES = """() => performance.getEntriesByType("resource")
     .filter((each) => each.name.includes("/console/"))
@@ -34,6 +38,20 @@ async def test_a_page_that_is_first_opened_in_an_outage_comes_once_that_is_over(
 
     await page.unroute("**/pages/budgets.js")
     await expect(page.get_by_role("heading", name="Budgets")).to_be_visible()
+
+
+@pytest.mark.usefixtures("interception")
+async def test_leaving_a_page_that_waits_for_a_reply_is_no_outage(page):
+    await open_schedules(page)
+    asked = asyncio.Event()
+    await page.route("**/schedules", lambda route: asked.set())
+    await asked.wait()
+    await page.evaluate(WATCH_FOR_AN_OUTAGE)
+
+    await page.get_by_role("link", name="Budgets").click()
+
+    await expect(page.get_by_role("heading", name="Budgets")).to_be_visible()
+    assert await page.evaluate("hadOutage") is False
 
 
 @pytest.mark.usefixtures("interception")

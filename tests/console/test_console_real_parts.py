@@ -9,23 +9,13 @@ from playwright.async_api import expect
 from tests.console.firefox import ENTER, Firefox
 from tests.console.proxy import Proxy
 from tests.console.relay import Relay
-from tests.console.shopfront import ADMIN_TOKEN, Shopfront, installed, sign_in
+from tests.console.shopfront import ADMIN_TOKEN, WATCH_FOR_AN_OUTAGE, Shopfront, installed, sign_in
 from tests.console.test_console_fleet import greet_with
 from tests.console.test_console_runs import button, chat, details, say, title
 from tests.plugins.providers.server import KEY, ModelServer, Refuse, Say, Send, chunk, sse
 
 BROKEN_OFF = Send(sse(chunk(content="Your parcel is lo")), drop=True)
 OVERLOADED = Refuse(503, {"message": "Overloaded."}, {"retry-after": "0"})
-NOTE_A_STALLED_READ = """{
-    const read = Response.prototype.text;
-    Response.prototype.text = function () {
-        if (this.headers.has("Stalled")) document.body.classList.add("stalled");
-        return read.call(this);
-    };
-}"""
-NOTE_AN_OUTAGE = """new MutationObserver((changes) => {
-    if (changes.some((change) => change.addedNodes.length)) document.body.classList.add("had-outage");
-}).observe(document.getElementById("outage"), { childList: true })"""
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +119,11 @@ async def started_firefox(shop, tmp_path_factory):
 
 
 @pytest.fixture
-def firefox(started_firefox):
+async def firefox(started_firefox):
     """Any test fails if its page throws."""
     started_firefox.errors.clear()
     yield started_firefox
+    await started_firefox.close_tab()
     assert started_firefox.errors == []
 
 
@@ -198,13 +189,23 @@ async def test_firefox_signs_in_reads_a_diff_and_rolls_back(firefox, shop):
     assert await (await shop.client.invoke("greeter", "Hi")).result() == "Hello from the past"
 
 
+MARK_A_STALLED_READ = """{
+    const read = Response.prototype.text;
+    Response.prototype.text = function () {
+        if (this.headers.has("Stalled")) document.body.classList.add("stalled");
+        return read.call(this);
+    };
+}"""
+"""Nothing else shows that the page has a reply's headers, and now waits for its body."""
+
+
 @pytest.fixture
 async def stalled_relay(firefox, shop):
     """Firefox shows the schedules through this relay, and is reading a reply that has stopped halfway."""
     async with Relay(shop.url) as relay:
         await firefox.goto(f"{relay.url}/#/schedules")
         await firefox.find("main h1", "Schedules")
-        await firefox.evaluate(NOTE_A_STALLED_READ)
+        await firefox.evaluate(MARK_A_STALLED_READ)
         relay.stalled_path = "/schedules"
         await firefox.find("body.stalled")
         yield relay
@@ -215,19 +216,29 @@ async def test_firefox_takes_a_break_in_mid_reply_for_an_outage_and_recovers(fir
     if cause == "reset":
         stalled_relay.reset_stalled()
     else:
-        await firefox.evaluate("window.stop()")  # Leaving for another site breaks a reply off in the same way.
+        await firefox.evaluate("window.stop()")
 
     await firefox.find("#outage", "The gateway does not answer")
 
     stalled_relay.stalled_path = None
     stalled_relay.reset_stalled()
-    await firefox.find("body:has(#outage:empty) main .page:not(:has(> .failure)) h1", "Schedules")
+    await firefox.find("body:has(#outage:empty)")
+    await firefox.find("main .empty, main table")
+
+
+@pytest.mark.usefixtures("stalled_relay")
+async def test_firefox_leaves_for_another_site_in_mid_reply_without_an_error(firefox, shop):
+    await firefox.navigate(shop.url)
+
+    await firefox.find("main h1", "Fleet")
+    assert firefox.errors == []
 
 
 @pytest.mark.usefixtures("stalled_relay")
 async def test_firefox_goes_to_another_page_in_mid_reply_without_an_outage(firefox):
-    await firefox.evaluate(NOTE_AN_OUTAGE)
+    await firefox.evaluate(WATCH_FOR_AN_OUTAGE)
 
     await firefox.click("nav a", "Fleet")
 
-    await firefox.find("body:not(.had-outage) main h1", "Fleet")
+    await firefox.find("main h1", "Fleet")
+    assert (await firefox.evaluate("hadOutage"))["value"] is False

@@ -60,7 +60,7 @@ export async function send(route, { method, query, body, headers, signal, token 
       ...headers,
     },
   });
-  const response = await reached(fetch(request), signal);
+  const response = await orUnreachable(fetch(request), signal);
   setClock(response.headers.get("Date"));
   if (response.ok) return response;
   const detail = `The gateway answered with status ${response.status}.`;
@@ -71,7 +71,7 @@ export async function send(route, { method, query, body, headers, signal, token 
  * Waits for a reply or its body. Any failure is an outage, unless `signal` called the request off.
  * The error itself does not tell which: in Firefox, a reply that breaks off is an `AbortError` too.
  */
-export async function reached(transfer, signal) {
+export async function orUnreachable(transfer, signal) {
   try {
     return await transfer;
   } catch {
@@ -82,7 +82,7 @@ export async function reached(transfer, signal) {
 
 export async function get(route, options) {
   const response = await send(route, options);
-  return parse(await reached(response.text(), options?.signal));
+  return parse(await orUnreachable(response.text(), options?.signal));
 }
 
 export const post = (route, body, options) => get(route, { method: "POST", body, ...options });

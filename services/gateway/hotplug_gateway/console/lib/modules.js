@@ -1,6 +1,6 @@
 // Loading a page's code when it is first needed.
 
-import { Problem, reached, unreachable } from "./api.js";
+import { orUnreachable, Problem, unreachable } from "./api.js";
 import { retrying } from "./live.js";
 
 /** A module that this tab can no longer load. Only a reload helps. */
@@ -17,10 +17,10 @@ export class NeedsReload extends Problem {
 export async function load(name, signal) {
   const address = new URL(`../${name}`, import.meta.url);
   await retrying(signal, async () => {
-    const response = await reached(fetch(address));
+    const response = await orUnreachable(fetch(address));
     if (response.status === 404) throw new NeedsReload("The gateway has another version of the console by now.");
     if (!response.ok) throw unreachable();
-    await reached(response.blob());
+    await orUnreachable(response.blob());
   });
   try {
     return await import(address);

@@ -1,7 +1,7 @@
 // What stands above a run's timeline: its facts, and why it failed.
 
 import { action } from "../lib/access.js";
-import { path, reached, send } from "../lib/api.js";
+import { orUnreachable, path, send } from "../lib/api.js";
 import { download, h } from "../lib/dom.js";
 import { dollars, duration, number, tokens } from "../lib/format.js";
 import { ownerLinks, threadLink } from "../lib/owners.js";
@@ -39,7 +39,7 @@ export function runFacts(run, tree, artifacts) {
 function artifactButton(runId, name) {
   async function save() {
     const response = await send(path`runs/${runId}/artifacts/${name}`);
-    download(name, await reached(response.blob()));
+    download(name, await orUnreachable(response.blob()));
   }
   return button(name, action("read", save), "link");
 }
